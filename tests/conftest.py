@@ -1,0 +1,53 @@
+import os
+
+import pytest
+from celery import Celery
+
+from acctsched import Scheduler
+from acctsched.testing import simulate
+from tests.support.deployment import Deployment
+from tests.support.servers import REDIS_PROGRAM, RedisServer
+
+
+@pytest.fixture(scope="session")
+def redis_program():
+    if not REDIS_PROGRAM:
+        missing = pytest.fail if os.environ.get("REQUIRE_SERVERS") else pytest.skip
+        missing("no redis-server or valkey-server on PATH")
+
+
+@pytest.fixture(scope="session")
+def shared_redis(redis_program, tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture
+def redis_server(redis_program, tmp_path):
+    with RedisServer(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture(params=["fakeredis", "redis"])
+def store_url(request):
+    """What `simulate` takes as `redis_url`: each test runs on both stores."""
+    return request.getfixturevalue("shared_redis").url if request.param == "redis" else None
+
+
+@pytest.fixture
+def scheduler():
+    return Scheduler(Celery(set_as_current=False))
+
+
+@pytest.fixture
+def sim(scheduler, store_url):
+    with simulate(scheduler, redis_url=store_url) as simulation:
+        yield simulation
+
+
+@pytest.fixture
+def deployment(redis_server, tmp_path):
+    with Deployment(tmp_path, redis_server.url) as running:
+        yield running
+        for log in tmp_path.glob("*.log"):
+            print(f"--- {log.name}\n{log.read_text()[-6000:]}")
