@@ -83,9 +83,7 @@ class Deployment:
         return self._logs[process].read_text()
 
     def wait_for_output(self, process, text):
-        wait_for(
-            lambda: process.poll() is not None or text in self.output(process), repr(text), 60
-        )
+        wait_for(lambda: process.poll() is not None or text in self.output(process), repr(text), 60)
         assert text in self.output(process), self.output(process)
 
     def notes(self, **matching):

@@ -1,0 +1,58 @@
+"""The modulo slot function: which accounts a step is for."""
+
+import time
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, Literal, TypeVar
+
+from acctsched.errors import InvalidInput
+from acctsched.rules.ids import AccountId, check_id, check_id_collection
+
+Placement = Literal["modulo", "hash"]
+Id = TypeVar("Id", bound=AccountId)
+
+
+def slot_of(account_id: AccountId, slots: int = 15) -> int:
+    """The slot of an account: `id % slots`, or for a text id its CRC-32 `% slots`."""
+    if type(account_id) is int and type(slots) is int and slots > 0:
+        return account_id % slots
+    _check_slots(slots)
+    id_type = str if isinstance(account_id, str) else int
+    return place(check_id(account_id, id_type), slots, "modulo")
+
+
+def get_account_ids_to_run(
+    account_ids: Iterable[Id], *, step: int | None = None, slots: int = 15
+) -> list[Id]:
+    """The ids whose slot is due at `step` (the current minute by default), in input order."""
+    _check_slots(slots)
+    check_id_collection(account_ids)
+    due = (int(time.time() // 60) if step is None else step) % slots
+    return [each for each in account_ids if slot_of(each, slots) == due]
+
+
+def place(account_id: AccountId, slots: int, placement: Placement) -> int:
+    return next(iter(group_by_slot([account_id], slots, placement)))
+
+
+def group_by_slot(ids: list[Any], slots: int, placement: Placement) -> dict[int, list[Any]]:
+    """Sort checked ids of one type into their slots."""
+    groups = defaultdict(list)
+    if ids and isinstance(ids[0], int) and placement == "modulo":
+        for each in ids:
+            groups[each % slots].append(each)
+    else:
+        for each in ids:
+            groups[zlib.crc32(str(each).encode()) % slots].append(each)
+    return groups
+
+
+def next_turn(slot: int, step: int, slots: int) -> int:
+    """The first step after `step` at which `slot` is due."""
+    return step + 1 + (slot - step - 1) % slots
+
+
+def _check_slots(slots: int) -> None:
+    if type(slots) is not int or slots < 1:
+        raise InvalidInput(f"slots must be a whole number of 1 or more, not {slots!r}.")
