@@ -1,0 +1,50 @@
+"""Single accounts: their state, and what operators ask of them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from acctsched.rules.records import Record
+from acctsched.store.fleets import StoredFleet
+from acctsched.store.wakeups import Wakeups
+
+_AT_ONCE = 200
+
+
+class StoredAccount(NamedTuple):
+    key: str
+    record: Record
+    parked: str | None
+    running: bool
+    next_due: int
+    read_at: int
+
+
+def read_accounts(fleet: StoredFleet, keys: list[str]) -> list[StoredAccount]:
+    """Those of `keys` that are members."""
+    now, found = fleet.run("read_accounts", keys=keys)
+    return [
+        StoredAccount(key, Record.load(each[0]), each[1], bool(each[2]), each[3], now)
+        for key, each in zip(keys, found, strict=True)
+        if each
+    ]
+
+
+def failing_accounts(fleet: StoredFleet) -> Iterator[StoredAccount]:
+    """In key order, which, unlike the time of failure, holds still while sweeps go on."""
+    client, after = fleet.store.client, "-"
+    while True:
+        with fleet.store.clear_errors():
+            found = client.zrangebylex(fleet.redis_key("flagged"), after, "+", 0, _AT_ONCE)
+        if not (keys := [str(key) for key in found]):
+            return
+        yield from (each for each in read_accounts(fleet, keys) if each.record.error)
+        after = f"({keys[-1]}"
+
+
+def park_account(fleet: StoredFleet, *, key: str, reason: str | None) -> bool:
+    return bool(fleet.run("park_account", key=key, reason=reason))
+
+
+def ask_refresh(fleet: StoredFleet, *, key: str) -> Wakeups | None:
+    reply = fleet.run("ask_refresh", key=key)
+    return Wakeups.load(fleet.name, reply) if reply else None

@@ -1,0 +1,146 @@
+"""Fleets as they are stored: definitions, layouts and totals."""
+
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple, cast
+
+from acctsched.rules.definition import FleetDefinition
+from acctsched.rules.ids import AccountId, IdType
+from acctsched.rules.slots import Placement, place
+from acctsched.store import pages
+from acctsched.store.connection import Connection, optional_int, to_dict
+
+# A fleet that no worker has announced for this many steps has lost its handler.
+SILENT_STEPS = 3
+
+
+class Counts(NamedTuple):
+    now: int
+    failing: int
+    parked: int
+    running: int
+    overdue_slots: int
+    oldest_turn: int
+
+
+@dataclass(frozen=True)
+class StoredFleet:
+    """A fleet as it was when it was looked up. Its `space` names the keys of its accounts."""
+
+    store: Connection
+    name: str
+    fields: dict[str, str]
+
+    @property
+    def is_saved(self) -> bool:
+        return "space" in self.fields
+
+    @property
+    def id_type(self) -> IdType:
+        return int if self.fields["ids"] == "int" else str
+
+    @property
+    def slots(self) -> int:
+        return int(self.fields["slots"])
+
+    @property
+    def placement(self) -> Placement:
+        return cast(Placement, self.fields["placement"])
+
+    def number(self, field: str) -> int:
+        return int(self.fields.get(field, 0))
+
+    def instant(self, field: str) -> int | None:
+        return optional_int(self.fields.get(field))
+
+    def run(self, script: str, /, *bulk: str | int, **named: Any) -> Any:
+        return self.store.run(script, *bulk, fleet=self.name, space=self.fields["space"], **named)
+
+    def redis_key(self, kind: str) -> str:
+        return f"{self.store.root}{self.fields['space']}:{kind}"
+
+    def key_of(self, account_id: AccountId) -> str:
+        slot = place(account_id, self.slots, self.placement)
+        return pages.slot_prefix(slot) + pages.to_tokens([account_id], self.id_type)[0]
+
+    def ids_of(self, keys: Iterable[str]) -> list[AccountId]:
+        return pages.to_ids([key[pages.PREFIX_LENGTH :] for key in keys], self.id_type)
+
+    def counts(self) -> Counts:
+        return Counts(*self.run("read_fleet_counts"))
+
+    def slot_sizes(self) -> dict[int, int]:
+        if not self.is_saved:
+            return {}
+        with self.store.clear_errors():
+            sizes = self.store.client.hscan_iter(self.redis_key("sizes"), count=1000)
+            return dict(sorted((int(slot), int(size)) for slot, size in sizes))
+
+    def slot_states(self, slots: Iterable[int]) -> list[tuple[int | None, int, int]]:
+        """For each slot: when its last finished sweep began, its next turn, and 1 if sweeping."""
+        states = []
+        remaining = iter(slots)
+        while some := list(islice(remaining, 500)):
+            states += self.run("read_slots", slots=some)
+        return states
+
+    def pause(self, *, reason: str | None, ends: int | None = None) -> None:
+        self.run("pause_fleet", reason=reason, ends=ends)
+
+    def pause_reason(self, now: int) -> str | None:
+        ends = self.instant("paused_until")
+        return self.fields.get("paused") if ends is None or ends > now else None
+
+    def delete(self) -> None:
+        self.run("delete_fleet")
+
+
+def find_fleet(store: Connection, name: str) -> StoredFleet | None:
+    fields = to_dict(store.run("read_fleet", fleet=name))
+    return StoredFleet(store, name, fields) if fields else None
+
+
+def fleet_names(store: Connection) -> list[str]:
+    return sorted(store.run("read_fleet_names"))
+
+
+def unsaved_fleet(store: Connection, definition: FleetDefinition) -> StoredFleet:
+    """What the fleet would be once stored, so that reading it need not write."""
+    return StoredFleet(store, definition.name, _layout(definition, store.tick))
+
+
+def declare_fleet(store: Connection, definition: FleetDefinition, *, overwrite: bool) -> None:
+    layout = _layout(definition, store.tick)
+    store.run(
+        "declare_fleet",
+        fleet=definition.name,
+        overwrite=overwrite,
+        space=secrets.token_hex(4),
+        layout=layout,
+        definition={f"wanted_{field}": value for field, value in layout.items()}
+        | {
+            "timeout": definition.timeout_ms,
+            "catch_up": definition.catch_up,
+            "queue": definition.queue or "",
+        },
+    )
+
+
+def announce_fleets(store: Connection, definitions: Iterable[FleetDefinition]) -> None:
+    """Say that these fleets have a live handler, and store any that Redis has lost."""
+    by_name = {each.name: each for each in definitions}
+    id_types = {name: each.ids.__name__ for name, each in by_name.items()}
+    while id_types:
+        id_types = {name: id_types[name] for name in store.run("announce_fleets", fleets=id_types)}
+        for name in id_types:
+            declare_fleet(store, by_name[name], overwrite=False)
+
+
+def _layout(definition: FleetDefinition, tick: int) -> dict[str, str]:
+    return {
+        "ids": definition.ids.__name__,
+        "slots": str(definition.slots(tick)),
+        "placement": definition.placement if definition.ids is int else "hash",
+    }

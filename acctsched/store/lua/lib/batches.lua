@@ -1,0 +1,38 @@
+-- A batch is what one lease holds: a `range` of a sweep, or `keys` that are due by themselves.
+-- Its `stuck` keys are flagged already, and held only because their calls have not ended.
+-- include: records
+-- include: leases
+
+local function read_batch(holder)
+  local stored = redis.call('HGET', space .. 'batches', holder)
+  return stored and cjson.decode(stored)
+end
+
+local function write_batch(holder, batch)
+  redis.call('HSET', space .. 'batches', holder, cjson.encode(batch))
+  extend_lease(space .. 'leases', holder)
+end
+
+local function release_batch(holder, batch)
+  redis.call('HDEL', space .. 'batches', holder)
+  redis.call('ZREM', space .. 'leases', holder)
+  if batch.range then redis.call('ZREM', space .. 'held', range_member(batch.range)) end
+  call_with('HDEL', space .. 'busy', batch.keys or {})
+  call_with('HDEL', space .. 'busy', batch.stuck or {})
+end
+
+-- Makes held accounts due again, unless they were removed meanwhile.
+local function requeue(keys, lane, score)
+  for i, record in ipairs(get_many(space .. 'records', keys)) do
+    if record then redis.call('ZADD', space .. lane, score, keys[i]) end
+  end
+end
+
+local function recover_expired_batches()
+  for _, holder in ipairs(take_expired(space .. 'leases', 20)) do
+    local batch = read_batch(holder) or {deaths = 0}
+    release_batch(holder, batch)
+    if batch.range then put_back(batch.range.low, batch.range.high, batch.deaths + 1) end
+    requeue(batch.keys or {}, 'rerun', batch.deaths + 1)
+  end
+end

@@ -1,0 +1,36 @@
+-- Opens the fleet `args.fleet`. If `args.space` is given, the caller's layout must be current.
+-- include: store
+
+local fleet_key = root .. 'fleet:' .. args.fleet
+local fleet = read_hash(fleet_key)
+if not fleet.space or (args.space and args.space ~= fleet.space) then
+  return redis.error_reply('ACCTSCHED changed')
+end
+local slot_count = tonumber(fleet.slots)
+local space = root .. fleet.space .. ':'
+
+local function number(field) return tonumber(fleet[field] or 0) end
+
+local function set_field(field, value)
+  fleet[field] = value
+  redis.call('HSET', fleet_key, field, value)
+end
+
+local function is_paused()
+  return fleet.paused and (not fleet.paused_until or number('paused_until') > now)
+end
+
+local function next_turn(slot) return step + 1 + (slot - step - 1) % slot_count end
+
+-- A slot's sweeps: how many have opened, when the latest began, and when the last finished one
+-- began. The latter is the `last_success` that its healthy accounts share.
+local function read_slot(slot)
+  local sweep, began, shared = string.match(
+    redis.call('HGET', space .. 'slots', slot) or '', '^(%d+),(%d*),(%d*)$')
+  return {sweep = tonumber(sweep or 0), began = tonumber(began or ''), shared = tonumber(shared or '')}
+end
+
+local function write_slot(slot, state)
+  redis.call('HSET', space .. 'slots', slot,
+    state.sweep .. ',' .. (state.began or '') .. ',' .. (state.shared or ''))
+end

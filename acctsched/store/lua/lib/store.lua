@@ -1,0 +1,50 @@
+-- Opens every script: the arguments, the clock, and a check that the stored data is ours to read.
+-- KEYS[1] is the meta hash; every other key is derived from it (docs/architecture.md lists them).
+local meta = KEYS[1]
+local root = string.sub(meta, 1, -5)
+local args = cjson.decode(ARGV[1])
+
+local stamp = redis.call('HMGET', meta, 'format', 'tick')
+if stamp[1] and tonumber(stamp[1]) ~= args.format then
+  return redis.error_reply('ACCTSCHED format ' .. stamp[1])
+end
+if stamp[2] and tonumber(stamp[2]) ~= args.tick then
+  return redis.error_reply('ACCTSCHED tick ' .. stamp[2])
+end
+
+local now = args.now
+if not now then
+  local time = redis.call('TIME')
+  now = time[1] * 1000 + math.floor(time[2] / 1000)
+end
+local step = math.floor(now / args.tick)
+
+-- A clock that falls back by more than this has been corrected, and plans are made anew.
+local MAX_STEPS_BACK = 5
+
+local function stamp_store()
+  if not stamp[1] then redis.call('HSET', meta, 'format', args.format, 'tick', args.tick) end
+end
+
+local function read_hash(name)
+  local flat, fields = redis.call('HGETALL', name), {}
+  for i = 1, #flat, 2 do fields[flat[i]] = flat[i + 1] end
+  return fields
+end
+
+local function append(list, first, second)
+  list[#list + 1] = first
+  if second then list[#list + 1] = second end
+end
+
+-- One command for a list of any length: unpack fails at 8,000 items.
+local function call_with(command, name, list)
+  for i = 1, #list, 4000 do
+    redis.call(command, name, unpack(list, i, math.min(i + 3999, #list)))
+  end
+end
+
+local function get_many(name, fields)
+  if #fields == 0 then return {} end
+  return redis.call('HMGET', name, unpack(fields))
+end

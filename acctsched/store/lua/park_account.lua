@@ -1,0 +1,15 @@
+-- args: fleet, space, key, reason (none unparks)
+-- Returns 1, or nil if the account is not a member.
+-- include: records
+
+if not read_record(args.key) then return false end
+if args.reason then
+  redis.call('HSET', space .. 'parked', args.key, args.reason)
+  redis.call('ZADD', space .. 'flagged', 0, args.key)
+else
+  redis.call('HDEL', space .. 'parked', args.key)
+  if redis.call('HEXISTS', space .. 'records', args.key) == 0 then
+    redis.call('ZREM', space .. 'flagged', args.key)
+  end
+end
+return 1

@@ -1,0 +1,2 @@
+-- include: store
+return redis.call('SMEMBERS', root .. 'fleets')
