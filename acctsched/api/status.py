@@ -1,0 +1,132 @@
+"""Snapshots of what is stored, as users read them."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+
+from acctsched.rules.durations import format_ms, to_datetime
+from acctsched.rules.ids import AccountId
+from acctsched.rules.records import safe_since
+from acctsched.store.accounts import StoredAccount
+from acctsched.store.fleets import SILENT_STEPS, Counts, StoredFleet
+from acctsched.store.pages import slot_of_key
+
+AccountState = Literal["new", "ok", "failing", "parked"]
+
+
+@dataclass(frozen=True)
+class AccountStatus:
+    id: AccountId
+    state: AccountState
+    slot: int
+    last_success: datetime | None
+    error: str | None
+    failures: int
+    failed_at: datetime | None
+    #: None while it is parked.
+    next_due: datetime | None
+    #: Why it is parked.
+    parked: str | None
+    #: Whether a worker holds it at this moment.
+    running: bool
+
+    @classmethod
+    def of(cls, fleet: StoredFleet, account: StoredAccount) -> "AccountStatus":
+        record, is_parked = account.record, account.parked is not None
+        unparked: AccountState = "new" if record.last_success is None else "ok"
+        since = safe_since(record.last_success, account.read_at, fleet.number("created"))
+        return cls(
+            id=fleet.ids_of([account.key])[0],
+            state="parked" if is_parked else "failing" if record.error else unparked,
+            slot=slot_of_key(account.key),
+            last_success=to_datetime(since),
+            error=account.parked if is_parked else record.error,
+            failures=record.failures,
+            failed_at=to_datetime(record.failed_at),
+            next_due=None if is_parked else to_datetime(account.next_due),
+            parked=account.parked,
+            running=account.running,
+        )
+
+
+@dataclass(frozen=True)
+class SlotStatus:
+    slot: int
+    accounts: int
+    #: When its last finished sweep began.
+    last_swept: datetime | None
+    next_due: datetime
+    sweeping: bool
+
+
+@dataclass(frozen=True)
+class FleetStatus:
+    name: str
+    every: timedelta
+    slots: int
+    accounts: int
+    failing: int
+    parked: int
+    #: Slots whose step has passed with their sweep not finished.
+    overdue_slots: int
+    #: How long ago the oldest such step ended.
+    lag: timedelta
+    #: Batches under lease.
+    running: int
+    #: Calls since the fleet was created.
+    refreshed: int
+    failed: int
+    #: Why it is paused.
+    paused: str | None
+    problem: str | None
+
+    @classmethod
+    def of(cls, fleet: StoredFleet, counts: Counts) -> "FleetStatus":
+        tick = fleet.store.tick
+        return cls(
+            name=fleet.name,
+            every=timedelta(milliseconds=fleet.slots * tick),
+            slots=fleet.slots,
+            accounts=fleet.number("accounts"),
+            failing=counts.failing,
+            parked=counts.parked,
+            overdue_slots=counts.overdue_slots,
+            lag=timedelta(milliseconds=max(0, counts.now - (counts.oldest_turn + 1) * tick)),
+            running=counts.running,
+            refreshed=fleet.number("refreshed"),
+            failed=fleet.number("failed"),
+            paused=fleet.pause_reason(counts.now),
+            problem=_problem(fleet, counts.now),
+        )
+
+
+@dataclass(frozen=True)
+class Status:
+    now: datetime
+    step: int
+    tick: timedelta
+    last_tick: datetime | None
+    fleets: list[FleetStatus]
+
+
+def _problem(fleet: StoredFleet, now: int) -> str | None:
+    fields, announced = fleet.fields, fleet.instant("announced")
+    if fields.get("wanted_ids", fields["ids"]) != fields["ids"]:
+        return (
+            f"Its accounts have {fields['ids']} ids, but the code declares"
+            f" ids={fields['wanted_ids']}. Change that back, or use a new fleet name."
+        )
+    if announced is None or now - announced > SILENT_STEPS * fleet.store.tick:
+        silence = (
+            "yet" if announced is None else f"for {format_ms((now - announced) // 1000 * 1000)}"
+        )
+        return (
+            f"No worker has declared its handler {silence}."
+            " Start a worker that imports it, or forget the fleet."
+        )
+    if any(
+        fields.get(f"wanted_{name}", fields[name]) != fields[name]
+        for name in ("slots", "placement")
+    ):
+        return "Its period or placement changed in code, but it runs as stored until it is emptied."
+    return None

@@ -1,0 +1,1 @@
+"""What a tick and a refresh do, whatever carries their messages."""

@@ -1,0 +1,45 @@
+"""A lease as its holder sees it."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from acctsched.errors import StoreUnavailable
+from acctsched.store.connection import FleetChanged
+
+Reply = TypeVar("Reply")
+
+
+class Lease:
+    """Keeps a deadline on this process's own clock that is never later than the store's."""
+
+    def __init__(self, length: int, asked_at: float) -> None:
+        self._seconds = length / 1000
+        self._extended_at = asked_at
+        self.lost = False
+
+    @property
+    def deadline(self) -> float:
+        return self._extended_at + self._seconds
+
+    def renew_if_due(self, renew: Callable[[], object]) -> None:
+        if time.monotonic() - self._extended_at >= self._seconds / 10:
+            self.use(renew)
+
+    def use(self, script: Callable[[], Reply]) -> Reply | None:
+        """Run a script that extends or ends the lease, trying again while the lease lasts."""
+        while not self.lost:
+            asked_at = time.monotonic()
+            try:
+                reply = script()
+            except FleetChanged:
+                break
+            except StoreUnavailable:
+                if time.monotonic() > self.deadline:
+                    break
+                time.sleep(0.1)
+                continue
+            self._extended_at, self.lost = asked_at, not reply
+            return reply
+        self.lost = True
+        return None

@@ -1,0 +1,118 @@
+"""Watches over calls from inside their process: timeouts, heartbeats and the last resorts."""
+
+import contextlib
+import faulthandler
+import math
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType
+
+from acctsched.engine.runtime import logger
+
+_PULSE_SECONDS = 0.1
+_REPEAT_SECONDS = 1.0
+# How long a call may outlive its timeout before it counts as one that cannot be stopped.
+GRACE_SECONDS = 2.5
+
+
+class CallTimeout(BaseException):
+    """Not an Exception, so that a handler's `except Exception` does not swallow it."""
+
+
+def _can_take_signals() -> bool:
+    return hasattr(signal, "SIGALRM") and threading.current_thread() is threading.main_thread()
+
+
+@contextlib.contextmanager
+def every_pulse(action: Callable[[], None], seconds: float = _PULSE_SECONDS) -> Iterator[None]:
+    """Run `action` repeatedly on another thread."""
+    done = threading.Event()
+
+    def repeat() -> None:
+        while not done.wait(seconds):
+            try:
+                action()
+            except Exception:
+                logger.exception("A heartbeat failed.")
+
+    thread = threading.Thread(target=repeat, name="acctsched-heartbeat", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+@contextlib.contextmanager
+def interrupt_overdue_calls(
+    time_left: Callable[[], float], caller: CodeType, on_timeout: Callable[[], None]
+) -> Iterator[None]:
+    """Raise CallTimeout whenever `time_left()` has run out, but only inside a frame of `caller`.
+
+    One timer serves any number of calls, so a call that ends in time costs nothing.
+    """
+    if not _can_take_signals():
+        yield
+        return
+
+    def on_alarm(_: int, frame: FrameType | None) -> None:
+        left = time_left()
+        signal.setitimer(signal.ITIMER_REAL, left if left > 0 else _REPEAT_SECONDS)
+        while left <= 0 and frame:
+            if frame.f_code is caller:
+                on_timeout()
+                raise CallTimeout
+            frame = frame.f_back
+
+    with _handling(signal.SIGALRM, on_alarm):
+        previous = signal.setitimer(signal.ITIMER_REAL, max(time_left(), 0.001))
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    signal.setitimer(signal.ITIMER_REAL, *previous)
+
+
+@contextlib.contextmanager
+def exit_if_frozen(lease: int) -> Iterator[None]:
+    """End the process before its lease does, if C code keeps every Python thread from running."""
+
+    def rearm() -> None:
+        faulthandler.dump_traceback_later(lease / 1000 * 0.8, exit=True, file=2)
+
+    rearm()
+    try:
+        with every_pulse(rearm, min(1, math.ceil(lease / 30) / 1000)):
+            yield
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+@contextlib.contextmanager
+def defer_sigterm(on_sigterm: Callable[[], None]) -> Iterator[None]:
+    """A SIGTERM for the whole process group would otherwise cut a call short and lose a report."""
+    received = False
+
+    def note(*_: object) -> None:
+        nonlocal received
+        received = True
+        on_sigterm()
+
+    try:
+        with _handling(signal.SIGTERM, note) if _can_take_signals() else contextlib.nullcontext():
+            yield
+    finally:
+        if received:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+
+@contextlib.contextmanager
+def _handling(number: int, handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+    previous = signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        signal.signal(number, previous or signal.SIG_DFL)

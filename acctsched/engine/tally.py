@@ -1,0 +1,42 @@
+"""What one refresh task did, for its result and the log."""
+
+import logging
+import traceback
+from dataclasses import dataclass, field
+from typing import Any
+
+from acctsched.engine.runtime import logger
+from acctsched.rules.ids import AccountId
+from acctsched.rules.secrets import mask_secrets
+
+_MOST_NAMED = 10
+
+
+@dataclass
+class Tally:
+    fleet: str
+    slot: int | None
+    ok: int = 0
+    failed: int = 0
+    failed_ids: list[AccountId] = field(default_factory=list)
+
+    def name_failure(self, account_id: AccountId, reason: str, error: BaseException | None) -> None:
+        """Only the first few, so that an outage floods neither Flower nor the log."""
+        if len(self.failed_ids) < _MOST_NAMED:
+            self.failed_ids.append(account_id)
+            log_failure(f"Account {account_id!r} of fleet {self.fleet!r}", reason, error)
+
+    def result(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+def log_failure(subject: str, reason: str, error: BaseException | None) -> None:
+    exc_info = (type(error), error, error.__traceback__) if error else None
+    record = logger.makeRecord(
+        logger.name, logging.ERROR, __file__, 0, "%s failed: %s", (subject, reason), exc_info
+    )
+    if error:
+        # Formatters print this in place of the traceback that they would build, unmasked.
+        record.exc_text = mask_secrets("".join(traceback.format_exception(error))).rstrip()
+    if logger.isEnabledFor(record.levelno):
+        logger.handle(record)

@@ -1,0 +1,47 @@
+"""The tick: starts whatever is due now. Running it late, twice or at once elsewhere is harmless."""
+
+from dataclasses import dataclass, field
+
+from acctsched.engine.definitions import announce_definitions
+from acctsched.engine.runtime import Runtime, logger
+from acctsched.errors import AcctschedError
+from acctsched.store.clock import begin_tick, set_alarm
+from acctsched.store.wakeups import tick_fleets
+
+
+@dataclass(frozen=True)
+class Tick:
+    step: int
+    #: The names of the jobs that it started.
+    jobs: list[str] = field(default_factory=list)
+    #: For each fleet that it woke, the slots that it sent a refresh for.
+    slots: dict[str, list[int]] = field(default_factory=dict)
+
+
+def run_tick(runtime: Runtime, *, from_beat: bool = False, alarm: int | None = None) -> Tick:
+    store = runtime.store
+    if runtime.host.is_worker():
+        announce_definitions(runtime)
+    now, names = begin_tick(store, alarm=alarm)
+    step, into_step = divmod(now, store.tick)
+    tick = Tick(step)
+
+    for name, wakeups in tick_fleets(store, names, declared=runtime.fleets).items():
+        if isinstance(wakeups, AcctschedError):
+            logger.error("Fleet %r was passed over. %s", name, wakeups)
+        elif wakeups.slots:
+            runtime.wake(wakeups)
+            tick.slots[name] = list(dict.fromkeys(s for s in wakeups.slots if s is not None))
+
+    if alarm is not None and alarm > now:
+        book_alarm(runtime, alarm)
+    elif from_beat and into_step > store.tick // 4:
+        # Beat is out of phase with Redis's clock. Without this, a tick that came a moment before
+        # its step would leave that step's slot waiting for the next one.
+        book_alarm(runtime, (step + 1) * store.tick)
+    return tick
+
+
+def book_alarm(runtime: Runtime, at: int) -> None:
+    if (wait := set_alarm(runtime.store, at=at)) is not None:
+        runtime.host.send_alarm(at, wait)

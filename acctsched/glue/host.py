@@ -1,0 +1,54 @@
+"""Carries the engine's messages over Celery."""
+
+import threading
+from typing import Any
+
+from billiard.process import current_process
+from celery import Celery
+
+from acctsched.glue import worker
+from acctsched.glue.beat import TICK_TASK
+from acctsched.glue.settings import Settings
+from acctsched.store.wakeups import Wakeups
+
+REFRESH_TASK = "acctsched.refresh"
+# What a refresh may take beyond one account's timeout: its turn, and a last report.
+_MARGIN_SECONDS = 60
+
+
+class CeleryHost:
+    def __init__(self, app: Celery, settings: Settings) -> None:
+        self._app, self._settings = app, settings
+
+    def send_wakeups(self, wakeups: Wakeups) -> None:
+        # Stated per message, so that the app's own time limits cannot cut a batch short.
+        limit = wakeups.timeout / 1000 + self._settings.lease.total_seconds() + _MARGIN_SECONDS
+        for ticket, slot in enumerate(wakeups.slots, wakeups.first_ticket):
+            self._send(
+                REFRESH_TASK,
+                wakeups.queue or self._settings.queue,
+                args=(wakeups.fleet, slot),
+                kwargs={"ticket": ticket},
+                soft_time_limit=limit,
+                time_limit=limit + _MARGIN_SECONDS,
+            )
+
+    def send_alarm(self, at: int, wait: int) -> None:
+        self._send(
+            TICK_TASK, self._settings.tick_queue, kwargs={"alarm": at}, countdown=wait / 1000
+        )
+
+    def is_stopping(self) -> bool:
+        return worker.is_stopping()
+
+    def is_worker(self) -> bool:
+        return worker.is_worker()
+
+    def replaces_process(self) -> bool:
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        return on_main_thread and self.is_worker() and current_process().name != "MainProcess"
+
+    def _send(self, task: str, queue: str | None, **options: Any) -> None:
+        if queue:
+            options["queue"] = queue
+        self._app.send_task(task, add_to_parent=False, ignore_result=True, **options)

@@ -1,0 +1,79 @@
+"""A worker's life: it publishes its definitions, says that it is alive, and says when it stops."""
+
+import os
+import secrets
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from celery import Celery, signals
+
+from acctsched.engine.definitions import announce_definitions, publish_definitions
+from acctsched.engine.runtime import Runtime, logger
+from acctsched.errors import AcctschedError, StoreUnavailable
+
+# Celery does not tell pool processes that the worker is stopping. A file does, whether they were
+# forked or spawned. The variable holds its path.
+_STOP_FILE = "_ACCTSCHED_STOP_FILE"
+
+
+def is_worker() -> bool:
+    return _STOP_FILE in os.environ
+
+
+def is_stopping() -> bool:
+    return is_worker() and os.path.exists(os.environ[_STOP_FILE])
+
+
+class Presence:
+    def __init__(self, app: Celery, new_runtime: Callable[[], Runtime], *, owns_app: bool) -> None:
+        self._app, self._new_runtime, self._owns_app = app, new_runtime, owns_app
+        self._runtime: Runtime | None = None
+        self._published = False
+        self._problem: str | None = None
+        self._stopped = threading.Event()
+        signals.worker_init.connect(self._on_init)
+
+    def _on_init(self, sender: Any, **_: Any) -> None:
+        if sender.app is not self._app:
+            return
+        os.environ[_STOP_FILE] = str(
+            Path(tempfile.gettempdir(), f"acctsched-{secrets.token_hex()}")
+        )
+        signals.worker_ready.connect(self._on_ready)
+        signals.worker_shutting_down.connect(self._on_stopping)
+        signals.worker_shutdown.connect(self._on_stopped)
+        error = self._announce()
+        # On a user's own app, their other tasks must go on whatever is wrong here.
+        if error and self._owns_app and not isinstance(error, StoreUnavailable):
+            raise SystemExit(f"Error: {error}")
+
+    def _on_ready(self, **_: Any) -> None:
+        threading.Thread(target=self._keep_announcing, name="acctsched", daemon=True).start()
+
+    def _on_stopping(self, **_: Any) -> None:
+        Path(os.environ[_STOP_FILE]).touch()
+
+    def _on_stopped(self, **_: Any) -> None:
+        self._stopped.set()
+        Path(os.environ[_STOP_FILE]).unlink(missing_ok=True)
+
+    def _keep_announcing(self) -> None:
+        seconds = 0.0
+        while not self._stopped.wait(seconds):
+            if (error := self._announce()) and str(error) != self._problem:
+                logger.error("%s", error)
+            self._problem = str(error) if error else None
+            seconds = 1 if error or not self._runtime else self._runtime.store.tick / 2000
+
+    def _announce(self) -> AcctschedError | None:
+        try:
+            # A connection of its own, so that no fork copies a lock that this thread holds.
+            runtime = self._runtime = self._runtime or self._new_runtime()
+            (announce_definitions if self._published else publish_definitions)(runtime)
+            self._published = True
+        except AcctschedError as error:
+            return error
+        return None

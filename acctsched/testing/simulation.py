@@ -1,0 +1,113 @@
+"""A scheduler on a manual clock."""
+
+import contextlib
+import heapq
+import secrets
+from collections.abc import Iterator
+from datetime import datetime
+
+import redis
+
+from acctsched.api.scheduler import Scheduler
+from acctsched.engine.definitions import publish_definitions
+from acctsched.engine.tick import Tick, run_tick
+from acctsched.errors import AcctschedError
+from acctsched.rules.durations import Duration, duration_ms, instant_ms, to_datetime
+from acctsched.store.connection import Connection, connect
+from acctsched.testing.host import InlineHost
+
+
+class Simulation:
+    """Made by `simulate`."""
+
+    def __init__(self, scheduler: Scheduler, client: redis.Redis, start: int) -> None:
+        settings = scheduler.settings
+        self._now = start
+        self._host = InlineHost()
+        self._deployed = contextlib.ExitStack()
+        self._store = Connection(
+            client,
+            key_prefix=f"acctsched-simulation-{secrets.token_hex(6)}",
+            tick=duration_ms(settings.tick),
+            lease=duration_ms(settings.lease),
+            manual_clock=lambda: self._now,
+        )
+
+    @property
+    def now(self) -> datetime:
+        return to_datetime(self._now)
+
+    def tick(self) -> Tick:
+        """Move to the next step, and run what is due."""
+        self._run_alarms_until(self._next_step() - 1)
+        self._now = self._next_step()
+        tick = run_tick(self._runtime)
+        self._run_alarms_until(self._now)
+        return tick
+
+    def advance(self, duration: Duration) -> None:
+        """Let time pass with everything running."""
+        end = self._now + duration_ms(duration)
+        while self._next_step() <= end:
+            self.tick()
+        self._run_alarms_until(end)
+        self._now = max(self._now, end)
+
+    def skip(self, duration: Duration) -> None:
+        """Let time pass with nothing running, as in an outage."""
+        self._now += duration_ms(duration)
+        self._host.messages.clear()
+
+    def deploy(self, scheduler: Scheduler) -> None:
+        """Restart the workers with the code that `scheduler` declares, keeping what is stored."""
+        self._runtime = self._deployed.enter_context(scheduler._running_on(self._store, self._host))
+        publish_definitions(self._runtime)
+
+    def _next_step(self) -> int:
+        return (self._now // self._store.tick + 1) * self._store.tick
+
+    def _run_alarms_until(self, end: int) -> None:
+        host = self._host
+        while host.messages or (host.alarms and host.alarms[0] <= end):
+            if host.messages:
+                host.messages.popleft()(self._runtime)
+            else:
+                alarm = heapq.heappop(host.alarms)
+                self._now = max(self._now, alarm)
+                run_tick(self._runtime, alarm=alarm)
+
+    def _close(self) -> None:
+        self._deployed.close()
+        client = self._store.client
+        with self._store.clear_errors():
+            for key in client.scan_iter(f"{self._store.key_prefix}:*", count=1000):
+                client.unlink(key)
+        client.close()
+
+
+@contextlib.contextmanager
+def simulate(
+    scheduler: Scheduler, start: datetime | None = None, redis_url: str | None = None
+) -> Iterator[Simulation]:
+    """Run `scheduler` on fakeredis, or on `redis_url` under a throwaway key prefix.
+
+    The clock stands at step 0 or at `start`, which counts as already ticked.
+    """
+    now = 0 if start is None else instant_ms(start, "start")
+    simulation = Simulation(scheduler, connect(redis_url) if redis_url else _in_memory(), now)
+    try:
+        simulation.deploy(scheduler)
+        yield simulation
+    finally:
+        simulation._close()
+
+
+def _in_memory() -> redis.Redis:
+    try:
+        import fakeredis
+        import lupa  # type: ignore[import-untyped]  # noqa: F401
+    except ImportError:
+        raise AcctschedError(
+            'simulate() needs fakeredis: pip install "fakeredis[lua]", or pass redis_url.'
+        ) from None
+    return fakeredis.FakeRedis(server=fakeredis.FakeServer(), decode_responses=True)
