@@ -1,0 +1,1 @@
+"""Reading account ids from the files that users have."""
