@@ -1,0 +1,3 @@
+from acctsched.cli import main
+
+main(prog_name="acctsched")

@@ -1,0 +1,1 @@
+"""A sample fleet, and what the demo measures and shows of it."""

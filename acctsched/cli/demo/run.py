@@ -1,0 +1,92 @@
+"""Runs the sample fleet on real processes and a throwaway Redis."""
+
+import contextlib
+import os
+import tempfile
+import time
+from pathlib import Path
+
+from acctsched.cli.demo.record import RECORD_VARIABLE, CallRecord
+from acctsched.cli.demo.summary import print_summary
+from acctsched.cli.demo.tally import Tally
+from acctsched.cli.demo.view import showing
+from acctsched.cli.local import celery_commands, redis_server
+from acctsched.cli.local.ports import free_port
+from acctsched.cli.local.supervisor import Interrupted, Supervisor
+from acctsched.cli.output import say
+from acctsched.cli.project import BUNDLED_APP, Project
+from acctsched.errors import AcctschedError
+
+WORKER_PROCESSES = 2
+# How long a busy machine may take over the last sweeps before they count as missed.
+PATIENCE_SECONDS = 15
+
+
+def run_demo(seconds: int) -> None:
+    with tempfile.TemporaryDirectory(prefix="acctsched-demo-") as name:
+        folder = Path(name)
+        with Supervisor(folder) as supervisor:
+            record = CallRecord(folder / "calls")
+            _isolate(_start_redis(supervisor, folder), record)
+            project = Project(BUNDLED_APP, ["acctsched.cli.demo.sample"])
+            command = celery_commands.worker(project, WORKER_PROCESSES, "info")
+            worker = supervisor.start("worker", command)
+            supervisor.start("beat", celery_commands.beat(project))
+            supervisor.wait_for_start(worker, lambda: worker.has_said(" ready."))
+            _measure(supervisor, record, seconds)
+
+
+def _start_redis(supervisor: Supervisor, folder: Path) -> str:
+    port = free_port()
+    if program := redis_server.find_program():
+        kind, command = Path(program).name, redis_server.real_server(port, folder)
+    else:
+        kind, command = "in-memory Redis", redis_server.in_memory_server(port)
+    say(f"Starting a throwaway {kind}, Celery beat and a worker...")
+    return redis_server.start_server(supervisor, command, port)
+
+
+def _isolate(redis_url: str, record: CallRecord) -> None:
+    """Replace the user's settings, here and in the children, before any app reads them."""
+    for name in list(os.environ):
+        if name.startswith(("ACCTSCHED_", "CELERY_")):
+            del os.environ[name]
+    os.environ["CELERY_CONFIG_MODULE"] = "acctsched.defaults"
+    os.environ["CELERY_BROKER_URL"] = redis_url
+    os.environ["ACCTSCHED_TICK"] = "1s"
+    os.environ[RECORD_VARIABLE] = str(record.path)
+
+
+def _measure(supervisor: Supervisor, record: CallRecord, seconds: int) -> None:
+    from acctsched import scheduler
+    from acctsched.cli.demo.sample import BROKEN_SHOPS, SHOPS, inventory
+
+    supervisor.watch(until=lambda: scheduler.status().last_tick)
+    inventory.add(SHOPS)
+    slots, first = inventory.status().slots, scheduler.step + 1
+    say(
+        f"{len(SHOPS):,} shops, {len(BROKEN_SHOPS)} of them broken, each due every {slots} seconds."
+    )
+    tally = Tally(SHOPS, slots, range(first, first + seconds))
+
+    def flagged() -> dict[int | str, str | None]:
+        return {account.id: account.error for account in inventory.errors()}
+
+    with contextlib.suppress(Interrupted), showing(tally) as redraw:
+
+        def is_over() -> bool:
+            overtime = time.time() - tally.steps.stop
+            tally.count(record.new_calls())
+            redraw()
+            if overtime < 0:
+                return False
+            settled = not tally.missed() and tally.raised == flagged().keys()
+            return settled or overtime > PATIENCE_SECONDS
+
+        supervisor.watch(until=is_over)
+
+    tally.end_before(scheduler.step)
+    if tally.steps:
+        print_summary(tally, flagged())
+    if (missed := tally.missed()) and not supervisor.interrupted:
+        raise AcctschedError(f"{len(missed):,} accounts were not called in their turn.")

@@ -1,0 +1,1 @@
+"""Running Redis, a worker, beat and Flower as children of one command."""

@@ -1,0 +1,115 @@
+"""Writing for people and for programs. Users' text reaches the terminal only through here."""
+
+import contextlib
+import dataclasses
+import json
+import logging
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
+
+import click
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def printable(value: object) -> str:
+    """One line of text, with whatever could steer a terminal spelt as an escape."""
+    text = str(value)
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def say(line: str = "") -> None:
+    click.echo(printable(line))
+
+
+def warn(line: str) -> None:
+    click.echo(f"{click.style('Warning:', fg='yellow')} {printable(line)}", err=True)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def span(duration: timedelta) -> str:
+    """A measured duration in its two largest units, such as `3m 20s`."""
+    minutes, seconds = divmod(round(duration.total_seconds()), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    parts = [(days, "d"), (hours, "h"), (minutes, "m"), (seconds, "s")]
+    while parts and not parts[0][0]:
+        del parts[0]
+    return " ".join(f"{number}{unit}" for number, unit in parts[:2] if number) or "0s"
+
+
+def moment(instant: datetime | None, now: datetime) -> str:
+    if instant is None:
+        return "never"
+    distance = f"in {span(instant - now)}" if instant > now else f"{span(now - instant)} ago"
+    return f"{instant:%Y-%m-%d %H:%M:%S} UTC ({distance})"
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    """Aligned columns that never wrap or cut a value: names on the left, figures on the right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for number, (name, *figures) in enumerate(cells):
+        line = "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])])
+        click.secho(line, bold=number == 0)
+
+
+def print_facts(facts: dict[str, str]) -> None:
+    width = max(map(len, facts))
+    for label, fact in facts.items():
+        click.echo(f"{click.style(label.ljust(width), bold=True)}  {printable(fact)}")
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2, default=_as_json))
+
+
+def print_json_array(items: Iterable[object]) -> None:
+    """Stream an array, one item a line."""
+    encode = json.JSONEncoder(default=_as_json).encode
+    separator = "\n"
+    sys.stdout.write("[")
+    for item in items:
+        sys.stdout.write(separator + encode(item))
+        separator = ",\n"
+    click.echo("\n]")
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    raise TypeError(f"{type(value).__name__} has no JSON form")
+
+
+class _WarnOnce(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._shown: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self._shown:
+            self._shown.add(message)
+            warn(message)
+
+
+@contextlib.contextmanager
+def library_warnings() -> Iterator[None]:
+    """Show acctsched's own log once, however the user's module sets up logging."""
+    logger, handler = logging.getLogger("acctsched"), _WarnOnce()
+    propagated, logger.propagate = logger.propagate, False
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = propagated
