@@ -1,3 +1,4 @@
+import functools
 import os
 
 import pytest
@@ -6,6 +7,7 @@ from celery import Celery
 from acctsched import Scheduler
 from acctsched.testing import simulate
 from tests.support.deployment import Deployment
+from tests.support.fleets import Recorded
 from tests.support.servers import REDIS_PROGRAM, RedisServer
 
 
@@ -51,3 +53,14 @@ def deployment(redis_server, tmp_path):
         yield running
         for log in tmp_path.glob("*.log"):
             print(f"--- {log.name}\n{log.read_text()[-6000:]}")
+
+
+@pytest.fixture
+def recorded(scheduler, sim):
+    return functools.partial(Recorded, scheduler, sim)
+
+
+@pytest.fixture
+def store(sim):
+    """The simulation's connection, for tests that tamper with or inspect what is stored."""
+    return sim._store

@@ -1,0 +1,164 @@
+"""Workers that die or freeze, played by claims that are never reported."""
+
+import threading
+import time
+
+import pytest
+
+from acctsched.store.batches import Report, claim_batch, renew_batch, report_batch
+from acctsched.store.fleets import find_fleet
+from tests.support.fleets import failing, minute_of
+
+
+class Killed(KeyboardInterrupt):
+    """Leaves a batch unreported, as the death of its process would."""
+
+
+def run_despite_deaths(sim, minutes):
+    for _ in range(minutes):
+        step = sim.tick
+        while True:
+            try:
+                step()
+                break
+            except Killed:
+                step = lambda: sim.advance("0s")  # noqa: E731
+
+
+def kill_on(*ids):
+    def act(account):
+        if account.id in ids:
+            raise Killed
+
+    return act
+
+
+@pytest.fixture
+def claim(store):
+    def claim_all():
+        store.client.hset(f"{store.root}fleet:shop", "batch_size", 1000)
+        return claim_batch(find_fleet(store, "shop"), ticket=0, like=None)[0]
+
+    return claim_all
+
+
+def report_success(store, claim):
+    nothing = {"outcomes": [], "unstarted": [], "running": [], "stuck": [], "resume_after": None}
+    report = Report(number=1, succeeded=1, failed=0, batch_size=1, alone=False, **nothing)
+    return report_batch(find_fleet(store, "shop"), claim.holder, report)
+
+
+def test_a_dead_workers_batch_runs_again_and_its_late_report_is_rejected(
+    recorded, sim, store, claim
+):
+    shop = recorded([1, 16, 31])
+    sim.skip("1m")
+    held = claim()
+    assert (held.ids, claim()) == ([1, 16, 31], None)
+    assert shop.fleet.describe(1).state == "new"
+    sim.tick()
+    assert shop.ids_at(2) == [1, 16, 31]
+    assert report_success(store, held) is None
+    assert list(shop.fleet.errors()) == []
+
+
+def test_a_renewed_lease_keeps_out_the_next_turn_and_refresh_now(recorded, sim, store, claim):
+    shop = recorded([1], every="1m")
+    sim.skip("1m")
+    held = claim()
+    shop.fleet.refresh_now(1)
+    for _ in range(9):
+        sim.advance("20s")
+        assert renew_batch(find_fleet(store, "shop"), held.holder)
+    assert shop.calls == []
+    assert report_success(store, held)
+    sim.tick()
+    assert shop.sinces_of(1)[0] == 1
+
+
+def test_a_sweep_passes_an_account_that_is_leased_by_itself(recorded, sim, claim):
+    shop = recorded([2, 17])
+    sim.skip("110s")
+    shop.fleet.refresh_now(17)
+    assert claim().ids == [17]
+    sim.advance("70s")
+    assert (shop.ids_at(2), shop.ids_at(3)) == ([2], [17])
+    assert shop.sinces_of(17) == [None]
+
+
+def test_a_second_death_names_the_culprit_which_then_runs_alone(recorded, sim, store):
+    ids = range(1, 150, 15)
+    shop = recorded(ids, act=kill_on(76), retries=0)
+    store.client.hset(f"{store.root}fleet:shop", "batch_size", 1000)
+    run_despite_deaths(sim, 15)
+    [flagged] = shop.fleet.errors()
+    assert (flagged.id, flagged.last_success) == (76, None)
+    assert "process died" in flagged.error
+    assert {minute_of(shop.fleet.describe(each).last_success) for each in ids if each != 76} == {1}
+
+    shop.calls.clear()
+    run_despite_deaths(sim, 15)
+    assert sorted(call.id for call in shop.calls) == list(ids)
+    assert shop.fleet.describe(76).failures == 2
+
+    shop.act = None
+    sim.advance("15m")
+    assert list(shop.fleet.errors()) == []
+
+
+def test_a_retry_held_by_a_dead_worker_is_restored(recorded, sim, claim):
+    shop = recorded([1], act=failing(1))
+    sim.tick()
+    sim.skip("1m")
+    assert claim().ids == [1]
+    sim.tick()
+    assert shop.minutes_of(1) == [1, 3]
+
+
+def test_a_slow_call_gives_up_the_rest_of_its_batch(recorded, sim, store, claim):
+    others = []
+
+    def wait_until_the_rest_is_free(account):
+        deadline = time.monotonic() + 10
+        while account.id == 16 and not others and time.monotonic() < deadline:
+            if found := claim():
+                others.extend(found.ids)
+                report_success(store, found)
+            time.sleep(0.05)
+
+    shop = recorded([1, 16, 31, 46], act=wait_until_the_rest_is_free)
+    store.client.hset(f"{store.root}fleet:shop", "batch_size", 1000)
+    sim.tick()
+    assert (shop.ids_at(1), others) == ([1, 16], [31, 46])
+    assert minute_of(shop.fleet.describe(16).last_success) == 1
+    assert not store.client.exists(find_fleet(store, "shop").redis_key("records"))
+
+
+def test_concurrent_edits_lose_nothing(recorded):
+    fleet = recorded(range(0, 4000, 4), every="2m").fleet
+    counts = []
+
+    def edit(offset):
+        counts.append(fleet.add(range(offset, 4000, 4)))
+        counts.extend(fleet.add([each]) for each in range(4000 + offset, 4100, 4))
+        counts.append(-fleet.remove(range(0, 2000, 4)))
+
+    threads = [threading.Thread(target=edit, args=(offset,)) for offset in (1, 2, 3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    expected = [each for each in range(4100) if each % 4 or 2000 <= each < 4000]
+    assert sorted(fleet) == expected
+    assert len(fleet) == 1000 + sum(counts) == len(expected)
+
+
+@pytest.mark.parametrize("one_at_a_time", [False, True])
+def test_pages_are_joined_as_they_empty(recorded, store, one_at_a_time):
+    ids = [f"{each:0100}" for each in range(400)]
+    fleet = recorded(ids, id_type=str, every="1m").fleet
+    leaving = [each for at, each in enumerate(ids) if at % 20]
+    for some in [[each] for each in leaving] if one_at_a_time else [leaving]:
+        fleet.remove(some)
+    assert list(fleet) == ids[::20]
+    assert store.client.hlen(find_fleet(store, "shop").redis_key("pages")) <= 2
