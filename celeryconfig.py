@@ -3,7 +3,7 @@
 from acctsched.defaults import *  # noqa: F403
 
 # The modules that declare your fleets. With them here, workers need no -I.
-# For a first look, try ["acctsched.cli.sample"].
+# For a first look, try ["acctsched.cli.demo.sample"].
 imports: list[str] = []
 
 # Any Celery setting goes here, and acctsched's own (docs/configuration.md):

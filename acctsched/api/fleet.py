@@ -13,12 +13,16 @@ from acctsched.rules.durations import instant_ms, to_datetime
 from acctsched.rules.ids import AccountId, IdType, check_id, check_id_collection
 from acctsched.rules.secrets import safe_text
 from acctsched.store import accounts
+from acctsched.store.connection import FleetChanged
 from acctsched.store.fleets import Counts, StoredFleet, declare_fleet, find_fleet, unsaved_fleet
-from acctsched.store.intake import sort_by_slot
+from acctsched.store.intake import Intake
 from acctsched.store.membership import edit_members, member_ids
 
 # Fewer ids say nothing about balance, and adding one must not read every slot.
 _BALANCE_CHECK_FROM = 50
+
+# Told how many ids have been applied so far.
+Progress = Callable[[int], None]
 
 
 class Fleet:
@@ -47,16 +51,20 @@ class Fleet:
     def check_id(self, account_id: Any) -> AccountId:
         return check_id(account_id, self.id_type)
 
-    def add(self, ids: Iterable[AccountId], *, dry_run: bool = False) -> int:
+    def add(
+        self, ids: Iterable[AccountId], *, dry_run: bool = False, progress: Progress | None = None
+    ) -> int:
         """Add accounts, and return how many were new. Each waits for its slot."""
-        added = self._edit(ids, removing=False, dry_run=dry_run)
+        added = self._edit(ids, progress, removing=False, dry_run=dry_run)
         if added >= _BALANCE_CHECK_FROM and not dry_run:
             self._warn_if_uneven()
         return added
 
-    def remove(self, ids: Iterable[AccountId], *, dry_run: bool = False) -> int:
+    def remove(
+        self, ids: Iterable[AccountId], *, dry_run: bool = False, progress: Progress | None = None
+    ) -> int:
         """Remove accounts with their history, and return how many were members."""
-        return self._edit(ids, removing=True, dry_run=dry_run)
+        return self._edit(ids, progress, removing=True, dry_run=dry_run)
 
     def __len__(self) -> int:
         return self._stored().number("accounts")
@@ -151,22 +159,34 @@ class Fleet:
             )
         return stored or unsaved_fleet(store, code.definition)
 
-    def _edit(self, ids: Iterable[AccountId], *, removing: bool, dry_run: bool) -> int:
+    def _edit(
+        self, ids: Iterable[AccountId], progress: Progress | None, *, removing: bool, dry_run: bool
+    ) -> int:
         check_id_collection(ids)
-        stored, changed = self._stored(), 0
-        try:
-            for load in sort_by_slot(stored, ids):
-                if not (stored.is_saved or removing or dry_run):
-                    stored = self._stored(create=True)
-                for count in edit_members(stored, load, removing=removing, dry_run=dry_run):
-                    changed += count
-        except InvalidInput as error:
-            done = "removed" if removing else "added"
+        stored, done, changed = self._stored(), 0, 0
+        with Intake(stored, ids) as intake:
+            if intake.count and not (stored.is_saved or removing or dry_run):
+                stored = self._save(stored)
+            for covered, count in edit_members(
+                stored, intake.blocks(), removing=removing, dry_run=dry_run
+            ):
+                done, changed = done + covered, changed + count
+                if progress:
+                    progress(done)
+        if isinstance(intake.error, InvalidInput) and not dry_run:
             raise InvalidInput(
-                f"{error} {0 if dry_run else changed} {'was' if changed == 1 else 'were'} {done}"
-                " before it; running this again is safe."
-            ) from None
+                f"{intake.error} {changed} {'was' if changed == 1 else 'were'}"
+                f" {'removed' if removing else 'added'} before it; running this again is safe."
+            )
+        if intake.error:
+            raise intake.error
         return changed
+
+    def _save(self, unsaved: StoredFleet) -> StoredFleet:
+        stored = self._stored(create=True)
+        if (stored.slots, stored.placement) != (unsaved.slots, unsaved.placement):
+            raise FleetChanged(f"Fleet {self.name!r} was declared otherwise meanwhile. Try again.")
+        return stored
 
     def _warn_if_uneven(self) -> None:
         if self._stored().placement == "modulo" and (balance := self.balance()).uneven:

@@ -33,7 +33,8 @@ def get_account_ids_to_run(
 
 
 def place(account_id: AccountId, slots: int, placement: Placement) -> int:
-    return next(iter(group_by_slot([account_id], slots, placement)))
+    [slot] = group_by_slot([account_id], slots, placement)
+    return slot
 
 
 def group_by_slot(ids: list[Any], slots: int, placement: Placement) -> dict[int, list[Any]]:

@@ -1,32 +1,39 @@
-"""Checks a stream of ids and sorts it by slot, in bounded memory."""
+"""Checks a stream of ids and sorts it into key order, in bounded memory.
 
+Input that does not fit goes through temporary files, so that each page is still written only once.
+"""
+
+import contextlib
+import marshal
+import tempfile
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
-from typing import Any
+from typing import IO, Any
 
-from acctsched.rules.ids import all_plainly_valid, check_id
+from acctsched.rules.ids import IdType, all_plainly_valid, check_id
 from acctsched.rules.slots import group_by_slot
 from acctsched.store.fleets import StoredFleet
 from acctsched.store.pages import SEPARATOR, to_tokens
 
 _CHUNK = 50_000
-# Each load rewrites the pages that it touches, so loads are as large as memory allows.
-_LOAD_BYTES = 60_000_000
-_SLOT_BYTES = 40_000_000
+_BLOCK = 2000
+_RUN_BYTES = 40_000_000
 _STRING_BYTES = 70
 
-SlotTokens = tuple[int, list[str]]
+# A slot, and some of its tokens in order.
+Block = tuple[int, list[str]]
 
 
-class _Load:
+class _Run:
     """Tokens by slot, kept as joined text: a tenth of the memory of separate strings."""
 
     def __init__(self, fleet: StoredFleet) -> None:
         self._fleet = fleet
         self._texts: dict[int, list[str]] = defaultdict(list)
         self._unpacked_bytes: dict[int, int] = defaultdict(int)
-        self.bytes = 0
+        self._bytes = 0
         self.full = False
 
     def extend(self, ids: list[Any]) -> None:
@@ -35,47 +42,83 @@ class _Load:
         for slot, members in group_by_slot(ids, fleet.slots, fleet.placement).items():
             text = SEPARATOR.join(to_tokens(members, id_type))
             # A slot's own entries cost more than its first piece of text.
-            self.bytes += text.__sizeof__() + (8 if slot in self._texts else 250)
+            self._bytes += text.__sizeof__() + (8 if slot in self._texts else 250)
             self._texts[slot].append(text)
             self._unpacked_bytes[slot] += 2 * len(text) + _STRING_BYTES * len(members)
-            self.full |= self._unpacked_bytes[slot] > _SLOT_BYTES or self.bytes > _LOAD_BYTES
+            self.full |= max(self._unpacked_bytes[slot], self._bytes) > _RUN_BYTES
 
-    def drain(self) -> Iterator[SlotTokens]:
+    def blocks(self) -> Iterator[Block]:
         for slot in sorted(self._texts):
-            tokens = SEPARATOR.join(self._texts.pop(slot)).split(SEPARATOR)
-            tokens.sort()
-            tokens = [token for token, _ in groupby(tokens)]
-            yield slot, tokens
+            tokens = _in_order(SEPARATOR.join(self._texts.pop(slot)).split(SEPARATOR))
+            for start in range(0, len(tokens), _BLOCK):
+                yield slot, tokens[start : start + _BLOCK]
 
 
-def sort_by_slot(fleet: StoredFleet, ids: Iterable[Any]) -> Iterator[Iterator[SlotTokens]]:
-    """Yield loads, each of slots in order with their sorted, distinct tokens.
+class Intake(contextlib.ExitStack):
+    """Reads `ids` to their end, or to the first bad id or exception, which it keeps in `error`."""
 
-    A bad id, or an error in `ids`, is raised only after all that came before it has been yielded.
-    """
-    load = _Load(fleet)
-    remaining = iter(ids)
-    while True:
-        chunk, error = _read_chunk(remaining, fleet)
-        load.extend(chunk)
-        ended = len(chunk) < _CHUNK
-        if load.bytes and (ended or load.full):
-            yield load.drain()
-            load = _Load(fleet)
-        if error:
-            raise error
-        if ended:
-            return
+    def __init__(self, fleet: StoredFleet, ids: Iterable[Any]) -> None:
+        super().__init__()
+        self.count = 0
+        self._runs: list[Iterator[Block]] = []
+        run, remaining = _Run(fleet), iter(ids)
+        while True:
+            chunk, self.error = _read_chunk(remaining, fleet.id_type)
+            self.count += len(chunk)
+            run.extend(chunk)
+            if len(chunk) < _CHUNK:
+                break
+            if run.full:
+                self._runs.append(_spill(run, self.enter_context(tempfile.TemporaryFile())))  # noqa: SIM115
+                run = _Run(fleet)
+        self._runs.append(run.blocks())
+
+    def blocks(self) -> Iterator[Block]:
+        """Each distinct token once, in key order."""
+        return self._runs[0] if len(self._runs) == 1 else _merge(self._runs)
 
 
-def _read_chunk(ids: Iterator[Any], fleet: StoredFleet) -> tuple[list[Any], Exception | None]:
+def _in_order(tokens: list[str]) -> list[str]:
+    tokens.sort()
+    return [token for token, _ in groupby(tokens)]
+
+
+def _spill(run: _Run, file: IO[bytes]) -> Iterator[Block]:
+    count = 0
+    for slot, tokens in run.blocks():
+        marshal.dump((slot, SEPARATOR.join(tokens)), file)
+        count += 1
+    file.seek(0)
+    stored = (marshal.load(file) for _ in range(count))
+    return ((slot, text.split(SEPARATOR)) for slot, text in stored)
+
+
+def _merge(runs: list[Iterator[Block]]) -> Iterator[Block]:
+    heads = {run: block for run in runs if (block := next(run, None))}
+    while heads:
+        # No run has a key up to this one that is not in its current block.
+        slot, last = min((slot, tokens[-1]) for slot, tokens in heads.values())
+        merged = []
+        for run, (its_slot, tokens) in list(heads.items()):
+            if its_slot == slot:
+                end = bisect_right(tokens, last)
+                merged += tokens[:end]
+                del tokens[:end]
+            if not tokens:
+                if following := next(run, None):
+                    heads[run] = following
+                else:
+                    del heads[run]
+        yield slot, _in_order(merged)
+
+
+def _read_chunk(ids: Iterator[Any], id_type: IdType) -> tuple[list[Any], Exception | None]:
     values: list[Any] = []
     error = None
     try:
         values.extend(islice(ids, _CHUNK))
     except Exception as raised:
         error = raised
-    id_type = fleet.id_type
     if all_plainly_valid(values, id_type):
         return values, error
     checked: list[Any] = []

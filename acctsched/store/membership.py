@@ -1,49 +1,42 @@
 """Adds, removes and lists accounts. The client merges pages; Redis swaps them if unchanged."""
 
-from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from acctsched.rules.ids import AccountId
 from acctsched.store import pages
 from acctsched.store.edits import SlotEdit
 from acctsched.store.fleets import StoredFleet
-from acctsched.store.intake import SlotTokens
+from acctsched.store.intake import Block
 from acctsched.store.pages import Fence
 
 # One swap takes at most this many pages, which keeps it within a few milliseconds.
 _MOST_PAGES = 64
 _MOST_FENCES = 200
+_MOST_TOKENS = 20_000
 _REMOVALS_PER_PAGE = 60
 
 
-@dataclass
-class _Pending:
-    slot: int
-    tokens: list[str]
-    done: int = 0
-
-
 def edit_members(
-    fleet: StoredFleet, load: Iterator[SlotTokens], *, removing: bool, dry_run: bool
-) -> Iterator[int]:
-    """Apply a load one swap at a time, yielding how many accounts each one changed."""
+    fleet: StoredFleet, blocks: Iterator[Block], *, removing: bool, dry_run: bool
+) -> Iterator[tuple[int, int]]:
+    """Apply blocks in key order. For each swap, yield how many ids it covered and changed."""
     if not fleet.is_saved:
-        yield 0 if removing else sum(len(tokens) for _, tokens in load)
+        yield from ((len(tokens), 0 if removing else len(tokens)) for _, tokens in blocks)
         return
-    queue: deque[_Pending] = deque()
+    waiting: dict[int, list[str]] = {}
     budget = _MOST_PAGES
-    while shares := _next_shares(queue, load, budget, removing):
-        edits = _prepare(fleet, shares, budget, removing)
+    while _refill(waiting, blocks):
+        edits = _prepare(fleet, _shares(waiting, budget, removing), budget, removing)
         if not dry_run and not _swap(fleet, edits):
             # A smaller swap is quicker, so a stream of single edits cannot starve a bulk one.
             budget = max(1, budget // 2)
             continue
         budget = min(_MOST_PAGES, budget + 4)
-        for pending, edit in zip(queue, edits, strict=False):
-            pending.done += edit.covered
-        queue = deque(each for each in queue if each.done < len(each.tokens))
-        yield sum(len(edit.changed) for edit in edits)
+        for edit in edits:
+            del waiting[edit.slot][: edit.covered]
+            if not waiting[edit.slot]:
+                del waiting[edit.slot]
+        yield sum(edit.covered for edit in edits), sum(len(edit.changed) for edit in edits)
 
 
 def member_ids(fleet: StoredFleet) -> Iterator[AccountId]:
@@ -61,29 +54,30 @@ def member_ids(fleet: StoredFleet) -> Iterator[AccountId]:
             after = fence.last_key
 
 
-def _next_shares(
-    queue: deque[_Pending], load: Iterator[SlotTokens], budget: int, removing: bool
-) -> list[SlotTokens]:
+def _refill(waiting: dict[int, list[str]], blocks: Iterator[Block]) -> bool:
+    count = sum(map(len, waiting.values()))
+    while count < _MOST_TOKENS and len(waiting) < _MOST_PAGES and (block := next(blocks, None)):
+        waiting.setdefault(block[0], []).extend(block[1])
+        count += len(block[1])
+    return bool(waiting)
+
+
+def _shares(waiting: dict[int, list[str]], budget: int, removing: bool) -> list[Block]:
     """The tokens for one swap, from the first few slots in line."""
-    shares: list[SlotTokens] = []
-    while budget > 0:
-        if len(shares) == len(queue):
-            if (following := next(load, None)) is None:
-                break
-            queue.append(_Pending(*following))
-        pending = queue[len(shares)]
-        sample = pending.tokens[pending.done : pending.done + 20]
-        per_page = pages.PAGE_BYTES // (max(map(len, sample)) + 2)
+    shares = []
+    for slot, tokens in waiting.items():
+        per_page = pages.PAGE_BYTES // (max(map(len, tokens[:20])) + 2)
         if removing:
             per_page = min(per_page, _REMOVALS_PER_PAGE)
-        tokens = pending.tokens[pending.done : pending.done + budget * per_page]
-        shares.append((pending.slot, tokens))
-        budget -= 1 + len(tokens) // per_page
+        shares.append((slot, tokens[: budget * per_page]))
+        budget -= 1 + len(shares[-1][1]) // per_page
+        if budget <= 0:
+            break
     return shares
 
 
 def _prepare(
-    fleet: StoredFleet, shares: list[SlotTokens], budget: int, removing: bool
+    fleet: StoredFleet, shares: list[Block], budget: int, removing: bool
 ) -> list[SlotEdit]:
     spans = [
         (

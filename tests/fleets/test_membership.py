@@ -137,3 +137,12 @@ def test_ordinary_ids_draw_no_warning(recorded, caplog):
     recorded(random.Random(1).sample(range(10**8), 200))
     recorded(range(100), name="sparse", every="30d")
     assert caplog.text == ""
+
+
+def test_input_larger_than_memory_allows_is_merged_from_files(recorded, monkeypatch):
+    for name, value in {"_CHUNK": 100, "_BLOCK": 7, "_RUN_BYTES": 2000}.items():
+        monkeypatch.setattr(f"acctsched.store.intake.{name}", value)
+    ids = random.Random(3).choices(range(3000), k=4000)
+    fleet = recorded(every="3m").fleet
+    assert fleet.add(ids, dry_run=True) == fleet.add(ids) == len(set(ids))
+    assert sorted(fleet) == sorted(set(ids))

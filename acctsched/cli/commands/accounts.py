@@ -136,11 +136,14 @@ def _apply(
         raise click.UsageError("--plain reads a file without columns: drop it or --column.")
     with (
         checked_ids(file, fleet, **reading) as spool,
-        progress_bar("Comparing" if dry_run else label, spool.count) as report,
+        progress_bar("Comparing" if dry_run else label, 2 * spool.count) as report,
     ):
         if not spool.count:
             warn(f"{file.name} holds no ids.")
-        return spool.count, change(spool.replay(report), dry_run=dry_run)
+        # The ids are all sorted before any is applied: each half of the bar is one of the two.
+        return spool.count, change(
+            spool.replay(report), dry_run=dry_run, progress=lambda done: report(spool.count + done)
+        )
 
 
 def _print_outcome(fleet: Fleet, dry_run: bool, **counts: int) -> None:
