@@ -1,0 +1,1 @@
+"""Measures acctsched beside its peers, in one run. See docs/performance.md."""

@@ -1,0 +1,17 @@
+import argparse
+import importlib
+import os
+import platform
+
+SUITES = ["refreshes", "membership"]
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of: {', '.join(SUITES)}")
+chosen = parser.parse_args().suites or SUITES
+if unknown := set(chosen) - set(SUITES):
+    parser.error(f"no such suite: {', '.join(unknown)}")
+
+print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+for suite in chosen:
+    print(f"\n## {suite}", flush=True)
+    importlib.import_module(f"benchmarks.{suite}").run()

@@ -1,0 +1,38 @@
+"""One byte per id in a shared file. Every contender's handler marks it, and that is the proof."""
+
+import mmap
+import os
+import time
+
+FIRST_ID = 10_000_000
+_CAPACITY = 3_000_000
+
+
+def _open():
+    with open(os.environ["BENCH_LEDGER"], "a+b") as file:
+        file.truncate(_CAPACITY)
+        return mmap.mmap(file.fileno(), _CAPACITY)
+
+
+class Ledger:
+    def __init__(self):
+        self.marks = _open()
+
+    def time_until_all(self, count, start, limit=300):
+        """Call `start`, and return the seconds until `count` ids have each been handled.
+
+        `start` may return the instant that the work really began.
+        """
+        self.marks[:] = bytes(_CAPACITY)
+        began = time.time()
+        began = start() or began
+        missing = 0
+        while (missing := self.marks.find(b"\0", missing, count)) >= 0:
+            if time.time() > began + limit:
+                raise AssertionError(f"id {FIRST_ID + missing} was never handled")
+            time.sleep(0.005)
+        return time.time() - began
+
+
+def ids(count):
+    return range(FIRST_ID, FIRST_ID + count)
