@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal
 
+from acctsched.api.job_status import JobCounts
 from acctsched.rules.durations import format_ms, to_datetime
 from acctsched.rules.ids import AccountId
 from acctsched.rules.records import safe_since
 from acctsched.store.accounts import StoredAccount
-from acctsched.store.fleets import SILENT_STEPS, Counts, StoredFleet
+from acctsched.store.connection import SILENT_STEPS
+from acctsched.store.fleets import Counts, StoredFleet
 from acctsched.store.pages import slot_of_key
 
 AccountState = Literal["new", "ok", "failing", "parked"]
@@ -107,6 +109,7 @@ class Status:
     tick: timedelta
     last_tick: datetime | None
     fleets: list[FleetStatus]
+    jobs: JobCounts
 
 
 def _problem(fleet: StoredFleet, now: int) -> str | None:

@@ -2,16 +2,12 @@
 
 import contextlib
 import faulthandler
-import math
 import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 
-from acctsched.engine.runtime import logger
-
-_PULSE_SECONDS = 0.1
 _REPEAT_SECONDS = 1.0
 # How long a call may outlive its timeout before it counts as one that cannot be stopped.
 GRACE_SECONDS = 2.5
@@ -23,27 +19,6 @@ class CallTimeout(BaseException):
 
 def _can_take_signals() -> bool:
     return hasattr(signal, "SIGALRM") and threading.current_thread() is threading.main_thread()
-
-
-@contextlib.contextmanager
-def every_pulse(action: Callable[[], None], seconds: float = _PULSE_SECONDS) -> Iterator[None]:
-    """Run `action` repeatedly on another thread."""
-    done = threading.Event()
-
-    def repeat() -> None:
-        while not done.wait(seconds):
-            try:
-                action()
-            except Exception:
-                logger.exception("A heartbeat failed.")
-
-    thread = threading.Thread(target=repeat, name="acctsched-heartbeat", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
 
 
 @contextlib.contextmanager
@@ -80,15 +55,44 @@ def interrupt_overdue_calls(
 def exit_if_frozen(lease: int) -> Iterator[None]:
     """End the process before its lease does, if C code keeps every Python thread from running."""
 
+    done = threading.Event()
+
     def rearm() -> None:
         faulthandler.dump_traceback_later(lease / 1000 * 0.8, exit=True, file=2)
 
+    def keep_rearming() -> None:
+        while not done.wait(min(1, lease / 30_000)):
+            rearm()
+
+    # Not the pulse's thread, which may be waiting on Redis.
+    thread = threading.Thread(target=keep_rearming, name="acctsched-watchdog", daemon=True)
     rearm()
+    thread.start()
     try:
-        with every_pulse(rearm, min(1, math.ceil(lease / 30) / 1000)):
-            yield
+        yield
     finally:
+        done.set()
+        thread.join()
         faulthandler.cancel_dump_traceback_later()
+
+
+@contextlib.contextmanager
+def noticing_sigterm() -> Iterator[Callable[[], bool]]:
+    """Tells a pool's order to exit, which arrives as SystemExit, from a task's own sys.exit()."""
+    received = False
+    previous = signal.getsignal(signal.SIGTERM)
+    if not (callable(previous) and _can_take_signals()):
+        yield lambda: False
+        return
+
+    def note(number: int, frame: FrameType | None) -> None:
+        nonlocal received
+        received = True
+        previous(number, frame)
+        received = False  # it did not interrupt the task
+
+    with _handling(signal.SIGTERM, note):
+        yield lambda: received
 
 
 @contextlib.contextmanager

@@ -7,7 +7,8 @@ import time
 from acctsched.engine.batch import Batch
 from acctsched.engine.calls import call_in_turn
 from acctsched.engine.lease import Lease
-from acctsched.engine.process import defer_sigterm, every_pulse, exit_if_frozen
+from acctsched.engine.process import defer_sigterm, exit_if_frozen
+from acctsched.engine.pulse import on_each_pulse
 from acctsched.engine.runtime import FleetCode, Runtime, logger
 from acctsched.engine.tally import Tally
 from acctsched.store.batches import claim_batch
@@ -64,7 +65,7 @@ class _Refresh:
         if self._replaceable:
             guards.enter_context(defer_sigterm(self._wind_up))
             guards.enter_context(exit_if_frozen(self._runtime.store.lease))
-        guards.enter_context(every_pulse(self._watch))
+        guards.enter_context(on_each_pulse(self._watch))
 
     def _wind_up(self) -> None:
         self._ends = 0

@@ -1,14 +1,18 @@
 """What the engine needs from its surroundings: a store, declared code, and a way to send."""
 
+import contextlib
 import logging
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
 from acctsched.engine.account import Account
 from acctsched.rules.definition import FleetDefinition
+from acctsched.rules.jobs import Job, Policy
 from acctsched.rules.secrets import describe_error
+from acctsched.store.clock import Alarm
 from acctsched.store.connection import Connection
+from acctsched.store.runs import Ticket
 from acctsched.store.wakeups import Wakeups
 
 logger = logging.getLogger("acctsched")
@@ -21,13 +25,32 @@ class FleetCode(NamedTuple):
     handler: Handler
 
 
+class Message(NamedTuple):
+    """A run of a job, ready to publish."""
+
+    ticket: Ticket
+    retries: int
+    policy: Policy
+    args: list[Any]
+    kwargs: dict[str, Any]
+
+
 class Host(Protocol):
     """Celery, or a simulation of it."""
 
     def send_wakeups(self, wakeups: Wakeups) -> None: ...
 
-    def send_alarm(self, at: int, wait: int) -> None:
-        """Run an extra tick for the instant `at`, in `wait` milliseconds."""
+    def send_alarm(self, alarm: Alarm) -> None: ...
+
+    def send_runs(self, messages: list[Message]) -> dict[Ticket, str]:
+        """Returns why any were refused. Raises if the broker fails."""
+
+    def run_messages(self, runtime: "Runtime") -> None:
+        """Run what has been sent, where no worker will."""
+
+    def queue_of(self, policy: Policy) -> str: ...
+
+    def task_names(self) -> Iterable[str]: ...
 
     def is_stopping(self) -> bool: ...
 
@@ -43,6 +66,9 @@ class Runtime:
     store: Connection
     host: Host
     fleets: Mapping[str, FleetCode]
+    jobs: Mapping[str, Job]
+    # Those of `jobs` that this process has made sure of.
+    jobs_stored: set[str] = field(default_factory=set)
 
     @property
     def turn_seconds(self) -> float:
@@ -50,13 +76,20 @@ class Runtime:
         return min(self.store.tick / 6000, 10)
 
     def wake(self, wakeups: Wakeups) -> None:
-        """The work stays due in Redis, so a failed send only costs time."""
-        try:
-            if wakeups.slots:
+        if wakeups.slots:
+            with _may_fail_to_send():
                 self.host.send_wakeups(wakeups)
-        except Exception as error:
-            logger.warning(
-                "Could not wake a worker for fleet %r; the next tick tries again. %s",
-                wakeups.fleet,
-                describe_error(error),
-            )
+
+    def set_alarm(self, alarm: Alarm | None) -> None:
+        if alarm:
+            with _may_fail_to_send():
+                self.host.send_alarm(alarm)
+
+
+@contextlib.contextmanager
+def _may_fail_to_send() -> Iterator[None]:
+    """The work stays due in Redis, so a failed send only costs time."""
+    try:
+        yield
+    except Exception as error:
+        logger.warning("Could not wake a worker; the next tick will. %s", describe_error(error))

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from acctsched.engine.definitions import announce_definitions
+from acctsched.engine.definitions import announce_definitions, create_missing_jobs
+from acctsched.engine.dispatch import dispatch_jobs
 from acctsched.engine.runtime import Runtime, logger
 from acctsched.errors import AcctschedError
 from acctsched.store.clock import begin_tick, set_alarm
@@ -20,7 +21,9 @@ class Tick:
 
 def run_tick(runtime: Runtime, *, from_beat: bool = False, alarm: int | None = None) -> Tick:
     store = runtime.store
-    if runtime.host.is_worker():
+    if not runtime.host.is_worker():
+        create_missing_jobs(runtime)
+    elif alarm is None:
         announce_definitions(runtime)
     now, names = begin_tick(store, alarm=alarm)
     step, into_step = divmod(now, store.tick)
@@ -33,15 +36,12 @@ def run_tick(runtime: Runtime, *, from_beat: bool = False, alarm: int | None = N
             runtime.wake(wakeups)
             tick.slots[name] = list(dict.fromkeys(s for s in wakeups.slots if s is not None))
 
+    tick.jobs.extend(dispatch_jobs(runtime))
+
     if alarm is not None and alarm > now:
-        book_alarm(runtime, alarm)
+        runtime.set_alarm(set_alarm(store, at=alarm, opens_step=alarm % store.tick == 0))
     elif from_beat and into_step > store.tick // 4:
         # Beat is out of phase with Redis's clock. Without this, a tick that came a moment before
         # its step would leave that step's slot waiting for the next one.
-        book_alarm(runtime, (step + 1) * store.tick)
+        runtime.set_alarm(set_alarm(store, at=(step + 1) * store.tick, opens_step=True))
     return tick
-
-
-def book_alarm(runtime: Runtime, at: int) -> None:
-    if (wait := set_alarm(runtime.store, at=at)) is not None:
-        runtime.host.send_alarm(at, wait)

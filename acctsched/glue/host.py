@@ -1,14 +1,20 @@
 """Carries the engine's messages over Celery."""
 
 import threading
+from collections.abc import Iterable
 from typing import Any
 
 from billiard.process import current_process
 from celery import Celery
 
+from acctsched.engine.runtime import Message, Runtime
 from acctsched.glue import worker
 from acctsched.glue.beat import TICK_TASK
+from acctsched.glue.messages import Publisher
 from acctsched.glue.settings import Settings
+from acctsched.rules.jobs import Policy
+from acctsched.store.clock import Alarm
+from acctsched.store.runs import Ticket
 from acctsched.store.wakeups import Wakeups
 
 REFRESH_TASK = "acctsched.refresh"
@@ -19,6 +25,7 @@ _MARGIN_SECONDS = 60
 class CeleryHost:
     def __init__(self, app: Celery, settings: Settings) -> None:
         self._app, self._settings = app, settings
+        self._publisher = Publisher(app)
 
     def send_wakeups(self, wakeups: Wakeups) -> None:
         # Stated per message, so that the app's own time limits cannot cut a batch short.
@@ -33,10 +40,21 @@ class CeleryHost:
                 time_limit=limit + _MARGIN_SECONDS,
             )
 
-    def send_alarm(self, at: int, wait: int) -> None:
-        self._send(
-            TICK_TASK, self._settings.tick_queue, kwargs={"alarm": at}, countdown=wait / 1000
-        )
+    def send_alarm(self, alarm: Alarm) -> None:
+        queue = self._settings.tick_queue
+        self._send(TICK_TASK, queue, kwargs={"alarm": alarm.at}, countdown=alarm.wait / 1000)
+
+    def send_runs(self, messages: list[Message]) -> dict[Ticket, str]:
+        return self._publisher.send(messages)
+
+    def run_messages(self, runtime: Runtime) -> None:
+        """Workers do."""
+
+    def queue_of(self, policy: Policy) -> str:
+        return self._publisher.queue_of(policy)
+
+    def task_names(self) -> Iterable[str]:
+        return list(self._app.tasks)
 
     def is_stopping(self) -> bool:
         return worker.is_stopping()

@@ -1,5 +1,6 @@
 """The two Celery tasks. Their arguments and results are what Flower shows."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ from celery import Celery
 from acctsched.engine.refresh import run_refresh
 from acctsched.engine.runtime import Runtime
 from acctsched.engine.tick import run_tick
+from acctsched.errors import InvalidInput
 from acctsched.glue.beat import TICK_TASK
 from acctsched.glue.host import REFRESH_TASK
 
@@ -21,7 +23,7 @@ def add_tasks(app: Celery, runtime: Callable[[], Runtime]) -> None:
     @app.task(name=TICK_TASK, **options)
     def tick(alarm: int | None = None) -> dict[str, Any]:
         done = run_tick(runtime(), from_beat=alarm is None, alarm=alarm)
-        return {"step": done.step, "slots": done.slots}
+        return {"step": done.step, "slots": done.slots, "jobs": len(done.jobs)}
 
     # Acknowledged late so that a busy process does not also hold a wake-up that a free one needs.
     @app.task(name=REFRESH_TASK, bind=True, acks_late=True, **options)
@@ -31,3 +33,10 @@ def add_tasks(app: Celery, runtime: Callable[[], Runtime]) -> None:
         if task.request.retries < _MOST_PASSES and not task.request.called_directly:
             task.signature_from_request(retries=task.request.retries + 1).apply_async()
         return {"fleet": fleet, "slot": slot, "skipped": "this worker lacks the fleet's handler"}
+
+
+def task_of(app: Celery, target: Callable[..., Any]) -> Any:
+    """The Celery task for a function that a job declares, which may be one already."""
+    if inspect.iscoroutinefunction(target):
+        raise InvalidInput("Celery cannot run an async def task. Call asyncio.run in a plain def.")
+    return app.task(shared=False)(target) if inspect.isfunction(target) else target

@@ -1,5 +1,6 @@
 """A worker's life: it publishes its definitions, says that it is alive, and says when it stops."""
 
+import functools
 import os
 import secrets
 import tempfile
@@ -13,6 +14,7 @@ from celery import Celery, signals
 from acctsched.engine.definitions import announce_definitions, publish_definitions
 from acctsched.engine.runtime import Runtime, logger
 from acctsched.errors import AcctschedError, StoreUnavailable
+from acctsched.glue.job_tasks import end_undelivered, end_unknown, wrap_tasks
 
 # Celery does not tell pool processes that the worker is stopping. A file does, whether they were
 # forked or spawned. The variable holds its path.
@@ -27,10 +29,17 @@ def is_stopping() -> bool:
     return is_worker() and os.path.exists(os.environ[_STOP_FILE])
 
 
-class Presence:
-    def __init__(self, app: Celery, new_runtime: Callable[[], Runtime], *, owns_app: bool) -> None:
-        self._app, self._new_runtime, self._owns_app = app, new_runtime, owns_app
-        self._runtime: Runtime | None = None
+class WorkerHooks:
+    def __init__(
+        self,
+        app: Celery,
+        runtime: Callable[[], Runtime],
+        new_runtime: Callable[[], Runtime],
+        *,
+        owns_app: bool,
+    ) -> None:
+        self._app, self._owns_app = app, owns_app
+        self._task_runtime, self._own_runtime = runtime, functools.cache(new_runtime)
         self._published = False
         self._problem: str | None = None
         self._stopped = threading.Event()
@@ -45,6 +54,9 @@ class Presence:
         signals.worker_ready.connect(self._on_ready)
         signals.worker_shutting_down.connect(self._on_stopping)
         signals.worker_shutdown.connect(self._on_stopped)
+        signals.task_unknown.connect(self._on_unknown_task)
+        signals.task_revoked.connect(self._on_revoked)
+        wrap_tasks(self._app, self._task_runtime)
         error = self._announce()
         # On a user's own app, their other tasks must go on whatever is wrong here.
         if error and self._owns_app and not isinstance(error, StoreUnavailable):
@@ -60,18 +72,25 @@ class Presence:
         self._stopped.set()
         Path(os.environ[_STOP_FILE]).unlink(missing_ok=True)
 
+    def _on_unknown_task(self, message: Any, name: str, **_: Any) -> None:
+        end_unknown(self._own_runtime(), message.headers, name)
+
+    def _on_revoked(self, request: Any, expired: bool, **_: Any) -> None:
+        error = "Its message expired before a worker took it." if expired else "It was revoked."
+        end_undelivered(self._own_runtime(), request.headers, error)
+
     def _keep_announcing(self) -> None:
         seconds = 0.0
         while not self._stopped.wait(seconds):
             if (error := self._announce()) and str(error) != self._problem:
                 logger.error("%s", error)
             self._problem = str(error) if error else None
-            seconds = 1 if error or not self._runtime else self._runtime.store.tick / 2000
+            seconds = 1 if error else self._own_runtime().store.tick / 2000
 
     def _announce(self) -> AcctschedError | None:
         try:
             # A connection of its own, so that no fork copies a lock that this thread holds.
-            runtime = self._runtime = self._runtime or self._new_runtime()
+            runtime = self._own_runtime()
             (announce_definitions if self._published else publish_definitions)(runtime)
             self._published = True
         except AcctschedError as error:

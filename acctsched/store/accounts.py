@@ -21,7 +21,7 @@ class StoredAccount(NamedTuple):
 
 def read_accounts(fleet: StoredFleet, keys: list[str]) -> list[StoredAccount]:
     """Those of `keys` that are members."""
-    now, found = fleet.run("read_accounts", keys=keys)
+    now, found = fleet.run("fleets/read_accounts", keys=keys)
     return [
         StoredAccount(key, Record.load(each[0]), each[1], bool(each[2]), each[3], now)
         for key, each in zip(keys, found, strict=True)
@@ -42,9 +42,9 @@ def failing_accounts(fleet: StoredFleet) -> Iterator[StoredAccount]:
 
 
 def park_account(fleet: StoredFleet, *, key: str, reason: str | None) -> bool:
-    return bool(fleet.run("park_account", key=key, reason=reason))
+    return bool(fleet.run("fleets/park_account", key=key, reason=reason))
 
 
 def ask_refresh(fleet: StoredFleet, *, key: str) -> Wakeups | None:
-    reply = fleet.run("ask_refresh", key=key)
+    reply = fleet.run("fleets/ask_refresh", key=key)
     return Wakeups.load(fleet.name, reply) if reply else None

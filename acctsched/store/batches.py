@@ -62,7 +62,7 @@ def claim_batch(
     """Lease the oldest due work; after `like`, only if that is more of the same slot."""
     holder = secrets.token_hex(8)
     only = like and (INDIVIDUAL if like.slot is None else like.slot)
-    reply = fleet.run("claim_batch", holder=holder, ticket=ticket, only=only)
+    reply = fleet.run("fleets/claim_batch", holder=holder, ticket=ticket, only=only)
     wakeups = Wakeups.load(fleet.name, reply[0])
     if len(reply) == 1:
         return None, wakeups
@@ -81,12 +81,12 @@ def report_batch(fleet: StoredFleet, holder: str, report: Report) -> Wakeups | N
     for key, verdict, record, retry_at in report.outcomes:
         bulk += key, verdict, record.dump(), "" if retry_at is None else retry_at
     named = {name: value for name, value in vars(report).items() if name != "outcomes"}
-    reply = fleet.run("report_batch", *bulk, holder=holder, **named)
+    reply = fleet.run("fleets/report_batch", *bulk, holder=holder, **named)
     return Wakeups.load(fleet.name, reply) if reply else None
 
 
 def renew_batch(fleet: StoredFleet, holder: str) -> bool:
-    return bool(fleet.run("renew_batch", holder=holder))
+    return bool(fleet.run("fleets/renew_batch", holder=holder))
 
 
 def _fill_with_individuals(

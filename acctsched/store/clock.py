@@ -1,6 +1,19 @@
 """The tick's own bookkeeping."""
 
+from typing import NamedTuple
+
 from acctsched.store.connection import Connection, optional_int
+
+
+class Alarm(NamedTuple):
+    """An extra tick for the instant `at`, to be sent with a countdown of `wait` milliseconds."""
+
+    at: int
+    wait: int
+
+
+def to_alarm(reply: list[int] | None) -> Alarm | None:
+    return Alarm(*reply) if reply else None
 
 
 def read_clock(store: Connection) -> tuple[int, int | None]:
@@ -14,5 +27,5 @@ def begin_tick(store: Connection, *, alarm: int | None) -> tuple[int, list[str]]
     return now, sorted(fleets)
 
 
-def set_alarm(store: Connection, *, at: int) -> int | None:
-    return optional_int(store.run("set_alarm", at=at))
+def set_alarm(store: Connection, *, at: int, opens_step: bool = False) -> Alarm | None:
+    return to_alarm(store.run("set_alarm", at=at, opens_step=opens_step))

@@ -16,6 +16,8 @@ from acctsched.rules.durations import format_ms
 from acctsched.rules.secrets import mask_secrets
 
 FORMAT_VERSION = 1
+# What no worker has announced for this many steps has left the code.
+SILENT_STEPS = 3
 
 _INCLUDE = re.compile(r"^-- include: (\w+)$", re.MULTILINE)
 _REFUSAL = re.compile(r"ACCTSCHED (\w+) ?(\w*)")
@@ -51,6 +53,14 @@ class Connection:
         self.key_prefix = key_prefix
         # The hash tag keeps every key on one node of a cluster.
         self.root = f"{key_prefix}:{{s}}:"
+        # The store's time as of some earlier reply, if one has told it.
+        self.last_reading: int | None = None
+        self._constants = {
+            "format": FORMAT_VERSION,
+            "tick": tick,
+            "lease": lease,
+            "silent_steps": SILENT_STEPS,
+        }
         self._manual_clock = manual_clock
         self._scripts: dict[str, Script] = {}
 
@@ -89,7 +99,7 @@ class Connection:
         if script not in self._scripts:
             self._scripts[script] = self.client.register_script(_source(script))
         args = {name: value for name, value in named.items() if value is not None}
-        args |= {"format": FORMAT_VERSION, "tick": self.tick, "lease": self.lease}
+        args |= self._constants
         if self._manual_clock:
             args["now"] = self._manual_clock()
         return self._scripts[script]([self.root + "meta"], [json.dumps(args), *bulk], client)

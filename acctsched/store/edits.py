@@ -52,7 +52,9 @@ class SlotEdit:
             self.changed += changed
             self.old += [fence.member] if fence else []
             carried += entries
-            if not (self.removing and position < len(self.touched) and _is_small(carried, tokens)):
+            # Only after a page with tokens to remove is its neighbour sure to come next.
+            has_neighbour = self.removing and tokens and position < len(self.touched)
+            if not (has_neighbour and (self.touched[position][1] or _is_small(carried))):
                 self.new += pages.write_pages(carried)
                 carried = []
 
@@ -76,6 +78,5 @@ class SlotEdit:
         return found
 
 
-def _is_small(entries: list[str], tokens: list[str]) -> bool:
-    # Only a page that had tokens is sure to have its neighbour next in line.
-    return bool(tokens) and sum(map(len, entries)) + len(entries) < pages.SMALL_PAGE_BYTES
+def _is_small(entries: list[str]) -> bool:
+    return sum(map(len, entries)) + len(entries) < pages.SMALL_PAGE_BYTES

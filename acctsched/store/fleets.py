@@ -12,9 +12,6 @@ from acctsched.rules.slots import Placement, place
 from acctsched.store import pages
 from acctsched.store.connection import Connection, optional_int, to_dict
 
-# A fleet that no worker has announced for this many steps has lost its handler.
-SILENT_STEPS = 3
-
 
 class Counts(NamedTuple):
     now: int
@@ -69,7 +66,7 @@ class StoredFleet:
         return pages.to_ids([key[pages.PREFIX_LENGTH :] for key in keys], self.id_type)
 
     def counts(self) -> Counts:
-        return Counts(*self.run("read_fleet_counts"))
+        return Counts(*self.run("fleets/read_counts"))
 
     def slot_sizes(self) -> dict[int, int]:
         if not self.is_saved:
@@ -83,27 +80,27 @@ class StoredFleet:
         states = []
         remaining = iter(slots)
         while some := list(islice(remaining, 500)):
-            states += self.run("read_slots", slots=some)
+            states += self.run("fleets/read_slots", slots=some)
         return states
 
     def pause(self, *, reason: str | None, ends: int | None = None) -> None:
-        self.run("pause_fleet", reason=reason, ends=ends)
+        self.run("fleets/pause", reason=reason, ends=ends)
 
     def pause_reason(self, now: int) -> str | None:
         ends = self.instant("paused_until")
         return self.fields.get("paused") if ends is None or ends > now else None
 
     def delete(self) -> None:
-        self.run("delete_fleet")
+        self.run("fleets/delete")
 
 
 def find_fleet(store: Connection, name: str) -> StoredFleet | None:
-    fields = to_dict(store.run("read_fleet", fleet=name))
+    fields = to_dict(store.run("fleets/read", fleet=name))
     return StoredFleet(store, name, fields) if fields else None
 
 
 def fleet_names(store: Connection) -> list[str]:
-    return sorted(store.run("read_fleet_names"))
+    return sorted(store.run("fleets/read_names"))
 
 
 def unsaved_fleet(store: Connection, definition: FleetDefinition) -> StoredFleet:
@@ -114,7 +111,7 @@ def unsaved_fleet(store: Connection, definition: FleetDefinition) -> StoredFleet
 def declare_fleet(store: Connection, definition: FleetDefinition, *, overwrite: bool) -> None:
     layout = _layout(definition, store.tick)
     store.run(
-        "declare_fleet",
+        "fleets/declare",
         fleet=definition.name,
         overwrite=overwrite,
         space=secrets.token_hex(4),
@@ -133,7 +130,7 @@ def announce_fleets(store: Connection, definitions: Iterable[FleetDefinition]) -
     by_name = {each.name: each for each in definitions}
     id_types = {name: each.ids.__name__ for name, each in by_name.items()}
     while id_types:
-        id_types = {name: id_types[name] for name in store.run("announce_fleets", fleets=id_types)}
+        id_types = {name: id_types[name] for name in store.run("fleets/announce", fleets=id_types)}
         for name in id_types:
             declare_fleet(store, by_name[name], overwrite=False)
 

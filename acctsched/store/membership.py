@@ -43,7 +43,7 @@ def member_ids(fleet: StoredFleet) -> Iterator[AccountId]:
     """Every account, in order of slot. One that is a member throughout comes exactly once."""
     after = ""
     while True:
-        members, texts = fleet.run("read_pages", after=after)
+        members, texts = fleet.run("fleets/read_pages", after=after)
         if not members:
             return
         for fence, text in zip(map(Fence.load, members), texts, strict=True):
@@ -88,7 +88,7 @@ def _prepare(
         for slot, tokens in shares
     ]
     edits = []
-    found = fleet.run("read_fences", spans=spans)
+    found = fleet.run("fleets/read_fences", spans=spans)
     for (slot, tokens), (*_, asked), (sweep, members) in zip(shares, spans, found, strict=True):
         edit = SlotEdit(slot, sweep, tokens, removing)
         fences = [Fence.load(member) for member in members]
@@ -117,5 +117,5 @@ def _swap(fleet: StoredFleet, edits: list[SlotEdit]) -> bool:
         if edit.removing and edit.changed:
             removed.append(prefix + (pages.SEPARATOR + prefix).join(edit.changed))
     return not described or bool(
-        fleet.run("swap_pages", *texts, pages.SEPARATOR.join(removed), edits=described)
+        fleet.run("fleets/swap_pages", *texts, pages.SEPARATOR.join(removed), edits=described)
     )

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from acctsched.errors import AcctschedError
 from acctsched.store.connection import Connection
-from acctsched.store.fleets import SILENT_STEPS
 
 # Stands for a slot where the work is accounts that are due by themselves.
 INDIVIDUAL = -1
@@ -29,12 +28,9 @@ def tick_fleets(
     store: Connection, names: list[str], *, declared: Container[str]
 ) -> dict[str, Wakeups | AcctschedError]:
     """Leaves out the fleets that neither this process nor a live worker declares."""
-    calls = [
-        {"fleet": name, "silent_steps": None if name in declared else SILENT_STEPS}
-        for name in names
-    ]
+    calls = [{"fleet": name, "declared": name in declared} for name in names]
     return {
         name: reply if isinstance(reply, AcctschedError) else Wakeups.load(name, reply)
-        for name, reply in zip(names, store.run_each("tick_fleet", calls), strict=True)
+        for name, reply in zip(names, store.run_each("fleets/tick", calls), strict=True)
         if reply
     }

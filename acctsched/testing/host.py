@@ -1,26 +1,62 @@
 """Stands in for Celery: messages wait in memory until the simulation runs them."""
 
 import heapq
+import itertools
+import uuid
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
+
+from celery.app.trace import build_tracer
+from celery.exceptions import Retry
 
 from acctsched.engine.refresh import run_refresh
-from acctsched.engine.runtime import Runtime
+from acctsched.engine.runtime import Message, Runtime
+from acctsched.engine.tick import run_tick
+from acctsched.glue.job_tasks import end_unknown, seconds_until
+from acctsched.glue.messages import HEADER
+from acctsched.rules.jobs import Policy
+from acctsched.store.clock import Alarm
+from acctsched.store.runs import Ticket
 from acctsched.store.wakeups import Wakeups
+
+Delivery = Callable[[Runtime], object]
 
 
 class InlineHost:
-    def __init__(self) -> None:
-        self.messages: deque[Callable[[Runtime], object]] = deque()
-        self.alarms: list[int] = []
+    def __init__(self, clock: Callable[[], int]) -> None:
+        self.messages: deque[Delivery] = deque()
+        self.timers: list[tuple[int, int, Delivery]] = []
+        #: The names of the jobs that alarms have started.
+        self.started: list[str] = []
+        self.tasks: Callable[[], dict[str, Any]] = dict
+        self._clock = clock
+        self._order = itertools.count()
+
+    def run_messages(self, runtime: Runtime) -> None:
+        while self.messages:
+            self.messages.popleft()(runtime)
 
     def send_wakeups(self, wakeups: Wakeups) -> None:
         for ticket, slot in enumerate(wakeups.slots, wakeups.first_ticket):
             self.messages.append(partial(run_refresh, name=wakeups.fleet, slot=slot, ticket=ticket))
 
-    def send_alarm(self, at: int, wait: int) -> None:
-        heapq.heappush(self.alarms, at)
+    def send_alarm(self, alarm: Alarm) -> None:
+        def ring(runtime: Runtime) -> None:
+            self.started += run_tick(runtime, alarm=alarm.at).jobs
+
+        self._send_later(alarm.wait, ring)
+
+    def send_runs(self, messages: list[Message]) -> dict[Ticket, str]:
+        self.messages.extend(partial(self._deliver, message) for message in messages)
+        return {}
+
+    def queue_of(self, policy: Policy) -> str:
+        return "inline"
+
+    def task_names(self) -> Iterable[str]:
+        return self.tasks()
 
     def is_stopping(self) -> bool:
         return False
@@ -30,3 +66,27 @@ class InlineHost:
 
     def replaces_process(self) -> bool:
         return False
+
+    def _send_later(self, wait: int, delivery: Delivery) -> None:
+        if wait:
+            heapq.heappush(self.timers, (self._clock() + wait, next(self._order), delivery))
+        else:
+            self.messages.append(delivery)
+
+    def _deliver(self, message: Message, runtime: Runtime) -> None:
+        name = message.policy.task
+        headers = {HEADER: message.ticket.dump()} if message.policy.track else None
+        if (task := self.tasks().get(name)) is None:
+            end_unknown(runtime, headers, name)
+            return
+        # Not task.apply(), which would run a retry at once, whatever its countdown.
+        task_id = str(uuid.uuid4())
+        request = {"id": task_id, "retries": message.retries, "is_eager": True, "headers": headers}
+        trace: Any = build_tracer(name, task, eager=True, app=task.app)
+        traced = trace(task_id, message.args, message.kwargs, request)
+        retry = traced.info.retval if traced.info else traced.retval
+        if isinstance(retry, Retry) and (again := getattr(retry, "sig", None)):
+            following = message._replace(
+                retries=message.retries + 1, args=again.args, kwargs=again.kwargs
+            )
+            self._send_later(round(seconds_until(retry) * 1000), partial(self._deliver, following))

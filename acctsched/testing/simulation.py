@@ -1,10 +1,12 @@
 """A scheduler on a manual clock."""
 
 import contextlib
+import dataclasses
 import heapq
 import secrets
 from collections.abc import Iterator
 from datetime import datetime
+from typing import Any
 
 import redis
 
@@ -12,6 +14,7 @@ from acctsched.api.scheduler import Scheduler
 from acctsched.engine.definitions import publish_definitions
 from acctsched.engine.tick import Tick, run_tick
 from acctsched.errors import AcctschedError
+from acctsched.glue.job_tasks import wrap_tasks
 from acctsched.rules.durations import Duration, duration_ms, instant_ms, to_datetime
 from acctsched.store.connection import Connection, connect
 from acctsched.testing.host import InlineHost
@@ -23,7 +26,7 @@ class Simulation:
     def __init__(self, scheduler: Scheduler, client: redis.Redis, start: int) -> None:
         settings = scheduler.settings
         self._now = start
-        self._host = InlineHost()
+        self._host = InlineHost(lambda: self._now)
         self._deployed = contextlib.ExitStack()
         self._store = Connection(
             client,
@@ -38,43 +41,55 @@ class Simulation:
         return to_datetime(self._now)
 
     def tick(self) -> Tick:
-        """Move to the next step, and run what is due."""
-        self._run_alarms_until(self._next_step() - 1)
-        self._now = self._next_step()
+        """Move to the next step, and run what is due. `.jobs` has all that started on the way."""
+        started = self._host.started = []
+        following = self._next_step()
+        self._run_until(following - 1)
+        self._now = max(self._now, following)
         tick = run_tick(self._runtime)
-        self._run_alarms_until(self._now)
-        return tick
+        started += tick.jobs
+        self._run_until(self._now)
+        return dataclasses.replace(tick, jobs=started)
 
     def advance(self, duration: Duration) -> None:
         """Let time pass with everything running."""
         end = self._now + duration_ms(duration)
         while self._next_step() <= end:
             self.tick()
-        self._run_alarms_until(end)
+        self._run_until(end)
         self._now = max(self._now, end)
 
     def skip(self, duration: Duration) -> None:
         """Let time pass with nothing running, as in an outage."""
         self._now += duration_ms(duration)
         self._host.messages.clear()
+        self._host.timers[:] = sorted(each for each in self._host.timers if each[0] > self._now)
 
     def deploy(self, scheduler: Scheduler) -> None:
         """Restart the workers with the code that `scheduler` declares, keeping what is stored."""
         self._runtime = self._deployed.enter_context(scheduler._running_on(self._store, self._host))
+        app = scheduler.app
+
+        def tasks() -> dict[str, Any]:
+            wrap_tasks(app, scheduler._runtime)  # a test may define more at any time
+            return app.tasks
+
+        self._host.tasks = tasks
+        self._deployed.callback(setattr, app.conf, "task_always_eager", app.conf.task_always_eager)
+        app.conf.task_always_eager = True
         publish_definitions(self._runtime)
 
     def _next_step(self) -> int:
         return (self._now // self._store.tick + 1) * self._store.tick
 
-    def _run_alarms_until(self, end: int) -> None:
-        host = self._host
-        while host.messages or (host.alarms and host.alarms[0] <= end):
-            if host.messages:
-                host.messages.popleft()(self._runtime)
-            else:
-                alarm = heapq.heappop(host.alarms)
-                self._now = max(self._now, alarm)
-                run_tick(self._runtime, alarm=alarm)
+    def _run_until(self, end: int) -> None:
+        timers = self._host.timers
+        self._host.run_messages(self._runtime)
+        while timers and timers[0][0] <= end:
+            at, _, deliver = heapq.heappop(timers)
+            self._now = max(self._now, at)
+            deliver(self._runtime)
+            self._host.run_messages(self._runtime)
 
     def _close(self) -> None:
         self._deployed.close()

@@ -106,7 +106,7 @@ def test_keys_stay_under_the_prefix_and_level_off(scheduler, redis_server):
         assert footprint() == settled
         assert all(key.startswith(sim._store.key_prefix.encode()) for key in settled)
         shop.fleet.delete()
-        assert [key.split(b":")[-1] for key in footprint()] == [b"meta"]
+        assert {key.split(b":")[-1] for key in footprint()} == {b"meta", b"tasks"}
 
 
 def fleet_on(url, **settings):

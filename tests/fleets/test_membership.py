@@ -34,7 +34,7 @@ def test_edits_count_only_what_changed(recorded):
 def test_a_dry_run_counts_and_changes_nothing(recorded, store):
     fleet = recorded().fleet
     assert fleet.add([1, 1, 2], dry_run=True) == 2
-    assert store.client.keys(f"{store.root}*") == []
+    assert store.client.keys(f"{store.root}fleet*") == []
     fleet.add([1])
     assert (fleet.add([1, 2], dry_run=True), fleet.remove([1, 2], dry_run=True)) == (1, 1)
     assert list(fleet) == [1]
@@ -90,7 +90,7 @@ def test_a_bad_id_is_refused_with_the_fix(recorded, store, id_type, bad, message
     fleet = recorded(id_type=id_type).fleet
     with pytest.raises(AcctschedError, match=message):
         fleet.add([bad])
-    assert store.client.keys(f"{store.root}*") == []
+    assert store.client.keys(f"{store.root}fleet*") == []
 
 
 @pytest.mark.parametrize("ids", ["shop-1", b"shop-1", 5])

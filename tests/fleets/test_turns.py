@@ -111,14 +111,14 @@ def test_a_tick_just_before_its_minute_starts_nothing_and_books_another(schedule
     shop = recorded(range(15))
     sim.skip("59987ms")
     assert run_tick(scheduler._runtime(), from_beat=True).slots == {}
-    assert sim._host.alarms == [60_000]
+    assert [at for at, *_ in sim._host.timers] == [60_000]
     assert shop.calls == []
 
 
 def test_a_lost_wakeup_is_replaced_at_the_next_tick(scheduler, recorded, sim):
     shop = recorded(range(15))
     sim.skip("1m")
-    assert scheduler.tick().slots == {"shop": [1]}
+    assert run_tick(scheduler._runtime()).slots == {"shop": [1]}
     sim.skip("1s")
     sim.tick()
     assert shop.ids_at(2) == [1, 2]
@@ -129,7 +129,7 @@ def test_wakeups_do_not_pile_up_where_nothing_consumes_them(scheduler, recorded,
     sent = 0
     for _ in range(360):
         sim.skip("1m")
-        scheduler.tick()
+        run_tick(scheduler._runtime())
         sent += len(sim._host.messages)
     assert sent < 90
 

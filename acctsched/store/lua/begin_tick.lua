@@ -5,7 +5,9 @@
 
 stamp_store()
 redis.call('HSET', meta, 'last_tick', now)
-if args.alarm and args.alarm == tonumber(redis.call('HGET', meta, 'alarm') or '') then
-  redis.call('HDEL', meta, 'alarm')
+local booked = tonumber(redis.call('HGET', meta, 'alarm') or '')
+if booked and (booked <= now or booked == args.alarm) then redis.call('HDEL', meta, 'alarm') end
+if args.alarm == tonumber(redis.call('HGET', meta, 'step_alarm') or -1) then
+  redis.call('HDEL', meta, 'step_alarm')
 end
 return {now, redis.call('SMEMBERS', root .. 'fleets')}

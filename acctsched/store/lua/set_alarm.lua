@@ -1,9 +1,8 @@
--- Books an extra tick, unless one is already coming by then.
--- args: at
--- Returns the milliseconds to wait before it, or nil if none is to be sent.
--- include: store
+-- args: at, opens_step (a step's first instant, which an earlier alarm would not book again)
+-- Returns the alarm to send, if any.
+-- include: alarm
 
-local booked = tonumber(redis.call('HGET', meta, 'alarm') or 0)
-if booked > now and booked <= args.at then return false end
-redis.call('HSET', meta, 'alarm', args.at)
-return math.max(0, args.at - now)
+if not args.opens_step then return book_alarm(args.at) end
+if tonumber(redis.call('HGET', meta, 'step_alarm') or '') == args.at then return false end
+redis.call('HSET', meta, 'step_alarm', args.at)
+return {args.at, math.max(0, args.at - now)}

@@ -2,19 +2,13 @@
 -- include: store
 
 local fleet_key = root .. 'fleet:' .. args.fleet
-local fleet = read_hash(fleet_key)
+local fleet_hash = open_hash(fleet_key)
+local fleet, number, set_field = fleet_hash.fields, fleet_hash.number, fleet_hash.set
 if not fleet.space or (args.space and args.space ~= fleet.space) then
   return redis.error_reply('ACCTSCHED changed')
 end
 local slot_count = tonumber(fleet.slots)
 local space = root .. fleet.space .. ':'
-
-local function number(field) return tonumber(fleet[field] or 0) end
-
-local function set_field(field, value)
-  fleet[field] = value
-  redis.call('HSET', fleet_key, field, value)
-end
 
 local function is_paused()
   return fleet.paused and (not fleet.paused_until or number('paused_until') > now)

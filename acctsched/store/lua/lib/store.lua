@@ -21,15 +21,24 @@ local step = math.floor(now / args.tick)
 
 -- A clock that falls back by more than this has been corrected, and plans are made anew.
 local MAX_STEPS_BACK = 5
+local SILENT_STEPS = args.silent_steps
 
 local function stamp_store()
   if not stamp[1] then redis.call('HSET', meta, 'format', args.format, 'tick', args.tick) end
 end
 
-local function read_hash(name)
+-- A hash, read once. `set` writes through.
+local function open_hash(name)
   local flat, fields = redis.call('HGETALL', name), {}
   for i = 1, #flat, 2 do fields[flat[i]] = flat[i + 1] end
-  return fields
+  return {
+    fields = fields,
+    number = function(field) return tonumber(fields[field] or 0) end,
+    set = function(field, value)
+      fields[field] = value
+      redis.call('HSET', name, field, value)
+    end,
+  }
 end
 
 local function append(list, first, second)

@@ -57,7 +57,7 @@ end
 
 -- The first write decides whether a full Redis refuses the script, so it comes before any change.
 set_field('announced', now)
-note_arrival(args.ticket or 0)
+note_arrival(fleet_hash, args.ticket or 0)
 recover_expired_batches()
 
 local item = due_work(1)[1]

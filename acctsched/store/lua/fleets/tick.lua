@@ -1,5 +1,5 @@
 -- A fleet's part of a tick: takes back work from dead workers and plans wake-ups.
--- args: fleet, silent_steps (optional: how long a worker's announcement of it holds)
+-- args: fleet, declared (by the caller's own code)
 -- Returns wake-ups, or nil if no live worker has the handler.
 -- include: wakeups
 
@@ -11,5 +11,5 @@ end
 
 recover_expired_batches()
 local silence = fleet.announced and now - number('announced') or math.huge
-if args.silent_steps and silence > args.silent_steps * args.tick then return false end
+if not args.declared and silence > SILENT_STEPS * args.tick then return false end
 return plan_wakeups(true)

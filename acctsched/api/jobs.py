@@ -1,0 +1,161 @@
+"""The scheduler's methods for named jobs and delayed calls."""
+
+import contextlib
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from typing import Any, Unpack
+
+from acctsched.api.job_status import JobStatus
+from acctsched.api.mounted import Mounted
+from acctsched.api.scheduling import Bulk, Scheduling, Target, job_for, named_job
+from acctsched.engine.definitions import create_missing_jobs
+from acctsched.engine.dispatch import UNREADABLE, publish, queue_for
+from acctsched.errors import AcctschedError, InvalidInput, unknown_name
+from acctsched.glue.tasks import task_of
+from acctsched.rules.definition import check_count
+from acctsched.rules.durations import Duration, duration_ms, seconds_or_duration_ms, to_datetime
+from acctsched.rules.jobs import CALL_PREFIX, CORRUPT, Job, JobOptions, load_policy, load_timing
+from acctsched.rules.timing import Timing
+from acctsched.store import jobs as table
+from acctsched.store.connection import Connection
+from acctsched.store.runs import open_manual_run
+
+
+class Jobs(Mounted, Scheduling):
+    def job(
+        self,
+        name: str,
+        *,
+        every: Duration | None = None,
+        cron: str | None = None,
+        tz: str = "UTC",
+        **options: Unpack[JobOptions],
+    ) -> Callable[[Callable[..., Any]], Any]:
+        """Declare a recurring job that follows the code. Takes a function or a Celery task."""
+        if (every is None) == (cron is None):
+            raise InvalidInput("Give one of every= and cron=.")
+        if every is None:
+            timing = Timing.cron_of(cron or "", tz)
+        else:
+            timing = Timing.interval_of(duration_ms(every, "The interval"))
+
+        def declare(target: Callable[..., Any]) -> Any:
+            if name in self._declared_jobs:
+                raise InvalidInput(f"A job named {name!r} is declared already. Use another name.")
+            task = task_of(self.app, target)
+            self._declared_jobs[name] = named_job(name, task, timing, options)
+            return task
+
+        return declare
+
+    @contextlib.contextmanager
+    def bulk(self, *, dry_run: bool = False) -> Iterator[Scheduling]:
+        """Schedule many jobs at once. They are stored when the block ends without an error."""
+        gathered = Bulk(self._runtime())
+        yield gathered
+        if not dry_run:
+            self._save_all(gathered.jobs)
+
+    def call_soon(self, task: Target, /, *args: Any, **kwargs: Any) -> str:
+        """Run `task` after whatever is due already. Returns a name for `describe` and `cancel`."""
+        return self.call_later(0, task, *args, **kwargs)
+
+    def call_later(
+        self, delay: Duration | float, task: Target, /, *args: Any, **kwargs: Any
+    ) -> str:
+        """Run `task` after `delay`, in seconds or as a duration."""
+        overdue = isinstance(delay, int | float) and delay < 0
+        wait = 0 if overdue else seconds_or_duration_ms(delay, "The delay")
+        name = CALL_PREFIX + secrets.token_hex(8)
+        self._save_all([job_for(name, task, Timing(), {"args": args, "kwargs": kwargs})], wait)
+        return name
+
+    def pending(self) -> list[str]:
+        """The jobs that have a turn to come, in the order that they were first scheduled."""
+        return table.pending_names(self._job_store())
+
+    def jobs(self, offset: int = 0, limit: int = 50) -> list[JobStatus]:
+        """A page of jobs: those pending by their next turn, then the others."""
+        check_count(offset, "offset")
+        check_count(limit, "limit")
+        return list(
+            map(JobStatus.of, table.read_page(self._job_store(), offset=offset, limit=limit))
+        )
+
+    def failing_jobs(self) -> Iterator[JobStatus]:
+        return map(JobStatus.of, table.failing_jobs(self._job_store()))
+
+    def describe(self, name: str) -> JobStatus:
+        return JobStatus.of(self._stored_job(name))
+
+    def preview(self, name: str, count: int = 5) -> list[datetime]:
+        """A job's next turns."""
+        job = self._stored_job(name)
+        with _readable(name):
+            timing = load_timing(job.timing)
+        if timing.max_runs:
+            count = min(count, timing.max_runs - job.runs)
+        turns = [] if job.next_turn is None else timing.upcoming(job.read_at, count, job.next_turn)
+        return [to_datetime(turn) for turn in turns]
+
+    def cancel(self, name: str) -> bool:
+        """Forget a job, and return whether there was one. A run in progress goes on."""
+        return table.cancel_job(self._job_store(), name=str(name))
+
+    def pause(self, name: str) -> None:
+        """Skip a job's turns until `resume`. A one-off waits instead."""
+        self._set_paused(name, True)
+
+    def resume(self, name: str) -> None:
+        self._set_paused(name, False)
+
+    def run_now(self, name: str) -> None:
+        """Run a job once more, even if it is paused or done, without moving its turns."""
+        runtime, sends = self._runtime(), None
+        while sends is None:
+            job = self._stored_job(name)
+            with _readable(name):
+                policy = load_policy(job.policy)
+            sends = open_manual_run(
+                runtime.store,
+                name=name,
+                version=job.version,
+                queue=queue_for(runtime, policy),
+                overlaps=policy.overlap == "allow",
+            )
+        publish(runtime, sends)
+
+    def _save(self, job: Job) -> None:
+        self._save_all([job])
+
+    def _save_all(self, jobs: Sequence[Job], delay: int = 0) -> None:
+        for alarm in table.save_jobs(self._job_store(), jobs, delay=delay):
+            self._runtime().set_alarm(alarm)
+
+    def _job_store(self) -> Connection:
+        create_missing_jobs(runtime := self._runtime())
+        return runtime.store
+
+    def _stored_job(self, name: str) -> table.StoredJob:
+        if found := table.read_jobs(self._job_store(), [str(name)]):
+            return found[0]
+        raise self._unknown_job(name)
+
+    def _set_paused(self, name: str, paused: bool) -> None:
+        found, alarm = table.pause_job(self._job_store(), name=str(name), paused=paused)
+        if not found:
+            raise self._unknown_job(name)
+        self._runtime().set_alarm(alarm)
+
+    def _unknown_job(self, name: str) -> AcctschedError:
+        some = (job.name for job in table.read_page(self._job_store(), offset=0, limit=100))
+        return unknown_name("job", name, some, "It may have been cancelled, or ended long ago.")
+
+
+@contextlib.contextmanager
+def _readable(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UNREADABLE:
+        raise AcctschedError(f"Job {name!r}: {CORRUPT}") from None

@@ -1,0 +1,76 @@
+"""What mounting on a Celery app takes, and the runtime that results."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from celery import Celery, signals
+
+from acctsched.engine.runtime import FleetCode, Host, Runtime
+from acctsched.errors import InvalidInput
+from acctsched.glue.beat import add_beat_entry
+from acctsched.glue.host import CeleryHost
+from acctsched.glue.settings import Settings
+from acctsched.glue.tasks import add_tasks
+from acctsched.glue.worker import WorkerHooks
+from acctsched.rules.durations import duration_ms
+from acctsched.rules.jobs import Job
+from acctsched.store.connection import Connection, connect
+
+MOUNT = "_acctsched"
+
+
+class Mounted:
+    def __init__(self, app: Celery, *, owns_app: bool = False) -> None:
+        if hasattr(app, MOUNT):
+            raise InvalidInput("This Celery app has a Scheduler already. Import that one.")
+        setattr(app, MOUNT, self)
+        self.app = app
+        self._fleet_code: dict[str, FleetCode] = {}
+        self._declared_jobs: dict[str, Job] = {}
+        self._current_runtime: Runtime | None = None
+        self._hooks = WorkerHooks(app, self._runtime, self._new_runtime, owns_app=owns_app)
+        add_tasks(app, self._runtime)
+        # As late as can be: an earlier entry is lost if the user then assigns beat_schedule.
+        app.on_after_finalize.connect(self._add_beat_entry)
+        signals.import_modules.connect(self._add_beat_entry, sender=app)
+        if app.finalized:  # type: ignore[attr-defined]
+            self._add_beat_entry()
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.of(self.app)
+
+    @property
+    def step(self) -> int:
+        """Whole ticks since the Unix epoch, by Redis's clock."""
+        store = self._runtime().store
+        return store.now() // store.tick
+
+    def _add_beat_entry(self, **_: Any) -> None:
+        add_beat_entry(self.app)
+
+    def _runtime(self) -> Runtime:
+        # Made on first use: declaring opens no connection, and settings may still change.
+        self._current_runtime = self._current_runtime or self._new_runtime()
+        return self._current_runtime
+
+    def _new_runtime(self) -> Runtime:
+        settings = self.settings
+        store = Connection(
+            connect(settings.redis_url),
+            key_prefix=settings.key_prefix,
+            tick=duration_ms(settings.tick),
+            lease=duration_ms(settings.lease),
+        )
+        return Runtime(store, CeleryHost(self.app, settings), self._fleet_code, self._declared_jobs)
+
+    @contextlib.contextmanager
+    def _running_on(self, store: Connection, host: Host) -> Iterator[Runtime]:
+        """For simulations."""
+        real = self._current_runtime
+        self._current_runtime = Runtime(store, host, self._fleet_code, self._declared_jobs)
+        try:
+            yield self._current_runtime
+        finally:
+            self._current_runtime = real

@@ -1,0 +1,125 @@
+"""The three ways to schedule a job, for the scheduler and for its bulk form."""
+
+from abc import ABC, abstractmethod
+from datetime import datetime
+from typing import Any, Unpack
+
+from acctsched.engine.runtime import Runtime
+from acctsched.errors import InvalidInput
+from acctsched.rules.definition import check_count
+from acctsched.rules.durations import Duration, duration_ms, instant_ms
+from acctsched.rules.jobs import CALL_PREFIX, Job, JobOptions, define_job
+from acctsched.rules.timing import Timing
+
+# A Celery task, or its name.
+Target = Any
+
+_LAST_INSTANT = 99_999_999_999_999
+
+
+class Scheduling(ABC):
+    """Each call replaces a job of the same name, unless that is identical: then nothing moves."""
+
+    @abstractmethod
+    def _runtime(self) -> Runtime: ...
+
+    @abstractmethod
+    def _save(self, job: Job) -> None: ...
+
+    def schedule(
+        self,
+        name: str,
+        task: Target,
+        *,
+        at: datetime | None = None,
+        at_step: int | None = None,
+        **options: Unpack[JobOptions],
+    ) -> None:
+        """Run `task` once. A time that has passed means at once."""
+        if (at is None) == (at_step is None):
+            raise InvalidInput("Give one of at= and at_step=.")
+        self._save(named_job(name, task, Timing(self._instant(at, at_step, "at")), options))
+
+    def schedule_every(
+        self,
+        name: str,
+        task: Target,
+        every: Duration | None = None,
+        *,
+        steps: int | None = None,
+        first: datetime | None = None,
+        first_step: int | None = None,
+        **options: Unpack[JobOptions],
+    ) -> None:
+        """Run `task` at an interval: first one interval from now, unless told otherwise."""
+        if (every is None) == (steps is None) or None not in (first, first_step):
+            raise InvalidInput(
+                "Give one of every= and steps=, and at most one of first= and first_step=."
+            )
+        start = self._instant(first, first_step, "first")
+        if every is not None:
+            timing = Timing.interval_of(duration_ms(every, "The interval"), start)
+        else:
+            tick = self._runtime().store.tick
+            check_count(steps, "The interval in steps", least=1)
+            timing = Timing(start, (steps or 0) * tick, on_step=start is None)
+        self._save(named_job(name, task, timing, options))
+
+    def schedule_cron(
+        self,
+        name: str,
+        task: Target,
+        expression: str,
+        tz: str = "UTC",
+        *,
+        both_days: bool = False,
+        **options: Unpack[JobOptions],
+    ) -> None:
+        """Run `task` by cron. With `both_days`, both day fields must match, as in Celery."""
+        self._save(named_job(name, task, Timing.cron_of(expression, tz, both_days), options))
+
+    def _instant(self, moment: datetime | None, step: int | None, what: str) -> int | None:
+        if step is None:
+            return None if moment is None else instant_ms(moment, what)
+        tick = self._runtime().store.tick
+        check_count(step, f"{what}_step", least=-(10**9), most=_LAST_INSTANT // tick)
+        return step * tick
+
+
+class Bulk(Scheduling):
+    """Gathers checked jobs, for `scheduler.bulk()` to store together."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._its_runtime = runtime
+        self.jobs: list[Job] = []
+
+    def _runtime(self) -> Runtime:
+        return self._its_runtime
+
+    def _save(self, job: Job) -> None:
+        self.jobs.append(job)
+
+
+def named_job(name: str, task: Target, timing: Timing, options: JobOptions) -> Job:
+    if isinstance(name, str) and name.startswith(CALL_PREFIX):
+        raise InvalidInput(f"Names that begin with {CALL_PREFIX!r} are reserved. Use another.")
+    return job_for(name, task, timing, options)
+
+
+def job_for(name: str, task: Target, timing: Timing, options: JobOptions) -> Job:
+    if isinstance(task, str):
+        return define_job(name, task, timing, options)
+    try:
+        task_name, check_arguments = task.name, task.__header__ if task.typing else None
+    except AttributeError:
+        raise InvalidInput(
+            f"A job's target is a Celery task or its name, not {task!r:.80}. Decorate it with"
+            " @app.task, and give its arguments as args= and kwargs=."
+        ) from None
+    job = define_job(name, task_name, timing, options)
+    try:
+        if check_arguments:
+            check_arguments(*options.get("args") or (), **options.get("kwargs") or {})
+    except TypeError as error:
+        raise InvalidInput(f"The arguments do not fit {task_name}: {error}.") from None
+    return job

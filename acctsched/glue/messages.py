@@ -1,0 +1,69 @@
+"""Publishes runs of jobs as their tasks' own messages."""
+
+from typing import Any
+
+from celery import Celery
+from kombu.exceptions import OperationalError
+
+from acctsched.engine.process import GRACE_SECONDS
+from acctsched.engine.runtime import Message
+from acctsched.rules.jobs import Policy, timeout_of
+from acctsched.rules.secrets import describe_error
+from acctsched.store.runs import Ticket
+
+HEADER = "acctsched"
+
+
+def time_limit_of(task: Any) -> float | None:
+    limit: float | None = task.time_limit or task.app.conf.task_time_limit
+    return limit
+
+
+class Publisher:
+    def __init__(self, app: Celery) -> None:
+        self._app: Any = app
+        self._queues: dict[tuple[str, str], str] = {}
+
+    def queue_of(self, policy: Policy) -> str:
+        """Where its runs go, as far as the task's name tells."""
+        key = policy.task, repr(policy.options)
+        if key not in self._queues:
+            task = self._app.tasks.get(policy.task)
+            try:
+                options = (task._get_exec_options() if task else {}) | (policy.options or {})
+                route = self._app.amqp.router.route(options, policy.task, (), {}, task)
+                self._queues[key] = route["queue"].name
+            except Exception:
+                # A router that needs the arguments. Publishing will show any real fault.
+                self._queues[key] = policy.task
+        return self._queues[key]
+
+    def send(self, messages: list[Message]) -> dict[Ticket, str]:
+        """Returns why those that Celery refused were refused. Raises if the broker fails."""
+        refused = {}
+        with self._app.producer_or_acquire() as producer, producer.batch():
+            broker_errors = OperationalError, *producer.connection.connection_errors
+            for message in messages:
+                try:
+                    self._send_one(message, producer)
+                except broker_errors:
+                    raise
+                except Exception as error:
+                    refused[message.ticket] = f"It could not be sent. {describe_error(error)}"
+        return refused
+
+    def _send_one(self, message: Message, producer: Any) -> None:
+        policy = message.policy
+        task = self._app.tasks.get(policy.task)
+        options = {**(policy.options or {}), "producer": producer, "add_to_parent": False}
+        if policy.track:
+            options["headers"] = {**options.get("headers", {}), HEADER: message.ticket.dump()}
+            options["retries"] = message.retries
+        if policy.track and task:
+            # Celery's kill comes after our own timeout, which can still record the reason.
+            timeout = timeout_of(policy, time_limit_of(task))
+            options["time_limit"] = timeout / 1000 + GRACE_SECONDS + 1
+        if task:
+            task.apply_async(message.args, message.kwargs, **options)
+        else:
+            self._app.send_task(policy.task, message.args, message.kwargs, **options)

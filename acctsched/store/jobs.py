@@ -1,0 +1,151 @@
+"""The job table."""
+
+import json
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from acctsched.rules.jobs import CALL_PREFIX, Job
+from acctsched.store.clock import Alarm, to_alarm
+from acctsched.store.connection import Connection
+
+# One script stores at most this much, which keeps it within a few milliseconds.
+_AT_ONCE = 250
+_BYTES_AT_ONCE = 1_000_000
+_SEQUENCE_LENGTH = 10
+
+
+class StoredJob(NamedTuple):
+    name: str
+    version: str
+    timing: str
+    policy: str
+    arguments: str
+    runs: int
+    skipped: int
+    paused: bool
+    error: str | None
+    history: list[dict[str, Any]]
+    pending: bool
+    next_turn: int | None
+    next_retry: int | None
+    open_runs: int
+    declared: bool
+    left_code: bool
+    read_at: int
+
+
+def save_jobs(
+    store: Connection,
+    jobs: Sequence[Job],
+    *,
+    delay: int = 0,
+    declared: bool = False,
+    keep: bool = False,
+) -> list[Alarm]:
+    """`delay` is for jobs that have no timing of their own. `keep` leaves stored jobs alone."""
+    alarms = []
+    for some in _portions(jobs):
+        stored = False
+        while not stored:
+            # Any past reading of the clock will do, as the script refuses a turn that has gone by.
+            known = store.last_reading if store.last_reading is not None else store.now()
+            lines = [
+                "\x01".join((j.name, _first_turn(store, j, known, delay), *j.texts)) for j in some
+            ]
+            store.last_reading, *stored_and_alarm = store.run(
+                "jobs/save",
+                *lines,
+                nonce=new_nonce(),
+                planned_at=known,
+                declared=declared or None,
+                keep=keep or None,
+            )
+            stored = bool(stored_and_alarm)
+        if alarm := to_alarm(stored_and_alarm[1]):
+            alarms.append(alarm)
+    return alarms
+
+
+def announce_jobs(store: Connection, *, jobs: Iterable[str], tasks: Iterable[str]) -> list[str]:
+    return list(store.run("jobs/announce", jobs=list(jobs), tasks=list(tasks)))
+
+
+def read_jobs(store: Connection, names: list[str]) -> list[StoredJob]:
+    return _read(store, names=names)
+
+
+def read_page(store: Connection, *, offset: int, limit: int) -> Iterator[StoredJob]:
+    for start in range(offset, offset + limit, 100):
+        page = _read(store, offset=start, limit=min(100, offset + limit - start))
+        if not page:
+            return
+        yield from page
+
+
+def pending_names(store: Connection) -> list[str]:
+    members = sorted(_scan(store, "due"))
+    names = (member[_SEQUENCE_LENGTH:] for member in members)
+    return [name for name in names if not name.startswith(CALL_PREFIX)]
+
+
+def failing_jobs(store: Connection) -> Iterator[StoredJob]:
+    names = iter(sorted({*_scan(store, "failing"), *store.run("jobs/read_counts")[-1]}))
+    while some := list(islice(names, 100)):
+        yield from read_jobs(store, some)
+
+
+def count_jobs(store: Connection) -> list[int]:
+    return list(store.run("jobs/read_counts")[:-1])
+
+
+def pause_job(store: Connection, *, name: str, paused: bool) -> tuple[bool, Alarm | None]:
+    reply = store.run("jobs/pause", name=name, paused=paused)
+    return bool(reply), to_alarm(reply[0]) if reply else None
+
+
+def cancel_job(store: Connection, *, name: str) -> bool:
+    return bool(store.run("jobs/cancel", name=name))
+
+
+def new_nonce() -> str:
+    """Makes run tokens unique, even against messages from before Redis lost its data."""
+    return secrets.token_hex(5)
+
+
+def _first_turn(store: Connection, job: Job, known: int, delay: int) -> str:
+    timing = job.timing
+    if timing.cron or timing.at is not None:
+        first = timing.first_due(known)
+        return "" if first is None else f"{'c' if timing.cron else ''}{first}"
+    return f"{'s' if timing.on_step else '+'}{(timing.every or delay) + timing.offset}"
+
+
+def _portions(jobs: Sequence[Job]) -> Iterator[list[Job]]:
+    portion: list[Job] = []
+    size = 0
+    for job in jobs:
+        portion.append(job)
+        size += len(job.texts[2])
+        if len(portion) == _AT_ONCE or size > _BYTES_AT_ONCE:
+            yield portion
+            portion, size = [], 0
+    if portion:
+        yield portion
+
+
+def _scan(store: Connection, kind: str) -> set[str]:
+    store.now()  # refuses a store that does not match
+    with store.clear_errors():
+        return {
+            member for member, _ in store.client.zscan_iter(f"{store.root}jobs:{kind}", count=1000)
+        }
+
+
+def _read(store: Connection, **which: Any) -> list[StoredJob]:
+    now, found = store.run("jobs/read", **which)
+    return [
+        StoredJob._make((*each[:5], *each[5], [json.loads(run) for run in each[6]], *each[7:], now))
+        for each in found
+    ]

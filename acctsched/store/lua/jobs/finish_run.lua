@@ -1,0 +1,26 @@
+-- args: token, holder, error, at, and an outcome:
+--   done or error (`at`: when to retry, if at all); stuck (an error, though the call goes on);
+--   again (Celery retries it `at`, with the count `retries`); died (its process is told to exit)
+-- Returns {runs to publish}, or nil if the lease is lost.
+-- include: sending
+
+local run = read_run(args.token)
+if not run or run.holder ~= args.holder then return false end
+extend_lease(jobs .. 'leases', args.token)
+
+if args.outcome == 'died' then
+  note_death(args.token, run)
+elseif args.outcome == 'again' and not run.flagged and is_current(run) then
+  run.retries, run.sends = args.retries, 0
+  send_again(args.token, run, args.at + args.lease)
+else
+  if not run.flagged then
+    record_outcome(run, args.error and 'error' or 'done', args.error)
+    run.flagged, run.retry_at = true, args.error and args.at
+  end
+  if args.outcome == 'stuck' then write_run(args.token, run) else retry_or_close(args.token, run) end
+end
+
+local sends = {}
+for name in pairs(known_queues) do take_ready(sends, name, open_queue(name)) end
+return {sends}

@@ -1,0 +1,68 @@
+-- Stores jobs. One that is stored unchanged keeps its times, and so does one whose timing is.
+-- args: nonce, planned_at (when the first turns of cron jobs were reckoned from), declared,
+--   keep (leave stored jobs as they are)
+-- ARGV[2..]: for each job, name, first turn, timing, policy and arguments, joined by separators.
+--   A first turn is an instant, "+N" or "sN" for N ms from now or from this step's start, "cN" for
+--   a cron's instant, or "" for none.
+-- Returns {now, 1, alarm to send}, or {now} with nothing stored if a cron's turn is out of date.
+-- include: runs
+
+local given = {}
+for i = 2, #ARGV do
+  local name, kind, first, timing, policy, arguments =
+    string.match(ARGV[i], '^([^\1]*)\1([+sc]?)([^\1]*)\1([^\1]*)\1([^\1]*)\1(.*)$')
+  first = tonumber(first)
+  if kind == 'c' and (first <= now or args.planned_at > now) then return {now} end
+  -- `now` is rounded down, and a delay must not be cut short.
+  if kind == '+' then first = now + first + ((args.now or first == 0) and 0 or 1) end
+  if kind == 's' then first = step * args.tick + first end
+  append(given, {name = name, first = first, timing = timing, policy = policy, arguments = arguments})
+end
+
+stamp_store()
+local counter = redis.call('HINCRBY', meta, 'job_counter', #given) - #given
+local earliest = math.huge
+
+local function reset(job)
+  local state = read_state(job.name)
+  write_state(job.name, {paused = state.paused})
+  for _, set in ipairs({'ended', 'failing', 'planned'}) do redis.call('ZREM', jobs .. set, job.name) end
+end
+
+local function save(job, old)
+  counter = counter + 1
+  local waits = old and redis.call('ZSCORE', jobs .. 'due', old.member)
+  job.sequence, job.version = waits and old.sequence or string.format('%010x', counter), tostring(counter)
+  redis.call('HSET', jobs .. 'table', job.name,
+    table.concat({job.sequence, job.version, job.timing, job.policy, job.arguments}, '\1'))
+  local dropped = old and drop_waiting_runs(job.name)
+  if waits and old.timing == job.timing then
+    -- Their messages carry the old arguments, but their turns still stand.
+    for _, run in ipairs(dropped) do open_run(job, run) end
+    return
+  end
+  if old then reset(job) end
+  if job.first then
+    redis.call('ZADD', jobs .. 'due', to_score(job.first), job.sequence .. job.name)
+    if job.first <= now or job.first % args.tick ~= 0 then earliest = math.min(earliest, job.first) end
+  else
+    redis.call('ZREM', jobs .. 'due', job.sequence .. job.name)
+    redis.call('ZADD', jobs .. 'ended', NEVER, job.name)
+    start_expiry(job.name, {})
+  end
+end
+
+for _, job in ipairs(given) do
+  local old = read_job(job.name)
+  if not (old and args.keep) then
+    if args.declared then
+      redis.call('ZADD', jobs .. 'declared', now, job.name)
+    elseif old then
+      redis.call('ZREM', jobs .. 'declared', job.name)
+    end
+    if not (old and old.timing == job.timing and old.policy == job.policy and old.arguments == job.arguments) then
+      save(job, old)
+    end
+  end
+end
+return {now, 1, alarm_for(earliest)}
