@@ -1,3 +1,4 @@
+import re
 import signal
 
 from acctsched.cli.demo.record import Call
@@ -14,6 +15,8 @@ def test_the_demo_measures_itself_and_leaves_the_users_setup_alone(deployment, r
     report = output_of(deployment, "demo --seconds 2")
 
     assert "400 of the 400 accounts whose turn came (100.0%)" in report
+    assert re.search(r"stock-report, due every 2s: [1-9]\d* run", report)
+    assert re.search(r"welcome: 1 run, [\d,]+ ms after its time", report)
     assert redis_server.client.info()["total_connections_received"] == connections
 
 

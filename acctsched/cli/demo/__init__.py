@@ -1,1 +1,1 @@
-"""A sample fleet, and what the demo measures and shows of it."""
+"""A sample fleet and jobs, and what the demo measures and shows of them."""

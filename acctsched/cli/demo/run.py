@@ -1,11 +1,13 @@
-"""Runs the sample fleet on real processes and a throwaway Redis."""
+"""Runs the sample fleet and jobs on real processes and a throwaway Redis."""
 
 import contextlib
 import os
 import tempfile
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 
+from acctsched.cli.demo.job_runs import ONE_OFF, RUNS_VARIABLE, JobRuns
 from acctsched.cli.demo.record import RECORD_VARIABLE, CallRecord
 from acctsched.cli.demo.summary import print_summary
 from acctsched.cli.demo.tally import Tally
@@ -13,7 +15,7 @@ from acctsched.cli.demo.view import showing
 from acctsched.cli.local import celery_commands, redis_server
 from acctsched.cli.local.ports import free_port
 from acctsched.cli.local.supervisor import Interrupted, Supervisor
-from acctsched.cli.output import say
+from acctsched.cli.output import print_facts, say
 from acctsched.cli.project import BUNDLED_APP, Project
 from acctsched.errors import AcctschedError
 
@@ -26,14 +28,14 @@ def run_demo(seconds: int) -> None:
     with tempfile.TemporaryDirectory(prefix="acctsched-demo-") as name:
         folder = Path(name)
         with Supervisor(folder) as supervisor:
-            record = CallRecord(folder / "calls")
-            _isolate(_start_redis(supervisor, folder), record)
+            record, job_runs = CallRecord(folder / "calls"), JobRuns(folder / "job-runs")
+            _isolate(_start_redis(supervisor, folder), record, job_runs)
             project = Project(BUNDLED_APP, ["acctsched.cli.demo.sample"])
             command = celery_commands.worker(project, WORKER_PROCESSES, "info")
             worker = supervisor.start("worker", command)
             supervisor.start("beat", celery_commands.beat(project))
             supervisor.wait_for_start(worker, lambda: worker.has_said(" ready."))
-            _measure(supervisor, record, seconds)
+            _measure(supervisor, record, job_runs, seconds)
 
 
 def _start_redis(supervisor: Supervisor, folder: Path) -> str:
@@ -46,7 +48,7 @@ def _start_redis(supervisor: Supervisor, folder: Path) -> str:
     return redis_server.start_server(supervisor, command, port)
 
 
-def _isolate(redis_url: str, record: CallRecord) -> None:
+def _isolate(redis_url: str, record: CallRecord, job_runs: JobRuns) -> None:
     """Replace the user's settings, here and in the children, before any app reads them."""
     for name in list(os.environ):
         if name.startswith(("ACCTSCHED_", "CELERY_")):
@@ -55,11 +57,12 @@ def _isolate(redis_url: str, record: CallRecord) -> None:
     os.environ["CELERY_BROKER_URL"] = redis_url
     os.environ["ACCTSCHED_TICK"] = "1s"
     os.environ[RECORD_VARIABLE] = str(record.path)
+    os.environ[RUNS_VARIABLE] = str(job_runs.path)
 
 
-def _measure(supervisor: Supervisor, record: CallRecord, seconds: int) -> None:
+def _measure(supervisor: Supervisor, record: CallRecord, job_runs: JobRuns, seconds: int) -> None:
     from acctsched import scheduler
-    from acctsched.cli.demo.sample import BROKEN_SHOPS, SHOPS, inventory
+    from acctsched.cli.demo.sample import BROKEN_SHOPS, REPORT_INTERVAL, SHOPS, inventory, welcome
 
     supervisor.watch(until=lambda: scheduler.status().last_tick)
     inventory.add(SHOPS)
@@ -68,6 +71,9 @@ def _measure(supervisor: Supervisor, record: CallRecord, seconds: int) -> None:
         f"{len(SHOPS):,} shops, {len(BROKEN_SHOPS)} of them broken, each due every {slots} seconds."
     )
     tally = Tally(SHOPS, slots, range(first, first + seconds))
+    # Between two ticks, to show that a job need not wait for one.
+    welcome_due = first + seconds // 2 + 0.5
+    scheduler.schedule(ONE_OFF, welcome, at=datetime.fromtimestamp(welcome_due, UTC))
 
     def flagged() -> dict[int | str, str | None]:
         return {account.id: account.error for account in inventory.errors()}
@@ -81,12 +87,17 @@ def _measure(supervisor: Supervisor, record: CallRecord, seconds: int) -> None:
             if overtime < 0:
                 return False
             settled = not tally.missed() and tally.raised == flagged().keys()
-            return settled or overtime > PATIENCE_SECONDS
+            return (settled and bool(job_runs.of(ONE_OFF))) or overtime > PATIENCE_SECONDS
 
         supervisor.watch(until=is_over)
 
     tally.end_before(scheduler.step)
     if tally.steps:
         print_summary(tally, flagged())
+        say()
+        say("From the jobs' own record:")
+        print_facts(job_runs.facts(REPORT_INTERVAL.total_seconds(), welcome_due))
     if (missed := tally.missed()) and not supervisor.interrupted:
         raise AcctschedError(f"{len(missed):,} accounts were not called in their turn.")
+    if not job_runs.of(ONE_OFF) and not supervisor.interrupted:
+        raise AcctschedError(f"The job {ONE_OFF!r} did not run.")

@@ -1,9 +1,10 @@
-"""A sample fleet: the inventory of many shops, a few of which are broken."""
+"""A sample fleet, the inventory of many shops of which a few are broken, and two jobs."""
 
 import random
 import time
 
 from acctsched import Account, scheduler
+from acctsched.cli.demo.job_runs import ONE_OFF, RECURRING, note_run
 from acctsched.cli.demo.record import recorded
 
 SHOPS = range(1, 3001)
@@ -12,12 +13,23 @@ BROKEN_SHOPS = {
     1313: (PermissionError, "the access token was revoked"),
     2027: (ValueError, "the reply is not valid JSON"),
 }
+REPORT_INTERVAL = 2 * scheduler.settings.tick
 
 
 @scheduler.fleet("inventory", every=15 * scheduler.settings.tick)
 def inventory(account: Account) -> None:
     with recorded(int(account.id)):
         pull_inventory(int(account.id))
+
+
+@scheduler.job(RECURRING, every=REPORT_INTERVAL)
+def stock_report() -> None:
+    note_run(RECURRING)
+
+
+@scheduler.app.task
+def welcome() -> None:
+    note_run(ONE_OFF)
 
 
 def pull_inventory(shop: int) -> None:
