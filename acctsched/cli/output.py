@@ -5,7 +5,7 @@ import dataclasses
 import json
 import logging
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 
 import click
@@ -44,20 +44,29 @@ def span(duration: timedelta) -> str:
     return " ".join(f"{number}{unit}" for number, unit in parts[:2] if number) or "0s"
 
 
+def distance(instant: datetime, now: datetime) -> str:
+    return f"in {span(instant - now)}" if instant > now else f"{span(now - instant)} ago"
+
+
 def moment(instant: datetime | None, now: datetime) -> str:
     if instant is None:
         return "never"
-    distance = f"in {span(instant - now)}" if instant > now else f"{span(now - instant)} ago"
-    return f"{instant:%Y-%m-%d %H:%M:%S} UTC ({distance})"
+    return f"{instant:%Y-%m-%d %H:%M:%S} UTC ({distance(instant, now)})"
 
 
-def print_table(rows: Sequence[Sequence[str]]) -> None:
+def print_table(
+    rows: Sequence[Sequence[str]], align: Callable[[str, int], str] = str.rjust
+) -> None:
     """Aligned columns that never wrap or cut a value: names on the left, figures on the right."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for number, (name, *figures) in enumerate(cells):
-        line = "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])])
-        click.secho(line, bold=number == 0)
+        line = "  ".join([name.ljust(widths[0]), *map(align, figures, widths[1:])])
+        click.secho(line.rstrip(), bold=number == 0)
+
+
+def print_text_table(rows: Sequence[Sequence[str]]) -> None:
+    print_table(rows, str.ljust)
 
 
 def print_facts(facts: dict[str, str]) -> None:

@@ -10,6 +10,7 @@ from acctsched.cli.commands.accounts import accounts
 from acctsched.cli.commands.demo import demo
 from acctsched.cli.commands.errors import errors
 from acctsched.cli.commands.forget import forget
+from acctsched.cli.commands.jobs import jobs
 from acctsched.cli.commands.status import status
 from acctsched.cli.commands.up import up
 from acctsched.cli.commands.why import why
@@ -28,7 +29,7 @@ class OneLineRefusals(click.Group):
 
 @click.group(
     cls=OneLineRefusals,
-    commands=[accounts, demo, errors, forget, status, up, why],
+    commands=[accounts, demo, errors, forget, jobs, status, up, why],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.option(
@@ -39,7 +40,7 @@ class OneLineRefusals(click.Group):
     "--include",
     multiple=True,
     metavar="MODULE",
-    help="A module that declares fleets. Repeat it, or separate names with commas.",
+    help="A module that declares fleets or jobs. Repeat it, or separate names with commas.",
 )
 @click.version_option(package_name="acctsched")
 @click.pass_context

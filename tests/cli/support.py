@@ -1,7 +1,12 @@
 import json
+import shlex
+import sys
+from types import SimpleNamespace
 
 import psutil
+from click.testing import CliRunner
 
+from acctsched.cli import main
 from tests.support.waiting import wait_for
 
 SHOP = """
@@ -39,6 +44,29 @@ def refusal_of(project, words, stdin=None):
     assert result.returncode == 1, result.stderr
     [line] = result.stderr.splitlines()
     return line
+
+
+class Terminal:
+    """Runs commands on `app` in this process, which spares each of them Python's start."""
+
+    def __init__(self, app):
+        self._module = SimpleNamespace(app=app)
+
+    def run(self, words):
+        sys.modules["app_under_test"] = self._module
+        try:
+            arguments = ["-A", "app_under_test:app", *shlex.split(words)]
+            return CliRunner().invoke(main, arguments, catch_exceptions=False)
+        finally:
+            del sys.modules["app_under_test"]
+
+    def output(self, words):
+        result = self.run(words)
+        assert result.exit_code == 0, result.stderr
+        return result.stdout
+
+    def json(self, words):
+        return json.loads(self.output(f"{words} --json"))
 
 
 def descendants(process):

@@ -67,4 +67,4 @@ def test_help_imports_nothing_slow(unconfigured):
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "accounts" in result.stdout
     assert "click" in imported
-    assert not imported & {"celery", "kombu", "redis", "rich"}
+    assert not imported & {"celery", "kombu", "redis", "rich", "cronsim"}

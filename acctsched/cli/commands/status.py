@@ -4,11 +4,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from acctsched.cli.output import json_option, moment, print_json, print_table, say, span
+from acctsched.cli.output import counted, json_option, moment, print_json, print_table, say, span
 from acctsched.cli.project import Project
 from acctsched.rules.durations import format_duration
 
 if TYPE_CHECKING:
+    from acctsched.api.job_status import JobCounts
     from acctsched.api.status import FleetStatus, Status
 
 HEADINGS = ["fleet", "every", "accounts", "failing", "overdue", "lag", "running", "refreshed"]
@@ -19,7 +20,7 @@ SILENT_TICKS = 3
 @json_option
 @click.pass_obj
 def status(project: Project, as_json: bool) -> None:
-    """Show the clock and every fleet."""
+    """Show the clock, every fleet and the jobs."""
     report = project.scheduler.status()
     if as_json:
         print_json(report)
@@ -29,11 +30,15 @@ def status(project: Project, as_json: bool) -> None:
     say()
     if report.fleets:
         print_table([HEADINGS, *map(_row, report.fleets)])
-    else:
-        say("No fleets yet. Name the module that declares them with -I.")
+    elif not report.jobs.total:
+        say("No fleets or jobs yet. Name the module that declares them with -I.")
+    if report.fleets and report.jobs.total:
+        say()
+    if report.jobs.total:
+        say(_jobs_line(report.jobs))
     notes = [*clock_notes(report), *(note for each in report.fleets for note in fleet_notes(each))]
-    if any(fleet.failing for fleet in report.fleets):
-        notes.append("`acctsched errors` lists the failing accounts.")
+    if report.jobs.failing or any(fleet.failing for fleet in report.fleets):
+        notes.append("`acctsched errors` lists what is failing.")
     if notes:
         say()
     for note in notes:
@@ -54,6 +59,13 @@ def fleet_notes(fleet: FleetStatus) -> list[str]:
     if fleet.paused is not None:
         notes.append(f"{fleet.name} is paused: {fleet.paused}")
     return notes
+
+
+def _jobs_line(jobs: JobCounts) -> str:
+    return (
+        f"{counted(jobs.total, 'job')}: {jobs.pending:,} pending, {jobs.overdue:,} overdue, "
+        f"{jobs.failing:,} failing. Runs: {jobs.waiting:,} waiting, {jobs.running:,} running."
+    )
 
 
 def _row(fleet: FleetStatus) -> list[str]:

@@ -1,0 +1,124 @@
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any
+
+import click
+
+from acctsched.cli.commands.jobs.values import Json, read_instant
+from acctsched.cli.commands.status import clock_notes
+from acctsched.cli.output import json_option, moment, print_json, say, warn
+from acctsched.cli.project import Project
+from acctsched.errors import AcctschedError, NotFound
+from acctsched.rules.durations import parse_duration
+
+
+@click.command()
+@click.argument("name")
+@click.argument("task_name", metavar="TASK")
+@click.option("--at", metavar="TIME", help="Run once then. With --every, the first run.")
+@click.option("--in", "delay", metavar="DURATION", help="As --at, counted from now.")
+@click.option("--every", metavar="DURATION", help="Run at an interval, such as 10m.")
+@click.option("--cron", metavar="EXPRESSION", help="Run by cron, such as '0 9 * * MON'.")
+@click.option("--tz", metavar="ZONE", help="The zone of --cron, and of a TIME with no offset.")
+@click.option("--both-days", is_flag=True, help="Both day fields of --cron must match.")
+@click.option("--args", type=Json(list, '[1, "a"]'), help="The task's arguments, as an array.")
+@click.option("--kwargs", type=Json(dict, '{"a": 1}'), help="Its keyword arguments, as an object.")
+@click.option("--queue", metavar="NAME", help="Send it there, whatever the task's routing.")
+@click.option("--options", type=Json(dict, '{"priority": 3}'), help="More for apply_async.")
+@click.option("--timeout", metavar="DURATION", help="Default: the task's time limit, or 1h.")
+@click.option("--retries", type=click.IntRange(0), help="Further tries after a failure.")
+@click.option(
+    "--missed",
+    type=click.Choice(["once", "skip", "all"]),
+    help="What to run of the turns that an outage missed. Default: once.",
+)
+@click.option("--max-missed", type=click.IntRange(1), help="The cap for --missed all.")
+@click.option(
+    "--overlap",
+    type=click.Choice(["skip", "allow"]),
+    help="For a turn that comes during a run. Default: skip.",
+)
+@click.option("--jitter", metavar="DURATION", help="Run later, by a fixed share of this.")
+@click.option("--until", metavar="TIME", help="Start no run after this.")
+@click.option("--max-runs", type=click.IntRange(1), help="End after so many runs.")
+@click.option("--no-track", is_flag=True, help="Only send it: the task is in another codebase.")
+@json_option
+@click.pass_obj
+def add(
+    project: Project,
+    /,
+    name: str,
+    task_name: str,
+    at: str | None,
+    delay: str | None,
+    every: str | None,
+    cron: str | None,
+    tz: str | None,
+    both_days: bool,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Schedule a Celery task.
+
+    TASK is its name. A job that is already called NAME is replaced.
+    """
+    _check_timing(at, delay, every, cron, both_days)
+    options = _job_options(given, tz)
+    first: datetime | None = None if at is None else read_instant(at, tz, "--at")
+    scheduler = project.scheduler
+    try:
+        old = scheduler.describe(name)
+    except NotFound:
+        old = None
+    if old and old.declared:
+        raise AcctschedError(f"The code declares {name!r}. Change it there, or use another name.")
+    report = scheduler.status()
+    if delay is not None:
+        first = report.now + parse_duration(delay, "--in")
+
+    # With the task itself, arguments that do not fit it are refused now.
+    task = project.app.tasks.get(task_name, task_name)
+    if cron is not None:
+        scheduler.schedule_cron(name, task, cron, tz=tz or "UTC", both_days=both_days, **options)
+    elif every is not None:
+        scheduler.schedule_every(name, task, every=every, first=first, **options)
+    else:
+        scheduler.schedule(name, task, at=first, **options)
+
+    if task_name not in project.app.tasks and options["track"]:
+        warn(
+            f"This app has no task named {task_name!r}. Name its module with -I to check it, or"
+            " use --no-track if its workers do not run acctsched."
+        )
+    job = scheduler.describe(name)
+    if as_json:
+        print_json(job)
+        return
+    say(f"{'Replaced' if old else 'Scheduled'} {name}: {job.schedule}.")
+    paused = job.state == "paused"
+    say("It is still paused." if paused else f"Next due: {moment(job.next_due, report.now)}.")
+    for note in clock_notes(report):
+        say(note)
+
+
+def _check_timing(
+    at: str | None, delay: str | None, every: str | None, cron: str | None, both_days: bool
+) -> None:
+    starts = (at is not None) + (delay is not None)
+    if starts > 1 or (cron is None) != (starts == 1 or every is not None):
+        raise click.UsageError(
+            "Give one of --at, --in, --every and --cron. --every may also have --at or --in."
+        )
+    if both_days and cron is None:
+        raise click.UsageError("--both-days goes with --cron.")
+
+
+def _job_options(given: dict[str, Any], tz: str | None) -> dict[str, Any]:
+    options = {key: value for key, value in given.items() if value is not None}
+    options["track"] = not options.pop("no_track")
+    if "queue" in options:
+        options["options"] = {**options.get("options", {}), "queue": options.pop("queue")}
+    if "until" in options:
+        options["until"] = read_instant(options["until"], tz, "--until")
+    return options

@@ -1,0 +1,97 @@
+"""`jobs list` and `jobs show`."""
+
+from __future__ import annotations
+
+import json
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
+
+import click
+
+from acctsched.cli.commands.status import clock_notes
+from acctsched.cli.output import (
+    counted,
+    distance,
+    json_option,
+    moment,
+    print_facts,
+    print_json,
+    print_json_array,
+    print_text_table,
+    say,
+    span,
+)
+from acctsched.cli.project import Project
+from acctsched.rules.secrets import safe_text
+
+if TYPE_CHECKING:
+    from acctsched.api.job_status import JobStatus, RunStatus
+
+
+@click.command("list")
+@click.option("--limit", type=click.IntRange(1), default=50, show_default=True, help="Jobs a page.")
+@click.option("--page", type=click.IntRange(1), default=1, show_default=True, help="Which page.")
+@json_option
+@click.pass_obj
+def list_jobs(project: Project, limit: int, page: int, as_json: bool) -> None:
+    """List one page of jobs, the next due first."""
+    offset = (page - 1) * limit
+    jobs = project.scheduler.jobs(offset=offset, limit=limit)
+    if as_json:
+        print_json_array(jobs)
+        return
+    report = project.scheduler.status()
+    total, last = report.jobs.total, offset + len(jobs)
+    if not total:
+        say("No jobs yet. Use `acctsched jobs add`, or name a module that declares some with -I.")
+    elif not jobs:
+        say(f"Page {page:,} is past the end of {counted(total, 'job')}.")
+    else:
+        headings = ["job", "state", "next due", "task", "schedule"]
+        print_text_table([headings, *(_job_row(job, report.now) for job in jobs)])
+        if len(jobs) < total:
+            more = f" For more, use --page {page + 1}." if last < total else ""
+            say()
+            say(f"Jobs {offset + 1:,} to {last:,} of {total:,}.{more}")
+
+
+@click.command()
+@click.argument("name")
+@json_option
+@click.pass_obj
+def show(project: Project, name: str, as_json: bool) -> None:
+    """Explain one job: its schedule, state and latest runs."""
+    job = project.scheduler.describe(name)
+    if as_json:
+        print_json(job)
+        return
+    report = project.scheduler.status()
+    facts = {
+        "Job": job.name + (", declared in code" if job.declared else ""),
+        "Task": job.task,
+        "Args": safe_text(json.dumps(job.args, ensure_ascii=False)) if job.args else "",
+        "Kwargs": safe_text(json.dumps(job.kwargs, ensure_ascii=False)) if job.kwargs else "",
+        "Schedule": job.schedule,
+        "State": job.state,
+        "Next due": moment(job.next_due, report.now) if job.next_due else "",
+        "Turns": f"{job.runs:,} started, {job.skipped:,} skipped",
+        "Error": job.error,
+    }
+    print_facts({label: fact for label, fact in facts.items() if fact})
+    if job.history:
+        say()
+        print_text_table([["started", "outcome", "took", "error"], *map(_run_row, job.history)])
+    for note in clock_notes(report):
+        say(note)
+
+
+def _job_row(job: JobStatus, now: datetime) -> list[str]:
+    next_due = distance(job.next_due, now) if job.next_due else "-"
+    return [job.name, job.state, next_due, job.task, job.schedule]
+
+
+def _run_row(run: RunStatus) -> list[str]:
+    brief = run.duration < timedelta(seconds=10)
+    took = f"{run.duration.total_seconds():.3f}s" if brief else span(run.duration)
+    started = f"{run.started:%Y-%m-%d %H:%M:%S} UTC"
+    return [started, run.state, "-" if run.state == "sent" else took, run.error or ""]

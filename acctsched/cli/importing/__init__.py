@@ -1,0 +1,1 @@
+"""Reading other schedulers' entries, and storing them as jobs that mean the same."""

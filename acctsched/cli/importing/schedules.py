@@ -1,0 +1,63 @@
+"""Celery's schedule objects as timings that mean the same, or the reason why there is none."""
+
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Any
+
+from celery.schedules import crontab, schedule, solar
+
+from acctsched.cli.importing.crontabs import expression_of
+from acctsched.cli.importing.redbeat import Rrule
+from acctsched.errors import InvalidInput
+from acctsched.rules.durations import duration_ms, format_duration, instant_ms
+from acctsched.rules.timing import Timing
+
+_DAY = timedelta(days=1)
+# A relative interval ends at the start of the largest of these units that it holds.
+_UNITS = {"days": _DAY, "hours": timedelta(hours=1), "minutes": timedelta(minutes=1)}
+
+
+def timing_of(when: Any, *, zone: tzinfo, last_run: datetime | None, now: datetime) -> Timing:
+    if isinstance(when, solar):
+        raise InvalidInput("A solar schedule has no equal as cron or an interval.")
+    if isinstance(when, Rrule) or type(when).__name__ == "rrule":
+        raise InvalidInput("An rrule has no general equal as cron or an interval.")
+    # Not isinstance: a subclass may be due whenever it likes.
+    if type(when) not in (crontab, schedule):
+        raise InvalidInput(f"Its schedule is a custom class, {type(when).__name__}.")
+    if when.nowfun is not None:
+        raise InvalidInput("Its schedule has a clock of its own (nowfun).")
+    zone = vars(when).get("tz", zone)
+    if type(when) is crontab:
+        return Timing.cron_of(expression_of(when), _name_of(zone), both_days=True)
+    every = duration_ms(when.run_every, "The interval")
+    if when.relative and when.run_every >= _UNITS["minutes"]:
+        return _relative(when.run_every, (last_run or now).astimezone(zone))
+    first = None if last_run is None else instant_ms(last_run, "Its last run") + every
+    return Timing.interval_of(every, first)
+
+
+def _relative(every: timedelta, start: datetime) -> Timing:
+    units, unit = next(pair for pair in _UNITS.items() if every >= pair[1])
+    if every % unit:
+        raise InvalidInput(
+            f"Celery rounds a relative interval of {format_duration(every)} down to whole {units},"
+            " so it does not run as written. Add it with the interval that you mean."
+        )
+    if every == _DAY:
+        return Timing.cron_of("0 0 * * *", _name_of(start.tzinfo))
+    if unit == _DAY and len({(start + n * _DAY).utcoffset() for n in range(366)}) > 1:
+        raise InvalidInput(
+            f"A relative interval of {format_duration(every)} follows midnight across daylight"
+            " saving, which neither cron nor an interval can."
+        )
+    midnight = start.replace(hour=0, minute=0, second=0, microsecond=0)
+    first = (start - (start - midnight) % unit).replace(fold=start.fold).astimezone(UTC) + every
+    return Timing.interval_of(duration_ms(every), instant_ms(first, "Its next run"))
+
+
+def _name_of(zone: tzinfo | None) -> str:
+    # zoneinfo calls it the key, and pytz the zone.
+    name = "UTC" if zone is UTC else getattr(zone, "key", None) or getattr(zone, "zone", None)
+    if not name:
+        raise InvalidInput("The app's time zone has no IANA name. Give one with --tz.")
+    return str(name)

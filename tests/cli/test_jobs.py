@@ -1,0 +1,166 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.cli.support import Terminal, json_of, output_of
+from tests.support.waiting import wait_for
+
+TASKS = """
+    from acctsched import app, scheduler
+    from ledger import note
+
+    @app.task(name="greet")
+    def greet(who, loudly=False):
+        note(who=who, loudly=loudly)
+
+    @scheduler.job("broken", cron="@yearly")
+    def broken():
+        raise ValueError("[red]no[/red] \\x1b[2J")
+"""
+
+
+@pytest.fixture
+def cli(scheduler, sim):
+    @scheduler.app.task(name="greet", shared=False)
+    def greet(who="all", **_):
+        if who == "nobody":
+            raise LookupError("nobody is there")
+
+    return Terminal(scheduler.app)
+
+
+def test_jobs_run_on_a_real_worker_and_failures_show_everywhere(deployment):
+    deployment.write("shop", TASKS)
+    deployment.beat()
+    output_of(
+        deployment, '-I shop jobs add hi greet --in 1s --args ["Ada"] --kwargs {"loudly":true}'
+    )
+    output_of(deployment, "jobs run broken")
+    deployment.worker()
+
+    [note] = wait_for(deployment.notes, "the one-off to run")
+    [failing] = wait_for(lambda: json_of(deployment, "errors"), "the job to be flagged")
+
+    assert (note["who"], note["loudly"]) == ("Ada", True)
+    assert failing["job"] == "broken"
+    assert "[red]no[/red] \\x1b[2J" in output_of(deployment, "jobs show broken")
+
+
+def test_a_failing_job_is_in_status_errors_and_its_own_history(cli, sim):
+    cli.output("""jobs add hello greet --every 1m --args '["nobody"]'""")
+    sim.advance("2m")
+
+    assert "1 job: 1 pending, 0 overdue, 1 failing." in cli.output("status")
+    assert cli.output("errors").startswith("job hello (last run 0s ago): LookupError: nobody")
+    assert cli.output("jobs show hello").count("LookupError: nobody is there") == 3
+
+
+def test_the_list_is_paged_by_next_due(cli):
+    for name, delay in [("c", "3h"), ("a", "1h"), ("b", "2h")]:
+        cli.output(f"jobs add {name} greet --in {delay}")
+
+    assert [job["name"] for job in cli.json("jobs list --limit 2")] == ["a", "b"]
+    assert [job["name"] for job in cli.json("jobs list --limit 2 --page 2")] == ["c"]
+    assert "Jobs 1 to 2 of 3. For more, use --page 2." in cli.output("jobs list --limit 2")
+    assert "past the end of 3 jobs" in cli.output("jobs list --page 2")
+
+
+def test_a_time_without_an_offset_is_in_the_given_zone(cli):
+    job = cli.json("jobs add a greet --every 1d --at 2030-07-01T09:00 --tz Europe/Paris")
+
+    assert job["next_due"] == "2030-07-01T07:00:00+00:00"
+
+
+def test_policies_reach_the_job(cli, sim):
+    cli.output("jobs add a greet --every 1m --missed all --max-missed 3 --max-runs 4")
+    sim.skip("9m")
+    sim.advance("10m")
+
+    job = cli.json("jobs show a")
+    assert (job["state"], job["runs"]) == ("done", 4)
+    assert job["skipped"] >= 6
+
+
+def test_a_job_can_be_paused_run_resumed_and_cancelled(cli, sim):
+    cli.output("jobs add a greet --every 1m")
+    cli.output("jobs pause a")
+    sim.advance("3m")
+    assert "0 started, 3 skipped" in cli.output("jobs show a")
+    assert "It is paused" in cli.output("jobs preview a")
+
+    cli.output("jobs run a")
+    sim.advance("1s")
+    assert [run["state"] for run in cli.json("jobs show a")["history"]] == ["done"]
+    assert "(in 59s)" in cli.output("jobs resume a")
+
+    cli.output("jobs cancel a")
+    assert cli.json("jobs list") == []
+
+
+@pytest.mark.parametrize("command", ["show", "pause", "resume", "run", "cancel", "preview"])
+def test_a_misspelt_name_suggests_the_nearest(cli, command):
+    cli.output("jobs add report greet --every 1h")
+
+    result = cli.run(f"jobs {command} reprot")
+
+    assert result.exit_code == 1
+    assert "Did you mean 'report'?" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "cause"),
+    [
+        ("", 2, "Give one of"),
+        ("--cron @daily --every 1m", 2, "Give one of"),
+        ("--at 2030-01-01T00:00Z --in 1m", 2, "Give one of"),
+        ("--at 2030-01-01T09:00", 2, "no time zone"),
+        ("--at tomorrow", 2, "not a time"),
+        ("--in 1m --args {}", 2, "Give JSON"),
+        ("--in 1m --args [1,2]", 1, "do not fit"),
+        ("--in 1m --args [NaN]", 1, "must be JSON"),
+        ("--every 0s", 1, "1s or more"),
+        ("--cron '0 0 31 2 *'", 1, "0 0 31 2 *"),
+        ("--cron @daily --tz Mars/Base", 1, "Mars/Base"),
+    ],
+)
+def test_bad_input_is_refused_with_its_cause_and_nothing_stored(cli, words, status, cause):
+    result = cli.run(f"jobs add a greet {words}")
+
+    assert (result.exit_code, cli.json("jobs list")) == (status, [])
+    assert cause in result.stderr
+
+
+def test_an_unknown_task_draws_a_warning_unless_it_is_untracked(cli):
+    assert "--no-track" in cli.run("jobs add a elsewhere --every 1m").stderr
+    assert cli.run("jobs add a elsewhere --every 1m --no-track").stderr == ""
+
+
+def test_a_declared_job_is_not_replaced_from_the_command_line(cli, scheduler):
+    scheduler.job("mine", every="1h")(scheduler.app.tasks["greet"])
+
+    assert "The code declares" in cli.run("jobs add mine greet --every 1m").stderr
+    assert cli.json("jobs show mine")["schedule"] == "Every 1h"
+
+
+def test_secrets_in_arguments_are_masked_for_people(cli):
+    cli.output("""jobs add a greet --in 1h --kwargs '{"token": "hunter2"}'""")
+
+    assert "hunter2" not in cli.output("jobs show a")
+
+
+def test_an_expression_is_previewed_without_redis(scheduler):
+    cli = Terminal(scheduler.app)
+    words = "jobs preview '30 2 * * *' --tz Europe/Amsterdam --after 2027-03-27 -n 3"
+
+    runs = [run[5:16] for run in cli.json(words)["runs"]]
+
+    assert runs == ["03-27T01:30", "03-28T01:00", "03-29T00:30"]
+    assert "At 02:30 every day (Europe/Amsterdam)" in cli.output(words)
+    assert "Sun 2027-03-28 03:00:00 CEST" in cli.output(words)
+    assert "has 6 fields" in cli.run("jobs preview '0 0 9 * * *'").stderr
+
+
+def test_an_interval_is_previewed_from_now(scheduler):
+    [run] = Terminal(scheduler.app).json("jobs preview 90m -n 1")["runs"]
+
+    assert round((datetime.fromisoformat(run) - datetime.now(UTC)) / timedelta(minutes=1)) == 90
