@@ -7,7 +7,15 @@ import statistics
 from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks import peers
-from benchmarks.rig import rig, seconds_of, show, show_ratio, show_redis_latency, slowest_commands
+from benchmarks.rig import (
+    rig,
+    seconds_of,
+    show,
+    show_flat,
+    show_ratio,
+    show_redis_latency,
+    slowest_commands,
+)
 from tests.support.fleets import new_scheduler
 
 MILLION = 1_000_000
@@ -98,11 +106,7 @@ def run():
             )
             show_bytes(id_type, f"10 million {kind}", 10 * MILLION)
             if id_type is int:
-                for name, large in single_operations(10 * MILLION).items():
-                    figure = f"{small[name]:.2f} / {large:.2f} ms"
-                    show(
-                        f"{name}, at 10,000 / 10 million", figure, "flat", large < 1.5 * small[name]
-                    )
+                show_flat("at 10,000 / 10 million", small, single_operations(10 * MILLION))
             more = range(10 * MILLION, 11 * MILLION)
             show_add(f"1 million {kind} to 10 million", id_type, more, 2)
             rate, _ = edit("remove", id_type, range(MILLION // 2, 11 * MILLION))

@@ -67,3 +67,14 @@ def show_ratio(label, ours, theirs, least, peer):
 def show_redis_latency(server, during):
     worst = slowest_commands(server)
     show(f"Redis command p99.9, {during}", f"{worst:.1f} ms", "< 10 ms", worst < 10)
+
+
+def show_flat(sizes, small, large):
+    """`small` and `large` give milliseconds by operation."""
+    for name, took in large.items():
+        show(
+            f"{name}, {sizes}",
+            f"{small[name]:.2f} / {took:.2f} ms",
+            "flat",
+            took < 1.5 * small[name],
+        )

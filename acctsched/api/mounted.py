@@ -29,7 +29,9 @@ class Mounted:
         self._fleet_code: dict[str, FleetCode] = {}
         self._declared_jobs: dict[str, Job] = {}
         self._current_runtime: Runtime | None = None
-        self._hooks = WorkerHooks(app, self._runtime, self._new_runtime, owns_app=owns_app)
+        self._hooks = WorkerHooks(
+            app, self._fleet_code, self._runtime, self._new_runtime, owns_app=owns_app
+        )
         add_tasks(app, self._runtime)
         # As late as can be: an earlier entry is lost if the user then assigns beat_schedule.
         app.on_after_finalize.connect(self._add_beat_entry)

@@ -31,7 +31,7 @@ def wrap_tasks(app: Celery, runtime: Callable[[], Runtime]) -> list[Any]:
 
 
 def end_undelivered(
-    runtime: Runtime, headers: Any, error: str, unknown_task: str | None = None
+    runtime: Runtime, headers: Any, *, error: str | None = None, unknown_task: str | None = None
 ) -> None:
     """For a message that a worker discards without running it."""
     if header := (headers or {}).get(HEADER):
@@ -39,11 +39,6 @@ def end_undelivered(
             runtime.store, [Ticket.load(header)], error=error, unknown_task=unknown_task
         )
         publish(runtime, sends)
-
-
-def end_unknown(runtime: Runtime, headers: Any, task: str) -> None:
-    error = f"No worker has a task named {task!r}. Import it, or schedule it with track=False."
-    end_undelivered(runtime, headers, error, task)
 
 
 def _wrap(task: Any, runtime: Callable[[], Runtime]) -> None:

@@ -5,16 +5,17 @@ import os
 import secrets
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from celery import Celery, signals
+from celery import Celery, current_app, signals
+from celery.app.trace import build_tracer
 
 from acctsched.engine.definitions import announce_definitions, publish_definitions
-from acctsched.engine.runtime import Runtime, logger
+from acctsched.engine.runtime import FleetCode, Runtime, logger
 from acctsched.errors import AcctschedError, StoreUnavailable
-from acctsched.glue.job_tasks import end_undelivered, end_unknown, wrap_tasks
+from acctsched.glue.job_tasks import end_undelivered, wrap_tasks
 
 # Celery does not tell pool processes that the worker is stopping. A file does, whether they were
 # forked or spawned. The variable holds its path.
@@ -33,17 +34,19 @@ class WorkerHooks:
     def __init__(
         self,
         app: Celery,
+        fleets: Mapping[str, FleetCode],
         runtime: Callable[[], Runtime],
         new_runtime: Callable[[], Runtime],
         *,
         owns_app: bool,
     ) -> None:
-        self._app, self._owns_app = app, owns_app
+        self._app, self._fleets, self._owns_app = app, fleets, owns_app
         self._task_runtime, self._own_runtime = runtime, functools.cache(new_runtime)
         self._published = False
         self._problem: str | None = None
         self._stopped = threading.Event()
         signals.worker_init.connect(self._on_init)
+        signals.worker_process_init.connect(self._on_process_init)
 
     def _on_init(self, sender: Any, **_: Any) -> None:
         if sender.app is not self._app:
@@ -57,10 +60,21 @@ class WorkerHooks:
         signals.task_unknown.connect(self._on_unknown_task)
         signals.task_revoked.connect(self._on_revoked)
         wrap_tasks(self._app, self._task_runtime)
+        # A pool process that is spawned, as on macOS, imports only the modules listed here.
+        handlers = (code.handler for code in self._fleets.values())
+        modules = {getattr(each, "__module__", "__main__") for each in handlers} - {"__main__"}
+        self._app.conf.include = (*self._app.conf.include, *sorted(modules))
         error = self._announce()
         # On a user's own app, their other tasks must go on whatever is wrong here.
         if error and self._owns_app and not isinstance(error, StoreUnavailable):
             raise SystemExit(f"Error: {error}")
+
+    def _on_process_init(self, sender: str | None, **_: Any) -> None:
+        # A spawned process runs a copy of the app, whose tasks nothing has wrapped yet.
+        copy: Any = current_app._get_current_object()  # type: ignore[attr-defined]
+        if is_worker() and copy is not self._app and copy.main == self._app.main:
+            for task in wrap_tasks(copy, self._task_runtime):
+                task.__trace__ = build_tracer(task.name, task, copy.loader, sender, app=copy)
 
     def _on_ready(self, **_: Any) -> None:
         threading.Thread(target=self._keep_announcing, name="acctsched", daemon=True).start()
@@ -73,11 +87,11 @@ class WorkerHooks:
         Path(os.environ[_STOP_FILE]).unlink(missing_ok=True)
 
     def _on_unknown_task(self, message: Any, name: str, **_: Any) -> None:
-        end_unknown(self._own_runtime(), message.headers, name)
+        end_undelivered(self._own_runtime(), message.headers, unknown_task=name)
 
     def _on_revoked(self, request: Any, expired: bool, **_: Any) -> None:
         error = "Its message expired before a worker took it." if expired else "It was revoked."
-        end_undelivered(self._own_runtime(), request.headers, error)
+        end_undelivered(self._own_runtime(), request.headers, error=error)
 
     def _keep_announcing(self) -> None:
         seconds = 0.0

@@ -14,7 +14,7 @@ from celery.exceptions import Retry
 from acctsched.engine.refresh import run_refresh
 from acctsched.engine.runtime import Message, Runtime
 from acctsched.engine.tick import run_tick
-from acctsched.glue.job_tasks import end_unknown, seconds_until
+from acctsched.glue.job_tasks import end_undelivered, seconds_until
 from acctsched.glue.messages import HEADER
 from acctsched.rules.jobs import Policy
 from acctsched.store.clock import Alarm
@@ -77,7 +77,7 @@ class InlineHost:
         name = message.policy.task
         headers = {HEADER: message.ticket.dump()} if message.policy.track else None
         if (task := self.tasks().get(name)) is None:
-            end_unknown(runtime, headers, name)
+            end_undelivered(runtime, headers, unknown_task=name)
             return
         # Not task.apply(), which would run a retry at once, whatever its countdown.
         task_id = str(uuid.uuid4())

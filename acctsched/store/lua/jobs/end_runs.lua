@@ -4,14 +4,14 @@
 -- Returns {runs to publish}.
 -- include: sending
 
-local announced = args.task and redis.call('ZSCORE', jobs .. 'tasks', args.task)
-local is_elsewhere = announced and tonumber(announced) >= now - SILENT_STEPS * args.tick
+local is_elsewhere = args.task and has_live_worker(args.task)
+local reason = args.task and unknown_task_error(args.task) or args.error
 
 for _, each in ipairs(args.runs) do
   local token, run = each[1], read_run(each[1])
   note_arrival(open_queue(each[3]), each[2])
   if run and not (args.task and (run.holder or is_elsewhere)) then
-    record_outcome(run, args.error and 'error' or 'sent', args.error)
+    record_outcome(run, reason and 'error' or 'sent', reason)
     close_run(token, run)
   elseif run and not run.holder then
     run.sends = run.sends + 1

@@ -27,7 +27,7 @@ for _, name in ipairs(names) do
       local run = read_run(token)
       if run and run.backs_off then
         retry = run.backs_off
-      elseif run and run.version == job.version and not run.flagged then
+      elseif run and run.version == job.version and not (run.flagged or run.stranded) then
         open = open + 1
       end
     end

@@ -14,14 +14,25 @@ for _, token in ipairs(expired) do
   if run then note_death(token, run) end
 end
 
+local function task_of(run)
+  return string.match((read_job(run.name) or {}).policy or '', '^{"task":"(.-)"[,}]')
+end
+
 local unclaimed = up_to_now('resend')
 for _, token in ipairs(unclaimed) do
   local run = read_run(token)
   redis.call('ZREM', jobs .. 'resend', token)
   if run then
-    run.sends, run.backs_off = run.sends + 1, nil
+    -- A worker without acctsched would run every copy that we sent, and never claim one.
+    local task = run.queue ~= '' and task_of(run)
+    run.sends, run.backs_off, run.stranded = run.sends + 1, nil, task and not has_live_worker(task) or nil
     write_run(token, run)
-    make_ready(token, run)
+    if run.stranded then
+      set_error(run.name, unknown_task_error(task))
+      redis.call('ZADD', jobs .. 'resend', now + args.lease, token)
+    else
+      make_ready(token, run)
+    end
   end
 end
 

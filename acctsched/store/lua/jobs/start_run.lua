@@ -16,6 +16,7 @@ local function claim(run)
   redis.call('ZREM', jobs .. 'ready:' .. run.queue, args.token)
   if not (run.manual or run.holder) and read_state(run.name).paused then return nil end
   run.holder, run.retries, run.task_id, run.started = args.holder, args.retries, args.task_id, now
+  run.stranded = nil
   write_run(args.token, run)
   extend_lease(jobs .. 'leases', args.token)
   return job

@@ -44,6 +44,15 @@ local function has_left_code(name)
     tonumber(announced) < tonumber(redis.call('HGET', meta, 'last_tick') or 0) - SILENT_STEPS * args.tick
 end
 
+local function has_live_worker(task)
+  local announced = redis.call('ZSCORE', jobs .. 'tasks', task)
+  return announced and tonumber(announced) >= now - SILENT_STEPS * args.tick
+end
+
+local function unknown_task_error(task)
+  return "No worker has a task named '" .. task .. "'. Import it, or schedule it with track=False."
+end
+
 local function delete_job(job)
   redis.call('HDEL', jobs .. 'table', job.name)
   redis.call('HDEL', jobs .. 'states', job.name)

@@ -1,0 +1,195 @@
+"""What becomes of a run that fails, is lost, is repeated or outlives its job."""
+
+import sys
+import time
+
+import pytest
+from celery.exceptions import Ignore
+
+from acctsched.engine.tick import run_tick
+from tests.support.jobs import raise_error
+
+
+def truncate(store, name, length):
+    table = f"{store.root}jobs:table"
+    store.client.hset(table, name, store.client.hget(table, name)[:length])
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ("raises", "ValueError: disk full"),
+        ("exits", "SystemExit: 1"),
+        ("hangs", "Timed out after 100ms."),
+        ("deleted", "No worker has a task named 'deleted'"),
+        (5, "corrupt"),
+        (30, "corrupt"),
+        (-3, "corrupt"),
+    ],
+)
+def test_a_broken_job_is_flagged_and_the_others_run(scheduler, sim, store, work, fault, reason):
+    work.acts.update(raises=raise_error, exits=lambda: sys.exit(1), hangs=lambda: time.sleep(30))
+    task = "deleted" if fault == "deleted" else work.task
+    scheduler.schedule("first", task, at_step=1, args=[str(fault)], timeout="100ms")
+    scheduler.schedule("second", work.task, at_step=1, args=["second"])
+    if isinstance(fault, int):
+        truncate(store, "first", fault)
+    sim.tick()
+    scheduler.schedule("immediate", work.task, at_step=0, args=["immediate"])
+    sim.advance("0s")
+
+    assert work.labels[-2:] == ["second", "immediate"]
+    [flagged] = scheduler.failing_jobs()
+    assert (flagged.name, flagged.state) == ("first", "error")
+    assert reason in flagged.error
+    assert scheduler.cancel("first")
+    assert scheduler.status().jobs.failing == 0
+
+
+def test_a_recurring_job_that_fails_stays_pending_and_recovers(scheduler, sim, work):
+    work.acts[""] = raise_error
+    scheduler.schedule_every("job", work.task, steps=1)
+    sim.tick()
+    assert (scheduler.describe("job").state, scheduler.pending()) == ("error", ["job"])
+    work.acts.clear()
+    sim.tick()
+    described = scheduler.describe("job")
+    assert (described.state, described.error) == ("pending", None)
+    assert [(run.state, run.error) for run in described.history] == [
+        ("done", None),
+        ("error", "ValueError: disk full"),
+    ]
+    sim.advance("30m")
+    assert len(scheduler.describe("job").history) == 20
+
+
+def test_a_lost_message_is_sent_again_and_a_repeated_one_dropped(scheduler, sim, work):
+    scheduler.schedule_every("job", work.task, every="5m")
+    sim.skip("5m")
+    assert run_tick(scheduler._runtime()).jobs == ["job"]
+    [lost] = sim._host.messages
+    sim.skip("1s")
+    sim.advance("2m")
+    sim._host.messages.extend([lost, lost])
+    sim.advance("3m")
+    assert work.minutes() == [6, 10]
+
+
+def test_a_broker_that_fails_loses_nothing(scheduler, sim, work, monkeypatch):
+    scheduler.schedule("job", work.task, at_step=1)
+    with monkeypatch.context() as broken:
+        broken.setattr(sim._host, "send_runs", lambda _: raise_error())
+        sim.tick()
+    sim.advance("3m")
+    assert work.minutes() == [2]
+
+
+@pytest.mark.parametrize("edit", ["cancel", "replace"])
+def test_the_end_of_a_run_changes_nothing_after_an_edit(scheduler, sim, work, edit):
+    def edit_and_fail():
+        if edit == "cancel":
+            scheduler.cancel("job")
+        else:
+            scheduler.schedule("job", work.task, at_step=9, args=["new"])
+        raise_error()
+
+    work.acts["old"] = edit_and_fail
+    scheduler.schedule_every("job", work.task, steps=1, args=["old"], retries=2)
+    sim.advance("5m")
+    assert work.labels == ["old"]
+    states = [(job.state, job.error, job.history) for job in scheduler.jobs()]
+    assert states == ([] if edit == "cancel" else [("pending", None, [])])
+
+
+def test_a_one_off_that_schedules_itself_waits_for_its_own_end(scheduler, sim, work):
+    def schedule_again():
+        scheduler.schedule("job", work.task, at_step=0, args=["second"])
+        scheduler.tick()
+        work.runs.append(("first ended", 1))
+
+    work.acts["first"] = schedule_again
+    scheduler.schedule("job", work.task, at_step=1, args=["first"])
+    sim.tick()
+    assert work.labels == ["first", "first ended", "second"]
+
+
+@pytest.mark.parametrize(("edit", "labels"), [("cancel", []), ("pause", []), ("replace", ["new"])])
+def test_a_message_already_in_the_broker_obeys_a_later_edit(scheduler, sim, work, edit, labels):
+    scheduler.schedule_every("job", work.task, every="10m", args=["old"])
+    sim.skip("10m")
+    run_tick(scheduler._runtime())
+    if edit == "replace":
+        scheduler.schedule_every("job", work.task, every="10m", args=["new"])
+    else:
+        getattr(scheduler, edit)("job")
+    sim.advance("5m")
+    assert work.labels == labels
+
+
+@pytest.mark.parametrize("throw", [True, False])
+def test_celerys_own_retry_keeps_the_run_open(scheduler, sim, throw):
+    tries = []
+
+    @scheduler.app.task(bind=True, shared=False)
+    def flaky(task, note):
+        tries.append((note, task.request.retries, scheduler.step))
+        if task.request.retries < 2:
+            return task.retry(args=["again"], countdown=120, throw=throw)
+        return None
+
+    scheduler.schedule_every("job", flaky, every="3m", args=["first"])
+    sim.advance("6m")
+    assert scheduler.describe("job").state == "running"
+    sim.advance("2m")
+    assert tries == [("first", 0, 3), ("again", 1, 5), ("again", 2, 7)]
+    described = scheduler.describe("job")
+    assert (described.state, described.skipped, len(described.history)) == ("pending", 1, 1)
+
+
+def test_autoretry_that_runs_out_is_an_error(scheduler, sim):
+    @scheduler.app.task(
+        autoretry_for=[ValueError], max_retries=1, default_retry_delay=5, shared=False
+    )
+    def hopeless():
+        raise_error()
+
+    name = scheduler.call_soon(hopeless)
+    sim.tick()
+    assert scheduler.describe(name).error == "ValueError: disk full"
+
+
+def test_ignore_is_not_an_error(scheduler, sim, work):
+    def ignore():
+        raise Ignore
+
+    work.acts[""] = ignore
+    scheduler.schedule("job", work.task, at_step=1)
+    sim.tick()
+    assert scheduler.describe("job").state == "done"
+
+
+def test_a_task_called_any_other_way_is_left_alone(scheduler, sim, work):
+    work.acts["job"] = lambda: (work.task("direct"), work.task.run("run"), work.task.delay("delay"))
+    scheduler.schedule("job", work.task, at_step=1, args=["job"])
+    sim.tick()
+    assert work.labels == ["job", "direct", "run", "delay"]
+    assert scheduler.describe("job").state == "done"
+
+
+def test_an_untracked_job_is_done_once_it_is_sent(scheduler, sim):
+    scheduler.schedule("job", "other.codebase", at_step=1, track=False)
+    sim.tick()
+    described = scheduler.describe("job")
+    assert (described.state, [run.state for run in described.history]) == ("done", ["sent"])
+
+
+def test_a_message_that_another_codebase_took_is_not_sent_again_and_again(scheduler, sim):
+    scheduler.schedule("job", "other.codebase", at_step=1)
+    sim.skip("1m")
+    run_tick(scheduler._runtime())
+    sim.skip("1m")
+    run_tick(scheduler._runtime())
+    assert not sim._host.messages
+    described = scheduler.describe("job")
+    assert described.state == "error"
+    assert "track=False" in described.error
