@@ -17,6 +17,7 @@ _apps = threading.local()
 def peer_app(server):
     app = _apps.current = Celery("peer", broker=server.url, set_as_current=False)
     app.conf.update(task_ignore_result=True, redbeat_redis_url=server.url, redbeat_lock_key=None)
+    app.conf.result_expires = None  # or beat adds a cleanup entry of its own
     return app
 
 

@@ -50,7 +50,7 @@ def dispatching(server, scheduler):
     def rate(prepare):
         server.client.flushall()
         seconds = seconds_of(prepare(server, ids(COUNT)))
-        assert server.client.llen("celery") == COUNT
+        assert (sent := server.client.llen("celery")) == COUNT, sent
         return COUNT / seconds
 
     redbeat = median_of(lambda: rate(job_peers.redbeat_dispatch))

@@ -149,7 +149,7 @@ class Jobs(Mounted, Scheduling):
         self._runtime().set_alarm(alarm)
 
     def _unknown_job(self, name: str) -> AcctschedError:
-        some = (job.name for job in table.read_page(self._job_store(), offset=0, limit=100))
+        some = table.some_names(self._job_store())
         return unknown_name("job", name, some, "It may have been cancelled, or ended long ago.")
 
 

@@ -127,12 +127,10 @@ def _policy(task: str, options: JobOptions) -> Policy:
     check_count(policy.max_missed, "max_missed", least=1, most=MAX_OPEN_RUNS)
     check_choice(policy.missed, "missed", "once", "skip", "all")
     check_choice(policy.overlap, "overlap", "skip", "allow")
-    if not isinstance(policy.options, Mapping | None) or any(
-        key in _OURS_TO_SET for key in policy.options or ()
-    ):
-        raise InvalidInput(
-            f"options must be a dict for apply_async, without {', '.join(_OURS_TO_SET)}."
-        )
+    if not isinstance(policy.options, Mapping | None):
+        raise InvalidInput('options must be a dict for apply_async, such as {"queue": "slow"}.')
+    if ours := [key for key in _OURS_TO_SET if key in (policy.options or ())]:
+        raise InvalidInput(f"The scheduler sets {ours[0]!r} itself. Give options without it.")
     _to_json(sending := dict(policy.options or {}), "options")
     return policy._replace(track=bool(policy.track), options=sending or None)
 

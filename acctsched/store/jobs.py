@@ -90,6 +90,13 @@ def pending_names(store: Connection) -> list[str]:
     return [name for name in names if not name.startswith(CALL_PREFIX)]
 
 
+def some_names(store: Connection) -> list[str]:
+    """Enough to suggest the name that was meant, where there are few jobs."""
+    table = f"{store.root}jobs:table"
+    with store.clear_errors():
+        return list(map(str, store.client.hkeys(table))) if store.client.hlen(table) <= 200 else []
+
+
 def failing_jobs(store: Connection) -> Iterator[StoredJob]:
     names = iter(sorted({*_scan(store, "failing"), *store.run("jobs/read_counts")[-1]}))
     while some := list(islice(names, 100)):
