@@ -22,10 +22,10 @@ def peer_app(server):
 
 
 def register_in_redbeat(app, ids):
-    """Entries that have never run are due at once."""
+    due_now = {"last_run_at": datetime.now(UTC) - HOUR, "app": app}
     warnings.simplefilter("ignore", DeprecationWarning)
     for each in ids:
-        RedBeatSchedulerEntry(f"job-{each}", "one", HOUR, args=[each], app=app).save()
+        RedBeatSchedulerEntry(f"job-{each}", "one", HOUR, args=[each], **due_now).save()
 
 
 def redbeat_dispatch(server, ids):

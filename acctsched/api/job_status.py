@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
-from acctsched.engine.dispatch import UNREADABLE
 from acctsched.rules.durations import to_datetime
 from acctsched.rules.jobs import CORRUPT, load_arguments, load_policy, load_timing
 from acctsched.store.jobs import StoredJob
@@ -55,7 +54,7 @@ class JobStatus:
         try:
             task, schedule = load_policy(job.policy).task, load_timing(job.timing).in_words()
             args, kwargs = load_arguments(job.arguments)
-        except UNREADABLE:
+        except Exception:
             task, schedule, args, kwargs, error = "", "", [], {}, CORRUPT
         dues = [due for due in (job.next_turn, job.next_retry) if due is not None]
         return cls(

@@ -10,7 +10,7 @@ from acctsched.api.job_status import JobStatus
 from acctsched.api.mounted import Mounted
 from acctsched.api.scheduling import Bulk, Scheduling, Target, job_for, named_job
 from acctsched.engine.definitions import create_missing_jobs
-from acctsched.engine.dispatch import UNREADABLE, publish, queue_for
+from acctsched.engine.dispatch import publish, queue_for
 from acctsched.errors import AcctschedError, InvalidInput, unknown_name
 from acctsched.glue.tasks import task_of
 from acctsched.rules.definition import check_count
@@ -43,7 +43,7 @@ class Jobs(Mounted, Scheduling):
         def declare(target: Callable[..., Any]) -> Any:
             if name in self._declared_jobs:
                 raise InvalidInput(f"A job named {name!r} is declared already. Use another name.")
-            task = task_of(self.app, target)
+            task = task_of(self.app, name, target)
             self._declared_jobs[name] = named_job(name, task, timing, options)
             return task
 
@@ -157,5 +157,5 @@ class Jobs(Mounted, Scheduling):
 def _readable(name: str) -> Iterator[None]:
     try:
         yield
-    except UNREADABLE:
+    except Exception:
         raise AcctschedError(f"Job {name!r}: {CORRUPT}") from None

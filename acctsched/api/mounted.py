@@ -65,7 +65,9 @@ class Mounted:
             tick=duration_ms(settings.tick),
             lease=duration_ms(settings.lease),
         )
-        return Runtime(store, CeleryHost(self.app, settings), self._fleet_code, self._declared_jobs)
+        return Runtime(
+            store, CeleryHost(self.app, settings, store), self._fleet_code, self._declared_jobs
+        )
 
     @contextlib.contextmanager
     def _running_on(self, store: Connection, host: Host) -> Iterator[Runtime]:

@@ -87,7 +87,7 @@ class Scheduler(Jobs):
         settings = self.settings
         wanted = [code.definition.queue or settings.queue for code in self._fleet_code.values()]
         policies = (load_policy(job.texts[1]) for job in self._declared_jobs.values())
-        wanted += map(Publisher(self.app).queue_of, policies)
+        wanted += map(Publisher(self.app, lambda _: None).queue_of, policies)
         default = self.app.conf.task_default_queue
         return sorted({queue or default for queue in (settings.tick_queue, None, *wanted)})
 

@@ -1,5 +1,6 @@
 """The three ways to schedule a job, for the scheduler and for its bulk form."""
 
+import inspect
 from abc import ABC, abstractmethod
 from datetime import datetime
 from typing import Any, Unpack
@@ -116,6 +117,8 @@ def job_for(name: str, task: Target, timing: Timing, options: JobOptions) -> Job
             f"A job's target is a Celery task or its name, not {task!r:.80}. Decorate it with"
             " @app.task, and give its arguments as args= and kwargs=."
         ) from None
+    if inspect.iscoroutinefunction(getattr(task, "__wrapped__", None)):
+        raise InvalidInput("Celery cannot run an async def task. Call asyncio.run in a plain def.")
     job = define_job(name, task_name, timing, options)
     try:
         if check_arguments:

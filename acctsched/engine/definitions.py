@@ -17,7 +17,7 @@ def publish_definitions(runtime: Runtime) -> None:
 def announce_definitions(runtime: Runtime) -> None:
     """Each step: says that a worker has the code, and restores only what is missing."""
     announce_fleets(runtime.store, (code.definition for code in runtime.fleets.values()))
-    missing = announce_jobs(runtime.store, jobs=runtime.jobs, tasks=runtime.host.task_names())
+    missing = announce_jobs(runtime.store, jobs=runtime.jobs, tasks=runtime.host.task_queues())
     _save_declared(runtime, [runtime.jobs[name] for name in missing], keep=True)
 
 
@@ -25,7 +25,7 @@ def create_missing_jobs(runtime: Runtime) -> None:
     """For a process that is no worker, so that it finds what its own code declares."""
     if unseen := runtime.jobs.keys() - runtime.jobs_stored:
         names = [name for name in runtime.jobs if name in unseen]
-        missing = announce_jobs(runtime.store, jobs=names, tasks=())
+        missing = announce_jobs(runtime.store, jobs=names, tasks={})
         _save_declared(runtime, [runtime.jobs[name] for name in missing], keep=True)
         runtime.jobs_stored.update(unseen)
 

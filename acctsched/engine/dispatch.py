@@ -18,8 +18,6 @@ from acctsched.rules.timing import take_turns
 from acctsched.store.clock import set_alarm
 from acctsched.store.runs import UNTRACKED, DueJob, Plan, Send, Ticket, dispatch, end_runs, read_due
 
-UNREADABLE = (ValueError, TypeError, LookupError)
-
 
 def dispatch_jobs(runtime: Runtime) -> list[str]:
     """Returns the names that it started. What its turn has no time for is left to an alarm."""
@@ -51,7 +49,7 @@ def publish(runtime: Runtime, sends: list[Send]) -> bool:
                 messages.append(
                     Message(send.ticket, send.retries, load_policy(send.policy), *arguments)
                 )
-            except UNREADABLE:
+            except Exception:
                 failed[send.ticket] = CORRUPT
         try:
             failed |= runtime.host.send_runs(messages)
@@ -76,7 +74,7 @@ def queue_for(runtime: Runtime, policy: Policy) -> str:
 def _plan(runtime: Runtime, job: DueJob, now: int) -> Plan:
     try:
         return _plan_readable(runtime, job, now)
-    except UNREADABLE:
+    except Exception:
         return Plan(job.name, job.version, job.score, 0, 0, "corrupt")
 
 

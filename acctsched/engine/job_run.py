@@ -1,5 +1,6 @@
 """One run of a job, around its task's body: claimed once, kept under a lease, and timed."""
 
+import contextlib
 import os
 import secrets
 import threading
@@ -12,6 +13,7 @@ from acctsched.engine.lease import Lease
 from acctsched.engine.process import GRACE_SECONDS, interrupt_overdue_calls
 from acctsched.engine.pulse import on_each_pulse
 from acctsched.engine.runtime import Runtime, logger
+from acctsched.engine.watchdog import watchdog
 from acctsched.rules.durations import format_ms
 from acctsched.rules.jobs import load_policy, timeout_of
 from acctsched.rules.records import retry_step
@@ -61,8 +63,10 @@ class JobRun:
         return cls(runtime, ticket.token, holder, started, lease, time_limit)
 
     def call(self, body: Callable[[], Any]) -> Any:
+        on_each_pulse(self._watch)
+        lease = self._runtime.store.lease
         with (
-            on_each_pulse(self._watch),
+            watchdog.guarding(lease) if self._replaceable else contextlib.nullcontext(),
             interrupt_overdue_calls(self._time_left, _call.__code__, self._time_out),
         ):
             return _call(body)
@@ -88,7 +92,7 @@ class JobRun:
     def _time_out(self) -> None:
         self.timed_out = f"Timed out after {format_ms(self._timeout)}."
 
-    def _watch(self) -> None:
+    def _watch(self) -> bool:
         if self._time_left() < -GRACE_SECONDS and not self._reported:
             self._time_out()
             self._report("stuck", self.timed_out)
@@ -101,6 +105,7 @@ class JobRun:
                 self._lease.renew_if_due(
                     lambda: renew_run(store, token=self._token, holder=self._holder)
                 )
+            return self._reported in (None, "stuck")
 
     def _retry_at(self) -> int | None:
         tick, turn = self._runtime.store.tick, self._started.next_turn

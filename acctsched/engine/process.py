@@ -1,7 +1,6 @@
-"""Watches over calls from inside their process: timeouts, heartbeats and the last resorts."""
+"""Signals, as they bear on a call in the main thread: its timeout, and orders to stop."""
 
 import contextlib
-import faulthandler
 import os
 import signal
 import threading
@@ -49,31 +48,6 @@ def interrupt_overdue_calls(
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
     signal.setitimer(signal.ITIMER_REAL, *previous)
-
-
-@contextlib.contextmanager
-def exit_if_frozen(lease: int) -> Iterator[None]:
-    """End the process before its lease does, if C code keeps every Python thread from running."""
-
-    done = threading.Event()
-
-    def rearm() -> None:
-        faulthandler.dump_traceback_later(lease / 1000 * 0.8, exit=True, file=2)
-
-    def keep_rearming() -> None:
-        while not done.wait(min(1, lease / 30_000)):
-            rearm()
-
-    # Not the pulse's thread, which may be waiting on Redis.
-    thread = threading.Thread(target=keep_rearming, name="acctsched-watchdog", daemon=True)
-    rearm()
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
-        faulthandler.cancel_dump_traceback_later()
 
 
 @contextlib.contextmanager

@@ -7,10 +7,11 @@ import time
 from acctsched.engine.batch import Batch
 from acctsched.engine.calls import call_in_turn
 from acctsched.engine.lease import Lease
-from acctsched.engine.process import defer_sigterm, exit_if_frozen
+from acctsched.engine.process import defer_sigterm
 from acctsched.engine.pulse import on_each_pulse
 from acctsched.engine.runtime import FleetCode, Runtime, logger
 from acctsched.engine.tally import Tally
+from acctsched.engine.watchdog import watchdog
 from acctsched.store.batches import claim_batch
 from acctsched.store.connection import FleetChanged
 from acctsched.store.fleets import StoredFleet, find_fleet
@@ -64,15 +65,15 @@ class _Refresh:
     def _start_guards(self, guards: contextlib.ExitStack) -> None:
         if self._replaceable:
             guards.enter_context(defer_sigterm(self._wind_up))
-            guards.enter_context(exit_if_frozen(self._runtime.store.lease))
-        guards.enter_context(on_each_pulse(self._watch))
+            guards.enter_context(watchdog.guarding(self._runtime.store.lease))
+        on_each_pulse(self._watch)
 
     def _wind_up(self) -> None:
         self._ends = 0
         if self._batch:
             self._batch.stop_starting()
 
-    def _watch(self) -> None:
+    def _watch(self) -> bool:
         if self._runtime.host.is_stopping():
             self._wind_up()
         if self._batch and self._batch.watch() and self._replaceable:
@@ -80,3 +81,4 @@ class _Refresh:
                 "A call of fleet %r ignores its timeout; ending its process.", self._fleet.name
             )
             os._exit(1)
+        return True

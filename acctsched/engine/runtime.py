@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -50,7 +50,8 @@ class Host(Protocol):
 
     def queue_of(self, policy: Policy) -> str: ...
 
-    def task_names(self) -> Iterable[str]: ...
+    def task_queues(self) -> dict[str, str]:
+        """Each task that this process has, with the queue that its own code names, or ""."""
 
     def is_stopping(self) -> bool: ...
 
@@ -74,6 +75,9 @@ class Runtime:
     def turn_seconds(self) -> float:
         """How long a task keeps its process before ticks and other fleets get theirs."""
         return min(self.store.tick / 6000, 10)
+
+    def close(self) -> None:
+        """When the process is about to exit."""
 
     def wake(self, wakeups: Wakeups) -> None:
         if wakeups.slots:

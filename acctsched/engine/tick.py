@@ -39,9 +39,9 @@ def run_tick(runtime: Runtime, *, from_beat: bool = False, alarm: int | None = N
     tick.jobs.extend(dispatch_jobs(runtime))
 
     if alarm is not None and alarm > now:
-        runtime.set_alarm(set_alarm(store, at=alarm, opens_step=alarm % store.tick == 0))
+        runtime.set_alarm(set_alarm(store, at=alarm, exactly=True))
     elif from_beat and into_step > store.tick // 4:
         # Beat is out of phase with Redis's clock. Without this, a tick that came a moment before
         # its step would leave that step's slot waiting for the next one.
-        runtime.set_alarm(set_alarm(store, at=(step + 1) * store.tick, opens_step=True))
+        runtime.set_alarm(set_alarm(store, at=(step + 1) * store.tick, exactly=True))
     return tick

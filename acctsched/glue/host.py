@@ -1,7 +1,7 @@
 """Carries the engine's messages over Celery."""
 
+import functools
 import threading
-from collections.abc import Iterable
 from typing import Any
 
 from billiard.process import current_process
@@ -14,6 +14,8 @@ from acctsched.glue.messages import Publisher
 from acctsched.glue.settings import Settings
 from acctsched.rules.jobs import Policy
 from acctsched.store.clock import Alarm
+from acctsched.store.connection import Connection
+from acctsched.store.jobs import announced_queue
 from acctsched.store.runs import Ticket
 from acctsched.store.wakeups import Wakeups
 
@@ -23,9 +25,9 @@ _MARGIN_SECONDS = 60
 
 
 class CeleryHost:
-    def __init__(self, app: Celery, settings: Settings) -> None:
+    def __init__(self, app: Celery, settings: Settings, store: Connection) -> None:
         self._app, self._settings = app, settings
-        self._publisher = Publisher(app)
+        self._publisher = Publisher(app, functools.partial(announced_queue, store))
 
     def send_wakeups(self, wakeups: Wakeups) -> None:
         # Stated per message, so that the app's own time limits cannot cut a batch short.
@@ -53,8 +55,9 @@ class CeleryHost:
     def queue_of(self, policy: Policy) -> str:
         return self._publisher.queue_of(policy)
 
-    def task_names(self) -> Iterable[str]:
-        return list(self._app.tasks)
+    def task_queues(self) -> dict[str, str]:
+        queues = {name: getattr(task, "queue", None) for name, task in self._app.tasks.items()}
+        return {name: getattr(queue, "name", queue) or "" for name, queue in queues.items()}
 
     def is_stopping(self) -> bool:
         return worker.is_stopping()

@@ -1,18 +1,20 @@
 """Makes any task of the app a job's target. Messages that acctsched did not send pass untouched."""
 
+import contextlib
 import functools
 import time
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from celery import Celery
+from celery import Celery, signals, states
 from celery.exceptions import Ignore, Reject, Retry, TimeLimitExceeded
 
 from acctsched.engine.dispatch import publish
 from acctsched.engine.job_run import JobRun
 from acctsched.engine.process import CallTimeout, noticing_sigterm
 from acctsched.engine.runtime import Runtime, logger
+from acctsched.engine.watchdog import watchdog
 from acctsched.errors import AcctschedError
 from acctsched.glue.messages import HEADER, time_limit_of
 from acctsched.rules.secrets import describe_error
@@ -27,6 +29,7 @@ def wrap_tasks(app: Celery, runtime: Callable[[], Runtime]) -> list[Any]:
     fresh = [task for task in app.tasks.values() if _WRAPPED not in vars(task)]
     for task in fresh:
         _wrap(task, runtime)
+    signals.task_postrun.connect(_after_task)
     return fresh
 
 
@@ -49,6 +52,7 @@ def _wrap(task: Any, runtime: Callable[[], Runtime]) -> None:
         request = task.request
         header = (request.headers or {}).get(HEADER)
         if header is None or hasattr(request, _RETRY):
+            watchdog.rest()
             return body(*args, **kwargs)
         setattr(request, _RETRY, None)
         job_run = _start(runtime(), task, Ticket.load(header))
@@ -62,7 +66,19 @@ def _wrap(task: Any, runtime: Callable[[], Runtime]) -> None:
             setattr(task.request, _RETRY, asked)
         return asked
 
-    vars(task).update({"run": run, "retry": noted_retry, _WRAPPED: True})
+    vars(task).update({"run": run, "retry": noted_retry, _WRAPPED: runtime})
+
+
+def _after_task(task: Any, state: str | None, retval: Any, **_: Any) -> None:
+    """A `before_start` hook or a base class's `__call__` can end a task before its body."""
+    request, runtime = task.request, vars(task).get(_WRAPPED)
+    header = (request.headers or {}).get(HEADER)
+    if header and runtime and not hasattr(request, _RETRY) and state != states.REJECTED:
+        with contextlib.suppress(Ignore):
+            job_run = _start(runtime(), task, Ticket.load(header))
+            if isinstance(retval, Retry):
+                _expect_retry(job_run, request, retval)
+            job_run.end(describe_error(retval) if state == states.FAILURE else None)
 
 
 def _start(runtime: Runtime, task: Any, ticket: Ticket) -> JobRun:

@@ -9,7 +9,6 @@ from celery import Celery
 from acctsched.engine.refresh import run_refresh
 from acctsched.engine.runtime import Runtime
 from acctsched.engine.tick import run_tick
-from acctsched.errors import InvalidInput
 from acctsched.glue.beat import TICK_TASK
 from acctsched.glue.host import REFRESH_TASK
 
@@ -35,8 +34,12 @@ def add_tasks(app: Celery, runtime: Callable[[], Runtime]) -> None:
         return {"fleet": fleet, "slot": slot, "skipped": "this worker lacks the fleet's handler"}
 
 
-def task_of(app: Celery, target: Callable[..., Any]) -> Any:
+def task_of(app: Celery, job: str, target: Callable[..., Any]) -> Any:
     """The Celery task for a function that a job declares, which may be one already."""
-    if inspect.iscoroutinefunction(target):
-        raise InvalidInput("Celery cannot run an async def task. Call asyncio.run in a plain def.")
-    return app.task(shared=False)(target) if inspect.isfunction(target) else target
+    if not inspect.isfunction(target):
+        return target
+    name = app.gen_task_name(target.__name__, target.__module__)
+    if name in app._tasks:  # type: ignore[attr-defined]
+        # Functions made in a loop share a name, and Celery would run the first for them all.
+        name = f"{name}[{job}]"
+    return app.task(name=name, shared=False)(target)

@@ -1,5 +1,6 @@
 """A worker's life: it publishes its definitions, says that it is alive, and says when it stops."""
 
+import contextlib
 import functools
 import os
 import secrets
@@ -14,7 +15,7 @@ from celery.app.trace import build_tracer
 
 from acctsched.engine.definitions import announce_definitions, publish_definitions
 from acctsched.engine.runtime import FleetCode, Runtime, logger
-from acctsched.errors import AcctschedError, StoreUnavailable
+from acctsched.errors import AcctschedError, InvalidInput, StoreUnavailable
 from acctsched.glue.job_tasks import end_undelivered, wrap_tasks
 
 # Celery does not tell pool processes that the worker is stopping. A file does, whether they were
@@ -47,6 +48,7 @@ class WorkerHooks:
         self._stopped = threading.Event()
         signals.worker_init.connect(self._on_init)
         signals.worker_process_init.connect(self._on_process_init)
+        signals.worker_process_shutdown.connect(self._on_process_exit)
 
     def _on_init(self, sender: Any, **_: Any) -> None:
         if sender.app is not self._app:
@@ -69,6 +71,10 @@ class WorkerHooks:
         if error and self._owns_app and not isinstance(error, StoreUnavailable):
             raise SystemExit(f"Error: {error}")
 
+    def _on_process_exit(self, **_: Any) -> None:
+        if is_worker():
+            self._close_runtime()
+
     def _on_process_init(self, sender: str | None, **_: Any) -> None:
         # A spawned process runs a copy of the app, whose tasks nothing has wrapped yet.
         copy: Any = current_app._get_current_object()  # type: ignore[attr-defined]
@@ -83,6 +89,7 @@ class WorkerHooks:
         Path(os.environ[_STOP_FILE]).touch()
 
     def _on_stopped(self, **_: Any) -> None:
+        self._close_runtime()
         self._stopped.set()
         Path(os.environ[_STOP_FILE]).unlink(missing_ok=True)
 
@@ -92,6 +99,10 @@ class WorkerHooks:
     def _on_revoked(self, request: Any, expired: bool, **_: Any) -> None:
         error = "Its message expired before a worker took it." if expired else "It was revoked."
         end_undelivered(self._own_runtime(), request.headers, error=error)
+
+    def _close_runtime(self) -> None:
+        with contextlib.suppress(InvalidInput):  # settings that never gave a runtime
+            self._task_runtime().close()
 
     def _keep_announcing(self) -> None:
         seconds = 0.0

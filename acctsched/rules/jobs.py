@@ -18,7 +18,7 @@ CALL_PREFIX = "~call-"
 MAX_ARGUMENT_BYTES = 256_000
 DEFAULT_TIMEOUT = 3_600_000
 MAX_OPEN_RUNS = 100
-CORRUPT = "Its stored definition is corrupt. Schedule it again, or cancel it."
+CORRUPT = "Its stored definition is corrupt, or its time zone unknown here. Cancel or replace it."
 
 _OURS_TO_SET = (
     "args",
@@ -82,7 +82,7 @@ def define_job(name: str, task: str, timing: Timing, options: JobOptions) -> Job
 
 @functools.lru_cache(maxsize=1024)
 def load_timing(text: str) -> Timing:
-    """Like the other loaders, raises ValueError or TypeError if the text is corrupt."""
+    """Like the other loaders, it may raise anything if the text is corrupt."""
     timing = Timing(**json.loads(text))
     return timing._replace(cron=Cron(*timing.cron)) if timing.cron else timing
 
@@ -98,10 +98,9 @@ def load_arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
 
 
 def timeout_of(policy: Policy, task_limit: float | None) -> int:
-    """The shortest of the limits that are set, in milliseconds, or else an hour."""
-    seconds = task_limit, (policy.options or {}).get("time_limit")
-    limits = [policy.timeout, *(round(each * 1000) for each in seconds if each)]
-    return min(filter(None, limits), default=DEFAULT_TIMEOUT)
+    """In milliseconds: its own timeout, else Celery's time limit for it, else an hour."""
+    limit = (policy.options or {}).get("time_limit") or task_limit
+    return policy.timeout or (round(limit * 1000) if limit else DEFAULT_TIMEOUT)
 
 
 def _limit(timing: Timing, name: str, options: JobOptions) -> Timing:

@@ -5,15 +5,16 @@ import re
 _MAX_ERROR_LENGTH = 500
 _SECRETS = re.compile(
     r"""(://[^\s/:@]*:)[^\s]+(?=@)
-    | (\b(?:bearer|basic)\s+)(?=[a-z]*[^a-z\s]|[a-z]{16})[\w~+/.=-]{6,}
-    | ((?:token|secret|passw(?:or)?d|api[_-]?key|access[_-]?key|signature)["']?\s?[=:]\s?["']?)
-      [^\s"'&,;]+""",
+    | (://)[\w.~%-]{16,}(?=@)
+    | (\b(?:bearer|basic|token)\s+)(?=[a-z.]*[\d~+/=_-]|[a-z.]{16})[\w~+/.=-]{6,}
+    | ((?:token|secret|passw(?:or)?d|pwd|signature|(?:api|access|secret|private)[_-]?key|[?&]key)
+       ["']?\s?[=:]\s?["']?)[^\s"'&,;]+""",
     re.IGNORECASE | re.VERBOSE,
 )
 
 
 def mask_secrets(text: str) -> str:
-    return _SECRETS.sub(r"\1\2\3***", text)
+    return _SECRETS.sub(r"\1\2\3\4***", text)
 
 
 def describe_error(error: BaseException) -> str:

@@ -93,8 +93,6 @@ def take_turns(
     """Settle every turn up to `now`. `most` caps the runs, and is 0 if the job cannot run now."""
     if not (timing.every or timing.cron):
         return Turns(1, 0, None)
-    if timing.until is not None and due > timing.until:
-        return Turns(0, 0, None)
     turns = timing.count_turns(due, now)
     runs = min(turns if missed == "all" else 1, most)
     if missed == "skip":

@@ -134,7 +134,7 @@ def _fill_with_range(
         if park_reason is None and holder is None:
             claim.records[at] = Record.load(stored or "")
             continue
-        if stored is None and holder is None:
+        if stored is None:
             # The slot's time is about to move on without it.
             last_success = shared if entries[at][-1] == pages.SETTLED else None
             claim.skipped.append(Outcome(key, "skipped", Record(last_success)))

@@ -27,5 +27,5 @@ def begin_tick(store: Connection, *, alarm: int | None) -> tuple[int, list[str]]
     return now, sorted(fleets)
 
 
-def set_alarm(store: Connection, *, at: int, opens_step: bool = False) -> Alarm | None:
-    return to_alarm(store.run("set_alarm", at=at, opens_step=opens_step))
+def set_alarm(store: Connection, *, at: int, exactly: bool = False) -> Alarm | None:
+    return to_alarm(store.run("set_alarm", at=at, exactly=exactly))

@@ -29,12 +29,17 @@ class FleetChanged(AcctschedError):
 
 def connect(url: str) -> redis.Redis:
     try:
-        return redis.Redis.from_url(url, decode_responses=True, encoding_errors="replace")
+        client = redis.Redis.from_url(url, decode_responses=True, encoding_errors="replace")
+        pool = client.connection_pool
+        pool.connection_class(**pool.connection_kwargs)  # checks the options, and opens nothing
+    except TypeError as error:
+        raise InvalidInput(f"The Redis URL has an option that is unknown: {error}.") from None
     except ValueError:
         raise InvalidInput(
             "The Redis URL cannot be read. Write it as redis://:password@host:6379/0, with any"
             " special character in the password percent-encoded."
         ) from None
+    return client
 
 
 class Connection:

@@ -68,8 +68,14 @@ def save_jobs(
     return alarms
 
 
-def announce_jobs(store: Connection, *, jobs: Iterable[str], tasks: Iterable[str]) -> list[str]:
-    return list(store.run("jobs/announce", jobs=list(jobs), tasks=list(tasks)))
+def announce_jobs(store: Connection, *, jobs: Iterable[str], tasks: dict[str, str]) -> list[str]:
+    return list(store.run("jobs/announce", jobs=list(jobs), tasks=tasks))
+
+
+def announced_queue(store: Connection, task: str) -> str | None:
+    """The queue that a task's own code names, as told by the workers that have it."""
+    with store.clear_errors():
+        return str(store.client.hget(f"{store.root}jobs:routes", task) or "") or None
 
 
 def read_jobs(store: Connection, names: list[str]) -> list[StoredJob]:

@@ -10,8 +10,8 @@ from acctsched.store.jobs import new_nonce
 
 # The queue of runs that are only sent.
 UNTRACKED = ""
-# How many runs go into a broker queue before anything is known of its pace.
-BURST = 32
+# Lifts the number of runs that may wait in a broker queue whatever its pace. For benchmarks.
+LEAST_UNDER_WAY: int | None = None
 
 Ending = Literal["done", "error", "stuck", "again", "died"]
 
@@ -83,7 +83,7 @@ def dispatch(
         nonce=new_nonce(),
         plans=plans,
         may_probe=may_probe,
-        burst=BURST,
+        least=LEAST_UNDER_WAY,
         corrupt=CORRUPT,
     )
     return started, _to_sends(sends), to_alarm(alarm)

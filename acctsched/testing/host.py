@@ -4,7 +4,7 @@ import heapq
 import itertools
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -55,8 +55,8 @@ class InlineHost:
     def queue_of(self, policy: Policy) -> str:
         return "inline"
 
-    def task_names(self) -> Iterable[str]:
-        return self.tasks()
+    def task_queues(self) -> dict[str, str]:
+        return dict.fromkeys(self.tasks(), "")
 
     def is_stopping(self) -> bool:
         return False

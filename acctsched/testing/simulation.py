@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any
 
 import redis
+from celery import current_app
 
 from acctsched.api.scheduler import Scheduler
 from acctsched.engine.definitions import publish_definitions
@@ -63,6 +64,7 @@ class Simulation:
         """Let time pass with nothing running, as in an outage."""
         self._now += duration_ms(duration)
         self._host.messages.clear()
+        self._store.client.zremrangebyscore(f"{self._store.root}alarms", "-inf", self._now)
         self._host.timers[:] = sorted(each for each in self._host.timers if each[0] > self._now)
 
     def deploy(self, scheduler: Scheduler) -> None:
@@ -77,6 +79,9 @@ class Simulation:
         self._host.tasks = tasks
         self._deployed.callback(setattr, app.conf, "task_always_eager", app.conf.task_always_eager)
         app.conf.task_always_eager = True
+        # As in a worker, so that a @shared_task is this app's.
+        self._deployed.callback(current_app._get_current_object().set_current)  # type: ignore[attr-defined]
+        app.set_current()
         publish_definitions(self._runtime)
 
     def _next_step(self) -> int:

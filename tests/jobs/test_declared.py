@@ -93,3 +93,26 @@ def test_bad_declarations_are_refused(scheduler):
     ]:
         with pytest.raises(AcctschedError, match=message):
             scheduler.job(name, **when)(target)
+
+
+def test_a_name_that_code_gave_up_can_be_scheduled_by_hand(deploy, sim, minutes):
+    deploy(every="1h")
+    scheduler = deploy()
+    sim.advance("5m")
+    scheduler.cancel("report")
+    scheduler.schedule_every("report", "report", every="2m")
+    sim.advance("2m")
+    assert minutes == [7]
+
+
+def test_jobs_declared_in_a_loop_each_run_their_own_function(scheduler, sim):
+    ran = []
+    for region in ("eu", "us"):
+
+        @scheduler.job(f"sync-{region}", every="1m")
+        def sync(region=region):
+            ran.append(region)
+
+    scheduler.tick()
+    sim.tick()
+    assert ran == ["eu", "us"]

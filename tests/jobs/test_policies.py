@@ -111,10 +111,17 @@ def test_scheduled_again_in_the_repeated_hour_it_does_not_run_twice(scheduler, s
 
 
 def test_a_series_resumes_after_the_clock_jumps_ahead_and_returns(scheduler, sim, work):
-    scheduler.schedule_every("job", work.task, every="10m")
+    scheduler.schedule_every("job", work.task, every="10m", retries=1)
+    work.acts[""] = raise_error
     sim.skip(timedelta(days=1000))
     sim.tick()
+    work.acts.clear()
     sim._now = 0
     work.runs.clear()
     sim.advance("20m")
-    assert work.minutes() == [10, 20]
+    assert work.minutes() == [1, 10, 20]  # its retry, and then its turns
+
+
+def test_a_series_that_would_end_before_its_first_turn_is_done(scheduler, sim, work):
+    scheduler.schedule_every("job", work.task, every="1d", until=sim.now)
+    assert (scheduler.describe("job").state, scheduler.preview("job")) == ("done", [])

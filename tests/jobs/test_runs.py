@@ -193,3 +193,56 @@ def test_a_message_that_another_codebase_took_is_not_sent_again_and_again(schedu
     described = scheduler.describe("job")
     assert described.state == "error"
     assert "track=False" in described.error
+
+
+def test_a_task_that_fails_before_its_body_is_flagged(scheduler, sim, work):
+    class Tenant(scheduler.app.Task):
+        def before_start(self, *_):
+            raise_error()
+
+    @scheduler.app.task(base=Tenant, shared=False)
+    def task(): ...
+
+    scheduler.schedule("job", task, at_step=1)
+    sim.tick()
+    described = scheduler.describe("job")
+    assert (described.state, described.error) == ("error", "ValueError: disk full")
+
+
+def test_a_cron_that_cannot_be_read_stops_no_other_job_and_heals(scheduler, sim, store, work):
+    scheduler.schedule_cron("cron", work.task, "*/5 * * * *", args=["cron"])
+    scheduler.schedule("once", work.task, at_step=5, args=["once"])
+    table = f"{store.root}jobs:table"
+    intact = store.client.hget(table, "cron")
+    store.client.hset(table, "cron", intact.replace("* * * *", "* * *"))
+    sim.advance("6m")
+    assert (work.labels, scheduler.describe("cron").state) == (["once"], "error")
+    store.client.hset(table, "cron", intact)
+    sim.advance("4m")
+    assert work.minutes("cron") == [7, 10]
+
+
+def test_a_corrupt_run_does_not_end_its_series(scheduler, sim, store, work):
+    scheduler.schedule_every("job", work.task, every="2m")
+    sim.skip("2m")
+    run_tick(scheduler._runtime())
+    runs = f"{store.root}jobs:runs"
+    store.client.hset(runs, store.client.hkeys(runs)[0], '{"na')
+    sim.advance("4m")
+    assert (work.minutes(), store.client.exists(runs)) == ([4, 6], 0)
+
+
+def test_a_later_call_is_booked_once_however_many_come_before_it(scheduler, sim, work):
+    scheduler.call_later(14, work.task)
+    for _ in range(5):
+        scheduler.call_soon(work.task)
+        sim.advance("1s")
+    assert len(sim._host.timers) == 1
+
+
+def test_few_runs_wait_in_the_broker_until_they_prove_quick(scheduler, sim, work):
+    for each in range(40):
+        scheduler.schedule(f"job-{each}", work.task, at_step=1)
+    sim.skip("1m")
+    assert len(run_tick(scheduler._runtime()).jobs) == 40
+    assert len(sim._host.messages) == 3

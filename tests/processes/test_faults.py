@@ -5,6 +5,7 @@ import signal
 import time
 from collections import Counter
 
+import psutil
 import pytest
 
 from tests.support.shops import add_to_one_slot, ids_noted, scheduler_of, write_shop
@@ -68,8 +69,8 @@ def test_calls_that_signals_cannot_stop_are_ended_with_their_process(deployment)
     assert fleet.describe(ids[0]).error == "Timed out after 500ms."
     assert "freeze" in fleet.describe(ids[1]).error
     assert set(ids_noted(deployment)) == set(ids)
-    for pid in {note["pid"] for note in deployment.notes() if note["id"] in ids[:2]}:
-        assert not os.path.exists(f"/proc/{pid}")
+    pids = {note["pid"] for note in deployment.notes() if note["id"] in ids[:2]}
+    wait_for(lambda: not any(map(psutil.pid_exists, pids)), "their processes to be gone")
 
 
 SLOW = "note(id=account.id); time.sleep(0.02)"

@@ -1,9 +1,11 @@
 """Jobs on real workers."""
 
+import contextlib
 import json
 import time
 from itertools import pairwise
 
+import psutil
 import pytest
 
 from tests.support.shops import scheduler_of
@@ -43,6 +45,12 @@ TASKS = """
                 time.sleep(60)
             except BaseException:
                 pass
+
+    @app.task(name="freezes")
+    def freezes():
+        import ctypes
+        note(label="freezes")
+        ctypes.PyDLL(None).sleep(60)
 
     @app.task(name="soft", soft_time_limit=0.3)
     def soft():
@@ -118,7 +126,7 @@ def test_broken_jobs_are_flagged_and_the_others_run(deployment, scheduler, redis
         "deleted": "No worker has a task named 'deleted'",
         "soft": "SoftTimeLimitExceeded",
         "stubborn": "Timed out after 300ms.",
-        "kills": "died in each of 3 tries",
+        "kills": "died or froze in each of 3 tries",
         "hangs": "Timed out after 300ms.",
         "misfit": "TypeError",
         "truncated": "corrupt",
@@ -178,6 +186,8 @@ def test_routing_priority_and_retry_work_and_a_stalled_queue_blocks_no_other(
     assert [(note["queue"], note["priority"]) for note in deployment.notes()] == [("other", 3)] * 3
     assert len(job.history) == 1
     assert redis_server.client.llen("stalled") < 50
+    scheduler.run_now("flaky")  # from a process that lacks the task
+    wait_for(lambda: len(deployment.notes(queue="other")) == 6, "a manual run on its queue")
     assert json.loads(redis_server.client.lpop("theirs"))["headers"]["task"] == "other.codebase"
 
 
@@ -218,3 +228,12 @@ def test_jobs_and_fleets_run_on_other_kinds_of_worker(deployment, scheduler, set
     wait_for_state(scheduler, "job", "done")
     wait_for(lambda: deployment.notes(label="fleet"), "a refresh")
     assert labels(deployment, event="start") == ["job"]
+
+
+def test_a_run_that_freezes_its_process_is_ended_before_it_runs_again(deployment, scheduler):
+    deployment.worker(processes=3)
+    deployment.beat()
+    scheduler.call_soon("freezes")
+    first, _ = wait_for(lambda: len(notes := deployment.notes()) == 2 and notes, "a second try")
+    with contextlib.suppress(psutil.NoSuchProcess):
+        assert psutil.Process(first["pid"]).status() == psutil.STATUS_ZOMBIE

@@ -86,6 +86,19 @@ def test_a_sweep_passes_an_account_that_is_leased_by_itself(recorded, sim, claim
     assert shop.sinces_of(17) == [None]
 
 
+def test_an_account_removed_and_added_again_does_not_overlap_its_old_call(recorded, sim, claim):
+    shop = recorded([2])
+    sim.skip("110s")
+    shop.fleet.refresh_now(2)
+    assert claim().ids == [2]
+    shop.fleet.remove([2])
+    shop.fleet.add([2])
+    sim.tick()
+    assert (shop.calls, shop.fleet.describe(2).state) == ([], "new")
+    sim.advance("15m")
+    assert shop.sinces_of(2)[0] is None
+
+
 def test_a_second_death_names_the_culprit_which_then_runs_alone(recorded, sim, store):
     ids = range(1, 150, 15)
     shop = recorded(ids, act=kill_on(76), retries=0)

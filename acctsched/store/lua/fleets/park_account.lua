@@ -8,8 +8,6 @@ if args.reason then
   redis.call('ZADD', space .. 'flagged', 0, args.key)
 else
   redis.call('HDEL', space .. 'parked', args.key)
-  if redis.call('HEXISTS', space .. 'records', args.key) == 0 then
-    redis.call('ZREM', space .. 'flagged', args.key)
-  end
+  unflag_if_plain(args.key)
 end
 return 1

@@ -18,7 +18,7 @@ set_field('batch_size', args.batch_size)
 
 -- False for an account that was removed during the batch, even if it was added again.
 local function is_unchanged(key)
-  if not batch.range then return redis.call('HEXISTS', space .. 'records', key) == 1 end
+  if not batch.range then return redis.call('HGET', space .. 'busy', key) == args.holder end
   return batch.removals == number('removals') or (mark_of(key, batch.sweep) or WAITING) ~= WAITING
 end
 
@@ -51,9 +51,13 @@ local function store_outcomes()
 end
 
 store_outcomes()
--- Before the range is released: until then, these accounts' implied records are still true.
-for _, key in ipairs(batch.range and args.running or {}) do
-  if is_unchanged(key) then hold_account(key, args.holder) end
+local holders = {}
+for _, keys in ipairs({args.running, args.stuck}) do
+  for _, key in ipairs(keys) do
+    holders[key] = is_unchanged(key) and args.holder or REMOVED
+    -- Before the range is released: until then, this account's implied record is still true.
+    if batch.range and holders[key] ~= REMOVED then hold_account(key, args.holder) end
+  end
 end
 release_batch(args.holder, batch)
 
@@ -65,9 +69,7 @@ else
 end
 
 if args.running[1] or args.stuck[1] then
-  for _, keys in ipairs({args.running, args.stuck}) do
-    for _, key in ipairs(keys) do redis.call('HSET', space .. 'busy', key, args.holder) end
-  end
+  for key, holder in pairs(holders) do mark_busy(key, holder) end
   write_batch(args.holder, {keys = args.running, stuck = args.stuck, reported = args.number,
     slot = batch.slot, sweep = batch.sweep, lane = batch.lane, since = batch.since,
     deaths = math.max(batch.deaths, args.alone and 1 or 0)})

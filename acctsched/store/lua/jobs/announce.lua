@@ -1,9 +1,9 @@
 -- Notes what a live worker has, and forgets what none has had for a day.
--- args: jobs (names that its code declares), tasks (names that it can run)
+-- args: jobs (names that its code declares), tasks ({name: the queue that its code names, or ''})
 -- Returns those jobs that Redis has lost. One that was cancelled is not among them.
 -- include: jobs
 
-local missing, tasks = {}, {}
+local missing, tasks, routes, unrouted = {}, {}, {}, {}
 for _, name in ipairs(args.jobs) do
   if redis.call('ZSCORE', jobs .. 'declared', name) then
     redis.call('ZADD', jobs .. 'declared', now, name)
@@ -11,10 +11,16 @@ for _, name in ipairs(args.jobs) do
     append(missing, name)
   end
 end
-for _, name in ipairs(args.tasks) do append(tasks, now, name) end
+for name, queue in pairs(args.tasks) do
+  append(tasks, now, name)
+  if queue == '' then append(unrouted, name) else append(routes, name, queue) end
+end
+call_with('HSET', jobs .. 'routes', routes)
 call_with('ZADD', jobs .. 'tasks', tasks)
 
 local long_ago = now - 86400000
+call_with('HDEL', jobs .. 'routes', unrouted)
+call_with('HDEL', jobs .. 'routes', redis.call('ZRANGEBYSCORE', jobs .. 'tasks', '-inf', long_ago))
 redis.call('ZREMRANGEBYSCORE', jobs .. 'tasks', '-inf', long_ago)
 for _, name in ipairs(redis.call('ZRANGEBYSCORE', jobs .. 'declared', '-inf', long_ago, 'LIMIT', 0, 100)) do
   if redis.call('HEXISTS', jobs .. 'table', name) == 0 then redis.call('ZREM', jobs .. 'declared', name) end

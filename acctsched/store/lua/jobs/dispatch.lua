@@ -1,6 +1,6 @@
 -- The second half: opens each job's runs and plans its next turn in one change, unless the job has
 -- changed since it was read. Then takes the runs that there is room to publish.
--- args: nonce, may_probe, burst, plans: {name, version, score as read, runs, skipped,
+-- args: nonce, may_probe, least, plans: {name, version, score as read, runs, skipped,
 --   next turn (an instant, "end", "hold" or "corrupt"), queue, 1 if its runs may overlap} each;
 --   corrupt (the error for such a job)
 -- Returns {names whose runs were opened, runs to publish, alarm to send}.
@@ -18,6 +18,10 @@ local function apply(job, due, runs, skipped, next_turn, queue, overlaps)
     redis.call('ZADD', jobs .. 'planned', now, job.name)
   elseif next_turn == 'hold' then
     if read_state(job.name).paused then redis.call('ZADD', jobs .. 'due', NEVER, job.member) end
+  elseif next_turn == 'corrupt' and job.sequence then
+    -- Looked at again each step: another worker may be able to read it.
+    redis.call('ZADD', jobs .. 'due', step + 1, job.member)
+    set_error(job.name, args.corrupt)
   else
     redis.call('ZREM', jobs .. 'due', job.member)
     redis.call('ZADD', jobs .. 'ended', NEVER, job.name)

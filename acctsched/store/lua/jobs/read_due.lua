@@ -41,9 +41,13 @@ for _, name in ipairs(old) do delete_job(read_job(name) or {name = name, member 
 
 local found = {}
 local function add(job, score)
-  local state = read_state(job.name)
+  local state, open = read_state(job.name), {}
+  for _, token in ipairs(open_runs(job.name)) do
+    -- One that is corrupt must not make every turn count as an overlap.
+    if read_run(token) then append(open, token) end
+  end
   append(found, {job.name, job.version, score, job.timing, job.policy, state.runs or 0,
-    state.paused and 1 or 0, #open_runs(job.name)})
+    state.paused and 1 or 0, #open})
 end
 
 -- Planned while the clock was far ahead. The caller finds them not yet due, and plans them anew.
@@ -51,6 +55,7 @@ local too_far = now + MAX_STEPS_BACK * args.tick
 for _, name in ipairs(redis.call('ZRANGEBYSCORE', jobs .. 'planned', too_far, '+inf', 'LIMIT', 0, AT_ONCE)) do
   local job = read_job(name)
   local score = job and redis.call('ZSCORE', jobs .. 'due', job.member)
+  for _, token in ipairs(open_runs(name)) do redis.call('ZADD', jobs .. 'resend', 'XX', now, token) end
   if score then add(job, score) else redis.call('ZREM', jobs .. 'planned', name) end
 end
 

@@ -16,6 +16,8 @@ for i = 2, #ARGV do
   -- `now` is rounded down, and a delay must not be cut short.
   if kind == '+' then first = now + first + ((args.now or first == 0) and 0 or 1) end
   if kind == 's' then first = step * args.tick + first end
+  local ends = tonumber(string.match(timing, '"until":(%-?%d+)') or '')
+  if first and ends and first > ends then first = nil end
   append(given, {name = name, first = first, timing = timing, policy = policy, arguments = arguments})
 end
 
@@ -57,7 +59,7 @@ for _, job in ipairs(given) do
   if not (old and args.keep) then
     if args.declared then
       redis.call('ZADD', jobs .. 'declared', now, job.name)
-    elseif old then
+    else
       redis.call('ZREM', jobs .. 'declared', job.name)
     end
     if not (old and old.timing == job.timing and old.policy == job.policy and old.arguments == job.arguments) then

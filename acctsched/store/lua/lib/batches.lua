@@ -17,8 +17,13 @@ local function release_batch(holder, batch)
   redis.call('HDEL', space .. 'batches', holder)
   redis.call('ZREM', space .. 'leases', holder)
   if batch.range then redis.call('ZREM', space .. 'held', range_member(batch.range)) end
-  call_with('HDEL', space .. 'busy', batch.keys or {})
-  call_with('HDEL', space .. 'busy', batch.stuck or {})
+  for _, keys in ipairs({batch.keys or {}, batch.stuck or {}}) do
+    local holders = get_many(space .. 'busy', keys)
+    call_with('HDEL', space .. 'busy', keys)
+    for i, key in ipairs(keys) do
+      if holders[i] == REMOVED then unflag_if_plain(key) end
+    end
+  end
 end
 
 -- Makes held accounts due again, unless they were removed meanwhile.

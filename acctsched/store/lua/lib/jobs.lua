@@ -60,9 +60,3 @@ local function delete_job(job)
   for _, set in ipairs({'ended', 'failing', 'planned'}) do redis.call('ZREM', jobs .. set, job.name) end
   redis.call('DEL', jobs .. 'history:' .. job.name)
 end
-
--- What is due on a step's first instant is left to that step's own tick.
-local function alarm_for(due)
-  if due <= now or (due <= now + args.tick and due % args.tick ~= 0) then return book_alarm(due) end
-  return false
-end

@@ -1,4 +1,4 @@
--- Accounts that differ from their slot. `flagged` indexes each one that has a record or is parked.
+-- Accounts that differ from their slot. `flagged` indexes each that has a record, is parked or is busy.
 -- include: sweeps
 
 -- The record that a healthy account implies, or nil if it is not a member.
@@ -20,24 +20,40 @@ local function read_record(key)
   return redis.call('HGET', space .. 'records', key) or implied_record(key)
 end
 
+-- Stands for the holder of a busy account that has been removed.
+local REMOVED = 'removed'
+
+local function mark_busy(key, holder)
+  redis.call('HSET', space .. 'busy', key, holder)
+  redis.call('ZADD', space .. 'flagged', 0, key)
+end
+
 -- Holds an account under a lease of its own. Sweeps pass it by meanwhile, so it needs its own
 -- record. Returns that record, or nil if it is not a member.
 local function hold_account(key, holder)
   local record = read_record(key)
-  if record then
-    redis.call('HSET', space .. 'records', key, record)
-    redis.call('ZADD', space .. 'flagged', 0, key)
-  end
-  redis.call('HSET', space .. 'busy', key, holder)
+  if record then redis.call('HSET', space .. 'records', key, record) end
+  mark_busy(key, record and holder or REMOVED)
   return record
 end
 
--- Leaves `busy` alone: a call in flight must still keep others from overlapping it.
+local function unflag_if_plain(key)
+  for _, name in ipairs({'records', 'parked', 'busy'}) do
+    if redis.call('HEXISTS', space .. name, key) == 1 then return end
+  end
+  redis.call('ZREM', space .. 'flagged', key)
+end
+
 local function forget_accounts(keys)
   for _, name in ipairs({'records', 'parked'}) do
     if redis.call('EXISTS', space .. name) == 1 then call_with('HDEL', space .. name, keys) end
   end
   for _, name in ipairs({'flagged', 'failing', 'retry', 'asked', 'rerun'}) do
     if redis.call('EXISTS', space .. name) == 1 then call_with('ZREM', space .. name, keys) end
+  end
+  -- A call in flight has lost its say, but must still keep others from overlapping it.
+  if redis.call('EXISTS', space .. 'busy') == 0 then return end
+  for i, holder in ipairs(get_many(space .. 'busy', keys)) do
+    if holder then mark_busy(keys[i], REMOVED) end
   end
 end

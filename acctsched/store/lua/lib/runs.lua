@@ -9,7 +9,9 @@ local MINUTE, DAY = 60000, 86400000
 
 local function read_run(token)
   local stored = redis.call('HGET', jobs .. 'runs', token)
-  return stored and cjson.decode(stored)
+  if not stored then return nil end
+  local readable, run = pcall(cjson.decode, stored)
+  if readable and type(run) == 'table' then return run end
 end
 
 local function write_run(token, run) redis.call('HSET', jobs .. 'runs', token, cjson.encode(run)) end
@@ -48,7 +50,10 @@ local runs_made = 0
 local function open_run(job, run)
   runs_made = runs_made + 1
   local token = job.sequence .. args.nonce .. string.format('%04x', runs_made)
-  local tokens = open_runs(job.name)
+  local tokens = {}
+  for _, other in ipairs(open_runs(job.name)) do
+    if read_run(other) then append(tokens, other) else redis.call('HDEL', jobs .. 'runs', other) end
+  end
   run.name, run.version, run.sends, run.retries, run.failures, run.deaths = job.name, job.version, 0, 0, 0, 0
   write_run(token, run)
   append(tokens, token)
@@ -129,6 +134,6 @@ local function note_death(token, run)
   if run.flagged then return retry_or_close(token, run) end
   run.deaths = run.deaths + 1
   if run.deaths < MOST_DEATHS and is_current(run) then return send_again(token, run, now) end
-  record_outcome(run, 'error', 'Its worker process died in each of ' .. MOST_DEATHS .. ' tries.')
+  record_outcome(run, 'error', 'Its worker process died or froze in each of ' .. MOST_DEATHS .. ' tries.')
   close_run(token, run)
 end

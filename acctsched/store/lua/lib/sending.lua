@@ -25,9 +25,7 @@ local function room_in(queue)
   local age = math.abs(window - queue.number('window'))
   local pace = age == 0 and math.max(queue.number('starts'), queue.number('starts_before'))
     or age == 1 and queue.number('starts') or 0
-  -- With no recent pace to go by, a small burst goes out whole.
-  if age > 1 and queue.number('probes') == 0 then pace = args.burst or 32 end
-  local bound = math.max(pace, 4 + redis.call('ZCARD', jobs .. 'leases'))
+  local bound = math.max(pace, (args.least or 3) + math.floor(redis.call('ZCARD', jobs .. 'leases') / 2))
   local room = bound - under_way(queue)
   -- Publishing many at once is much cheaper than one at a time.
   return (room >= bound / 4 or room >= MOST_AT_ONCE) and room or 0
@@ -55,6 +53,7 @@ local function take_ready(sends, name, queue, may_probe)
     end
   end
   issue_tickets(queue, #sends - first)
+  redis.call('PEXPIRE', jobs .. 'queue:' .. name, DAY)
   return sends
 end
 
@@ -62,6 +61,7 @@ local function take_ready_everywhere(may_probe)
   local sends = {}
   for _, name in ipairs(redis.call('SMEMBERS', jobs .. 'queues')) do
     if #sends < MOST_AT_ONCE then take_ready(sends, name, open_queue(name), may_probe) end
+    if redis.call('EXISTS', jobs .. 'ready:' .. name) == 0 then redis.call('SREM', jobs .. 'queues', name) end
   end
   return sends
 end

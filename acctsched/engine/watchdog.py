@@ -1,0 +1,57 @@
+"""Ends the process before its lease does, if C code keeps every Python thread from running."""
+
+import contextlib
+import faulthandler
+import threading
+from collections.abc import Iterator
+
+from acctsched.engine.pulse import Pulse
+
+
+class _Watchdog:
+    """Arming starts a thread, so it stays armed between calls that follow each other closely."""
+
+    def __init__(self) -> None:
+        # Not the usual pulse, which may be waiting on Redis.
+        self._pulse = Pulse()
+        self._lock = threading.Lock()
+        self._seconds = 0.0
+        self._guarding = self._armed = self._watched = False
+
+    @contextlib.contextmanager
+    def guarding(self, lease: int) -> Iterator[None]:
+        with self._lock:
+            self._seconds, self._guarding = lease / 1000 * 0.8, True
+            if not self._armed:
+                self._arm()
+            if not self._watched:
+                self._watched = True
+                self._pulse.add(self._keep)
+        try:
+            yield
+        finally:
+            self._guarding = False
+
+    def rest(self) -> None:
+        """Before a task that is not ours."""
+        if self._armed and not self._guarding:
+            with self._lock:
+                self._disarm()
+
+    def _keep(self) -> bool:
+        with self._lock:
+            self._watched = self._guarding
+            (self._arm if self._watched else self._disarm)()
+            return self._watched
+
+    def _arm(self) -> None:
+        faulthandler.dump_traceback_later(self._seconds, exit=True, file=2)
+        self._armed = True
+
+    def _disarm(self) -> None:
+        if self._armed:
+            faulthandler.cancel_dump_traceback_later()
+        self._armed = False
+
+
+watchdog = _Watchdog()
