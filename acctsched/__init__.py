@@ -12,7 +12,10 @@ if TYPE_CHECKING:
     from acctsched.bundled import app as app
     from acctsched.bundled import scheduler as scheduler
     from acctsched.engine.account import Account as Account
+    from acctsched.engine.account import Park as Park
+    from acctsched.engine.account import RetryAfter as RetryAfter
     from acctsched.errors import AcctschedError as AcctschedError
+    from acctsched.rules.quota import Quota as Quota
     from acctsched.rules.slots import get_account_ids_to_run as get_account_ids_to_run
     from acctsched.rules.slots import slot_of as slot_of
 
@@ -20,6 +23,9 @@ _MODULES = {
     "Account": "engine.account",
     "AcctschedError": "errors",
     "Fleet": "api.fleet",
+    "Park": "engine.account",
+    "Quota": "rules.quota",
+    "RetryAfter": "engine.account",
     "Scheduler": "api.scheduler",
     "app": "bundled",
     "get_account_ids_to_run": "rules.slots",

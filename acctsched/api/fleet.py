@@ -1,87 +1,38 @@
 """A fleet: a named set of account ids with one handler and a period."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
-from typing import Any, NoReturn
+from typing import Any, TypeVar
 
+from acctsched.api.membership import Membership
 from acctsched.api.status import AccountStatus, FleetStatus, SlotStatus
-from acctsched.engine.account import Account
-from acctsched.engine.runtime import FleetCode, Runtime, logger
-from acctsched.errors import IncompatibleStore, InvalidInput, NotFound
-from acctsched.rules.balance import Balance
+from acctsched.errors import NotFound
 from acctsched.rules.durations import instant_ms, to_datetime
-from acctsched.rules.ids import AccountId, IdType, check_id, check_id_collection
+from acctsched.rules.ids import AccountId
 from acctsched.rules.secrets import safe_text
 from acctsched.store import accounts
-from acctsched.store.connection import FleetChanged
-from acctsched.store.fleets import Counts, StoredFleet, declare_fleet, find_fleet, unsaved_fleet
-from acctsched.store.intake import Intake
-from acctsched.store.membership import edit_members, member_ids
+from acctsched.store.fleets import Counts, StoredFleet, find_fleet
 
-# Fewer ids say nothing about balance, and adding one must not read every slot.
-_BALANCE_CHECK_FROM = 50
-
-# Told how many ids have been applied so far.
-Progress = Callable[[int], None]
+Result = TypeVar("Result")
 
 
-class Fleet:
+class Fleet(Membership):
     """Made by `scheduler.fleet`, or by `scheduler.get_fleet` for one that is only stored."""
-
-    def __init__(self, name: str, runtime: Callable[[], Runtime], code: FleetCode | None) -> None:
-        self.name = name
-        self._runtime = runtime
-        self._code = code
-        self._id_type = code.definition.ids if code else None
 
     def __repr__(self) -> str:
         return f"<Fleet {self.name!r}>"
 
-    def __call__(self, account: Account) -> Any:
+    def __call__(self, account: Any) -> Any:
         """Call the handler, as if it were not decorated."""
         if self._code is None:
             raise NotFound(f"The handler of fleet {self.name!r} is not in this process. Import it.")
         return self._code.handler(account)
 
-    @property
-    def id_type(self) -> IdType:
-        self._id_type = self._id_type or self._stored().id_type
-        return self._id_type
-
-    def check_id(self, account_id: Any) -> AccountId:
-        return check_id(account_id, self.id_type)
-
-    def add(
-        self, ids: Iterable[AccountId], *, dry_run: bool = False, progress: Progress | None = None
-    ) -> int:
-        """Add accounts, and return how many were new. Each waits for its slot."""
-        added = self._edit(ids, progress, removing=False, dry_run=dry_run)
-        if added >= _BALANCE_CHECK_FROM and not dry_run:
-            self._warn_if_uneven()
-        return added
-
-    def remove(
-        self, ids: Iterable[AccountId], *, dry_run: bool = False, progress: Progress | None = None
-    ) -> int:
-        """Remove accounts with their history, and return how many were members."""
-        return self._edit(ids, progress, removing=True, dry_run=dry_run)
-
-    def __len__(self) -> int:
-        return self._stored().number("accounts")
-
-    def __bool__(self) -> bool:
-        # Without this, `if fleet:` would ask Redis for the length.
-        return True
-
-    def __contains__(self, account_id: object) -> bool:
-        return self._find_account(account_id) is not None
-
-    def __iter__(self) -> Iterator[AccountId]:
-        stored = self._stored()
-        return member_ids(stored) if stored.is_saved else iter(())
+    def __contains__(self, account_id: Any) -> bool:
+        return self._on_account(account_id, _describe) is not None
 
     def describe(self, account_id: AccountId) -> AccountStatus:
-        return self._find_account(account_id) or self._not_a_member(account_id)
+        return self._on_member(account_id, _describe)
 
     def errors(self) -> Iterator[AccountStatus]:
         """The accounts whose latest call failed."""
@@ -92,16 +43,11 @@ class Fleet:
             )
 
     def status(self) -> FleetStatus:
+        store = self._runtime().store
         # As stored, so that code at odds with it is reported rather than refused.
-        stored = find_fleet(self._runtime().store, self.name) or self._stored()
-        if stored.is_saved:
+        if stored := find_fleet(store, self.name):
             return FleetStatus.of(stored, stored.counts())
-        now = stored.store.now()
-        return FleetStatus.of(stored, Counts(now, 0, 0, 0, 0, now // stored.store.tick))
-
-    def balance(self) -> Balance:
-        stored = self._stored()
-        return Balance.of(stored.slot_sizes().values(), stored.slots)
+        return FleetStatus.of(self._stored(), Counts(now := store.now(), now // store.tick))
 
     def slots(self) -> list[SlotStatus]:
         """The slots that hold any account."""
@@ -109,23 +55,27 @@ class Fleet:
         sizes, tick = stored.slot_sizes(), stored.store.tick
         return [
             SlotStatus(
-                slot, sizes[slot], to_datetime(swept), to_datetime(turn * tick), bool(sweeping)
+                slot,
+                sizes[slot],
+                to_datetime(state.shared),
+                to_datetime(state.turn * tick),
+                bool(state.is_open),
             )
-            for slot, (swept, turn, sweeping) in zip(sizes, stored.slot_states(sizes), strict=True)
+            for slot, state in zip(sizes, stored.slot_states(sizes), strict=True)
         ]
 
     def refresh_now(self, account_id: AccountId) -> None:
         """Refresh an account at once, without moving its regular turn. Repeats are merged."""
-        stored = self._stored(create=True)
-        wakeups = accounts.ask_refresh(stored, key=stored.key_of(self.check_id(account_id)))
-        self._runtime().wake(wakeups or self._not_a_member(account_id))
+        self._runtime().wake(self._on_member(account_id, accounts.ask_refresh))
 
     def park(self, account_id: AccountId, reason: str = "Parked by an operator.") -> None:
         """Leave an account out of every refresh until `unpark`."""
-        self._set_parked(account_id, safe_text(str(reason)))
+        self._on_member(
+            account_id, lambda stored, key: accounts.park(stored, key, safe_text(str(reason)))
+        )
 
     def unpark(self, account_id: AccountId) -> None:
-        self._set_parked(account_id, None)
+        self._on_member(account_id, lambda stored, key: accounts.park(stored, key, None))
 
     def pause(
         self, reason: str = "Paused by an operator.", *, until: datetime | None = None
@@ -142,71 +92,22 @@ class Fleet:
         if stored := find_fleet(self._runtime().store, self.name):
             stored.delete()
 
-    def _stored(self, *, create: bool = False) -> StoredFleet:
-        store, code = self._runtime().store, self._code
-        stored = find_fleet(store, self.name)
-        if code is None:
-            if stored is None:
-                raise NotFound(f"Fleet {self.name!r} is no longer stored.")
-            return stored
-        if stored is None and create:
-            declare_fleet(store, code.definition, overwrite=False)
-            return self._stored()
-        if stored and stored.id_type is not code.definition.ids:
-            raise IncompatibleStore(
-                f"Fleet {self.name!r} is stored with ids={stored.id_type.__name__}, but declared"
-                f" with ids={code.definition.ids.__name__}. Change that back, or use a new name."
-            )
-        return stored or unsaved_fleet(store, code.definition)
+    def _on_account(
+        self, account_id: Any, action: Callable[[StoredFleet, str], Result | None]
+    ) -> Result | None:
+        checked = self.check_id(account_id)
+        return self._on_layout(
+            lambda stored: action(stored, stored.key_of(checked)) if stored.is_saved else None
+        )
 
-    def _edit(
-        self, ids: Iterable[AccountId], progress: Progress | None, *, removing: bool, dry_run: bool
-    ) -> int:
-        check_id_collection(ids)
-        stored, done, changed = self._stored(), 0, 0
-        with Intake(stored, ids) as intake:
-            if intake.count and not (stored.is_saved or removing or dry_run):
-                stored = self._save(stored)
-            for covered, count in edit_members(
-                stored, intake.blocks(), removing=removing, dry_run=dry_run
-            ):
-                done, changed = done + covered, changed + count
-                if progress:
-                    progress(done)
-        if isinstance(intake.error, InvalidInput) and not dry_run:
-            raise InvalidInput(
-                f"{intake.error} {changed} {'was' if changed == 1 else 'were'}"
-                f" {'removed' if removing else 'added'} before it; running this again is safe."
-            )
-        if intake.error:
-            raise intake.error
-        return changed
-
-    def _save(self, unsaved: StoredFleet) -> StoredFleet:
-        stored = self._stored(create=True)
-        if (stored.slots, stored.placement) != (unsaved.slots, unsaved.placement):
-            raise FleetChanged(f"Fleet {self.name!r} was declared otherwise meanwhile. Try again.")
-        return stored
-
-    def _warn_if_uneven(self) -> None:
-        if self._stored().placement == "modulo" and (balance := self.balance()).uneven:
-            logger.warning(
-                "The ids of fleet %r are uneven: they fill %d of its %d slots, and the fullest"
-                ' holds %d of %d accounts. Declare it with placement="hash" to spread them.',
-                *(self.name, balance.filled, balance.slots, balance.largest, balance.accounts),
-            )
-
-    def _find_account(self, account_id: object) -> AccountStatus | None:
-        stored = self._stored()
-        key = stored.key_of(self.check_id(account_id))
-        found = accounts.read_accounts(stored, [key]) if stored.is_saved else []
-        return AccountStatus.of(stored, found[0]) if found else None
-
-    def _set_parked(self, account_id: AccountId, reason: str | None) -> None:
-        stored = self._stored(create=True)
-        key = stored.key_of(self.check_id(account_id))
-        if not accounts.park_account(stored, key=key, reason=reason):
-            self._not_a_member(account_id)
-
-    def _not_a_member(self, account_id: AccountId) -> NoReturn:
+    def _on_member(
+        self, account_id: Any, action: Callable[[StoredFleet, str], Result | None]
+    ) -> Result:
+        if result := self._on_account(account_id, action):
+            return result
         raise NotFound(f"Account {account_id!r} is not in fleet {self.name!r}. Add it first.")
+
+
+def _describe(stored: StoredFleet, key: str) -> AccountStatus | None:
+    found = accounts.read_accounts(stored, [key])
+    return AccountStatus.of(stored, found[0]) if found else None

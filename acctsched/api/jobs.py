@@ -13,7 +13,7 @@ from acctsched.engine.definitions import create_missing_jobs
 from acctsched.engine.dispatch import publish, queue_for
 from acctsched.errors import AcctschedError, InvalidInput, unknown_name
 from acctsched.glue.tasks import task_of
-from acctsched.rules.definition import check_count
+from acctsched.rules.checks import check_count
 from acctsched.rules.durations import Duration, duration_ms, seconds_or_duration_ms, to_datetime
 from acctsched.rules.jobs import CALL_PREFIX, CORRUPT, Job, JobOptions, load_policy, load_timing
 from acctsched.rules.timing import Timing

@@ -6,7 +6,7 @@ from typing import Any
 
 from celery import Celery, signals
 
-from acctsched.engine.runtime import FleetCode, Host, Runtime
+from acctsched.engine.runtime import FleetCode, Hooks, Host, Runtime
 from acctsched.errors import InvalidInput
 from acctsched.glue.beat import add_beat_entry
 from acctsched.glue.host import CeleryHost
@@ -29,7 +29,8 @@ class Mounted:
         self._fleet_code: dict[str, FleetCode] = {}
         self._declared_jobs: dict[str, Job] = {}
         self._current_runtime: Runtime | None = None
-        self._hooks = WorkerHooks(
+        self._hooks = Hooks()
+        self._worker_hooks = WorkerHooks(
             app, self._fleet_code, self._runtime, self._new_runtime, owns_app=owns_app
         )
         add_tasks(app, self._runtime)
@@ -66,15 +67,22 @@ class Mounted:
             lease=duration_ms(settings.lease),
         )
         return Runtime(
-            store, CeleryHost(self.app, settings, store), self._fleet_code, self._declared_jobs
+            store,
+            CeleryHost(self.app, settings, store),
+            self._fleet_code,
+            self._declared_jobs,
+            self._hooks,
         )
 
     @contextlib.contextmanager
     def _running_on(self, store: Connection, host: Host) -> Iterator[Runtime]:
         """For simulations."""
         real = self._current_runtime
-        self._current_runtime = Runtime(store, host, self._fleet_code, self._declared_jobs)
+        runtime = self._current_runtime = Runtime(
+            store, host, self._fleet_code, self._declared_jobs, self._hooks
+        )
         try:
-            yield self._current_runtime
+            yield runtime
         finally:
+            runtime.close()
             self._current_runtime = real

@@ -1,9 +1,11 @@
 """The scheduler: acctsched mounted on a Celery app."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
 from datetime import timedelta
+from typing import TypeVar
 
 from celery import Celery
 
@@ -11,6 +13,7 @@ from acctsched.api.fleet import Fleet
 from acctsched.api.job_status import JobCounts
 from acctsched.api.jobs import Jobs
 from acctsched.api.mounted import MOUNT
+from acctsched.api.quota_status import QuotaStatus
 from acctsched.api.status import Status
 from acctsched.engine.runtime import FleetCode, Handler
 from acctsched.engine.tick import Tick, run_tick
@@ -21,10 +24,14 @@ from acctsched.rules.definition import FleetDefinition
 from acctsched.rules.durations import Duration, to_datetime
 from acctsched.rules.ids import IdType
 from acctsched.rules.jobs import load_policy
+from acctsched.rules.quota import Quota
 from acctsched.rules.slots import Placement
 from acctsched.store.clock import read_clock
-from acctsched.store.fleets import fleet_names
+from acctsched.store.fleets import declare_fleet, find_fleet, fleet_names
 from acctsched.store.jobs import count_jobs
+from acctsched.store.quotas import set_limit
+
+Hook = TypeVar("Hook", bound=Callable[[], object])
 
 
 class Scheduler(Jobs):
@@ -51,6 +58,10 @@ class Scheduler(Jobs):
         retries: int = 2,
         catch_up: int = 2,
         queue: str | None = None,
+        concurrency: int | None = None,
+        bulk: int | None = None,
+        quota: Quota | None = None,
+        breaker: bool = True,
     ) -> Callable[[Handler], Fleet]:
         """Declare a fleet: its handler is called for each account once `every`."""
         definition = FleetDefinition(
@@ -62,9 +73,41 @@ class Scheduler(Jobs):
             retries=retries,
             catch_up=catch_up,
             queue=queue,
+            concurrency=concurrency,
+            bulk=bulk,
+            quota=quota,
+            breaker=breaker,
         )
         definition.slots(read_tick(self.app))
         return functools.partial(self._declare_fleet, definition)
+
+    def on_startup(self, hook: Hook) -> Hook:
+        """Run `hook` once in each worker process, before its first call. It may be async."""
+        self._hooks.startup.append(hook)
+        return hook
+
+    def on_shutdown(self, hook: Hook) -> Hook:
+        """Run `hook` when such a process exits, after its last call. It may be async."""
+        self._hooks.shutdown.append(hook)
+        return hook
+
+    def quotas(self) -> list[QuotaStatus]:
+        store = self._runtime().store
+        stored = (find_fleet(store, name) for name in fleet_names(store))
+        names = {fleet.fields["quota"] for fleet in stored if fleet} - {""}
+        return [QuotaStatus.read(store, name) for name in sorted(names)]
+
+    def set_limit(
+        self, quota: str, *, rate: str | None = None, in_flight: int | None = None
+    ) -> None:
+        """Override a quota's limits, also across deploys. With neither, go back to the code's."""
+        limits = None if rate is None and in_flight is None else Quota(quota, rate, in_flight)
+        for code in self._fleet_code.values():
+            if code.definition.quota and code.definition.quota.name == quota:
+                declare_fleet(self._runtime().store, code.definition, overwrite=False)
+        if not set_limit(self._runtime().store, quota, limits):
+            advice = "A quota is stored once a worker that declares it has started."
+            raise unknown_name("quota", quota, [each.name for each in self.quotas()], advice)
 
     def get_fleet(self, name: str) -> Fleet:
         """A fleet that is declared here, or else stored in Redis."""
@@ -100,6 +143,7 @@ class Scheduler(Jobs):
             tick=timedelta(milliseconds=store.tick),
             last_tick=to_datetime(last_tick),
             fleets=[fleet.status() for fleet in self.fleets()],
+            quotas=self.quotas(),
             jobs=JobCounts(*count_jobs(store)),
         )
 
@@ -115,8 +159,22 @@ class Scheduler(Jobs):
             raise InvalidInput(f"A fleet named {name!r} is declared already. Use another name.")
         if isinstance(handler, Fleet) and handler.name in self._fleet_code:
             handler = self._fleet_code[handler.name].handler
-        if not callable(handler) or inspect.iscoroutinefunction(handler):
-            raise InvalidInput(f"The handler of fleet {name!r} must be a plain function.")
+        if not callable(handler):
+            raise InvalidInput(f"The handler of fleet {name!r} must be a function.")
+        for other in (code.definition.quota for code in self._fleet_code.values()):
+            if (
+                other
+                and definition.quota
+                and other.name == definition.quota.name
+                and other != definition.quota
+            ):
+                raise InvalidInput(
+                    f"{definition.quota} differs from {other}. Share one, or rename one."
+                )
+        callables = handler, type(handler).__call__
+        definition = dataclasses.replace(
+            definition, is_async=any(map(inspect.iscoroutinefunction, callables))
+        )
         code = self._fleet_code[name] = FleetCode(definition, handler)
         fleet = self.declared_fleets[name] = Fleet(name, self._runtime, code)
         return fleet

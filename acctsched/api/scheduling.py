@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from acctsched.engine.runtime import Runtime
 from acctsched.errors import InvalidInput
-from acctsched.rules.definition import check_count
+from acctsched.rules.checks import check_count
 from acctsched.rules.durations import Duration, duration_ms, instant_ms
 from acctsched.rules.jobs import CALL_PREFIX, Job, JobOptions, define_job
 from acctsched.rules.timing import Timing

@@ -1,10 +1,12 @@
 """Snapshots of what is stored, as users read them."""
 
+import json
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Any, Literal
 
 from acctsched.api.job_status import JobCounts
+from acctsched.api.quota_status import QuotaStatus
 from acctsched.rules.durations import format_ms, to_datetime
 from acctsched.rules.ids import AccountId
 from acctsched.rules.records import safe_since
@@ -31,6 +33,7 @@ class AccountStatus:
     parked: str | None
     #: Whether a worker holds it at this moment.
     running: bool
+    cursor: Any
 
     @classmethod
     def of(cls, fleet: StoredFleet, account: StoredAccount) -> "AccountStatus":
@@ -45,9 +48,10 @@ class AccountStatus:
             error=account.parked if is_parked else record.error,
             failures=record.failures,
             failed_at=to_datetime(record.failed_at),
-            next_due=None if is_parked else to_datetime(account.next_due),
+            next_due=None if is_parked else to_datetime(max(account.next_due, record.not_before)),
             parked=account.parked,
             running=account.running,
+            cursor=_cursor(account.cursor),
         )
 
 
@@ -80,11 +84,20 @@ class FleetStatus:
     failed: int
     #: Why it is paused.
     paused: str | None
+    paused_until: datetime | None
+    quota: str | None
+    #: "open" while only probes are made, and "recovering" while calls return gradually.
+    breaker: Literal["closed", "open", "recovering"]
+    #: While a handler's RetryAfter holds it or its quota.
+    held_until: datetime | None
+    #: Calls that have timed out and could not be stopped.
+    stuck: int
     problem: str | None
 
     @classmethod
     def of(cls, fleet: StoredFleet, counts: Counts) -> "FleetStatus":
-        tick = fleet.store.tick
+        tick, allowance = fleet.store.tick, fleet.number("allowance")
+        paused = fleet.pause_reason(counts.now)
         return cls(
             name=fleet.name,
             every=timedelta(milliseconds=fleet.slots * tick),
@@ -97,7 +110,12 @@ class FleetStatus:
             running=counts.running,
             refreshed=fleet.number("refreshed"),
             failed=fleet.number("failed"),
-            paused=fleet.pause_reason(counts.now),
+            paused=paused,
+            paused_until=to_datetime(fleet.instant("paused_until")) if paused is not None else None,
+            quota=fleet.fields.get("quota") or None,
+            breaker="closed" if not allowance else "open" if allowance == 1 else "recovering",
+            held_until=to_datetime(counts.held_until) if counts.held_until > counts.now else None,
+            stuck=counts.stuck,
             problem=_problem(fleet, counts.now),
         )
 
@@ -109,7 +127,15 @@ class Status:
     tick: timedelta
     last_tick: datetime | None
     fleets: list[FleetStatus]
+    quotas: list[QuotaStatus]
     jobs: JobCounts
+
+
+def _cursor(text: str | None) -> Any:
+    try:
+        return json.loads(text or "null")
+    except ValueError:
+        return None
 
 
 def _problem(fleet: StoredFleet, now: int) -> str | None:
@@ -131,5 +157,5 @@ def _problem(fleet: StoredFleet, now: int) -> str | None:
         fields.get(f"wanted_{name}", fields[name]) != fields[name]
         for name in ("slots", "placement")
     ):
-        return "Its period or placement changed in code, but it runs as stored until it is emptied."
+        return "Its period or placement changed in code, so it holds until a worker has copied it."
     return None

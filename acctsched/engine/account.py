@@ -1,21 +1,87 @@
-"""What a handler receives."""
+"""What a handler receives, and what it may raise."""
 
-from datetime import datetime
-from typing import Any
+from collections.abc import Generator
+from datetime import UTC, datetime
+from typing import Any, Literal, Protocol
+
+from acctsched.rules.checks import check_choice
+from acctsched.rules.durations import Duration, instant_ms, seconds_or_duration_ms
+
+_LONGEST_DELAY = 30 * 86_400_000
+
+
+class RetryAfter(Exception):
+    """Not a failure: call nothing in `scope` for `delay`: seconds, a duration or a datetime."""
+
+    def __init__(
+        self, delay: Duration | float | datetime, scope: Literal["account", "quota"] = "account"
+    ) -> None:
+        super().__init__(delay, scope)
+        check_choice(scope, "scope", "account", "quota")
+        if isinstance(delay, datetime):
+            wait = instant_ms(delay, "The delay") - instant_ms(datetime.now(UTC), "now")
+        else:
+            wait = seconds_or_duration_ms(delay, "The delay")
+        self.delay_ms = max(1, min(wait, _LONGEST_DELAY))
+        self.scope = scope
+
+
+class Park(Exception):
+    """Leave this account out of every refresh until `unpark`."""
+
+    def __init__(self, reason: str = "Parked by its handler.") -> None:
+        super().__init__(reason)
+
+
+class Keeper(Protocol):
+    def checkpoint(self, account: "Account", cursor: Any) -> None: ...
+
+    def fail(self, account: "Account", cause: BaseException | str) -> None: ...
+
+
+class _Done:
+    """Lets an async handler `await` what has already happened."""
+
+    def __await__(self) -> Generator[None, None, None]:
+        yield from ()
 
 
 class Account:
     """One account, for one call of its fleet's handler."""
 
-    __slots__ = ("failures", "id", "last_success")
+    __slots__ = ("_keeper", "cursor", "failures", "id", "last_success")
 
-    def __init__(self, id: Any, last_success: datetime | None = None, failures: int = 0) -> None:
+    def __init__(
+        self,
+        id: Any,
+        last_success: datetime | None = None,
+        failures: int = 0,
+        cursor: Any = None,
+        _keeper: Keeper | None = None,
+    ) -> None:
         #: An int or a str, as the fleet declares.
         self.id = id
         #: None until its first success; then never later than the start of its latest one.
         self.last_success = last_success
         #: Failures since its last success.
         self.failures = failures
+        #: Any JSON up to 64 kB. What it holds when the call succeeds is saved.
+        self.cursor = cursor
+        self._keeper = _keeper
 
     def __repr__(self) -> str:
         return f"Account({self.id!r}, last_success={self.last_success}, failures={self.failures})"
+
+    def checkpoint(self, cursor: Any) -> _Done:
+        """Set the cursor and save it at once, so that it survives a failure of this call."""
+        if self._keeper:
+            self._keeper.checkpoint(self, cursor)
+        self.cursor = cursor
+        return _Done()
+
+    def fail(self, cause: BaseException | str) -> None:
+        """For one member of a bulk call: as if `cause` were raised for it alone."""
+        if self._keeper:
+            self._keeper.fail(self, cause)
+        else:
+            raise cause if isinstance(cause, BaseException) else RuntimeError(cause)

@@ -1,199 +1,208 @@
-"""One leased batch in progress: hands out its accounts, gathers outcomes and reports them."""
+"""One leased batch in progress: hands out its calls, keeps its lease and reports on it."""
 
 import threading
 import time
 from collections.abc import Iterator
+from itertools import islice, repeat
+from typing import Any
 
 from acctsched.engine.account import Account
 from acctsched.engine.lease import Lease
 from acctsched.engine.process import GRACE_SECONDS
-from acctsched.engine.runtime import Runtime, logger
+from acctsched.engine.reports import Reporter
+from acctsched.engine.results import Results
+from acctsched.engine.runtime import FleetCode, Runtime, logger
 from acctsched.engine.tally import Tally
-from acctsched.rules.batches import BATCH_SECONDS, MAX_FAILURES, next_batch_size
-from acctsched.rules.definition import FleetDefinition
-from acctsched.rules.durations import format_ms, to_datetime
-from acctsched.rules.records import UNREADABLE, Record, retry_step, safe_since
-from acctsched.rules.secrets import describe_error
-from acctsched.rules.slots import next_turn
-from acctsched.store.batches import Claim, Outcome, Report, renew_batch, report_batch
+from acctsched.rules.batches import BATCH_SECONDS, REPORT_SECONDS, list_size
+from acctsched.rules.durations import to_datetime
+from acctsched.rules.records import UNREADABLE, safe_since
+from acctsched.store.batches import Claim, renew_batch, report_batch
 from acctsched.store.fleets import StoredFleet
-from acctsched.store.pages import slot_of_key
 
 DIED = "Its worker process died during the call (a crash, a kill, a freeze or no memory)."
 CORRUPT_ID = "Its stored id is corrupt."
 
+# A call's first position in the claim, and what the handler gets: an account, or a list of them.
+Call = tuple[int, Any]
+
 
 class Batch:
-    """Accounts are known by their position in the claim.
-
-    A caller takes them from `accounts()`. When a call ends it uses `fail` if need be, and then
-    deletes the position from `running`. The heartbeat thread calls `watch` meanwhile.
-    """
+    """A caller takes from `calls`, and says when each has ended. The pulse calls `watch`."""
 
     def __init__(
         self,
         runtime: Runtime,
-        definition: FleetDefinition,
+        code: FleetCode,
         fleet: StoredFleet,
         claim: Claim,
-        lease: Lease,
         tally: Tally,
+        *,
+        inline: bool,
     ) -> None:
-        self._runtime, self._definition, self._fleet = runtime, definition, fleet
-        self._claim, self._lease, self._tally = claim, lease, tally
+        self._runtime, self._code, self._fleet, self._claim = runtime, code, fleet, claim
+        definition = code.definition
         self.timeout = definition.timeout_ms / 1000
+        #: When each account in flight began, by position.
         self.running: dict[int, float] = {}
         self._began = time.monotonic()
-        self._last_start = min(self._began + BATCH_SECONDS, lease.deadline - BATCH_SECONDS)
+        self._lease = Lease(runtime.store.lease, claim.asked_at)
+        self.last_start = min(self._began + BATCH_SECONDS, self._lease.deadline - BATCH_SECONDS)
         self._started = 0
-        self._failures: dict[int, tuple[str, bool]] = {}
-        # After the first report, only the calls that were running then are still ours.
-        self._reports = 0
-        self._unreported: set[int] = set()
-        self._stuck: set[int] = set()
+        self._lists: dict[int, list[Call]] = {}
+        self._results = Results(definition, fleet, claim, self._lease, tally, self.stop_starting)
+        self._reporter = Reporter(definition, fleet, claim, self._results, tally, inline=inline)
         self._starting = threading.Lock()
         self._reporting = threading.RLock()
+        self._is_verdict = claim.deaths >= definition.fatal_deaths
+        #: Whether nothing else may run beside it, so that a death would name its cause.
+        self.is_solo = claim.deaths == definition.fatal_deaths - 1 or (
+            0 in claim.records and claim.records[0].alone
+        )
+        #: Whether a call that returns and leaves no cursor needs only to be taken out of `running`.
+        self.is_simple = not (definition.bulk or claim.cursors)
+        self.calls = self._in_lists(definition.bulk) if definition.bulk else self._accounts()
 
-    def accounts(self) -> Iterator[tuple[int, Account]]:
+    @property
+    def unstarted(self) -> int:
+        """The accounts that may still start."""
+        return len(self._claim.ids) - self._started if time.monotonic() <= self.last_start else 0
+
+    @property
+    def calls_in_flight(self) -> int:
+        return len(self._lists if self._code.definition.bulk else self.running)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether every outcome is stored. A call that cannot be stopped may still go on."""
+        return self._reporter.is_settled
+
+    @property
+    def is_released(self) -> bool:
+        return self._reporter.is_settled and not self._reporter.stuck
+
+    def end(self, at: int, payload: Any, error: BaseException | None) -> None:
+        for position, account in self._lists.pop(at, None) or [(at, payload)]:
+            if error:
+                self._results.note(position, error)
+            elif account.cursor is not None or position in self._claim.cursors:
+                self._results.keep_cursor(position, account)
+            del self.running[position]
+
+    def time_out(self, at: int) -> None:
+        for position, _ in self._lists.get(at) or [(at, None)]:
+            self._results.time_out(position)
+
+    def stop_starting(self) -> None:
+        self.last_start = -1.0
+
+    def abandon(self) -> None:
+        """Leave it to expire, as the death of its process would."""
+        self._lease.lost = True
+        self.running.clear()
+
+    def watch(self) -> bool:
+        """Keep the lease, and save progress around slow calls. True if one cannot be stopped."""
+        with self._reporting:
+            now, running, reporter = time.monotonic(), self.running.copy(), self._reporter
+            overdue = now - self.timeout - GRACE_SECONDS
+            stuck = {at for at, began in running.items() if began < overdue}
+            for at in stuck - reporter.stuck:
+                # It may have blocked the event loop; running alone next time will tell.
+                self._results.time_out(at, fatal=self._code.definition.is_async)
+            if reporter.count:
+                if (running.keys() - stuck, stuck) != (reporter.unreported, reporter.stuck):
+                    self.report(stuck)
+                elif running:
+                    self._lease.renew_if_due(self._renew)
+            elif now > self._began + REPORT_SECONDS or not (running or self.unstarted):
+                self.report(stuck)
+            elif self.unstarted and self._lease.use(self._renew) != "go":
+                self.stop_starting()
+            return bool(stuck)
+
+    def report(self, stuck: set[int] | None = None) -> None:
+        """Store what has ended and hand back what has not begun. No call starts after this."""
+        with self._reporting:
+            if self.is_released:
+                return
+            with self._starting:
+                self.stop_starting()
+                held = set(self.running)
+            stuck = held & (self._reporter.stuck | (stuck or set()))
+            report = self._reporter.write(
+                self._started, held - stuck, stuck, time.monotonic() - self._began
+            )
+            was_lost = self._lease.lost
+            wakeups = self._lease.use(lambda: report_batch(self._fleet, self._claim.holder, report))
+            if wakeups:
+                self._runtime.wake(wakeups)
+            elif not was_lost:
+                logger.warning(
+                    "A lease of fleet %r was lost; its work runs again.", self._fleet.name
+                )
+            self._reporter.is_settled = not report.running
+
+    def _renew(self) -> str | None:
+        return renew_batch(self._fleet, self._claim.holder)
+
+    def _accounts(self) -> Iterator[Call]:
         claim, running, starting, clock = self._claim, self.running, self._starting, time.monotonic
-        records, id_type = claim.records, self._fleet.id_type
-        created = self._fleet.number("created")
+        records, created = claim.records, self._fleet.number("created")
         moments = {
             instant: to_datetime(safe_since(instant, claim.claimed_at, created))
             for instant in set(claim.last_successes)
         }
-        plain = claim.deaths < 2 and set(map(type, claim.ids)) == {id_type}
-        accounts = map(Account, claim.ids, map(moments.__getitem__, claim.last_successes))
+        sinces = map(moments.__getitem__, claim.last_successes)
+        accounts = map(Account, claim.ids, sinces, repeat(0), repeat(None), repeat(self._results))
+        plain = not (self._is_verdict or claim.cursors or claim.has_corrupt_ids)
         for at, account in enumerate(accounts):
             unusual = at in records or not plain
-            if unusual and at and self._record(at).alone:
-                return
+            if unusual and at in records and at and records[at].alone:
+                break
             with starting:
                 now = clock()
-                if now > self._last_start:
-                    return
+                if now > self.last_start:
+                    break
                 running[at] = now
                 self._started = at + 1
             if not unusual or self._prepare_unusual(at, account):
                 yield at, account
             else:
                 del running[at]
-
-    def fail(self, at: int, cause: BaseException | str, *, fatal: bool = False) -> None:
-        """The first cause stands: a handler that swallows its timeout has still failed."""
-        if at in self._failures:
-            return
-        reason = cause if isinstance(cause, str) else describe_error(cause)
-        self._failures[at] = reason, fatal
-        self._tally.name_failure(
-            self._claim.ids[at], reason, None if isinstance(cause, str) else cause
-        )
-        if len(self._failures) >= MAX_FAILURES:
-            self.stop_starting()
-
-    def time_out(self, at: int, *, fatal: bool = False) -> None:
-        self.fail(at, f"Timed out after {format_ms(self._definition.timeout_ms)}.", fatal=fatal)
-
-    def stop_starting(self) -> None:
-        self._last_start = -1.0
-
-    def watch(self) -> bool:
-        """Keep the lease, and save progress around a slow call. True if one cannot be stopped."""
-        with self._reporting:
-            now = time.monotonic()
-            running = self.running.copy()
-            if not running or now < self._began + BATCH_SECONDS:
-                return False
-            stuck = {
-                at for at, began in running.items() if now > began + self.timeout + GRACE_SECONDS
-            }
-            for at in stuck:
-                self.time_out(at)
-            if (
-                not self._reports
-                or stuck != self._stuck
-                or running.keys() - stuck != self._unreported
-            ):
-                self.report(stuck)
-            else:
-                self._lease.renew_if_due(lambda: renew_batch(self._fleet, self._claim.holder))
-            return bool(stuck)
-
-    def report(self, stuck: set[int] | None = None) -> None:
-        """Store what has ended and hand back what has not begun. No call starts after this."""
-        with self._reporting:
-            if self._reports and not (self._unreported or self._stuck):
-                return
-            with self._starting:
-                self.stop_starting()
-                held = set(self.running)
-            report = self._write_report(held, held & (stuck or set()))
-            was_lost = self._lease.lost
-            wakeups = self._lease.use(lambda: report_batch(self._fleet, self._claim.holder, report))
-            self._tally.ok += report.succeeded
-            self._tally.failed += report.failed
-        if wakeups:
-            self._runtime.wake(wakeups)
-        elif not was_lost:
-            logger.warning("A lease of fleet %r was lost; its work runs again.", self._fleet.name)
-
-    def _record(self, at: int) -> Record:
-        return self._claim.records.get(at) or Record(self._claim.last_successes[at])
+        self.stop_starting()
 
     def _prepare_unusual(self, at: int, account: Account) -> bool:
         """Whether the account is to be called."""
-        record = self._record(at)
-        account.failures = record.failures
-        if self._claim.deaths > 1:
-            self.fail(at, DIED, fatal=True)
-        elif type(account.id) is not self._fleet.id_type:
-            self.fail(at, CORRUPT_ID)
-        elif record.error == UNREADABLE and not record.failures:
-            self.fail(at, UNREADABLE)
-        elif record.alone:
-            self.report()
-            return not self._lease.lost
-        return at not in self._failures
+        record, results = self._claim.records.get(at), self._results
+        if at in self._claim.cursors:
+            account.cursor = results.stored_cursor(at)
+        if self._is_verdict:
+            results.note(at, DIED, fatal=True)
+        elif self._claim.has_corrupt_ids and type(account.id) is not self._fleet.id_type:
+            results.note(at, CORRUPT_ID)
+        elif record:
+            account.failures = record.failures
+            if record.error == UNREADABLE and not record.failures:
+                results.note(at, UNREADABLE)
+            elif record.alone:
+                self.report()
+                return not self._lease.lost
+        return at not in results.problems
 
-    def _write_report(self, held: set[int], stuck: set[int]) -> Report:
-        claim, running, first = self._claim, held - stuck, not self._reports
-        if first:
-            ended = self._started - len(running)
-            # In a range, an account with no record succeeds without a word.
-            named = {at for at in (*claim.records, *self._failures) if at < self._started} - running
-        else:
-            named = self._unreported - running
-            ended = len(named)
-        seconds = time.monotonic() - self._began
-        now = self._runtime.store.later(claim.claimed_at, seconds)
-        outcomes = [self._outcome(at, now) for at in named]
-        failed = sum(outcome.verdict == "failed" for outcome in outcomes)
-        unstarted = range(self._started, len(claim.ids)) if first else range(0)
-        resume_after = claim.key(self._started - 1) if self._started else claim.low
-        self._reports += 1
-        self._unreported, self._stuck = running, stuck
-        return Report(
-            number=self._reports,
-            outcomes=outcomes + claim.skipped if first else outcomes,
-            succeeded=ended - failed,
-            failed=failed,
-            batch_size=claim.batch_size
-            if claim.deaths
-            else next_batch_size(claim.batch_size, self._started, seconds),
-            resume_after=resume_after if unstarted else None,
-            unstarted=[claim.key(at) for at in unstarted] if claim.slot is None else [],
-            running=[claim.key(at) for at in running],
-            stuck=[claim.key(at) for at in stuck],
-            alone=any(self._record(at).alone for at in running),
-        )
+    def _in_lists(self, bulk: int) -> Iterator[Call]:
+        accounts, claim = self._accounts(), self._claim
+        while members := list(islice(accounts, self._next_list_size(bulk))):
+            # A list that a newcomer or a failing account may have spoilt tells the breaker nothing.
+            share = all(claim.is_healthy(at) for at, _ in members) / len(members)
+            self._results.shares |= {at: share for at, _ in members}
+            self._lists[members[0][0]] = members
+            yield members[0][0], [account for _, account in members]
 
-    def _outcome(self, at: int, now: int) -> Outcome:
-        key = self._claim.key(at)
-        if at not in self._failures:
-            return Outcome(key, "ok", Record(self._claim.claimed_at))
-        reason, fatal = self._failures[at]
-        record = self._record(at).after_failure(reason, now, fatal=fatal)
-        tick = self._runtime.store.tick
-        regular_turn = next_turn(slot_of_key(key), now // tick, self._fleet.slots)
-        retry = retry_step(record.failures, self._definition.retries, now // tick, regular_turn)
-        return Outcome(key, "failed", record, None if retry is None else retry * tick)
+    def _next_list_size(self, bulk: int) -> int:
+        records, retries, most = self._claim.records, self._code.definition.retries, bulk
+        for size in range(1, bulk + 1) if records else ():
+            if record := records.get(self._started + size - 1):
+                most = min(most, list_size(bulk, record.failures, retries))
+            if size >= most:
+                return max(most, size - 1)
+        return bulk

@@ -26,7 +26,7 @@ class Lease:
         if time.monotonic() - self._extended_at >= self._seconds / 10:
             self.use(renew)
 
-    def use(self, script: Callable[[], Reply]) -> Reply | None:
+    def use(self, script: Callable[[], Reply], *, extends: bool = True) -> Reply | None:
         """Run a script that extends or ends the lease, trying again while the lease lasts."""
         while not self.lost:
             asked_at = time.monotonic()
@@ -39,7 +39,8 @@ class Lease:
                     break
                 time.sleep(0.1)
                 continue
-            self._extended_at, self.lost = asked_at, not reply
+            self._extended_at = asked_at if extends else self._extended_at
+            self.lost = not reply
             return reply
         self.lost = True
         return None

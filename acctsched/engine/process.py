@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 
-_REPEAT_SECONDS = 1.0
+REPEAT_SECONDS = 1.0
 # How long a call may outlive its timeout before it counts as one that cannot be stopped.
 GRACE_SECONDS = 2.5
 
@@ -16,7 +16,7 @@ class CallTimeout(BaseException):
     """Not an Exception, so that a handler's `except Exception` does not swallow it."""
 
 
-def _can_take_signals() -> bool:
+def can_take_signals() -> bool:
     return hasattr(signal, "SIGALRM") and threading.current_thread() is threading.main_thread()
 
 
@@ -28,13 +28,13 @@ def interrupt_overdue_calls(
 
     One timer serves any number of calls, so a call that ends in time costs nothing.
     """
-    if not _can_take_signals():
+    if not can_take_signals():
         yield
         return
 
     def on_alarm(_: int, frame: FrameType | None) -> None:
         left = time_left()
-        signal.setitimer(signal.ITIMER_REAL, left if left > 0 else _REPEAT_SECONDS)
+        signal.setitimer(signal.ITIMER_REAL, left if left > 0 else REPEAT_SECONDS)
         while left <= 0 and frame:
             if frame.f_code is caller:
                 on_timeout()
@@ -55,7 +55,7 @@ def noticing_sigterm() -> Iterator[Callable[[], bool]]:
     """Tells a pool's order to exit, which arrives as SystemExit, from a task's own sys.exit()."""
     received = False
     previous = signal.getsignal(signal.SIGTERM)
-    if not (callable(previous) and _can_take_signals()):
+    if not (callable(previous) and can_take_signals()):
         yield lambda: False
         return
 
@@ -80,7 +80,7 @@ def defer_sigterm(on_sigterm: Callable[[], None]) -> Iterator[None]:
         on_sigterm()
 
     try:
-        with _handling(signal.SIGTERM, note) if _can_take_signals() else contextlib.nullcontext():
+        with _handling(signal.SIGTERM, note) if can_take_signals() else contextlib.nullcontext():
             yield
     finally:
         if received:

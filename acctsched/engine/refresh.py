@@ -1,18 +1,22 @@
 """The refresh task: works through the batches of one slot until they, or its turn, run out."""
 
 import contextlib
+import functools
 import os
 import time
 
-from acctsched.engine.batch import Batch
-from acctsched.engine.calls import call_in_turn
-from acctsched.engine.lease import Lease
+from acctsched.engine.batch import Batch, Call
+from acctsched.engine.callers.inline import Inline
+from acctsched.engine.gate import Gate
 from acctsched.engine.process import defer_sigterm
 from acctsched.engine.pulse import on_each_pulse
+from acctsched.engine.relayout import lay_out_anew
 from acctsched.engine.runtime import FleetCode, Runtime, logger
 from acctsched.engine.tally import Tally
 from acctsched.engine.watchdog import watchdog
-from acctsched.store.batches import claim_batch
+from acctsched.engine.workshop import Caller, Workshop
+from acctsched.rules.batches import BATCH_SECONDS
+from acctsched.store.batches import Claim, claim_batch
 from acctsched.store.connection import FleetChanged
 from acctsched.store.fleets import StoredFleet, find_fleet
 
@@ -26,59 +30,169 @@ def run_refresh(runtime: Runtime, name: str, slot: int | None, ticket: int) -> T
     code = runtime.fleets.get(name)
     if code is None or code.definition.ids is not fleet.id_type:
         return None
-    with contextlib.suppress(FleetChanged):
-        _Refresh(runtime, code, fleet, tally).run(ticket)
+    # How long a task waits for a place, for quota or for its last calls before it makes way.
+    patience = min(BATCH_SECONDS, runtime.turn_seconds)
+    with (
+        contextlib.suppress(FleetChanged),
+        Workshop.of(runtime).caller_for(code, patience) as caller,
+    ):
+        if caller:
+            _Refresh(runtime, code, fleet, tally, caller, patience).run(ticket)
+        else:
+            runtime.wake(claim_batch(fleet, code.definition, ticket=ticket, room=0)[1])
     return tally
 
 
 class _Refresh:
-    def __init__(self, runtime: Runtime, code: FleetCode, fleet: StoredFleet, tally: Tally) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        code: FleetCode,
+        fleet: StoredFleet,
+        tally: Tally,
+        caller: Caller,
+        patience: float,
+    ) -> None:
         self._runtime, self._code, self._fleet, self._tally = runtime, code, fleet, tally
+        self._caller, self._patience = caller, patience
+        self._workshop = Workshop.of(runtime)
         self._ends = time.monotonic() + runtime.turn_seconds
         self._replaceable = runtime.host.replaces_process()
-        self._batch: Batch | None = None
+        self._batches: set[Batch] = set()
+        self._task_is_running = True
+        has_quota = fleet.fields.get("quota")
+        self._gate = Gate(runtime, fleet, caller.size, self._in_flight) if has_quota else None
 
     def run(self, ticket: int) -> None:
-        runtime, previous = self._runtime, None
-        passes = () if self._replaceable else (KeyboardInterrupt,)
         with contextlib.ExitStack() as guards:
-            while previous is None or self._has_time():
-                asked_at = time.monotonic()
-                claim, wakeups = claim_batch(self._fleet, ticket=ticket, like=previous)
-                runtime.wake(wakeups)
-                if claim is None:
-                    return
-                if previous is None:
-                    self._tally.slot = claim.slot
-                    self._start_guards(guards)
-                lease = Lease(runtime.store.lease, asked_at)
-                self._batch = batch = Batch(
-                    runtime, self._code.definition, self._fleet, claim, lease, self._tally
-                )
-                call_in_turn(batch, self._code.handler, passes=passes)
+            guards.callback(self._finish)
+            if self._replaceable:
+                guards.enter_context(defer_sigterm(self._wind_up))
+                guards.enter_context(watchdog.guarding(self._runtime.store.lease))
+            on_each_pulse(self._watch)
+            claim = self._claim(ticket, None)
+            if claim and claim.is_copy:
+                self._tally.copied = lay_out_anew(self._runtime, self._fleet, claim)
+                return
+            self._tally.slot = claim.slot if claim else self._tally.slot
+            while claim and self._work_through(claim) and self._has_time():
+                claim = self._claim(ticket, claim)
+            self._let_last_calls_end()
+
+    def _claim(self, ticket: int, previous: Claim | None) -> Claim | None:
+        caller = self._caller
+        is_alone = any(
+            batch.is_solo and not batch.is_settled for batch in self._workshop.batches.copy()
+        )
+        caller.wait_for_places(caller.size if is_alone else 1, self._patience_ends())
+        room = 0 if is_alone and caller.free < caller.size else caller.free
+        claim, wakeups = claim_batch(
+            self._fleet, self._code.definition, ticket=ticket, room=room, like=previous
+        )
+        self._runtime.wake(wakeups)
+        return claim
+
+    def _work_through(self, claim: Claim) -> bool:
+        """Start the claim's calls. False if the task had to give up waiting."""
+        caller, gate = self._caller, self._gate
+        batch = Batch(
+            self._runtime,
+            self._code,
+            self._fleet,
+            claim,
+            self._tally,
+            inline=isinstance(caller, Inline),
+        )
+        self._batches.add(batch)
+        self._workshop.batches.add(batch)
+        calls = _Gated(gate, batch) if gate else batch.calls
+        went_on = True
+        while batch.unstarted and went_on:
+            # A batch that must run alone waits for every place.
+            went_on = self._wait_for_places(batch, caller.size if batch.is_solo else 1) and (
+                not gate
+                or gate.wait(batch, caller.free, self._patience_ends(), caller.pause)
+                or not batch.unstarted
+            )
+            if went_on:
+                caller.start(batch, calls)
+        batch.stop_starting()
+        if not caller.detaches:
+            caller.wait_for_places(1, time.monotonic() + batch.timeout + BATCH_SECONDS)
+        if not batch.running:
+            batch.report()
+        return went_on
+
+    def _wait_for_places(self, batch: Batch, count: int) -> bool:
+        """Waits on while the places are getting through the batch by themselves."""
+        left = None
+        while left != (left := batch.unstarted) and left:
+            if self._caller.wait_for_places(count, self._patience_ends()):
+                return True
+        return not left
+
+    def _let_last_calls_end(self) -> None:
+        """So that the task's result counts them. Slow ones go on after it."""
+        latest = max(
+            (began for batch in self._batches.copy() for began in batch.running.copy().values()),
+            default=None,
+        )
+        # A gap in the calls is quota lost for good, so there the successor takes over at once.
+        if latest is not None and (not self._gate or self._has_time()):
+            self._caller.wait_for_places(self._caller.size, latest + self._patience)
+        for batch in self._batches.copy():
+            if not batch.running:
                 batch.report()
-                previous = claim
+        self._tally.running = self._in_flight()
+
+    def _finish(self) -> None:
+        self._task_is_running = False
+        self._wind_up()
+        if self._gate:
+            self._gate.close()
+
+    def _patience_ends(self) -> float:
+        return time.monotonic() + self._patience
+
+    def _in_flight(self) -> int:
+        return sum(batch.calls_in_flight for batch in self._batches.copy())
 
     def _has_time(self) -> bool:
         return time.monotonic() < self._ends and not self._runtime.host.is_stopping()
 
-    def _start_guards(self, guards: contextlib.ExitStack) -> None:
-        if self._replaceable:
-            guards.enter_context(defer_sigterm(self._wind_up))
-            guards.enter_context(watchdog.guarding(self._runtime.store.lease))
-        on_each_pulse(self._watch)
-
     def _wind_up(self) -> None:
         self._ends = 0
-        if self._batch:
-            self._batch.stop_starting()
+        for batch in self._batches.copy():
+            batch.stop_starting()
 
     def _watch(self) -> bool:
         if self._runtime.host.is_stopping():
             self._wind_up()
-        if self._batch and self._batch.watch() and self._replaceable:
+        was_running, batches = self._task_is_running, self._batches.copy()
+        is_wedged = self._caller.watch(any([batch.watch() for batch in batches]))  # noqa: C419
+        if is_wedged and self._replaceable and self._task_is_running:
             logger.error(
-                "A call of fleet %r ignores its timeout; ending its process.", self._fleet.name
+                "Calls of fleet %r ignore their timeout; ending their process.", self._fleet.name
             )
             os._exit(1)
-        return True
+        released = {batch for batch in batches if batch.is_released}
+        self._batches -= released
+        self._workshop.batches -= released
+        if self._gate:
+            self._gate.tell_store()
+        return was_running or bool(self._batches)
+
+
+class _Gated:
+    """A batch's calls, as far as permits are due. Unlike a generator, it goes on after a stop."""
+
+    def __init__(self, gate: Gate, batch: Batch) -> None:
+        self._take = functools.partial(gate.take, batch)
+
+    def __iter__(self) -> "_Gated":
+        return self
+
+    def __next__(self) -> Call:
+        if call := self._take():
+            return call
+        raise StopIteration

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from acctsched.engine.account import Account
 from acctsched.rules.definition import FleetDefinition
 from acctsched.rules.jobs import Job, Policy
 from acctsched.rules.secrets import describe_error
@@ -17,12 +16,18 @@ from acctsched.store.wakeups import Wakeups
 
 logger = logging.getLogger("acctsched")
 
-Handler = Callable[[Account], object]
+Handler = Callable[[Any], object]
 
 
 class FleetCode(NamedTuple):
     definition: FleetDefinition
     handler: Handler
+
+
+@dataclass
+class Hooks:
+    startup: list[Callable[[], object]] = field(default_factory=list)
+    shutdown: list[Callable[[], object]] = field(default_factory=list)
 
 
 class Message(NamedTuple):
@@ -68,6 +73,9 @@ class Runtime:
     host: Host
     fleets: Mapping[str, FleetCode]
     jobs: Mapping[str, Job]
+    hooks: Hooks
+    # What lasts as long as the process, by its class.
+    process_state: dict[type, Any] = field(default_factory=dict)
     # Those of `jobs` that this process has made sure of.
     jobs_stored: set[str] = field(default_factory=set)
 
@@ -78,8 +86,11 @@ class Runtime:
 
     def close(self) -> None:
         """When the process is about to exit."""
+        for each in list(self.process_state.values()):
+            each.close()
 
     def wake(self, wakeups: Wakeups) -> None:
+        self.set_alarm(wakeups.alarm)
         if wakeups.slots:
             with _may_fail_to_send():
                 self.host.send_wakeups(wakeups)

@@ -19,6 +19,17 @@ class Tally:
     ok: int = 0
     failed: int = 0
     failed_ids: list[AccountId] = field(default_factory=list)
+    # These three are in the result only when they are not zero.
+    put_off: int = 0
+    running: int = 0
+    copied: int = 0
+
+    def count(self, ok: int, failed: int, *, put_off: int) -> None:
+        self.ok, self.failed, self.put_off = (
+            self.ok + ok,
+            self.failed + failed,
+            self.put_off + put_off,
+        )
 
     def name_failure(self, account_id: AccountId, reason: str, error: BaseException | None) -> None:
         """Only the first few, so that an outage floods neither Flower nor the log."""
@@ -27,7 +38,8 @@ class Tally:
             log_failure(f"Account {account_id!r} of fleet {self.fleet!r}", reason, error)
 
     def result(self) -> dict[str, Any]:
-        return dict(vars(self))
+        optional = ("put_off", "running", "copied")
+        return {name: value for name, value in vars(self).items() if value or name not in optional}
 
 
 def log_failure(subject: str, reason: str, error: BaseException | None) -> None:

@@ -27,16 +27,8 @@ def run_tick(runtime: Runtime, *, from_beat: bool = False, alarm: int | None = N
         announce_definitions(runtime)
     now, names = begin_tick(store, alarm=alarm)
     step, into_step = divmod(now, store.tick)
-    tick = Tick(step)
-
-    for name, wakeups in tick_fleets(store, names, declared=runtime.fleets).items():
-        if isinstance(wakeups, AcctschedError):
-            logger.error("Fleet %r was passed over. %s", name, wakeups)
-        elif wakeups.slots:
-            runtime.wake(wakeups)
-            tick.slots[name] = list(dict.fromkeys(s for s in wakeups.slots if s is not None))
-
-    tick.jobs.extend(dispatch_jobs(runtime))
+    slots = wake_fleets(runtime, names)
+    tick = Tick(step, dispatch_jobs(runtime), slots)
 
     if alarm is not None and alarm > now:
         runtime.set_alarm(set_alarm(store, at=alarm, exactly=True))
@@ -45,3 +37,15 @@ def run_tick(runtime: Runtime, *, from_beat: bool = False, alarm: int | None = N
         # its step would leave that step's slot waiting for the next one.
         runtime.set_alarm(set_alarm(store, at=(step + 1) * store.tick, exactly=True))
     return tick
+
+
+def wake_fleets(runtime: Runtime, names: list[str]) -> dict[str, list[int]]:
+    woken = {}
+    for name, wakeups in tick_fleets(runtime.store, names, declared=runtime.fleets).items():
+        if isinstance(wakeups, AcctschedError):
+            logger.error("Fleet %r was passed over. %s", name, wakeups)
+            continue
+        runtime.wake(wakeups)
+        if wakeups.slots:
+            woken[name] = list(dict.fromkeys(slot for slot in wakeups.slots if slot is not None))
+    return woken

@@ -1,15 +1,17 @@
 """What code declares about a fleet, checked."""
 
+import functools
 from dataclasses import dataclass
-from typing import Any
 
 from acctsched.errors import InvalidInput
+from acctsched.rules.batches import MAX_AT_ONCE
+from acctsched.rules.checks import check_choice, check_count, check_name
 from acctsched.rules.durations import Duration, duration_ms, whole_steps
 from acctsched.rules.ids import IdType
+from acctsched.rules.quota import Quota
 from acctsched.rules.slots import Placement
 
 MAX_SLOTS = 100_000_000
-MAX_NAME_LENGTH = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +24,11 @@ class FleetDefinition:
     retries: int
     catch_up: int
     queue: str | None
+    concurrency: int | None
+    bulk: int | None
+    quota: Quota | None
+    breaker: bool
+    is_async: bool = False
 
     def __post_init__(self) -> None:
         check_name(self.name, "fleet")
@@ -34,8 +41,29 @@ class FleetDefinition:
         check_count(self.catch_up, "catch_up")
         if self.queue is not None:
             check_name(self.queue, "queue")
+        if self.concurrency is not None:
+            check_count(self.concurrency, "concurrency", least=1, most=10_000)
+        if self.bulk is not None:
+            check_count(self.bulk, "bulk", least=1, most=1000)
+        if not isinstance(self.quota, Quota | None):
+            raise InvalidInput('quota must be a Quota, such as Quota("plaid", rate="2500/m").')
 
     @property
+    def places(self) -> int:
+        """Calls at once in a process."""
+        return self.concurrency or (10 if self.is_async else 1)
+
+    @property
+    def group(self) -> int:
+        """How many accounts go together when work is run again after a death."""
+        return min(MAX_AT_ONCE, self.places * (self.bulk or 1))
+
+    @property
+    def fatal_deaths(self) -> int:
+        """The deaths after which an account has been the only one that a process held."""
+        return 2 if self.group == 1 else 3
+
+    @functools.cached_property
     def timeout_ms(self) -> int:
         return duration_ms(self.timeout, "timeout")
 
@@ -45,22 +73,3 @@ class FleetDefinition:
         if slots > MAX_SLOTS:
             raise InvalidInput(f"{what} is above {MAX_SLOTS:,} steps. Use a longer tick.")
         return slots
-
-
-def check_name(name: Any, kind: str) -> None:
-    if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= MAX_NAME_LENGTH):
-        raise InvalidInput(
-            f"A {kind} name must be 1 to {MAX_NAME_LENGTH} printable characters, not {name!r:.80}."
-        )
-
-
-def check_count(value: Any, what: str, least: int = 0, most: int = 10**9) -> None:
-    if type(value) is not int or not least <= value <= most:
-        raise InvalidInput(
-            f"{what} must be a whole number from {least} to {most:,}, not {value!r}."
-        )
-
-
-def check_choice(value: Any, what: str, *choices: str) -> None:
-    if value not in choices:
-        raise InvalidInput(f"{what} must be {' or '.join(map(repr, choices))}, not {value!r}.")

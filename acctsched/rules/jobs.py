@@ -8,9 +8,10 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from acctsched.errors import InvalidInput, unknown_name
+from acctsched.rules.checks import check_choice, check_count, check_name
 from acctsched.rules.cron import Cron
-from acctsched.rules.definition import check_choice, check_count, check_name
 from acctsched.rules.durations import Duration, duration_ms, instant_ms
+from acctsched.rules.json_text import encode, to_json
 from acctsched.rules.timing import Timing
 
 # Begins the generated names of `call_soon` and `call_later`.
@@ -30,7 +31,6 @@ _OURS_TO_SET = (
     "producer",
     "serializer",
 )
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, ensure_ascii=False).encode
 
 
 class JobOptions(TypedDict, total=False):
@@ -130,7 +130,7 @@ def _policy(task: str, options: JobOptions) -> Policy:
         raise InvalidInput('options must be a dict for apply_async, such as {"queue": "slow"}.')
     if ours := [key for key in _OURS_TO_SET if key in (policy.options or ())]:
         raise InvalidInput(f"The scheduler sets {ours[0]!r} itself. Give options without it.")
-    _to_json(sending := dict(policy.options or {}), "options")
+    to_json(sending := dict(policy.options or {}), "A job's options", MAX_ARGUMENT_BYTES)
     return policy._replace(track=bool(policy.track), options=sending or None)
 
 
@@ -138,7 +138,7 @@ def _dump(fields: Timing | Policy) -> str:
     """Only what differs from the defaults."""
     defaults = fields._field_defaults
     named = zip(fields._fields, fields, strict=True)
-    return _encode({key: value for key, value in named if value != defaults.get(key)})
+    return encode({key: value for key, value in named if value != defaults.get(key)})
 
 
 _dump_timing = functools.lru_cache(maxsize=1024)(_dump)
@@ -152,32 +152,5 @@ def _dump_plain_policy(task: str) -> str:
 def _dump_arguments(args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
     if not isinstance(args, list | tuple) or not isinstance(kwargs, Mapping):
         raise InvalidInput("args must be a list or tuple, and kwargs a dict.")
-    return _to_json([args, dict(sorted(kwargs.items(), key=str)) if kwargs else {}], "arguments")
-
-
-def _to_json(value: Any, what: str) -> str:
-    try:
-        text = _encode(value)
-        size = len(text.encode())
-        if size <= MAX_ARGUMENT_BYTES and '":' in text:
-            _check_keys(value)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InvalidInput(
-            f"A job's {what} must be JSON: {error}. Pass ids or text instead of objects."
-        ) from None
-    if size > MAX_ARGUMENT_BYTES:
-        raise InvalidInput(
-            f"A job's {what} take {size:,} bytes, above the limit of 256 kB. Pass a reference."
-        )
-    return text
-
-
-def _check_keys(value: Any) -> None:
-    """JSON would quietly turn any other key into text."""
-    if isinstance(value, dict):
-        if not all(isinstance(key, str) for key in value):
-            raise TypeError("the keys of a dict must be text")
-        value = list(value.values())
-    if isinstance(value, list | tuple):
-        for each in value:
-            _check_keys(each)
+    arguments = [args, dict(sorted(kwargs.items(), key=str)) if kwargs else {}]
+    return to_json(arguments, "A job's arguments", MAX_ARGUMENT_BYTES)

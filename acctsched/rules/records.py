@@ -13,6 +13,8 @@ class Record(NamedTuple):
     failed_at: int | None = None
     # It has killed a process, so it runs with no other account until it succeeds.
     alone: bool = False
+    # Its handler raised RetryAfter.
+    not_before: int = 0
 
     def dump(self) -> str:
         return json.dumps(self)
@@ -32,7 +34,7 @@ class Record(NamedTuple):
         return Record(self.last_success, self.failures + 1, error, now, self.alone or fatal)
 
 
-_TYPES = (int | None, int, str | None, int | None, bool)
+_TYPES = (int | None, int, str | None, int | None, bool, int)
 
 
 def retry_step(failures: int, retries: int, step: int, regular_turn: int | None) -> int | None:

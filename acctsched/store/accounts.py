@@ -16,6 +16,7 @@ class StoredAccount(NamedTuple):
     parked: str | None
     running: bool
     next_due: int
+    cursor: str | None
     read_at: int
 
 
@@ -23,28 +24,33 @@ def read_accounts(fleet: StoredFleet, keys: list[str]) -> list[StoredAccount]:
     """Those of `keys` that are members."""
     now, found = fleet.run("fleets/read_accounts", keys=keys)
     return [
-        StoredAccount(key, Record.load(each[0]), each[1], bool(each[2]), each[3], now)
+        StoredAccount(key, Record.load(each[0]), each[1], bool(each[2]), each[3], each[4], now)
         for key, each in zip(keys, found, strict=True)
         if each
     ]
 
 
-def failing_accounts(fleet: StoredFleet) -> Iterator[StoredAccount]:
-    """In key order, which, unlike the time of failure, holds still while sweeps go on."""
+def flagged_keys(fleet: StoredFleet) -> Iterator[list[str]]:
+    """A few at a time, in key order, which holds still while sweeps go on."""
     client, after = fleet.store.client, "-"
     while True:
         with fleet.store.clear_errors():
             found = client.zrangebylex(fleet.redis_key("flagged"), after, "+", 0, _AT_ONCE)
         if not (keys := [str(key) for key in found]):
             return
-        yield from (each for each in read_accounts(fleet, keys) if each.record.error)
+        yield keys
         after = f"({keys[-1]}"
 
 
-def park_account(fleet: StoredFleet, *, key: str, reason: str | None) -> bool:
+def failing_accounts(fleet: StoredFleet) -> Iterator[StoredAccount]:
+    for keys in flagged_keys(fleet):
+        yield from (each for each in read_accounts(fleet, keys) if each.record.error)
+
+
+def park(fleet: StoredFleet, key: str, reason: str | None) -> bool:
     return bool(fleet.run("fleets/park_account", key=key, reason=reason))
 
 
-def ask_refresh(fleet: StoredFleet, *, key: str) -> Wakeups | None:
+def ask_refresh(fleet: StoredFleet, key: str) -> Wakeups | None:
     reply = fleet.run("fleets/ask_refresh", key=key)
     return Wakeups.load(fleet.name, reply) if reply else None

@@ -1,20 +1,25 @@
 """Claims batches of accounts under a lease, and reports how they went."""
 
 import secrets
+import time
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
+from acctsched.rules.batches import MAX_AT_ONCE
+from acctsched.rules.definition import FleetDefinition
 from acctsched.rules.records import Record
 from acctsched.store import pages
 from acctsched.store.fleets import StoredFleet
-from acctsched.store.wakeups import INDIVIDUAL, Wakeups
+from acctsched.store.wakeups import COPY, INDIVIDUAL, Wakeups
 
 
 class Outcome(NamedTuple):
     key: str
-    verdict: Literal["ok", "failed", "skipped"]
+    verdict: Literal["ok", "skipped", "failed", "deferred", "parked"]
     record: Record
-    retry_at: int | None = None
+    # When to try again, or why it is parked.
+    detail: int | str = ""
 
 
 @dataclass
@@ -22,71 +27,133 @@ class Claim:
     """The accounts to call, as parallel lists."""
 
     holder: str
+    # By this process's monotonic clock, and by the store's.
+    asked_at: float
     claimed_at: int
     slot: int | None
-    # Processes that have died holding this work. From one on, a claim is a single account.
+    # Processes that have died holding this work.
     deaths: int
     batch_size: int
+    is_copy: bool
     ids: list[Any] = field(default_factory=list)
+    has_corrupt_ids: bool = False
     last_successes: list[int | None] = field(default_factory=list)
     # By position, for the accounts that have one.
     records: dict[int, Record] = field(default_factory=dict)
+    cursors: dict[int, str] = field(default_factory=dict)
     skipped: list[Outcome] = field(default_factory=list)
     # Where a range begins; None for individual accounts.
     low: str | None = None
     # Keys for individual accounts, page entries for a range.
     entries: list[str] = field(default_factory=list)
 
-    def key(self, position: int) -> str:
-        entry = self.entries[position]
-        return entry if self.slot is None else pages.slot_prefix(self.slot) + entry[:-1]
+    def __post_init__(self) -> None:
+        self._prefix = "" if self.slot is None else pages.slot_prefix(self.slot)
+        self.record_of_success = Record(self.claimed_at)
+
+    def key(self, at: int) -> str:
+        return self._prefix + self.entries[at][:-1] if self._prefix else self.entries[at]
+
+    def record(self, at: int) -> Record:
+        return self.records.get(at) or Record(self.last_successes[at])
+
+    def is_healthy(self, at: int) -> bool:
+        """Whether its last call succeeded."""
+        return self.last_successes[at] is not None and not (
+            at in self.records and self.records[at].failures
+        )
 
 
 @dataclass(kw_only=True)
 class Report:
     number: int
-    outcomes: list[Outcome]
-    succeeded: int
-    failed: int
+    outcomes: list[Outcome] = field(default_factory=list)
+    cursors: dict[str, str] = field(default_factory=dict)
+    succeeded: int = 0
+    failed: int = 0
+    healthy_ok: int = 0
+    healthy_failed: int = 0
+    stalls: int = 0
     batch_size: int
-    resume_after: str | None
-    unstarted: list[str]
-    running: list[str]
-    stuck: list[str]
-    alone: bool
+    resume_after: str | None = None
+    unstarted: list[str] = field(default_factory=list)
+    running: list[str] = field(default_factory=list)
+    stuck: list[str] = field(default_factory=list)
+    deaths: int = 0
 
 
 def claim_batch(
-    fleet: StoredFleet, *, ticket: int, like: Claim | None
+    fleet: StoredFleet,
+    definition: FleetDefinition,
+    *,
+    ticket: int,
+    room: int,
+    like: Claim | None = None,
 ) -> tuple[Claim | None, Wakeups]:
-    """Lease the oldest due work; after `like`, only if that is more of the same slot."""
-    holder = secrets.token_hex(8)
-    only = like and (INDIVIDUAL if like.slot is None else like.slot)
-    reply = fleet.run("fleets/claim_batch", holder=holder, ticket=ticket, only=only)
+    """Lease the oldest due work; after `like`, only if that is more of the same slot.
+
+    `room` is how many calls could start now. With none, it only passes the wake-up on.
+    """
+    holder, asked_at, bulk = secrets.token_hex(8), time.monotonic(), definition.bulk or 1
+    reply = fleet.run(
+        "fleets/claim_batch",
+        holder=holder,
+        ticket=ticket,
+        seed=1 + secrets.randbelow(2**30),
+        room=min(room * bulk, MAX_AT_ONCE),
+        group=definition.group,
+        bulk=bulk,
+        only=like and (INDIVIDUAL if like.slot is None else like.slot),
+    )
     wakeups = Wakeups.load(fleet.name, reply[0])
     if len(reply) == 1:
         return None, wakeups
-    now, slot, deaths, batch_size = reply[1]
-    claim = Claim(holder, now, None if slot == INDIVIDUAL else slot, deaths, batch_size)
-    if claim.slot is None:
+    now, slot, deaths, batch_size, has_cursors = reply[1]
+    claim = Claim(
+        holder, asked_at, now, None if slot < 0 else slot, deaths, batch_size, slot == COPY
+    )
+    if slot == INDIVIDUAL:
         _fill_with_individuals(claim, fleet, *reply[2][:3])
-    else:
+    elif slot != COPY:
         _fill_with_range(claim, fleet, reply[2], *reply[3])
+    claim.has_corrupt_ids = fleet.id_type is int and str in set(map(type, claim.ids))
+    if has_cursors and claim.ids:
+        _fill_with_cursors(claim, fleet)
     return claim, wakeups
 
 
 def report_batch(fleet: StoredFleet, holder: str, report: Report) -> Wakeups | None:
     """Safe to repeat. None means that the lease is lost and the report rejected."""
     bulk: list[str | int] = []
-    for key, verdict, record, retry_at in report.outcomes:
-        bulk += key, verdict, record.dump(), "" if retry_at is None else retry_at
-    named = {name: value for name, value in vars(report).items() if name != "outcomes"}
+    for key, verdict, record, detail in report.outcomes:
+        bulk += key, verdict, record.dump(), detail
+    bulk += chain.from_iterable(report.cursors.items())
+    named = vars(report) | {"outcomes": len(report.outcomes), "cursors": None}
     reply = fleet.run("fleets/report_batch", *bulk, holder=holder, **named)
     return Wakeups.load(fleet.name, reply) if reply else None
 
 
-def renew_batch(fleet: StoredFleet, holder: str) -> bool:
-    return bool(fleet.run("fleets/renew_batch", holder=holder))
+def renew_batch(fleet: StoredFleet, holder: str) -> Literal["go", "stop"] | None:
+    """Whether calls may go on starting, or None if the lease is lost."""
+    reply = fleet.run("fleets/renew_batch", holder=holder)
+    return None if reply is None else "go" if reply == 1 else "stop"
+
+
+def save_checkpoint(fleet: StoredFleet, claim: Claim, at: int, cursor: str) -> bool:
+    return bool(
+        fleet.run("fleets/checkpoint", holder=claim.holder, key=claim.key(at), cursor=cursor)
+    )
+
+
+def _fill_with_cursors(claim: Claim, fleet: StoredFleet) -> None:
+    """Outside the claim's script, as the lease already keeps others from writing them."""
+    if claim.slot is None:
+        tokens = [key[pages.PREFIX_LENGTH :] for key in claim.entries]
+    else:
+        tokens = [entry[:-1] for entry in claim.entries]
+    with fleet.store.clear_errors():
+        stored = fleet.store.client.hmget(f"{fleet.store.root}cursors:{fleet.name}", tokens)
+    claim.cursors = {at: str(cursor) for at, cursor in enumerate(stored) if cursor}
 
 
 def _fill_with_individuals(
@@ -97,8 +164,9 @@ def _fill_with_individuals(
     parked: list[str | None],
 ) -> None:
     for key, stored, park_reason in zip(keys, records, parked, strict=True):
-        if stored and park_reason is None:
-            record = claim.records[len(claim.entries)] = Record.load(stored)
+        record = Record.load(stored or "")
+        if stored and park_reason is None and record.not_before <= claim.claimed_at:
+            claim.records[len(claim.entries)] = record
             claim.entries.append(key)
             claim.last_successes.append(record.last_success)
     claim.ids = fleet.ids_of(claim.entries)
@@ -131,8 +199,9 @@ def _fill_with_range(
         at = pages.find(entries, key[pages.PREFIX_LENGTH :])
         if at is None:
             continue
-        if park_reason is None and holder is None:
-            claim.records[at] = Record.load(stored or "")
+        record = Record.load(stored or "")
+        if park_reason is None and holder is None and record.not_before <= claim.claimed_at:
+            claim.records[at] = record
             continue
         if stored is None:
             # The slot's time is about to move on without it.

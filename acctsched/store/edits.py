@@ -13,6 +13,8 @@ class SlotEdit:
     sweep: int
     tokens: list[str]
     removing: bool
+    # Of the accounts that it adds.
+    mark: str
     # The pages to read, in order, each with the tokens that belong in it.
     touched: list[tuple[Fence | None, list[str]]] = field(default_factory=list)
     covered: int = 0
@@ -58,10 +60,9 @@ class SlotEdit:
                 self.new += pages.write_pages(carried)
                 carried = []
 
-    @staticmethod
-    def _add(entries: list[str], tokens: list[str]) -> list[str]:
+    def _add(self, entries: list[str], tokens: list[str]) -> list[str]:
         fresh = pages.absent(entries, tokens)
-        entries += [token + pages.WAITING for token in fresh]
+        entries += [token + self.mark for token in fresh]
         entries.sort()
         return fresh
 

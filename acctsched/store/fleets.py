@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast
 
 from acctsched.rules.definition import FleetDefinition
 from acctsched.rules.ids import AccountId, IdType
+from acctsched.rules.quota import Quota, parse_rate
 from acctsched.rules.slots import Placement, place
 from acctsched.store import pages
 from acctsched.store.connection import Connection, optional_int, to_dict
@@ -15,11 +16,22 @@ from acctsched.store.connection import Connection, optional_int, to_dict
 
 class Counts(NamedTuple):
     now: int
-    failing: int
-    parked: int
-    running: int
-    overdue_slots: int
     oldest_turn: int
+    overdue_slots: int = 0
+    failing: int = 0
+    parked: int = 0
+    running: int = 0
+    stuck: int = 0
+    held_until: int = 0
+
+
+class SlotState(NamedTuple):
+    sweep: int
+    began: int | None
+    # When its last finished sweep began.
+    shared: int | None
+    turn: int
+    is_open: bool
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,11 @@ class StoredFleet:
     def placement(self) -> Placement:
         return cast(Placement, self.fields["placement"])
 
+    @property
+    def copy_name(self) -> str:
+        """Of the hidden fleet that a new layout is built in. No user's name is unprintable."""
+        return f"\x01{self.name}"
+
     def number(self, field: str) -> int:
         return int(self.fields.get(field, 0))
 
@@ -66,7 +83,7 @@ class StoredFleet:
         return pages.to_ids([key[pages.PREFIX_LENGTH :] for key in keys], self.id_type)
 
     def counts(self) -> Counts:
-        return Counts(*self.run("fleets/read_counts"))
+        return Counts(*self.store.run("fleets/read_counts", fleet=self.name))
 
     def slot_sizes(self) -> dict[int, int]:
         if not self.is_saved:
@@ -75,23 +92,22 @@ class StoredFleet:
             sizes = self.store.client.hscan_iter(self.redis_key("sizes"), count=1000)
             return dict(sorted((int(slot), int(size)) for slot, size in sizes))
 
-    def slot_states(self, slots: Iterable[int]) -> list[tuple[int | None, int, int]]:
-        """For each slot: when its last finished sweep began, its next turn, and 1 if sweeping."""
-        states = []
+    def slot_states(self, slots: Iterable[int]) -> list[SlotState]:
+        states: list[SlotState] = []
         remaining = iter(slots)
         while some := list(islice(remaining, 500)):
-            states += self.run("fleets/read_slots", slots=some)
+            states += map(SlotState._make, self.run("fleets/read_slots", slots=some))
         return states
 
     def pause(self, *, reason: str | None, ends: int | None = None) -> None:
-        self.run("fleets/pause", reason=reason, ends=ends)
+        self.store.run("fleets/pause", fleet=self.name, reason=reason, ends=ends)
 
     def pause_reason(self, now: int) -> str | None:
         ends = self.instant("paused_until")
         return self.fields.get("paused") if ends is None or ends > now else None
 
     def delete(self) -> None:
-        self.run("fleets/delete")
+        self.store.run("fleets/delete", fleet=self.name, copy=self.copy_name)
 
 
 def find_fleet(store: Connection, name: str) -> StoredFleet | None:
@@ -121,7 +137,11 @@ def declare_fleet(store: Connection, definition: FleetDefinition, *, overwrite: 
             "timeout": definition.timeout_ms,
             "catch_up": definition.catch_up,
             "queue": definition.queue or "",
+            "bulk": definition.bulk or 1,
+            "breaker": int(bool(definition.breaker)),
+            "quota": definition.quota.name if definition.quota else "",
         },
+        limits=limit_fields(definition.quota),
     )
 
 
@@ -133,6 +153,12 @@ def announce_fleets(store: Connection, definitions: Iterable[FleetDefinition]) -
         id_types = {name: id_types[name] for name in store.run("fleets/announce", fleets=id_types)}
         for name in id_types:
             declare_fleet(store, by_name[name], overwrite=False)
+
+
+def limit_fields(quota: Quota | None) -> dict[str, int]:
+    """As a quota's hash holds them. Zero is no limit."""
+    calls, window = parse_rate(quota.rate) if quota and quota.rate else (0, 0)
+    return {"calls": calls, "window": window, "in_flight": (quota and quota.in_flight) or 0}
 
 
 def _layout(definition: FleetDefinition, tick: int) -> dict[str, str]:

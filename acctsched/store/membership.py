@@ -1,6 +1,6 @@
 """Adds, removes and lists accounts. The client merges pages; Redis swaps them if unchanged."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from acctsched.rules.ids import AccountId
 from acctsched.store import pages
@@ -8,6 +8,7 @@ from acctsched.store.edits import SlotEdit
 from acctsched.store.fleets import StoredFleet
 from acctsched.store.intake import Block
 from acctsched.store.pages import Fence
+from acctsched.store.transfer import History
 
 # One swap takes at most this many pages, which keeps it within a few milliseconds.
 _MOST_PAGES = 64
@@ -17,17 +18,26 @@ _REMOVALS_PER_PAGE = 60
 
 
 def edit_members(
-    fleet: StoredFleet, blocks: Iterator[Block], *, removing: bool, dry_run: bool
+    fleet: StoredFleet,
+    blocks: Iterator[Block],
+    waiting: dict[int, list[str]],
+    *,
+    removing: bool,
+    dry_run: bool = False,
+    mark: str = pages.WAITING,
+    histories: Mapping[str, History] | None = None,
 ) -> Iterator[tuple[int, int]]:
-    """Apply blocks in key order. For each swap, yield how many ids it covered and changed."""
+    """Apply blocks in key order. For each swap, yield how many ids it covered and changed.
+
+    `waiting` holds what has been taken from `blocks` and not yet applied.
+    """
     if not fleet.is_saved:
         yield from ((len(tokens), 0 if removing else len(tokens)) for _, tokens in blocks)
         return
-    waiting: dict[int, list[str]] = {}
     budget = _MOST_PAGES
     while _refill(waiting, blocks):
-        edits = _prepare(fleet, _shares(waiting, budget, removing), budget, removing)
-        if not dry_run and not _swap(fleet, edits):
+        edits = _prepare(fleet, _shares(waiting, budget, removing), budget, removing, mark)
+        if not dry_run and not _swap(fleet, edits, histories or {}):
             # A smaller swap is quicker, so a stream of single edits cannot starve a bulk one.
             budget = max(1, budget // 2)
             continue
@@ -39,19 +49,25 @@ def edit_members(
         yield sum(edit.covered for edit in edits), sum(len(edit.changed) for edit in edits)
 
 
-def member_ids(fleet: StoredFleet) -> Iterator[AccountId]:
-    """Every account, in order of slot. One that is a member throughout comes exactly once."""
+def stored_pages(fleet: StoredFleet) -> Iterator[tuple[Fence, str]]:
     after = ""
     while True:
         members, texts = fleet.run("fleets/read_pages", after=after)
         if not members:
             return
-        for fence, text in zip(map(Fence.load, members), texts, strict=True):
-            entries = pages.read_entries(text, 0)
-            if after[: pages.PREFIX_LENGTH] == fence.last_key[: pages.PREFIX_LENGTH]:
-                del entries[: pages.position_after(entries, after[pages.PREFIX_LENGTH :])]
-            yield from pages.to_ids(entries, fleet.id_type)
-            after = fence.last_key
+        yield from zip(map(Fence.load, members), texts, strict=True)
+        after = Fence.load(members[-1]).last_key
+
+
+def member_ids(fleet: StoredFleet) -> Iterator[AccountId]:
+    """Every account, in order of slot. One that is a member throughout comes exactly once."""
+    after = ""
+    for fence, text in stored_pages(fleet):
+        entries = pages.read_entries(text, 0)
+        if after[: pages.PREFIX_LENGTH] == fence.last_key[: pages.PREFIX_LENGTH]:
+            del entries[: pages.position_after(entries, after[pages.PREFIX_LENGTH :])]
+        yield from pages.to_ids(entries, fleet.id_type)
+        after = fence.last_key
 
 
 def _refill(waiting: dict[int, list[str]], blocks: Iterator[Block]) -> bool:
@@ -77,7 +93,7 @@ def _shares(waiting: dict[int, list[str]], budget: int, removing: bool) -> list[
 
 
 def _prepare(
-    fleet: StoredFleet, shares: list[Block], budget: int, removing: bool
+    fleet: StoredFleet, shares: list[Block], budget: int, removing: bool, mark: str
 ) -> list[SlotEdit]:
     spans = [
         (
@@ -90,7 +106,7 @@ def _prepare(
     edits = []
     found = fleet.run("fleets/read_fences", spans=spans)
     for (slot, tokens), (*_, asked), (sweep, members) in zip(shares, spans, found, strict=True):
-        edit = SlotEdit(slot, sweep, tokens, removing)
+        edit = SlotEdit(slot, sweep, tokens, removing, mark)
         fences = [Fence.load(member) for member in members]
         edit.locate(fences, ends_slot=len(fences) < asked, most_pages=max(1, budget))
         budget -= len(edit.touched)
@@ -105,8 +121,8 @@ def _prepare(
     return edits
 
 
-def _swap(fleet: StoredFleet, edits: list[SlotEdit]) -> bool:
-    described, texts, removed = [], [], []
+def _swap(fleet: StoredFleet, edits: list[SlotEdit], histories: Mapping[str, History]) -> bool:
+    described, texts, removed, brought = [], [], [], {}
     for edit in edits:
         if not (edit.old or edit.new):
             continue
@@ -114,8 +130,16 @@ def _swap(fleet: StoredFleet, edits: list[SlotEdit]) -> bool:
         new = [(prefix + last_token, size) for last_token, size, _ in edit.new]
         described.append({"slot": edit.slot, "sweep": edit.sweep, "old": edit.old, "new": new})
         texts += [text for *_, text in edit.new]
+        for token in edit.changed if histories else ():
+            brought[prefix + token] = histories[prefix + token].dump()
         if edit.removing and edit.changed:
             removed.append(prefix + (pages.SEPARATOR + prefix).join(edit.changed))
     return not described or bool(
-        fleet.run("fleets/swap_pages", *texts, pages.SEPARATOR.join(removed), edits=described)
+        fleet.run(
+            "fleets/swap_pages",
+            *texts,
+            pages.SEPARATOR.join(removed),
+            edits=described,
+            histories=brought,
+        )
     )

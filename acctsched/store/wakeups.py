@@ -4,10 +4,13 @@ from collections.abc import Container
 from typing import Any, NamedTuple
 
 from acctsched.errors import AcctschedError
+from acctsched.store.clock import Alarm, to_alarm
 from acctsched.store.connection import Connection
 
 # Stands for a slot where the work is accounts that are due by themselves.
 INDIVIDUAL = -1
+# And where it is the copy to a new layout.
+COPY = -2
 
 
 class Wakeups(NamedTuple):
@@ -16,12 +19,13 @@ class Wakeups(NamedTuple):
     timeout: int
     first_ticket: int
     slots: list[int | None]
+    alarm: Alarm | None
 
     @classmethod
     def load(cls, fleet: str, reply: list[Any]) -> "Wakeups":
-        queue, timeout, first_ticket, slots = reply
-        hints = [None if slot == INDIVIDUAL else slot for slot in slots]
-        return cls(fleet, queue or None, timeout, first_ticket, hints)
+        queue, timeout, first_ticket, slots, alarm = reply
+        hints = [None if slot < 0 else slot for slot in slots]
+        return cls(fleet, queue or None, timeout, first_ticket, hints, to_alarm(alarm))
 
 
 def tick_fleets(

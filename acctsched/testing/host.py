@@ -14,6 +14,7 @@ from celery.exceptions import Retry
 from acctsched.engine.refresh import run_refresh
 from acctsched.engine.runtime import Message, Runtime
 from acctsched.engine.tick import run_tick
+from acctsched.engine.workshop import Workshop
 from acctsched.glue.job_tasks import end_undelivered, seconds_until
 from acctsched.glue.messages import HEADER
 from acctsched.rules.jobs import Policy
@@ -37,6 +38,7 @@ class InlineHost:
     def run_messages(self, runtime: Runtime) -> None:
         while self.messages:
             self.messages.popleft()(runtime)
+            Workshop.of(runtime).drain()
 
     def send_wakeups(self, wakeups: Wakeups) -> None:
         for ticket, slot in enumerate(wakeups.slots, wakeups.first_ticket):

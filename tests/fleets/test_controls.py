@@ -33,7 +33,7 @@ def test_a_pause_can_end_by_itself(recorded, sim):
     shop = recorded([1], every="1m")
     shop.fleet.pause(until=sim.now + timedelta(seconds=150))
     sim.advance("4m")
-    assert shop.minutes_of(1) == [3, 4]
+    assert shop.minutes_of(1) == [2.5, 3, 4]
     assert shop.fleet.status().paused is None
 
 

@@ -34,17 +34,17 @@ def kill_on(*ids):
 
 
 @pytest.fixture
-def claim(store):
+def claim(scheduler, store):
     def claim_all():
         store.client.hset(f"{store.root}fleet:shop", "batch_size", 1000)
-        return claim_batch(find_fleet(store, "shop"), ticket=0, like=None)[0]
+        definition = scheduler._fleet_code["shop"].definition
+        return claim_batch(find_fleet(store, "shop"), definition, ticket=0, room=1)[0]
 
     return claim_all
 
 
 def report_success(store, claim):
-    nothing = {"outcomes": [], "unstarted": [], "running": [], "stuck": [], "resume_after": None}
-    report = Report(number=1, succeeded=1, failed=0, batch_size=1, alone=False, **nothing)
+    report = Report(number=1, succeeded=1, batch_size=1)
     return report_batch(find_fleet(store, "shop"), claim.holder, report)
 
 

@@ -5,4 +5,4 @@
 
 if not read_record(args.key) then return false end
 redis.call('ZADD', space .. 'asked', 'NX', now, args.key)
-return plan_wakeups()
+return plan_wakeups(true)

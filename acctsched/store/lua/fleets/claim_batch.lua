@@ -1,7 +1,10 @@
--- Leases the oldest work that is due.
--- args: fleet, space, holder, ticket (of the wake-up that asks),
+-- Leases the oldest work that may start.
+-- args: fleet, space, holder, ticket (of the wake-up that asks), seed,
+--   room (accounts that the process can start at once; with 0 it only passes the wake-up on),
+--   group (accounts that it runs together, when full), bulk,
 --   only (a slot, or -1 for individual accounts: take nothing if the oldest work is elsewhere)
--- Returns {wake-ups} or {wake-ups, {now, slot, deaths, batch size}, flagged accounts, sweep}, with
+-- Returns {wake-ups}, or {wake-ups, {now, slot, deaths, batch size, 1 if any cursor is stored},
+--   flagged accounts, sweep}. The slot -2 leases the copy to a new layout.
 --   flagged accounts = {keys, records, park reasons, holders}
 --   sweep = {number, shared last success, low, high, fences, pages}, for a range only.
 -- include: wakeups
@@ -9,37 +12,49 @@
 -- Keep this script and the one that reports within a few milliseconds.
 local MAX_FLAGGED, MAX_INDIVIDUAL, MAX_PAGES = 400, 200, 64
 
--- After a death, work goes out one account at a time, so that a second death names its cause.
-local function size_after(deaths) return deaths > 0 and 1 or batch_size() end
+-- After a death, work goes out in groups and then singly, so that one more names its cause.
+local function size_after(deaths)
+  if deaths > 0 then return deaths == 1 and args.group or 1 end
+  if number('allowance') == 1 then return 1 end
+  local lists = math.ceil(math.max(batch_size(), args.room) / args.bulk)
+  return math.min(lists, allowance_left() or lists) * args.bulk
+end
 
-local function claim_keys(lane)
-  local keys, score = free_keys(lane, lane == 'rerun' and 1 or math.min(batch_size(), MAX_INDIVIDUAL))
-  local batch = {keys = keys, lane = lane, since = score, deaths = lane == 'rerun' and score or 0}
+local function claim_keys(keys, lane, score)
   local records = {}
   for i, key in ipairs(keys) do records[i] = hold_account(key, args.holder) or false end
   call_with('ZREM', space .. lane, keys)
-  return batch, {keys, records, get_many(space .. 'parked', keys), {}}
+  return {keys = keys, lane = lane, since = score, deaths = lane == 'rerun' and score or 0},
+    #keys, {keys, records, get_many(space .. 'parked', keys), {}}
 end
 
--- Where to end a batch that starts `todo`, with the fences and pages that it touches.
+local function claim_lane(lane)
+  local keys, score = free_keys(lane, 1)
+  local size = math.min(size_after(lane == 'rerun' and score or 0), MAX_INDIVIDUAL)
+  -- Those that have seen more deaths than the first must not share its batch.
+  if size > 1 then keys = free_keys(lane, size, lane == 'rerun' and score) end
+  return claim_keys(keys, lane, score)
+end
+
+-- Where to end a batch that starts `todo`, with about its size and the fences and pages it touches.
 local function cut(todo, slot)
-  local wanted, high, fences, pages = size_after(todo.deaths), nil, {}, {}
-  local members = fences_from(after(todo.low), slot, math.min(wanted, MAX_PAGES) + 1)
-  for i, member in ipairs(members) do
+  local size, high, count, fences, pages = size_after(todo.deaths), nil, 0, {}, {}
+  for i, member in ipairs(fences_from(after(todo.low), slot, math.min(size, MAX_PAGES) + 1)) do
+    if i > MAX_PAGES or count == size then return high, count, fences, pages end
     local fence = parse_fence(member)
-    if i > MAX_PAGES or (high and wanted < fence.size) then return high, fences, pages end
-    fences[i], pages[i] = member, read_page(fence)
-    high = wanted < fence.size and key_further_on(fence, todo.low, wanted) or fence.last_key
-    wanted = wanted - fence.size
+    local taken = fence.size
+    fences[i], pages[i], high = member, read_page(fence), fence.last_key
+    if i == 1 or taken > size - count then high, taken = walk_page(fence, todo.low, size - count) end
+    count = count + taken
     if not sorts_before(high, todo.high) then break end
-    if high ~= fence.last_key then return high, fences, pages end
+    if high ~= fence.last_key then return high, count, fences, pages end
   end
-  return todo.high, fences, pages
+  return todo.high, count, fences, pages
 end
 
 local function claim_range(slot)
   local todo = first_range_of('todo', slot)
-  local high, fences, pages = cut(todo, slot)
+  local high, count, fences, pages = cut(todo, slot)
   local keys = redis.call('ZRANGEBYLEX', space .. 'flagged', after(todo.low), up_to(high),
     'LIMIT', 0, MAX_FLAGGED)
   if #keys == MAX_FLAGGED then high = keys[#keys] end
@@ -51,26 +66,48 @@ local function claim_range(slot)
 
   local state = read_slot(slot)
   return {range = range, slot = slot, sweep = state.sweep, deaths = todo.deaths, removals = number('removals')},
+    count,
     {keys, get_many(space .. 'records', keys), get_many(space .. 'parked', keys), get_many(space .. 'busy', keys)},
     {state.sweep, state.shared or false, range.low, high, fences, pages}
 end
 
+local function claim(work)
+  local item = work[1]
+  if number('allowance') == 1 and item.lane ~= 'asked' and item.lane ~= 'rerun' then
+    for _, due in ipairs(work) do
+      local probe = not due.lane and pick_probe(due.slot)
+      if probe then return claim_keys({probe}, 'retry', now) end
+    end
+  end
+  if item.lane then return claim_lane(item.lane) end
+  if item.turn then
+    if item.slot ~= step % slot_count then
+      set_field('catch_ups', catch_ups_spent() + 1)
+      set_field('catch_up_step', step)
+    end
+    open_sweep(item.slot, item.turn)
+  end
+  return claim_range(item.slot)
+end
+
 -- The first write decides whether a full Redis refuses the script, so it comes before any change.
 set_field('announced', now)
-note_arrival(fleet_hash, args.ticket or 0)
+note_arrival(fleet_hash, args.ticket)
 recover_expired_batches()
 
-local item = due_work(1)[1]
-if not item or (args.only and args.only ~= item.slot) then return {plan_wakeups()} end
+local work = args.room > 0 and startable_work(1) or {}
+if not work[1] or (args.only and args.only ~= work[1].slot) then return {plan_wakeups()} end
 
-if item.turn then
-  if item.slot ~= step % slot_count then
-    set_field('catch_ups', catch_ups_spent() + 1)
-    set_field('catch_up_step', step)
-  end
-  open_sweep(item.slot, item.turn)
+if work[1].slot == COPY then
+  set_field('copier', args.holder)
+  set_field('copier_until', now + args.lease)
+  return {plan_wakeups(), {now, COPY, 0, 0, 0}}
 end
-local batch, flagged, sweep
-if item.lane then batch, flagged = claim_keys(item.lane) else batch, flagged, sweep = claim_range(item.slot) end
+
+local batch, count, flagged, sweep = claim(work)
 write_batch(args.holder, batch)
-return {plan_wakeups(), {now, item.slot, batch.deaths, batch_size()}, flagged, sweep}
+set_field('last_lane', batch.lane or '')
+if allowance_left() then set_field('allowance_left', allowance_left() - math.ceil(count / args.bulk)) end
+if is_stalled() then set_field('stalled_until', now + number('timeout') + 3000) end
+return {plan_wakeups(),
+  {now, batch.slot or INDIVIDUAL, batch.deaths, batch_size(), redis.call('EXISTS', cursors)}, flagged, sweep}

@@ -1,5 +1,5 @@
 -- Stores a fleet's definition. The layout of accounts that are already stored stays as it is.
--- args: fleet, definition, layout (with an unused space), overwrite
+-- args: fleet, definition, layout, space (an unused one), limits (of its quota), overwrite
 -- include: store
 
 local fleet_key = root .. 'fleet:' .. args.fleet
@@ -16,5 +16,10 @@ if not space or redis.call('EXISTS', root .. space .. ':fences', root .. space .
   for field, value in pairs(args.layout) do append(fields, field, value) end
 end
 call_with('HSET', fleet_key, fields)
+local quota = root .. 'quota:' .. args.definition.quota
+if args.definition.quota ~= '' and (args.overwrite or redis.call('HEXISTS', quota, 'calls') == 0) then
+  for field, value in pairs(args.limits) do redis.call('HSET', quota, field, value) end
+end
+if args.definition.breaker == 0 then redis.call('HDEL', fleet_key, 'allowance') end
 redis.call('SADD', root .. 'fleets', args.fleet)
 stamp_store()

@@ -1,9 +1,9 @@
--- args: fleet
+-- args: fleet, copy (the name of its hidden copy, if it has one)
 -- include: fleet
 
-for _, name in ipairs({'fences', 'pages', 'sizes', 'turns', 'slots', 'sweeps', 'todo', 'held',
-  'batches', 'leases', 'busy', 'records', 'parked', 'flagged', 'failing', 'retry', 'asked', 'rerun'}) do
-  redis.call('UNLINK', space .. name)
-end
-redis.call('DEL', fleet_key)
+local copy = root .. 'fleet:' .. args.copy
+drop_space(fleet.space)
+drop_space(redis.call('HGET', copy, 'space'))
+redis.call('UNLINK', fleet_key, copy, cursors)
 redis.call('SREM', root .. 'fleets', args.fleet)
+redis.call('HDEL', root .. 'quota:' .. (fleet.quota or ''), 'used:' .. args.fleet, 'waits:' .. args.fleet)

@@ -1,6 +1,6 @@
 -- args: fleet, space, keys
 -- Returns {now, accounts}: nil for a key that is not a member, else
---   {record, park reason, 1 if a lease holds it, when it is next due}.
+--   {record, park reason, 1 if a lease holds it, when it is next due, cursor}.
 -- include: records
 
 local function next_due(key)
@@ -21,6 +21,7 @@ for i, key in ipairs(args.keys) do
   local record = read_record(key)
   local held = redis.call('HEXISTS', space .. 'busy', key) == 1 or is_within('held', key)
   accounts[i] = record and
-    {record, redis.call('HGET', space .. 'parked', key), held and 1 or 0, next_due(key)} or false
+    {record, redis.call('HGET', space .. 'parked', key), held and 1 or 0, next_due(key),
+      redis.call('HGET', cursors, token_of(key))} or false
 end
 return {now, accounts}

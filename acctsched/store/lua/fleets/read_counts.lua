@@ -1,6 +1,7 @@
 -- args: fleet
--- Returns {now, failing, parked, running batches, overdue slots, oldest unfinished turn}.
--- include: fleet
+-- Returns {now, oldest unfinished turn, overdue slots, failing, parked, running batches, stuck calls,
+--   until when RetryAfter holds it}.
+-- include: quota
 
 local oldest = step
 for _, name in ipairs({'turns', 'sweeps'}) do
@@ -13,5 +14,5 @@ for _, slot in ipairs(redis.call('ZRANGEBYSCORE', space .. 'sweeps', '-inf', ste
     overdue = overdue + 1
   end
 end
-return {now, redis.call('ZCARD', space .. 'failing'), redis.call('HLEN', space .. 'parked'),
-  redis.call('ZCARD', space .. 'leases'), overdue, oldest}
+return {now, oldest, overdue, redis.call('ZCARD', space .. 'failing'), redis.call('HLEN', space .. 'parked'),
+  redis.call('ZCARD', space .. 'leases'), redis.call('SCARD', space .. 'stuck'), provider.number('hold_until')}

@@ -1,10 +1,12 @@
 -- args: fleet, slots
--- Returns, for each slot, {when its last finished sweep began, next turn, whether it is being swept}.
+-- Returns, for each slot, {sweep number, when that began, when the last finished one began,
+--   next turn, 1 if a sweep is open}.
 -- include: fleet
 
 local states = {}
 for i, slot in ipairs(args.slots) do
-  states[i] = {read_slot(slot).shared or false,
+  local state = read_slot(slot)
+  states[i] = {state.sweep, state.began or false, state.shared or false,
     tonumber(redis.call('ZSCORE', space .. 'turns', slot) or next_turn(slot)),
     redis.call('ZSCORE', space .. 'sweeps', slot) and 1 or 0}
 end

@@ -1,9 +1,11 @@
 -- Stores a batch's outcomes and hands back what it did not start, in one change. Calls still
 -- running stay under the lease as individual accounts, so that they hold up no sweep.
--- args: fleet, space, holder, number (counts this batch's reports), succeeded, failed, batch_size,
+-- args: fleet, space, holder, number (counts this batch's reports), outcomes (how many),
+--   succeeded, failed, healthy_ok, healthy_failed (calls, for the breaker), stalls, batch_size,
 --   resume_after (a range: the last key done, unless all are), unstarted (individual keys),
---   running, stuck, alone (the running account is known to kill processes)
--- ARGV[2..]: key, verdict (ok, failed or skipped), record, retry instant or '', for each outcome.
+--   running, stuck, deaths (to count against the running account, if it has killed processes)
+-- ARGV[2..]: for each outcome its key, verdict, record and a detail; then keys with their cursors.
+--   Verdicts: ok, skipped, failed or deferred (detail: when to retry, or ''), parked (the reason).
 --   An account of a range that has no record and no outcome succeeded.
 -- Returns wake-ups, or nil if the lease is lost.
 -- include: wakeups
@@ -15,20 +17,19 @@ if batch.reported == args.number then return plan_wakeups() end
 redis.call('HINCRBY', fleet_key, 'refreshed', args.succeeded)
 redis.call('HINCRBY', fleet_key, 'failed', args.failed)
 set_field('batch_size', args.batch_size)
-
--- False for an account that was removed during the batch, even if it was added again.
-local function is_unchanged(key)
-  if not batch.range then return redis.call('HGET', space .. 'busy', key) == args.holder end
-  return batch.removals == number('removals') or (mark_of(key, batch.sweep) or WAITING) ~= WAITING
+note_calls(args.succeeded, args.healthy_ok, args.healthy_failed)
+if args.stalls > 0 or number('stalls') > 0 then
+  set_field('stalls', args.succeeded > 0 and 0 or number('stalls') + args.stalls)
+  if not args.running[1] then set_field('stalled_until', 0) end
 end
 
 local function store_outcomes()
   -- Success in the slot's latest sweep is what the slot's own record says.
   local slot_speaks = batch.slot and read_slot(batch.slot).sweep == batch.sweep
   local records, flagged, failing, retry, healed, no_retry, dropped = {}, {}, {}, {}, {}, {}, {}
-  for i = 2, #ARGV, 4 do
-    local key, verdict, retry_at = ARGV[i], ARGV[i + 1], ARGV[i + 3]
-    if is_unchanged(key) then
+  for i = 2, 4 * args.outcomes, 4 do
+    local key, verdict, detail = ARGV[i], ARGV[i + 1], ARGV[i + 3]
+    if still_speaks_for(batch, key) then
       if verdict == 'ok' and slot_speaks and redis.call('HEXISTS', space .. 'parked', key) == 0 then
         append(dropped, key)
       else
@@ -37,7 +38,8 @@ local function store_outcomes()
       end
       if verdict == 'ok' then append(healed, key) end
       if verdict == 'failed' then append(failing, now, key) end
-      if retry_at == '' then append(no_retry, key) else append(retry, retry_at, key) end
+      if verdict == 'parked' then redis.call('HSET', space .. 'parked', key, detail) end
+      if verdict == 'parked' or detail == '' then append(no_retry, key) else append(retry, detail, key) end
     end
   end
   call_with('HSET', space .. 'records', records)
@@ -50,11 +52,20 @@ local function store_outcomes()
   call_with('ZREM', space .. 'retry', no_retry)
 end
 
+local function store_cursors()
+  local fields = {}
+  for i = 2 + 4 * args.outcomes, #ARGV, 2 do
+    if still_speaks_for(batch, ARGV[i]) then append(fields, token_of(ARGV[i]), ARGV[i + 1]) end
+  end
+  call_with('HSET', cursors, fields)
+end
+
 store_outcomes()
+store_cursors()
 local holders = {}
 for _, keys in ipairs({args.running, args.stuck}) do
   for _, key in ipairs(keys) do
-    holders[key] = is_unchanged(key) and args.holder or REMOVED
+    holders[key] = still_speaks_for(batch, key) and args.holder or REMOVED
     -- Before the range is released: until then, this account's implied record is still true.
     if batch.range and holders[key] ~= REMOVED then hold_account(key, args.holder) end
   end
@@ -68,10 +79,11 @@ else
   requeue(args.unstarted, batch.lane or 'rerun', batch.since or batch.deaths)
 end
 
-if args.running[1] or args.stuck[1] then
+if next(holders) then
   for key, holder in pairs(holders) do mark_busy(key, holder) end
+  call_with('SADD', space .. 'stuck', args.stuck)
   write_batch(args.holder, {keys = args.running, stuck = args.stuck, reported = args.number,
     slot = batch.slot, sweep = batch.sweep, lane = batch.lane, since = batch.since,
-    deaths = math.max(batch.deaths, args.alone and 1 or 0)})
+    deaths = math.max(batch.deaths, args.deaths)})
 end
 return plan_wakeups()

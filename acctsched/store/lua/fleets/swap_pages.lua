@@ -1,9 +1,11 @@
 -- Replaces pages with those that the caller merged, if none has changed since it read them.
 -- args: fleet, space, edits ({slot, sweep, old fences, new {last key, size} pairs} each)
+--   and histories (of added accounts that come from another fleet)
 -- ARGV[2..]: the text of each new page, then the keys that are removed, joined by separators.
 -- Returns 1, or nil on a conflict.
--- include: records
+-- include: transfer
 
+if is_being_copied() then return redis.error_reply('ACCTSCHED copying') end
 for _, edit in ipairs(args.edits) do
   if read_slot(edit.slot).sweep ~= edit.sweep then return false end
   if not edit.old[1] and fences_from('[' .. slot_prefix(edit.slot), edit.slot, 1)[1] then
@@ -46,10 +48,11 @@ for _, edit in ipairs(args.edits) do
 end
 set_field('last_page', page_id)
 redis.call('HINCRBY', fleet_key, 'accounts', growth)
+write_histories(args.histories)
 
 if removed ~= '' then
   set_field('removals', number('removals') + 1)
-  if redis.call('EXISTS', space .. 'flagged', space .. 'asked') > 0 then
+  if redis.call('EXISTS', space .. 'flagged', space .. 'asked', cursors) > 0 then
     local keys = {}
     for key in string.gmatch(removed, '[^\1]+') do append(keys, key) end
     forget_accounts(keys)

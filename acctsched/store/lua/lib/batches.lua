@@ -17,6 +17,7 @@ local function release_batch(holder, batch)
   redis.call('HDEL', space .. 'batches', holder)
   redis.call('ZREM', space .. 'leases', holder)
   if batch.range then redis.call('ZREM', space .. 'held', range_member(batch.range)) end
+  call_with('SREM', space .. 'stuck', batch.stuck or {})
   for _, keys in ipairs({batch.keys or {}, batch.stuck or {}}) do
     local holders = get_many(space .. 'busy', keys)
     call_with('HDEL', space .. 'busy', keys)
@@ -24,6 +25,12 @@ local function release_batch(holder, batch)
       if holders[i] == REMOVED then unflag_if_plain(key) end
     end
   end
+end
+
+-- False for an account that was removed during the batch, even if it was added again.
+local function still_speaks_for(batch, key)
+  if not batch.range then return redis.call('HGET', space .. 'busy', key) == args.holder end
+  return batch.removals == number('removals') or (mark_of(key, batch.sweep) or WAITING) ~= WAITING
 end
 
 -- Makes held accounts due again, unless they were removed meanwhile.

@@ -9,19 +9,38 @@ if not fleet.space or (args.space and args.space ~= fleet.space) then
 end
 local slot_count = tonumber(fleet.slots)
 local space = root .. fleet.space .. ':'
+local cursors = root .. 'cursors:' .. args.fleet
 
 local function is_paused()
   return fleet.paused and (not fleet.paused_until or number('paused_until') > now)
 end
 
-local function next_turn(slot) return step + 1 + (slot - step - 1) % slot_count end
+local function is_being_copied()
+  return fleet.copier and math.abs(number('copier_until') - args.lease - now) < args.lease
+end
+
+-- A copy's turns begin with the step in which the fleet stopped for it.
+local function next_turn(slot)
+  local first = fleet.first_step and number('first_step') or step + 1
+  return first + (slot - first) % slot_count
+end
+
+local function drop_space(name)
+  if not name then return end
+  for _, kind in ipairs({'fences', 'pages', 'sizes', 'turns', 'slots', 'sweeps', 'todo', 'held', 'batches',
+    'leases', 'busy', 'stuck', 'records', 'parked', 'flagged', 'failing', 'retry', 'asked', 'rerun'}) do
+    redis.call('UNLINK', root .. name .. ':' .. kind)
+  end
+end
 
 -- A slot's sweeps: how many have opened, when the latest began, and when the last finished one
 -- began. The latter is the `last_success` that its healthy accounts share.
 local function read_slot(slot)
   local sweep, began, shared = string.match(
     redis.call('HGET', space .. 'slots', slot) or '', '^(%d+),(%d*),(%d*)$')
-  return {sweep = tonumber(sweep or 0), began = tonumber(began or ''), shared = tonumber(shared or '')}
+  local inherited = tonumber(fleet.inherited or '')
+  return {sweep = tonumber(sweep or 0), began = tonumber(began or '') or inherited,
+    shared = tonumber(shared or '') or inherited}
 end
 
 local function write_slot(slot, state)

@@ -49,8 +49,8 @@ local function mark_of(key, sweep)
   return math.max(SETTLED, mark - (sweep - fence.sweep))
 end
 
--- The key of the `count`th entry after `key` in a page, or of its last entry.
-local function key_further_on(fence, key, count)
+-- Goes `count` entries past `key` in a page, or to its end. Returns the key there, and how far it went.
+local function walk_page(fence, key, count)
   local page, token = read_page(fence), token_of(key)
   local low, high = 1, #page + 1
   while low < high do
@@ -58,9 +58,11 @@ local function key_further_on(fence, key, count)
     local found = string.match(page, '\1([^\1-\4]*)', middle)
     if found and not sorts_before(token, found) then low = middle + 1 else high = middle end
   end
-  for found in string.gmatch(string.sub(page, low), '\1([^\1-\4]*)') do
-    count = count - 1
-    if count == 0 then return string.sub(key, 1, 7) .. found end
+  local taken = 0
+  while true do
+    low = string.find(page, '\1', low, true)
+    if not low then return fence.last_key, taken end
+    low, taken = low + 1, taken + 1
+    if taken == count then return string.sub(key, 1, 7) .. string.match(page, '^[^\1-\4]*', low), taken end
   end
-  return fence.last_key
 end

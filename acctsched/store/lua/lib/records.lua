@@ -20,6 +20,10 @@ local function read_record(key)
   return redis.call('HGET', space .. 'records', key) or implied_record(key)
 end
 
+local function is_free(key)
+  return redis.call('HEXISTS', space .. 'busy', key) == 0 and not is_within('held', key)
+end
+
 -- Stands for the holder of a busy account that has been removed.
 local REMOVED = 'removed'
 
@@ -50,6 +54,11 @@ local function forget_accounts(keys)
   end
   for _, name in ipairs({'flagged', 'failing', 'retry', 'asked', 'rerun'}) do
     if redis.call('EXISTS', space .. name) == 1 then call_with('ZREM', space .. name, keys) end
+  end
+  if redis.call('EXISTS', cursors) == 1 then
+    local tokens = {}
+    for i, key in ipairs(keys) do tokens[i] = token_of(key) end
+    call_with('HDEL', cursors, tokens)
   end
   -- A call in flight has lost its say, but must still keep others from overlapping it.
   if redis.call('EXISTS', space .. 'busy') == 0 then return end

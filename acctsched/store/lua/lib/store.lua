@@ -54,6 +54,11 @@ local function call_with(command, name, list)
 end
 
 local function get_many(name, fields)
-  if #fields == 0 then return {} end
-  return redis.call('HMGET', name, unpack(fields))
+  local values = {}
+  for i = 1, #fields, 4000 do
+    for j, value in ipairs(redis.call('HMGET', name, unpack(fields, i, math.min(i + 3999, #fields)))) do
+      values[i + j - 1] = value
+    end
+  end
+  return values
 end

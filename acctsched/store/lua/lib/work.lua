@@ -7,13 +7,13 @@ local INDIVIDUAL = -1
 local function batch_size() return math.max(1, number('batch_size')) end
 
 -- Up to `wanted` due accounts that no lease covers, and the score of the first.
-local function free_keys(lane, wanted)
+local function free_keys(lane, wanted, highest_score)
   local keys, first_score, page = {}, nil, math.max(wanted, 10)
   for offset = 0, 500, page do
-    local due = redis.call('ZRANGEBYSCORE', space .. lane, '-inf', now, 'WITHSCORES',
+    local due = redis.call('ZRANGEBYSCORE', space .. lane, '-inf', highest_score or now, 'WITHSCORES',
       'LIMIT', offset, page)
     for i = 1, #due, 2 do
-      if redis.call('HEXISTS', space .. 'busy', due[i]) == 0 and not is_within('held', due[i]) then
+      if is_free(due[i]) then
         append(keys, due[i])
         first_score = first_score or tonumber(due[i + 1])
         if #keys == wanted then return keys, first_score end
@@ -30,9 +30,10 @@ local function add_lanes(work)
     local keys, since = {}, nil
     if count > 0 then keys, since = free_keys(lane, 1) end
     if keys[1] then
-      append(work, {slot = INDIVIDUAL, lane = lane, accounts = count,
-        -- Retries queue with the sweeps, just behind the one of their step. The others go first.
-        since = lane == 'retry' and since + 0.5 or rank - 3})
+      -- Retries queue with the sweeps, just behind the one of their step. The others go first, but
+      -- requests not twice in a row, or a flood of them would starve the sweeps.
+      local queues = lane == 'retry' or (lane == 'asked' and fleet.last_lane == 'asked')
+      append(work, {slot = INDIVIDUAL, lane = lane, accounts = count, since = queues and since + 0.5 or rank - 3})
     end
   end
 end
@@ -77,7 +78,6 @@ end
 
 local function due_work(limit)
   local work = {}
-  if is_paused() then return work end
   add_lanes(work)
   add_open_sweeps(work)
   add_due_turns(work, limit)

@@ -1,0 +1,167 @@
+"""A fleet's accounts, as a collection."""
+
+import functools
+import time
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+from acctsched.engine.runtime import FleetCode, Runtime, logger
+from acctsched.errors import IncompatibleStore, InvalidInput, NotFound
+from acctsched.rules.balance import Balance
+from acctsched.rules.ids import AccountId, IdType, check_id, check_id_collection
+from acctsched.store import moving, pages
+from acctsched.store.connection import FleetChanged
+from acctsched.store.fleets import StoredFleet, declare_fleet, find_fleet, unsaved_fleet
+from acctsched.store.intake import Block, Intake
+from acctsched.store.membership import edit_members, member_ids
+
+# Fewer ids say nothing about balance, and adding one must not read every slot.
+_BALANCE_CHECK_FROM = 50
+
+# Told how many ids have been applied so far.
+Progress = Callable[[int], None]
+Result = TypeVar("Result")
+
+
+class Membership:
+    def __init__(self, name: str, runtime: Callable[[], Runtime], code: FleetCode | None) -> None:
+        self.name = name
+        self._runtime = runtime
+        self._code = code
+        self._id_type = code.definition.ids if code else None
+
+    @property
+    def id_type(self) -> IdType:
+        self._id_type = self._id_type or self._stored().id_type
+        return self._id_type
+
+    def check_id(self, account_id: Any) -> AccountId:
+        return check_id(account_id, self.id_type)
+
+    def add(
+        self, ids: Iterable[AccountId], *, dry_run: bool = False, progress: Progress | None = None
+    ) -> int:
+        """Add accounts, and return how many were new. Each waits for its slot."""
+        added = self._edit(ids, progress, removing=False, dry_run=dry_run)
+        if added >= _BALANCE_CHECK_FROM and not dry_run:
+            self._warn_if_uneven()
+        return added
+
+    def remove(
+        self, ids: Iterable[AccountId], *, dry_run: bool = False, progress: Progress | None = None
+    ) -> int:
+        """Remove accounts with their history, and return how many were members."""
+        return self._edit(ids, progress, removing=True, dry_run=dry_run)
+
+    def move(self, ids: Iterable[AccountId], to: "Membership") -> int:
+        """Take accounts to another fleet with their history, and return how many were members."""
+        check_id_collection(ids)
+        if not isinstance(to, Membership) or to.name == self.name or to.id_type is not self.id_type:
+            raise InvalidInput(
+                f"to= must be another fleet with ids={self.id_type.__name__}, not {to!r}."
+            )
+
+        def move_some(some: list[Any], source: StoredFleet) -> int:
+            return moving.move_some(source, to._stored(create=True), some)
+
+        moved = 0
+        with Intake(self._stored(create=True), ids) as intake:
+            in_order = self._ids_in(intake.blocks())
+            while some := list(islice(in_order, moving.AT_ONCE)):
+                moved += self._on_layout(functools.partial(move_some, some))
+        _raise_bad_input(intake, moved, "moved")
+        return moved
+
+    def __len__(self) -> int:
+        return self._stored().number("accounts")
+
+    def __bool__(self) -> bool:
+        # Without this, `if fleet:` would ask Redis for the length.
+        return True
+
+    def __iter__(self) -> Iterator[AccountId]:
+        stored = self._stored()
+        return member_ids(stored) if stored.is_saved else iter(())
+
+    def balance(self) -> Balance:
+        stored = self._stored()
+        return Balance.of(stored.slot_sizes().values(), stored.slots)
+
+    def _stored(self, *, create: bool = False) -> StoredFleet:
+        store, code = self._runtime().store, self._code
+        stored = find_fleet(store, self.name)
+        if code is None:
+            if stored is None:
+                raise NotFound(f"Fleet {self.name!r} is no longer stored.")
+            return stored
+        if stored is None and create:
+            declare_fleet(store, code.definition, overwrite=False)
+            return self._stored()
+        if stored and stored.id_type is not code.definition.ids:
+            raise IncompatibleStore(
+                f"Fleet {self.name!r} is stored with ids={stored.id_type.__name__}, but declared"
+                f" with ids={code.definition.ids.__name__}. Change that back, or use a new name."
+            )
+        return stored or unsaved_fleet(store, code.definition)
+
+    def _on_layout(
+        self, action: Callable[[StoredFleet], Result], *, create: bool = False
+    ) -> Result:
+        """Run `action` on the current layout, waiting out a change of it."""
+        while True:
+            try:
+                return action(self._stored(create=create))
+            except FleetChanged:
+                time.sleep(0.05)
+
+    def _edit(
+        self, ids: Iterable[AccountId], progress: Progress | None, *, removing: bool, dry_run: bool
+    ) -> int:
+        check_id_collection(ids)
+        done = changed = 0
+
+        def apply(sorted_for: StoredFleet, blocks: Iterator[Block]) -> None:
+            waiting: dict[int, list[str]] = {}
+
+            def apply_on(stored: StoredFleet) -> None:
+                nonlocal done, changed
+                if (stored.slots, stored.placement) != (sorted_for.slots, sorted_for.placement):
+                    with Intake(stored, self._ids_in(chain(waiting.items(), blocks))) as rest:
+                        return apply(stored, rest.blocks())
+                for covered, count in edit_members(
+                    stored, blocks, waiting, removing=removing, dry_run=dry_run
+                ):
+                    done, changed = done + covered, changed + count
+                    if progress:
+                        progress(done)
+                return None
+
+            self._on_layout(apply_on, create=not (removing or dry_run))
+
+        with Intake(stored := self._stored(), ids) as intake:
+            if intake.count:
+                apply(stored, intake.blocks())
+        _raise_bad_input(intake, 0 if dry_run else changed, "removed" if removing else "added")
+        return changed
+
+    def _ids_in(self, blocks: Iterable[Block]) -> Iterator[Any]:
+        return chain.from_iterable(pages.to_ids(tokens, self.id_type) for _, tokens in blocks)
+
+    def _warn_if_uneven(self) -> None:
+        if self._stored().placement == "modulo" and (balance := self.balance()).uneven:
+            logger.warning(
+                "The ids of fleet %r are uneven: they fill %d of its %d slots, and the fullest"
+                ' holds %d of %d accounts. Declare it with placement="hash" to spread them.',
+                *(self.name, balance.filled, balance.slots, balance.largest, balance.accounts),
+            )
+
+
+def _raise_bad_input(intake: Intake, changed: int, done: str) -> None:
+    if isinstance(intake.error, InvalidInput):
+        raise InvalidInput(
+            f"{intake.error} {changed} {'was' if changed == 1 else 'were'} {done} before it;"
+            " running this again is safe."
+        )
+    if intake.error:
+        raise intake.error

@@ -1,0 +1,98 @@
+"""Calls an async handler on an event loop that lasts as long as the process."""
+
+import asyncio
+import contextlib
+import threading
+import time
+from collections.abc import Awaitable
+from typing import Any
+
+from acctsched.engine.callers.crew import Crew, Flight
+from acctsched.engine.process import GRACE_SECONDS
+from acctsched.engine.runtime import Handler
+
+
+class Loop:
+    """One for all of a process's fleets, so that they can share clients."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.new_event_loop()
+        self._closing = False
+        self._asked_at: float | None = None
+        self._thread = threading.Thread(target=self._run, name="acctsched-loop", daemon=True)
+        self._thread.start()
+
+    def wait_for(self, awaitable: Awaitable[Any], seconds: float) -> None:
+        asyncio.run_coroutine_threadsafe(asyncio.wait_for(awaitable, seconds), self.loop).result(
+            seconds + 1
+        )
+
+    def cancel(self, task: "asyncio.Task[Any]") -> None:
+        def answer() -> None:
+            self._asked_at = None
+            task.cancel()
+
+        self._asked_at = self._asked_at or time.monotonic()
+        self.loop.call_soon_threadsafe(answer)
+
+    @property
+    def is_blocked(self) -> bool:
+        asked_at = self._asked_at
+        return asked_at is not None and time.monotonic() > asked_at + GRACE_SECONDS
+
+    def close(self) -> None:
+        self._closing = True
+        self.loop.call_soon_threadsafe(self.loop.stop)
+        self._thread.join(1)
+
+    def _run(self) -> None:
+        while not self._closing:
+            # asyncio lets these two out of a task that a handler has started.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                self.loop.run_forever()
+        self.loop.close()
+
+
+class _Task:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self.task: asyncio.Task[None]
+
+    def interrupt(self) -> None:
+        self._loop.cancel(self.task)
+
+    def has_ended(self) -> bool:
+        return self.task.done()
+
+
+class CoroutineCrew(Crew):
+    def __init__(self, handler: Handler, size: int, loop: Loop) -> None:
+        super().__init__(handler, size, detaches=True)
+        self._loop = loop
+        # The loop itself keeps only weak references to its tasks.
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def _is_blocked(self) -> bool:
+        return self._loop.is_blocked
+
+    def _open_places(self, flights: list[Flight]) -> None:
+        self._loop.loop.call_soon_threadsafe(self._create_tasks, flights)
+
+    def _create_tasks(self, flights: list[Flight]) -> None:
+        for flight in flights:
+            place = _Task(self._loop)
+            place.task = self._loop.loop.create_task(self._work(place, flight))
+            self._tasks.add(place.task)
+            place.task.add_done_callback(self._tasks.discard)
+
+    async def _work(self, place: _Task, flight: Flight | None) -> None:
+        handler: Any = self._handler
+        while flight and self._board(flight, place):
+            failure = None
+            try:
+                await handler(flight.payload)
+            except BaseException as error:
+                failure = error
+            if not self._land(flight, failure):
+                return
+            flight = self._take_or_leave()

@@ -1,0 +1,77 @@
+"""Calls a plain handler on threads that last, so that their connections do."""
+
+import contextlib
+import ctypes
+import queue
+import sys
+import threading
+
+from acctsched.engine.callers.crew import Crew, Flight
+from acctsched.engine.callers.inline import call_plain
+from acctsched.engine.process import CallTimeout
+from acctsched.engine.runtime import Handler
+
+
+class _Thread:
+    """The current thread, which under gevent is a greenlet."""
+
+    def __init__(self) -> None:
+        self._thread = threading.current_thread()
+        monkey = sys.modules.get("gevent.monkey")
+        self._gevent = (
+            sys.modules["gevent"] if monkey and monkey.is_module_patched("threading") else None
+        )
+        self._greenlet = self._gevent and self._gevent.getcurrent()
+
+    def interrupt(self) -> None:
+        if self._gevent:
+            self._gevent.kill(self._greenlet, CallTimeout)
+        else:
+            # Takes effect at its next Python instruction, so not during a blocking C call.
+            ident = ctypes.c_ulong(self._thread.ident or 0)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(CallTimeout))
+
+    def has_ended(self) -> bool:
+        return not self._thread.is_alive()
+
+
+class ThreadCrew(Crew):
+    def __init__(self, handler: Handler, size: int, *, detaches: bool) -> None:
+        super().__init__(handler, size, detaches=detaches)
+        self._inbox: queue.Queue[Flight | None] = queue.Queue()
+        self._threads = 0
+
+    def close(self) -> None:
+        for _ in range(self._threads):
+            self._inbox.put(None)
+
+    def _open_places(self, flights: list[Flight]) -> None:
+        for flight in flights:
+            self._inbox.put(flight)
+        with self._changed:
+            missing = max(0, self._active - self._threads)
+            self._threads += missing
+        for _ in range(missing):
+            threading.Thread(target=self._work, name="acctsched-call", daemon=True).start()
+
+    def _retire_place(self) -> None:
+        with self._changed:
+            self._threads -= 1
+            super()._retire_place()
+
+    def _work(self) -> None:
+        place = _Thread()
+        # An interrupt may land after the handler has returned. Its thread is retired either way.
+        with contextlib.suppress(CallTimeout):
+            while flight := self._inbox.get():
+                while flight:
+                    if not (self._board(flight, place) and self._land(flight, self._call(flight))):
+                        return
+                    flight = self._take_or_leave()
+
+    def _call(self, flight: Flight) -> BaseException | None:
+        try:
+            call_plain(self._handler, flight.payload)
+        except BaseException as error:
+            return error
+        return None

@@ -1,0 +1,87 @@
+"""Writes a batch's reports. After the first, only the calls that were running then are its own."""
+
+import math
+
+from acctsched.engine.results import Results
+from acctsched.engine.tally import Tally
+from acctsched.rules.batches import batch_limit, next_batch_size
+from acctsched.rules.definition import FleetDefinition
+from acctsched.store.batches import Claim, Report
+from acctsched.store.fleets import StoredFleet
+
+
+class Reporter:
+    def __init__(
+        self,
+        definition: FleetDefinition,
+        fleet: StoredFleet,
+        claim: Claim,
+        results: Results,
+        tally: Tally,
+        *,
+        inline: bool,
+    ) -> None:
+        self._definition, self._fleet, self._claim = definition, fleet, claim
+        self._results, self._tally, self._inline = results, tally, inline
+        self._size = claim.batch_size
+        self.count = 0
+        self.unreported: set[int] = set()
+        self.stuck: set[int] = set()
+        self.is_settled = False
+
+    def write(self, started: int, running: set[int], stuck: set[int], seconds: float) -> Report:
+        claim, results, first = self._claim, self._results, not self.count
+        if first:
+            ended = started - len(running)
+            # In a range, an account with no record succeeds without a word.
+            named = {at for at in (*claim.records, *results.problems) if at < started} - running
+            healthy = ended - len(named) - claim.last_successes[:started].count(None)
+            self._resize(started, seconds)
+        else:
+            named = self.unreported - running
+            ended, healthy = len(named), 0
+        troubled = named & results.problems.keys()
+        healthy = max(0, healthy) + sum(map(claim.is_healthy, named - troubled))
+        now = self._fleet.store.later(claim.claimed_at, seconds)
+        outcomes = [results.outcome(at, now) for at in named]
+        succeeded = ended - len(troubled)
+        failed = sum(outcome.verdict == "failed" for outcome in outcomes)
+        self._tally.count(succeeded, failed, put_off=len(troubled) - failed)
+
+        unstarted = range(started, len(claim.ids) if first else started)
+        resume_after = claim.key(started - 1) if started else claim.low
+        with_cursor = list(results.cursors) if first else named & results.cursors.keys()
+        self.count += 1
+        self.unreported, self.stuck = running, stuck
+        return Report(
+            number=self.count,
+            outcomes=outcomes + claim.skipped if first else outcomes,
+            cursors={
+                claim.key(at): results.cursors[at]
+                for at in with_cursor
+                if at not in running and at not in troubled
+            },
+            succeeded=succeeded,
+            failed=failed,
+            healthy_ok=math.ceil(healthy / (self._definition.bulk or 1)),
+            healthy_failed=round(results.healthy_calls_failed(troubled)),
+            stalls=self._stalls(troubled),
+            batch_size=self._size,
+            resume_after=resume_after if unstarted else None,
+            unstarted=[claim.key(at) for at in unstarted] if claim.slot is None else [],
+            running=[claim.key(at) for at in running],
+            stuck=[claim.key(at) for at in stuck],
+            deaths=(self._definition.fatal_deaths - 1)
+            * any(claim.record(at).alone for at in running),
+        )
+
+    def _resize(self, started: int, seconds: float) -> None:
+        claim, results = self._claim, self._results
+        if not claim.deaths:
+            most = batch_limit(max(len(claim.cursors), len(results.cursors)), results.cursor_bytes)
+            self._size = min(most, next_batch_size(claim.batch_size, started, seconds))
+
+    def _stalls(self, troubled: set[int]) -> int:
+        """Timeouts that held a whole process, of accounts that were not failing already."""
+        timed_out = troubled & self._results.timeouts if self._inline else ()
+        return int(any(not self._claim.record(at).failures for at in timed_out))

@@ -1,0 +1,152 @@
+"""How each call of a batch went, and what that makes of its account."""
+
+import functools
+import json
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from acctsched.engine.account import Account, Park, RetryAfter
+from acctsched.engine.lease import Lease
+from acctsched.engine.tally import Tally
+from acctsched.errors import AcctschedError, InvalidInput
+from acctsched.rules.batches import MAX_CURSOR_BYTES, MAX_CURSORS, MAX_FAILURES
+from acctsched.rules.definition import FleetDefinition
+from acctsched.rules.durations import format_ms
+from acctsched.rules.json_text import to_json
+from acctsched.rules.records import retry_step
+from acctsched.rules.secrets import describe_error, safe_text
+from acctsched.rules.slots import next_turn
+from acctsched.store.batches import Claim, Outcome, save_checkpoint
+from acctsched.store.fleets import StoredFleet
+from acctsched.store.pages import slot_of_key
+from acctsched.store.quotas import hold_calls
+
+_MOST_CURSOR_BYTES = 64_000
+# So many failures of healthy accounts are worth the breaker's attention at once.
+_ALARMING = 50
+
+
+class _Failure(NamedTuple):
+    reason: str
+    fatal: bool
+
+
+class Results:
+    """Accounts are known by their position in the claim. One that has no problem succeeded."""
+
+    def __init__(
+        self,
+        definition: FleetDefinition,
+        fleet: StoredFleet,
+        claim: Claim,
+        lease: Lease,
+        tally: Tally,
+        stop_starting: Callable[[], None],
+    ) -> None:
+        self._definition, self._fleet, self._claim = definition, fleet, claim
+        self._lease, self._tally, self._stop_starting = lease, tally, stop_starting
+        self.problems: dict[int, _Failure | Outcome] = {}
+        self.cursors: dict[int, str] = {}
+        self.cursor_bytes = sum(map(len, claim.cursors.values()))
+        self.timeouts: set[int] = set()
+        # The part of a call that a failure at this position counts as, where that is not all.
+        self.shares: dict[int, float] = {}
+        self._alarm = 0.0
+        self._held_until = 0.0
+        self._timeout = f"Timed out after {format_ms(definition.timeout_ms)}."
+
+    def note(self, at: int, cause: BaseException | str, *, fatal: bool = False) -> None:
+        """The first cause stands: a handler that swallows its timeout has still failed."""
+        if at in self.problems:
+            return
+        if isinstance(cause, RetryAfter):
+            self.problems[at] = self._put_off(at, cause)
+        elif isinstance(cause, Park):
+            record = self._claim.record(at)
+            self.problems[at] = Outcome(
+                self._claim.key(at), "parked", record, safe_text(str(cause))
+            )
+        else:
+            error = cause if isinstance(cause, BaseException) else None
+            reason = describe_error(error) if error else safe_text(str(cause))
+            self.problems[at] = _Failure(reason, fatal)
+            self._tally.name_failure(self._claim.ids[at], reason, error)
+            self._alarm += self._claim.is_healthy(at) and self.shares.get(at, 1)
+        if (
+            len(self.problems) >= MAX_FAILURES
+            or _ALARMING <= self._alarm > at * self.shares.get(at, 1) / 2
+        ):
+            self._stop_starting()
+
+    def time_out(self, at: int, *, fatal: bool = False) -> None:
+        self.timeouts.add(at)
+        self.note(at, self._timeout)
+        if fatal:
+            self.problems[at] = _Failure(self._timeout, fatal)
+
+    def keep_cursor(self, at: int, account: Account) -> None:
+        try:
+            text = to_json(account.cursor, "A cursor", _MOST_CURSOR_BYTES)
+        except InvalidInput as error:
+            self.note(at, error)
+            return
+        if text != self._claim.cursors.get(at, "null"):
+            self.cursors[at] = text
+            self.cursor_bytes += len(text)
+            if len(self.cursors) >= MAX_CURSORS or self.cursor_bytes > 2 * MAX_CURSOR_BYTES:
+                self._stop_starting()
+
+    def stored_cursor(self, at: int) -> Any:
+        try:
+            return json.loads(self._claim.cursors.get(at, "null"))
+        except ValueError:
+            self._claim.cursors[at] = "null"
+            save = functools.partial(save_checkpoint, self._fleet, self._claim, at, "null")
+            self._lease.use(save, extends=False)
+            self.note(at, "Its stored cursor was corrupt, and has been dropped.")
+            return None
+
+    def checkpoint(self, account: Account, cursor: Any) -> None:
+        at, text = self._positions[account.id], to_json(cursor, "A cursor", _MOST_CURSOR_BYTES)
+        if not self._lease.use(
+            lambda: save_checkpoint(self._fleet, self._claim, at, text), extends=False
+        ):
+            raise AcctschedError("This call has lost its lease, so its checkpoint was not saved.")
+        self._claim.cursors[at] = text
+
+    def fail(self, account: Account, cause: BaseException | str) -> None:
+        self.note(self._positions[account.id], cause)
+
+    def outcome(self, at: int, now: int) -> Outcome:
+        claim, problem = self._claim, self.problems.get(at)
+        if isinstance(problem, Outcome):
+            return problem
+        key = claim.key(at)
+        if problem is None:
+            return Outcome(key, "ok", claim.record_of_success)
+        record = claim.record(at).after_failure(problem.reason, now, fatal=problem.fatal)
+        tick = self._fleet.store.tick
+        regular_turn = next_turn(slot_of_key(key), now // tick, self._fleet.slots)
+        retry = retry_step(record.failures, self._definition.retries, now // tick, regular_turn)
+        return Outcome(key, "failed", record, "" if retry is None else retry * tick)
+
+    def healthy_calls_failed(self, positions: Iterable[int]) -> float:
+        failed = (at for at in positions if isinstance(self.problems.get(at), _Failure))
+        return sum(self.shares.get(at, 1) for at in failed if self._claim.is_healthy(at))
+
+    @functools.cached_property
+    def _positions(self) -> dict[Any, int]:
+        return {account_id: at for at, account_id in enumerate(self._claim.ids)}
+
+    def _put_off(self, at: int, request: RetryAfter) -> Outcome:
+        claim, ends = self._claim, time.monotonic() + request.delay_ms / 1000
+        # A thousand calls in flight may all be told the same; one script says it for them all.
+        if request.scope == "quota" and ends > self._held_until + 0.02:
+            self._held_until = ends
+            self._stop_starting()
+            self._lease.use(lambda: hold_calls(self._fleet, delay=request.delay_ms), extends=False)
+        # Counted from before the claim was asked for, so that it cannot come out early.
+        now = self._fleet.store.later(claim.claimed_at, time.monotonic() - claim.asked_at + 0.002)
+        due = now + request.delay_ms
+        return Outcome(claim.key(at), "deferred", claim.record(at)._replace(not_before=due), due)

@@ -1,0 +1,118 @@
+"""What lasts as long as a worker process: its crews, its event loop and the user's hooks."""
+
+import contextlib
+import inspect
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from acctsched.engine.batch import Batch
+from acctsched.engine.callers.coroutines import CoroutineCrew, Loop
+from acctsched.engine.callers.crew import Crew
+from acctsched.engine.callers.inline import Inline
+from acctsched.engine.callers.threads import ThreadCrew
+from acctsched.engine.process import can_take_signals
+from acctsched.engine.runtime import FleetCode, Runtime
+from acctsched.engine.tally import log_failure
+from acctsched.errors import AcctschedError
+from acctsched.rules.secrets import describe_error
+
+_HOOK_SECONDS = 30
+
+Caller = Crew | Inline
+
+
+class Workshop:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._lock = threading.RLock()
+        self._loop: Loop | None = None
+        self._idle: dict[str, queue.LifoQueue[Crew]] = {}
+        self._crews: list[Crew] = []
+        self._hooks_run = 0
+        self._has_started = False
+        #: Those whose outcomes are not all stored. They may outlive their task.
+        self.batches: set[Batch] = set()
+
+    @classmethod
+    def of(cls, runtime: Runtime) -> "Workshop":
+        workshop: Workshop = runtime.process_state.get(cls) or runtime.process_state.setdefault(
+            cls, cls(runtime)
+        )
+        return workshop
+
+    @contextlib.contextmanager
+    def caller_for(self, code: FleetCode, patience: float) -> Iterator[Caller | None]:
+        """None if another task of this process is using the fleet's crew."""
+        self._start_up()
+        concurrency = code.definition.places
+        is_shared = code.definition.is_async or concurrency > 1
+        if not is_shared and can_take_signals():
+            yield Inline(
+                code.handler, () if self._runtime.host.replaces_process() else (KeyboardInterrupt,)
+            )
+            return
+        name = code.definition.name
+        with self._lock:
+            # With no concurrency of its own, a fleet has a place for each of the worker's threads.
+            if name not in self._idle or (not is_shared and self._idle[name].empty()):
+                self._crews.append(crew := self._new_crew(code, concurrency, is_shared))
+                self._idle.setdefault(name, queue.LifoQueue()).put(crew)
+        try:
+            crew = self._idle[name].get(timeout=patience)
+        except queue.Empty:
+            yield None
+            return
+        try:
+            yield crew
+        finally:
+            self._idle[name].put(crew)
+
+    def drain(self) -> None:
+        """Wait for the calls in flight. Each has its timeout."""
+        while unsettled := [batch for batch in self.batches.copy() if not batch.is_settled]:
+            time.sleep(0.002)
+            for batch in unsettled:
+                if not batch.running:
+                    batch.report()
+
+    def close(self) -> None:
+        self.drain()
+        for hook in self._runtime.hooks.shutdown if self._has_started else ():
+            try:
+                self._run_hook(hook)
+            except Exception as error:
+                log_failure("A shutdown hook", describe_error(error), error)
+        for crew in self._crews:
+            crew.close()
+        if self._loop:
+            self._loop.close()
+        self._runtime.process_state.clear()
+
+    def _start_up(self) -> None:
+        with self._lock:
+            for hook in self._runtime.hooks.startup[self._hooks_run :]:
+                try:
+                    self._run_hook(hook)
+                except Exception as error:
+                    log_failure("A startup hook", describe_error(error), error)
+                    raise AcctschedError(
+                        f"A startup hook failed: {describe_error(error)}"
+                    ) from None
+                self._hooks_run += 1
+            self._has_started = True
+
+    def _run_hook(self, hook: Callable[[], Any]) -> None:
+        if inspect.isawaitable(result := hook()):
+            self._event_loop().wait_for(result, _HOOK_SECONDS)
+
+    def _event_loop(self) -> Loop:
+        self._loop = self._loop or Loop()
+        return self._loop
+
+    def _new_crew(self, code: FleetCode, size: int, is_shared: bool) -> Crew:
+        if code.definition.is_async:
+            return CoroutineCrew(code.handler, size, self._event_loop())
+        return ThreadCrew(code.handler, size, detaches=is_shared)

@@ -1,0 +1,38 @@
+"""Users' values as JSON, refusing whatever would not come back the same."""
+
+import json
+from typing import Any
+
+from acctsched.errors import InvalidInput
+
+encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, ensure_ascii=False).encode
+
+
+def to_json(value: Any, what: str, most_bytes: int) -> str:
+    if type(value) is int and -(10**18) < value < 10**18:
+        return str(value)
+    try:
+        text = encode(value)
+        size = len(text.encode())
+        if size <= most_bytes and '":' in text:
+            _check_keys(value)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(
+            f"{what} must be JSON: {error}. Use numbers or text instead of objects."
+        ) from None
+    if size > most_bytes:
+        raise InvalidInput(
+            f"{what} must fit in {most_bytes // 1000} kB, not {size:,} bytes. Use a reference."
+        )
+    return text
+
+
+def _check_keys(value: Any) -> None:
+    """JSON would quietly turn any other key into text."""
+    if isinstance(value, dict):
+        if not all(isinstance(key, str) for key in value):
+            raise TypeError("the keys of a dict must be text")
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for each in value:
+            _check_keys(each)

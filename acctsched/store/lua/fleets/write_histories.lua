@@ -1,0 +1,3 @@
+-- args: fleet, space, histories
+-- include: transfer
+write_histories(args.histories)

@@ -1,0 +1,53 @@
+-- What keeps due work from starting.
+-- include: work
+-- include: breaker
+-- include: quota
+
+local COPY = -2
+
+local function needs_copy()
+  return fleet.wanted_ids == fleet.ids
+    and (fleet.wanted_slots ~= fleet.slots or fleet.wanted_placement ~= fleet.placement)
+end
+
+local function may_start_copy()
+  if is_being_copied() then return false end
+  for _, holder in ipairs(redis.call('ZRANGE', space .. 'leases', 0, 99)) do
+    local batch = read_batch(holder) or {}
+    if batch.range or (batch.keys or {})[1] then return false end
+  end
+  return true
+end
+
+-- After two timeouts in a row, a fleet whose calls each hold a process gets only one process.
+local function is_stalled() return number('stalls') >= 2 end
+
+local function next_retry()
+  local first = redis.call('ZRANGEBYSCORE', space .. 'retry', '(' .. now, now + args.tick, 'WITHSCORES', 'LIMIT', 0, 1)
+  -- Rounded up, so that accounts put off at about the same time share one alarm.
+  return first[2] and math.ceil(first[2] / 100) * 100
+end
+
+local function within_quota(work)
+  local held = quota_hold()
+  if held > now then return {}, held end
+  if not is_ahead_of_others() then return work end
+  return work[1].lane == 'asked' and {work[1]} or {}, now + 300
+end
+
+-- Returns the work that may start, and when to look again if that is before the next tick.
+local function startable_work(limit)
+  if needs_copy() then return may_start_copy() and {{slot = COPY, accounts = 0}} or {} end
+  local work, again = {}, fleet.paused_until and number('paused_until')
+  if not is_paused() then work, again = due_work(limit), next_retry() end
+  if work[1] then
+    local held = math.max(provider.number('hold_until'),
+      (allowance_left() or 1) <= 0 and number('round_ends') or 0,
+      is_stalled() and math.min(number('stalled_until'), now + number('timeout') + 3000) or 0)
+    if held > now then work, again = {}, held end
+  end
+  if not quota then return work, again end
+  note_waiting(work[1])
+  if not work[1] then return work, again end
+  return within_quota(work)
+end
