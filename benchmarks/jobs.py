@@ -1,10 +1,8 @@
 """Named jobs: dispatch, running, registering, memory, and what stays flat."""
 
-import os
 import statistics
 import time
 from itertools import pairwise
-from pathlib import Path
 from unittest import mock
 
 from benchmarks import job_peers, peers
@@ -19,7 +17,7 @@ from benchmarks.rig import (
     show_redis_latency,
     slowest_commands,
 )
-from benchmarks.workloads.ledger import Ledger, ids
+from benchmarks.workloads.ledger import Ledger, ids, notes
 from tests.support.waiting import wait_for
 
 COUNT = 10_000
@@ -34,11 +32,6 @@ def register(jobs, some, **when):
 def register_in_bulk(scheduler, some, **when):
     with scheduler.bulk() as jobs:
         register(jobs, some, **when)
-
-
-def notes(name):
-    path = Path(f"{os.environ['BENCH_LEDGER']}.{name}")
-    return [float(line) for line in path.read_text().split()] if path.exists() else []
 
 
 def dispatching(server, scheduler):

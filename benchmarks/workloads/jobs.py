@@ -1,22 +1,16 @@
 """acctsched on an app with events and results off, as the peers have it."""
 
-import os
 import time
 
 from celery import Celery
 
 from acctsched import Scheduler
-from benchmarks.workloads.ledger import FIRST_ID, Ledger
+from benchmarks.workloads.ledger import FIRST_ID, Ledger, note
 
 app = Celery("jobs")
 app.conf.update(task_ignore_result=True, worker_prefetch_multiplier=16)
 scheduler = Scheduler(app)
 marks = Ledger().marks
-
-
-def note(name, value):
-    with open(f"{os.environ['BENCH_LEDGER']}.{name}", "a") as notes:
-        notes.write(f"{value}\n")
 
 
 @app.task(name="one", shared=False)

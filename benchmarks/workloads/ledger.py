@@ -3,6 +3,7 @@
 import mmap
 import os
 import time
+from pathlib import Path
 
 FIRST_ID = 10_000_000
 _CAPACITY = 3_000_000
@@ -36,3 +37,13 @@ class Ledger:
 
 def ids(count):
     return range(FIRST_ID, FIRST_ID + count)
+
+
+def note(name, value):
+    with open(f"{os.environ['BENCH_LEDGER']}.{name}", "a") as file:
+        file.write(f"{value}\n")
+
+
+def notes(name):
+    path = Path(f"{os.environ['BENCH_LEDGER']}.{name}")
+    return [float(line) for line in path.read_text().split()] if path.exists() else []

@@ -1,5 +1,6 @@
 """What a team would write by hand on Celery, with events and results off."""
 
+import asyncio
 import os
 import time
 
@@ -52,3 +53,21 @@ def send_each(task, arguments):
 def send_in_batches(task, ids, size=5000):
     for start in range(0, len(ids), size):
         task.delay(list(ids[start : start + size]))
+
+
+@app.task(name="one_waiting", shared=False)
+def one_waiting(account_id):
+    time.sleep(0.05)
+    handle(account_id)
+
+
+@app.task(name="bare_gather", shared=False)
+def bare_gather(ids):
+    async def refresh(account_id):
+        await asyncio.sleep(0.05)
+        handle(account_id)
+
+    async def refresh_all():
+        await asyncio.gather(*map(refresh, ids))
+
+    asyncio.run(refresh_all())

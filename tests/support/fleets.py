@@ -1,5 +1,6 @@
 """Fleets for simulations, whose handlers record their calls."""
 
+from bisect import bisect_left
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -59,3 +60,8 @@ def failing(*ids):
             raise ValueError(f"no stock for {account.id}")
 
     return act
+
+
+def most_in_any_window(times, length):
+    times = sorted(times)
+    return max(bisect_left(times, start + length) - at for at, start in enumerate(times))

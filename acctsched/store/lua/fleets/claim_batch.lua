@@ -105,6 +105,7 @@ if work[1].slot == COPY then
 end
 
 local batch, count, flagged, sweep = claim(work)
+batch.probe = number('allowance') == 1 or nil
 write_batch(args.holder, batch)
 set_field('last_lane', batch.lane or '')
 if allowance_left() then set_field('allowance_left', allowance_left() - math.ceil(count / args.bulk)) end

@@ -17,7 +17,7 @@ if batch.reported == args.number then return plan_wakeups() end
 redis.call('HINCRBY', fleet_key, 'refreshed', args.succeeded)
 redis.call('HINCRBY', fleet_key, 'failed', args.failed)
 set_field('batch_size', args.batch_size)
-note_calls(args.succeeded, args.healthy_ok, args.healthy_failed)
+note_calls(args, batch.probe)
 if args.stalls > 0 or number('stalls') > 0 then
   set_field('stalls', args.succeeded > 0 and 0 or number('stalls') + args.stalls)
   if not args.running[1] then set_field('stalled_until', 0) end
@@ -83,7 +83,7 @@ if next(holders) then
   for key, holder in pairs(holders) do mark_busy(key, holder) end
   call_with('SADD', space .. 'stuck', args.stuck)
   write_batch(args.holder, {keys = args.running, stuck = args.stuck, reported = args.number,
-    slot = batch.slot, sweep = batch.sweep, lane = batch.lane, since = batch.since,
+    slot = batch.slot, sweep = batch.sweep, lane = batch.lane, since = batch.since, probe = batch.probe,
     deaths = math.max(batch.deaths, args.deaths)})
 end
 return plan_wakeups()

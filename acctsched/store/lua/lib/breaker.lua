@@ -10,39 +10,53 @@ local function start_round(allowance)
   set_field('allowance', allowance)
   set_field('allowance_left', allowance)
   set_field('round_ends', math.floor((math.floor(now / half) + 1) * half))
-  set_field('round_ok', 0)
-  set_field('round_failed', 0)
+  for _, field in ipairs({'round_ok', 'round_failed', 'round_calls'}) do set_field(field, 0) end
+end
+
+local function next_allowance(allowance)
+  if number('round_failed') > number('round_ok') then
+    -- Perhaps only these accounts are broken. If the next probe succeeds, the return goes on.
+    set_field('allowance_before', allowance)
+    return 1
+  end
+  if allowance == 1 then
+    return number('round_ok') > 0 and 2 * math.max(1, number('allowance_before')) or 1
+  end
+  if number('round_calls') == 0 then return allowance end
+  return (allowance >= 8 and number('allowance_left') > 0) and 0 or allowance * 2
 end
 
 -- The calls that may still start in this round, or nil if the breaker is closed.
 local function allowance_left()
-  local allowance = number('allowance')
-  if allowance == 0 or number('breaker') == 0 then return nil end
+  if number('allowance') == 0 then return nil end
   if now >= number('round_ends') or now < number('round_ends') - args.tick then
-    if number('round_failed') > number('round_ok') then
-      allowance = 1
-    elseif number('round_ok') > 0 then
-      allowance = (allowance >= 8 and number('allowance_left') > 0) and 0 or allowance * 2
-    end
-    start_round(allowance)
+    start_round(next_allowance(number('allowance')))
   end
-  return allowance > 0 and number('allowance_left') or nil
+  return number('allowance') > 0 and number('allowance_left') or nil
 end
 
-local function note_calls(succeeded, healthy_ok, healthy_failed)
+local function note_calls(report, was_probe)
   if number('breaker') == 0 then return end
+  local ok, failed = report.healthy_ok, report.healthy_failed
   if number('allowance') > 0 then
-    set_field('round_ok', number('round_ok') + succeeded)
-    set_field('round_failed', number('round_failed') + healthy_failed)
+    set_field('round_ok', number('round_ok') + report.succeeded)
+    set_field('round_failed', number('round_failed') + failed)
+    set_field('round_calls', number('round_calls') + report.succeeded + report.failed)
+    -- The first probe comes at once, and tells an outage from a run of broken neighbours.
+    if was_probe and number('unconfirmed') == 1 and report.succeeded + report.failed > 0 then
+      set_field('unconfirmed', 0)
+      if report.succeeded > 0 then set_field('allowance', 0) end
+    end
     return
   end
-  local scale = math.min(1, WINDOW / math.max(1, healthy_ok + healthy_failed))
-  local recent = string.sub((fleet.recent or '') .. string.rep('x', math.floor(healthy_failed * scale + 0.5))
-    .. string.rep('o', math.ceil(healthy_ok * scale)), -WINDOW)
+  local scale = math.min(1, WINDOW / math.max(1, ok + failed))
+  local recent = string.sub((fleet.recent or '') .. string.rep('x', math.floor(failed * scale + 0.5))
+    .. string.rep('o', math.ceil(ok * scale)), -WINDOW)
   if #recent == WINDOW and select(2, string.gsub(recent, 'o', '')) <= MOST_SUCCESSES then
     recent = ''
     start_round(1)
-    set_field('allowance_left', 0)
+    set_field('allowance_before', 1)
+    set_field('unconfirmed', 1)
   end
   if recent ~= fleet.recent then set_field('recent', recent) end
 end

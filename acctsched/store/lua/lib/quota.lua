@@ -15,7 +15,12 @@ local function limit(name) return tonumber(quota.fields['set_' .. name] or quota
 local function margin() return math.max(25, limit('window') / 200) end
 local function spacing() return limit('calls') > 0 and (limit('window') + margin()) / limit('calls') or 0 end
 
-local function next_start() return math.min(quota.number('next'), now + 1000 + spacing()) end
+local function next_start()
+  -- Later than this, it was reckoned under a lower limit or a clock that was ahead.
+  local latest = now + 1100 + spacing()
+  if quota.number('next') > latest then quota.set('next', now + spacing()) end
+  return quota.number('next')
+end
 
 local function calls_in_flight(except)
   local name, total = root .. 'in_flight:' .. fleet.quota, 0

@@ -1,0 +1,132 @@
+"""Moving accounts between fleets, and changing a fleet's period or placement."""
+
+from collections import Counter
+from itertools import pairwise
+
+import pytest
+
+from acctsched import AcctschedError, Park
+from acctsched.store import relayout
+from tests.support.fleets import Recorded, failing, minute_of, new_scheduler
+
+
+def count_in_cursor(account):
+    account.cursor = (account.cursor or 0) + 1
+
+
+def redeploy(sim, old, **options):
+    """The same fleet and record of calls, with another definition."""
+    scheduler = new_scheduler()
+    old.fleet = scheduler.fleet("shop", **options)(old._handle)
+    sim.deploy(scheduler)
+
+
+def history(fleet, account_id):
+    each = fleet.describe(account_id)
+    return each.state, each.last_success, each.error, each.failures, each.cursor
+
+
+def test_a_move_brings_the_whole_history(recorded, sim):
+    def act(account):
+        count_in_cursor(account)
+        failing(2)(account)
+        if account.id == 3:
+            raise Park("revoked")
+
+    free, gold = (
+        recorded(range(1, 9), name="free", act=act),
+        recorded(name="gold", every="5m", act=act),
+    )
+    sim.advance("3m")
+    before = [history(free.fleet, each) for each in (1, 2, 3, 8)]
+    assert free.fleet.move([1, 2, 3, 8, 99], to=gold.fleet) == 4
+    assert [history(gold.fleet, each) for each in (1, 2, 3, 8)] == before
+    assert (sorted(free.fleet), free.fleet.status().failing, gold.fleet.status().failing) == (
+        [4, 5, 6, 7],
+        0,
+        1,
+    )
+    sim.advance("8m")
+    assert (gold.minutes_of(1), gold.sinces_of(1), gold.fleet.describe(1).cursor) == (
+        [6, 11],
+        [1, 6],
+        3,
+    )
+    assert (gold.minutes_of(2)[0], gold.minutes_of(3), gold.sinces_of(8)) == (5, [], [None])
+
+
+def test_an_account_that_moves_during_its_call_is_not_called_twice_at_once(
+    scheduler, recorded, sim, monkeypatch
+):
+    monkeypatch.setattr("acctsched.store.moving.REPORT_SECONDS", 0)
+    gold = recorded(name="gold", every="1m")
+    free = recorded([1], name="free", act=lambda _: free.fleet.move([1], to=gold.fleet))
+    sim.advance("3m")
+    assert (len(free.fleet), gold.minutes_of(1)) == (0, [2.5, 3])
+
+
+def test_a_move_needs_another_fleet_of_the_same_id_type(recorded):
+    numbers, names = recorded([1]).fleet, recorded(name="names", id_type=str).fleet
+    for target in (numbers, names, "names"):
+        with pytest.raises(AcctschedError, match="another fleet with ids=int"):
+            numbers.move([1], to=target)
+
+
+def test_a_new_period_takes_effect_with_no_long_gap_and_no_burst(recorded, sim):
+    shop = recorded(range(300), act=count_in_cursor)
+    sim.advance("22m30s")
+    redeploy(sim, shop, every="10m")
+    sim.advance("30m")
+    assert max(Counter(call.minute for call in shop.calls).values()) == 30
+    for each in range(300):
+        minutes, sinces = shop.minutes_of(each), shop.sinces_of(each)
+        gaps = [later - earlier for earlier, later in pairwise(minutes)]
+        assert max(gaps) < 25
+        assert (gaps[-1], minutes[-1] % 10) == (10, each % 10)
+        assert all(since <= previous for since, previous in zip(sinces[1:], minutes, strict=False))
+    assert shop.fleet.describe(7).cursor == len(shop.minutes_of(7))
+    assert (shop.fleet.status().problem, len(shop.fleet)) == (None, 300)
+
+
+def test_a_new_placement_keeps_each_accounts_state(recorded, sim):
+    shop = recorded(range(0, 300, 3), act=failing(3), retries=5)
+    sim.advance("5m")
+    shop.fleet.park(18, "revoked")
+    shop.fleet.pause()
+    shop.fleet.refresh_now(9)
+    before = {each: history(shop.fleet, each) for each in shop.fleet}
+    redeploy(sim, shop, every="15m", placement="hash")
+    sim.tick()
+    assert {each: history(shop.fleet, each) for each in shop.fleet} == before
+    assert shop.fleet.balance().filled == 15
+    assert minute_of(shop.fleet.describe(9).next_due) == 5
+
+
+def test_an_interrupted_copy_changes_nothing_and_starts_again(recorded, sim, store, monkeypatch):
+    shop = recorded(range(100), act=failing(1))
+    sim.advance("2m")
+    redeploy(sim, shop, every="10m")
+    with monkeypatch.context() as patched:
+        patched.setattr(relayout, "write_histories", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            sim.tick()
+    assert (shop.fleet.status().slots, len(shop.fleet)) == (15, 100)
+    sim.tick()
+    assert (shop.fleet.status().slots, sorted(shop.fleet)) == (10, list(range(100)))
+    assert len(store.client.keys(f"{store.root}*:fences")) == 1
+
+
+def test_an_add_that_spans_the_swap_lands_in_the_new_layout(scheduler, sim, monkeypatch):
+    monkeypatch.setattr("acctsched.store.membership._MOST_PAGES", 2)
+    shop = Recorded(scheduler, sim, [0])
+    old = shop.fleet
+
+    def change_period(_):
+        if shop.fleet is old:
+            redeploy(sim, shop, every="7m")
+            sim.tick()
+
+    assert old.add(range(1, 200), progress=change_period) == 199
+    sim.advance("7m")
+    assert sorted(shop.fleet) == sorted({call.id for call in shop.calls}) == list(range(200))
+    assert all(call.minute % 7 == call.id % 7 for call in shop.calls)

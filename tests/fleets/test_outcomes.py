@@ -1,0 +1,136 @@
+"""RetryAfter, Park and cursors."""
+
+import pytest
+
+from acctsched import Park, Quota, RetryAfter
+from tests.support.fleets import minute_of
+
+
+def raising_once(account_id, error):
+    pending = [error]
+
+    def act(account):
+        if account.id == account_id and pending:
+            raise pending.pop()
+
+    return act
+
+
+def test_retry_after_is_no_failure_and_comes_back_at_its_time(recorded, sim):
+    shop = recorded([1, 16], act=raising_once(1, RetryAfter(90)))
+    sim.tick()
+    described = shop.fleet.describe(1)
+    assert (described.state, described.failures, minute_of(described.next_due)) == ("new", 0, 2.5)
+    sim.advance("15m")
+    assert (shop.minutes_of(1), shop.minutes_of(16)) == ([1, 2.5, 16], [1, 16])
+    assert (shop.sinces_of(1), shop.fleet.status().failed) == ([None, None, 2.5], 0)
+
+
+def test_neither_its_turn_nor_refresh_now_comes_before_the_delay(recorded, sim):
+    shop = recorded([1], every="2m", act=raising_once(1, RetryAfter("5m")))
+    sim.tick()
+    shop.fleet.refresh_now(1)
+    sim.advance("6m")
+    assert shop.minutes_of(1) == [1, 6, 7]
+
+
+def test_retry_after_for_the_quota_holds_each_fleet_that_shares_it(recorded, sim):
+    quota = Quota("api", in_flight=5)
+    act = raising_once(1, RetryAfter("150s", scope="quota"))
+    first = recorded([1, 2], name="first", every="1m", quota=quota, act=act)
+    second = recorded([2], name="second", every="2m", quota=quota)
+    other = recorded([1], name="other", every="1m")
+    sim.advance("2m")
+    assert minute_of(first.fleet.status().held_until) == 3.5
+    sim.advance("90s")
+    assert (first.minutes_of(1)[:2], first.minutes_of(2)[0], second.minutes_of(2)) == (
+        [1, 3.5],
+        3.5,
+        [3.5],
+    )
+    assert other.minutes_of(1) == [1, 2, 3]
+
+
+def test_with_no_quota_that_scope_is_the_fleet(recorded, sim):
+    shop = recorded([1, 2], act=raising_once(1, RetryAfter("3m", scope="quota")))
+    sim.advance("5m")
+    assert (shop.minutes_of(1), shop.minutes_of(2)) == ([1, 4], [4])
+
+
+def test_park_lasts_until_unpark(recorded, sim):
+    shop = recorded([1], every="1m", act=raising_once(1, Park("token=abc123 revoked")))
+    sim.advance("3m")
+    assert (shop.fleet.describe(1).state, shop.fleet.describe(1).error) == (
+        "parked",
+        "token=*** revoked",
+    )
+    shop.fleet.unpark(1)
+    sim.tick()
+    assert (shop.minutes_of(1), shop.sinces_of(1)) == ([1, 4], [None, None])
+
+
+def test_a_cursor_is_saved_only_on_success_and_a_checkpoint_at_once(recorded, sim):
+    seen = []
+
+    def act(account):
+        seen.append(account.cursor and dict(account.cursor))
+        match len(seen):
+            case 1:
+                account.cursor = {"page": 1}
+            case 2:
+                account.cursor["page"] = "lost"
+                raise ValueError
+            case 3:
+                account.checkpoint({"page": 2})
+                account.cursor = "lost"
+                raise ValueError
+            case 4:
+                account.cursor["page"] += 1
+            case 5:
+                account.cursor = None
+
+    recorded([1], every="1m", act=act)
+    sim.advance("6m")
+    assert seen == [None, {"page": 1}, {"page": 1}, {"page": 2}, {"page": 3}, None]
+
+
+@pytest.mark.parametrize("how", ["assign", "checkpoint"])
+@pytest.mark.parametrize(
+    ("cursor", "reason"), [({1, 2}, "must be JSON"), ("x" * 64_001, "64 kB")], ids=["set", "long"]
+)
+def test_a_bad_cursor_is_an_error_and_the_stored_one_is_kept(recorded, sim, how, cursor, reason):
+    shop = recorded([1], every="1m", act=lambda account: account.checkpoint("good"))
+    sim.tick()
+    shop.act = lambda a: (
+        a.checkpoint(cursor) if how == "checkpoint" else setattr(a, "cursor", cursor)
+    )
+    sim.tick()
+    described = shop.fleet.describe(1)
+    assert described.cursor == "good"
+    assert reason in described.error
+
+
+def test_every_account_keeps_its_own_cursor_until_it_is_removed(recorded, sim):
+    def count(account):
+        account.cursor = [account.id, (account.cursor or [0, 0])[1] + 1]
+
+    shop = recorded(range(2500), every="1m", act=count)
+    sim.advance("2m")
+    shop.fleet.remove([7])
+    shop.fleet.add([7])
+    sim.tick()
+    assert [shop.fleet.describe(each).cursor for each in (0, 7, 2499)] == [
+        [0, 3],
+        [7, 1],
+        [2499, 3],
+    ]
+
+
+def test_a_corrupt_cursor_is_flagged_and_dropped(recorded, sim, store):
+    shop = recorded([1], every="1m", act=lambda account: account.checkpoint(account.cursor or 1))
+    sim.tick()
+    store.client.hset(f"{store.root}cursors:shop", "a1", '{"pa')
+    sim.tick()
+    assert "cursor was corrupt" in shop.fleet.describe(1).error
+    sim.tick()
+    assert shop.fleet.describe(1).state == "ok"

@@ -1,0 +1,79 @@
+import asyncio
+
+import pytest
+
+from acctsched import AcctschedError, Quota
+from acctsched.testing import simulate
+from tests.support.fleets import Recorded, most_in_any_window
+
+
+def test_calls_are_paced_within_the_rate_and_the_lag_is_shown(recorded, sim):
+    shop = recorded(range(200), every="1m", quota=Quota("api", rate="20/m"))
+    sim.advance("4m")
+    minutes = [call.minute for call in shop.calls]
+    assert most_in_any_window(minutes, 1) == 20
+    assert len(minutes) == 60
+    assert shop.fleet.status().lag.total_seconds() == 120
+
+
+def test_an_operator_changes_a_limit_and_a_deploy_leaves_it(scheduler, recorded, sim):
+    shop = recorded(range(200), every="1m", quota=Quota("api", rate="1/h"))
+    sim.advance("2m")
+    scheduler.set_limit("api", rate="10/m")
+    sim.deploy(scheduler)
+    sim.advance("3m")
+    assert 20 <= len(shop.calls) <= 31
+    assert [(each.rate, each.overridden) for each in scheduler.quotas()] == [("10/m", True)]
+    scheduler.set_limit("api")
+    assert [(each.rate, each.overridden) for each in scheduler.quotas()] == [("1/h", False)]
+    with pytest.raises(AcctschedError, match="Did you mean 'api'"):
+        scheduler.set_limit("apii", in_flight=1)
+
+
+def test_refresh_now_obeys_the_quota(recorded, sim):
+    shop = recorded([5, 6], quota=Quota("api", rate="2/m"))
+    shop.fleet.refresh_now(5)
+    shop.fleet.refresh_now(6)
+    sim.advance("1m")
+    assert [round(call.minute, 1) for call in shop.calls] == [0, 0.5]
+
+
+def test_when_quota_is_short_all_its_fleets_stretch_alike(scheduler, shared_redis):
+    quota = Quota("api", rate="20/m")
+    with simulate(scheduler, redis_url=shared_redis.url) as sim:
+        wants = {"gold": (40, "1m"), "free": (80, "5m"), "tiny": (4, "1m")}  # 60 calls a minute
+        shops = {
+            name: Recorded(scheduler, sim, range(count), name=name, every=every, quota=quota)
+            for name, (count, every) in wants.items()
+        }
+        sim.advance("31m")
+    shares = {name: len(shop.calls) for name, shop in shops.items()}
+    assert shares == pytest.approx({"gold": 400, "free": 160, "tiny": 40}, rel=0.15)
+
+
+def test_in_flight_holds_below_the_concurrency(scheduler, sim):
+    running, peaks = set(), []
+
+    @scheduler.fleet("shop", every="1m", concurrency=50, quota=Quota("api", in_flight=4))
+    async def shop(account):
+        running.add(account.id)
+        peaks.append(len(running))
+        await asyncio.sleep(0.02)
+        running.remove(account.id)
+
+    shop.add(range(30))
+    sim.tick()
+    assert (len(peaks), max(peaks)) == (30, 4)
+
+
+@pytest.mark.parametrize("rate", ["20", "0/m", "2.5/s", "20/week", "-1/s", "1/0s", 20])
+def test_a_malformed_rate_is_refused(rate):
+    with pytest.raises(AcctschedError, match='such as "2500/m"'):
+        Quota("api", rate=rate)
+
+
+def test_one_quota_has_one_definition(scheduler):
+    scheduler.fleet("a", every="1m", quota=Quota("api", rate="60/m"))(print)
+    scheduler.fleet("b", every="1m", quota=Quota("api", rate="60 / 1m"))(print)
+    with pytest.raises(AcctschedError, match="differs"):
+        scheduler.fleet("c", every="1m", quota=Quota("api", rate="1/s"))(print)
