@@ -115,6 +115,8 @@ class _Refresh:
                 or not batch.unstarted
             )
             if went_on:
+                if batch.is_solo:
+                    self._workshop.report_finished()  # or its death would count against them
                 caller.start(batch, calls)
         batch.stop_starting()
         if not caller.detaches:
@@ -140,9 +142,7 @@ class _Refresh:
         # A gap in the calls is quota lost for good, so there the successor takes over at once.
         if latest is not None and (not self._gate or self._has_time()):
             self._caller.wait_for_places(self._caller.size, latest + self._patience)
-        for batch in self._batches.copy():
-            if not batch.running:
-                batch.report()
+        self._workshop.report_finished()
         self._tally.running = self._in_flight()
 
     def _finish(self) -> None:
@@ -170,7 +170,7 @@ class _Refresh:
             self._wind_up()
         was_running, batches = self._task_is_running, self._batches.copy()
         is_wedged = self._caller.watch(any([batch.watch() for batch in batches]))  # noqa: C419
-        if is_wedged and self._replaceable and self._task_is_running:
+        if is_wedged and self._replaceable and (was_running or self._runtime.host.is_idle()):
             logger.error(
                 "Calls of fleet %r ignore their timeout; ending their process.", self._fleet.name
             )

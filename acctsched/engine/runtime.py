@@ -60,6 +60,9 @@ class Host(Protocol):
 
     def is_stopping(self) -> bool: ...
 
+    def is_idle(self) -> bool:
+        """Whether this process is between tasks."""
+
     def is_worker(self) -> bool:
         """Whether this process runs handlers."""
 

@@ -70,13 +70,16 @@ class Workshop:
         finally:
             self._idle[name].put(crew)
 
+    def report_finished(self) -> None:
+        for batch in self.batches.copy():
+            if not (batch.running or batch.unstarted or batch.is_settled):
+                batch.report()
+
     def drain(self) -> None:
         """Wait for the calls in flight. Each has its timeout."""
-        while unsettled := [batch for batch in self.batches.copy() if not batch.is_settled]:
+        while not all(batch.is_settled for batch in self.batches.copy()):
             time.sleep(0.002)
-            for batch in unsettled:
-                if not batch.running:
-                    batch.report()
+            self.report_finished()
 
     def close(self) -> None:
         self.drain()

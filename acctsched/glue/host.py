@@ -62,6 +62,9 @@ class CeleryHost:
     def is_stopping(self) -> bool:
         return worker.is_stopping()
 
+    def is_idle(self) -> bool:
+        return not worker.tasks_in_progress
+
     def is_worker(self) -> bool:
         return worker.is_worker()
 

@@ -22,6 +22,16 @@ from acctsched.glue.job_tasks import end_undelivered, wrap_tasks
 # forked or spawned. The variable holds its path.
 _STOP_FILE = "_ACCTSCHED_STOP_FILE"
 
+tasks_in_progress: set[str] = set()
+
+
+def _note_start(task_id: str, **_: Any) -> None:
+    tasks_in_progress.add(task_id)
+
+
+def _note_end(task_id: str, **_: Any) -> None:
+    tasks_in_progress.discard(task_id)
+
 
 def is_worker() -> bool:
     return _STOP_FILE in os.environ
@@ -76,6 +86,8 @@ class WorkerHooks:
             self._close_runtime()
 
     def _on_process_init(self, sender: str | None, **_: Any) -> None:
+        signals.task_prerun.connect(_note_start)
+        signals.task_postrun.connect(_note_end)
         # A spawned process runs a copy of the app, whose tasks nothing has wrapped yet.
         copy: Any = current_app._get_current_object()  # type: ignore[attr-defined]
         if is_worker() and copy is not self._app and copy.main == self._app.main:

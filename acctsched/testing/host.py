@@ -63,6 +63,9 @@ class InlineHost:
     def is_stopping(self) -> bool:
         return False
 
+    def is_idle(self) -> bool:
+        return False
+
     def is_worker(self) -> bool:
         return True
 
