@@ -7,10 +7,12 @@ from typing import Any
 import click
 
 from acctsched.cli.commands.accounts import accounts
+from acctsched.cli.commands.controls import park, pause, refresh, resume, unpark
 from acctsched.cli.commands.demo import demo
 from acctsched.cli.commands.errors import errors
 from acctsched.cli.commands.forget import forget
 from acctsched.cli.commands.jobs import jobs
+from acctsched.cli.commands.limit import limit
 from acctsched.cli.commands.status import status
 from acctsched.cli.commands.up import up
 from acctsched.cli.commands.why import why
@@ -29,7 +31,22 @@ class OneLineRefusals(click.Group):
 
 @click.group(
     cls=OneLineRefusals,
-    commands=[accounts, demo, errors, forget, jobs, status, up, why],
+    commands=[
+        accounts,
+        demo,
+        errors,
+        forget,
+        jobs,
+        limit,
+        park,
+        pause,
+        refresh,
+        resume,
+        status,
+        unpark,
+        up,
+        why,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.option(

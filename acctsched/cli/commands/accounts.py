@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
@@ -18,14 +18,16 @@ from acctsched.cli.output import (
 )
 from acctsched.cli.progress import progress_bar
 from acctsched.cli.project import Project
+from acctsched.errors import AcctschedError
 
 if TYPE_CHECKING:
     from acctsched import Fleet
+    from acctsched.api.membership import Progress
 
 
 @click.group()
 def accounts() -> None:
-    """Add, remove and list a fleet's accounts."""
+    """Add, remove, move and list a fleet's accounts."""
 
 
 def _known_encoding(context: click.Context, option: click.Parameter, name: str) -> str:
@@ -103,6 +105,41 @@ def remove(
     _print_balance(fleet)
 
 
+@accounts.command()
+@_takes_id_file
+@click.option("--to", "target_name", metavar="FLEET", required=True, help="The fleet they join.")
+@click.pass_obj
+def move(
+    project: Project,
+    /,
+    fleet_name: str,
+    file: BinaryIO,
+    target_name: str,
+    dry_run: bool,
+    as_json: bool,
+    **reading: Any,
+) -> None:
+    """Move the ids in FILE to another fleet, with their history."""
+    fleet, target = map(project.scheduler.get_fleet, (fleet_name, target_name))
+    if target.name == fleet.name or target.id_type is not fleet.id_type:
+        raise AcctschedError(f"--to must be another fleet with ids={fleet.id_type.__name__}.")
+
+    def change(ids: Iterable[int | str], dry_run: bool, progress: Progress) -> int:
+        if dry_run:
+            return fleet.remove(ids, dry_run=True, progress=progress)
+        return fleet.move(ids, to=target)
+
+    read, moved = _apply(change, "Moving", fleet, file, dry_run, reading)
+    if as_json:
+        absent = read - moved
+        _print_outcome(fleet, dry_run, to=target.name, read=read, moved=moved, not_present=absent)
+        return
+    say(
+        f"{'Would move' if dry_run else 'Moved'} {counted(moved, 'account')} from {fleet.name} "
+        f"to {target.name}; {read - moved:,} not present."
+    )
+
+
 @accounts.command("list")
 @click.argument("fleet_name", metavar="FLEET")
 @json_option
@@ -146,8 +183,8 @@ def _apply(
         )
 
 
-def _print_outcome(fleet: Fleet, dry_run: bool, **counts: int) -> None:
-    print_json({"fleet": fleet.name, "dry_run": dry_run, **counts, "balance": fleet.balance()})
+def _print_outcome(fleet: Fleet, dry_run: bool, **facts: int | str) -> None:
+    print_json({"fleet": fleet.name, "dry_run": dry_run, **facts, "balance": fleet.balance()})
 
 
 def _print_balance(fleet: Fleet) -> None:

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import dataclasses
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -11,6 +10,7 @@ from acctsched.cli.project import Project
 
 if TYPE_CHECKING:
     from acctsched.api.job_status import JobStatus
+    from acctsched.api.status import AccountStatus
 
 
 @click.command()
@@ -27,7 +27,7 @@ def errors(project: Project, fleet_name: str | None, as_json: bool) -> None:
     if as_json:
         print_json_array(
             chain(
-                ({"fleet": name, **dataclasses.asdict(each)} for name, each in accounts),
+                (_failure_in(name, each) for name, each in accounts),
                 map(_failure_of, jobs),
             )
         )
@@ -43,6 +43,12 @@ def errors(project: Project, fleet_name: str | None, as_json: bool) -> None:
         say(f"job {job.name}{when}: {job.error}")
     if not total:
         say("No account is failing." if fleet_name else "No account or job is failing.")
+
+
+def _failure_in(fleet_name: str, account: AccountStatus) -> dict[str, object]:
+    # Without its cursor, which can be long and can hold secrets.
+    facts = {fact: value for fact, value in vars(account).items() if fact != "cursor"}
+    return {"fleet": fleet_name, **facts}
 
 
 def _failure_of(job: JobStatus) -> dict[str, object]:

@@ -4,26 +4,38 @@ from typing import TYPE_CHECKING
 
 import click
 
+from acctsched.cli.commands.limit import print_quotas
+from acctsched.cli.notes import notes_on
 from acctsched.cli.output import counted, json_option, moment, print_json, print_table, say, span
 from acctsched.cli.project import Project
 from acctsched.rules.durations import format_duration
 
 if TYPE_CHECKING:
     from acctsched.api.job_status import JobCounts
-    from acctsched.api.status import FleetStatus, Status
+    from acctsched.api.status import FleetStatus
 
-HEADINGS = ["fleet", "every", "accounts", "failing", "overdue", "lag", "running", "refreshed"]
-SILENT_TICKS = 3
+HEADINGS = [
+    "fleet",
+    "every",
+    "accounts",
+    "failing",
+    "parked",
+    "overdue",
+    "lag",
+    "running",
+    "refreshed",
+]
 
 
 @click.command()
 @json_option
 @click.pass_obj
 def status(project: Project, as_json: bool) -> None:
-    """Show the clock, every fleet and the jobs."""
+    """Show the clock, the fleets, quotas and jobs."""
     report = project.scheduler.status()
+    notes = notes_on(report.fleets, report)
     if as_json:
-        print_json(report)
+        print_json({**vars(report), "notes": notes})
         return
     last_tick = moment(report.last_tick, report.now)
     say(f"Step {report.step}, a tick every {format_duration(report.tick)}. Last tick: {last_tick}.")
@@ -32,33 +44,19 @@ def status(project: Project, as_json: bool) -> None:
         print_table([HEADINGS, *map(_row, report.fleets)])
     elif not report.jobs.total:
         say("No fleets or jobs yet. Name the module that declares them with -I.")
+    if report.quotas:
+        say()
+        print_quotas(report.quotas, report)
     if report.fleets and report.jobs.total:
         say()
     if report.jobs.total:
         say(_jobs_line(report.jobs))
-    notes = [*clock_notes(report), *(note for each in report.fleets for note in fleet_notes(each))]
     if report.jobs.failing or any(fleet.failing for fleet in report.fleets):
         notes.append("`acctsched errors` lists what is failing.")
     if notes:
         say()
     for note in notes:
         say(note)
-
-
-def clock_notes(report: Status) -> list[str]:
-    if report.last_tick is None:
-        tick = format_duration(report.tick)
-        return [f"No tick yet. The first comes within {tick} of starting beat and a worker."]
-    if report.now - report.last_tick <= SILENT_TICKS * report.tick:
-        return []
-    return ["No tick has run lately. Start beat and a worker, or `acctsched up`."]
-
-
-def fleet_notes(fleet: FleetStatus) -> list[str]:
-    notes = [f"{fleet.name}: {fleet.problem}"] if fleet.problem else []
-    if fleet.paused is not None:
-        notes.append(f"{fleet.name} is paused: {fleet.paused}")
-    return notes
 
 
 def _jobs_line(jobs: JobCounts) -> str:
@@ -74,6 +72,7 @@ def _row(fleet: FleetStatus) -> list[str]:
         format_duration(fleet.every),
         f"{fleet.accounts:,}",
         f"{fleet.failing:,}",
+        f"{fleet.parked:,}",
         f"{fleet.overdue_slots:,}/{fleet.slots:,}",
         span(fleet.lag),
         f"{fleet.running:,}",

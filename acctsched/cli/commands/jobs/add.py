@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from acctsched.cli.commands.jobs.values import Json, read_instant
-from acctsched.cli.commands.status import clock_notes
+from acctsched.cli.notes import clock_notes
 from acctsched.cli.output import json_option, moment, print_json, say, warn
 from acctsched.cli.project import Project
 from acctsched.errors import AcctschedError, NotFound

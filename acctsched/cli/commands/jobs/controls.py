@@ -2,7 +2,7 @@
 
 import click
 
-from acctsched.cli.commands.status import clock_notes
+from acctsched.cli.notes import clock_notes
 from acctsched.cli.output import moment, say, warn
 from acctsched.cli.project import Project
 

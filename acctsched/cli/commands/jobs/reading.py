@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from acctsched.cli.commands.status import clock_notes
+from acctsched.cli.notes import clock_notes
 from acctsched.cli.output import (
     counted,
     distance,

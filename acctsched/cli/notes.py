@@ -1,0 +1,98 @@
+"""Sentences on what keeps work from running."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from acctsched.cli.output import counted, moment, span
+from acctsched.rules.durations import format_duration
+from acctsched.rules.quota import parse_rate
+
+if TYPE_CHECKING:
+    from acctsched.api.quota_status import QuotaStatus
+    from acctsched.api.status import FleetStatus, Status
+
+SILENT_TICKS = 3
+BREAKER_MEANS = {
+    "open": "Nearly all recent calls failed, so only probes are made until one succeeds.",
+    "recovering": "A probe succeeded, and calls are returning gradually.",
+}
+
+
+def clock_notes(report: Status) -> list[str]:
+    if report.last_tick is None:
+        tick = format_duration(report.tick)
+        return [f"No tick yet. The first comes within {tick} of starting beat and a worker."]
+    if report.now - report.last_tick <= SILENT_TICKS * report.tick:
+        return []
+    return ["No tick has run lately. Start beat and a worker, or `acctsched up`."]
+
+
+def notes_on(fleets: Iterable[FleetStatus], report: Status) -> list[str]:
+    clock = clock_notes(report)
+    notes = list(clock)
+    for fleet in fleets:
+        holds = list(_holds(fleet, report))
+        notes += holds
+        if fleet.stuck:
+            notes.append(
+                f"{fleet.name} has lost capacity to {counted(fleet.stuck, 'stuck call')}: timed"
+                " out, but not stopped. It returns when they end or their worker restarts."
+            )
+        # The quota is blamed only when nothing else explains the lag.
+        if fleet.lag and not (clock or holds):
+            notes += (
+                _quota_note(fleet, each, report)
+                for each in report.quotas
+                if each.name == fleet.quota
+            )
+    return notes
+
+
+def limits_in_words(quota: QuotaStatus) -> str:
+    in_flight = f"{quota.in_flight:,} in flight" if quota.in_flight else None
+    origin = "set by an operator" if quota.overridden else None
+    return ", ".join(filter(None, [quota.rate, in_flight, origin]))
+
+
+def _holds(fleet: FleetStatus, report: Status) -> Iterator[str]:
+    if fleet.problem:
+        yield f"{fleet.name}: {fleet.problem}"
+    if fleet.paused is not None:
+        end = f" until {moment(fleet.paused_until, report.now)}" if fleet.paused_until else ""
+        yield f"{fleet.name} is paused{end}: {fleet.paused}"
+    if fleet.held_until:
+        scope = f" for quota {fleet.quota}" if fleet.quota else ""
+        yield (
+            f"{fleet.name} is held until {moment(fleet.held_until, report.now)}:"
+            f" a handler raised RetryAfter{scope}."
+        )
+    if fleet.breaker != "closed":
+        yield f"{fleet.name}: Its breaker is {fleet.breaker}. {BREAKER_MEANS[fleet.breaker]}"
+
+
+def _quota_note(fleet: FleetStatus, quota: QuotaStatus, report: Status) -> str:
+    behind = f"{fleet.name} is {span(fleet.lag)} behind"
+    named = f"quota {quota.name} ({limits_in_words(quota)})"
+    if shortage := _shortage(quota, report):
+        return f"{behind} and waits for {named}: {shortage}. `acctsched limit` changes it."
+    return f"{behind}, and catches up no faster than {named} allows."
+
+
+def _shortage(quota: QuotaStatus, report: Status) -> str | None:
+    if quota.in_flight and quota.running >= quota.in_flight:
+        return "every place is taken"
+    if quota.rate is None:
+        return None
+    rate = parse_rate(quota.rate)
+    window = timedelta(milliseconds=rate.window)
+    due = sum(
+        (fleet.accounts - fleet.parked) * (window / fleet.every)
+        for fleet in report.fleets
+        if fleet.quota == quota.name and fleet.paused is None
+    )
+    if due < rate.calls:
+        return None
+    return f"its fleets have {counted(round(due), 'account')} due every {span(window)}"
