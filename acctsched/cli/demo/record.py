@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from acctsched.cli.demo.outage import ProviderDown
+
 RECORD_VARIABLE = "SAMPLE_CALL_RECORD"
 
 
@@ -14,18 +16,22 @@ class Call(NamedTuple):
     account_id: int
     at: float
     ok: bool
+    provider_down: bool = False
 
 
 @contextlib.contextmanager
 def recorded(account_id: int) -> Iterator[None]:
-    started, ok = time.time(), False
+    started, ok, down = time.time(), False, False
     try:
         yield
         ok = True
+    except ProviderDown:
+        down = True
+        raise
     finally:
         if path := os.environ.get(RECORD_VARIABLE):
             with open(path, "a") as record:
-                record.write(f"{account_id} {started} {ok:d}\n")
+                record.write(f"{account_id} {started} {ok:d} {down:d}\n")
 
 
 class CallRecord:
@@ -41,4 +47,7 @@ class CallRecord:
             record.seek(self._offset)
             lines = [line for line in record if line.endswith(b"\n")]
         self._offset += sum(map(len, lines))
-        return [Call(int(id_), float(at), ok == b"1") for id_, at, ok in map(bytes.split, lines)]
+        return [
+            Call(int(id_), float(at), ok == b"1", down == b"1")
+            for id_, at, ok, down in map(bytes.split, lines)
+        ]

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from acctsched.cli.demo.job_runs import ONE_OFF, RUNS_VARIABLE, JobRuns
+from acctsched.cli.demo.outage import OUTAGE_VARIABLE, Outage, plan_outage
 from acctsched.cli.demo.record import RECORD_VARIABLE, CallRecord
 from acctsched.cli.demo.summary import print_summary
 from acctsched.cli.demo.tally import Tally
@@ -58,11 +59,19 @@ def _isolate(redis_url: str, record: CallRecord, job_runs: JobRuns) -> None:
     os.environ["ACCTSCHED_TICK"] = "1s"
     os.environ[RECORD_VARIABLE] = str(record.path)
     os.environ[RUNS_VARIABLE] = str(job_runs.path)
+    os.environ[OUTAGE_VARIABLE] = str(record.path.with_name("outage"))
 
 
 def _measure(supervisor: Supervisor, record: CallRecord, job_runs: JobRuns, seconds: int) -> None:
     from acctsched import scheduler
-    from acctsched.cli.demo.sample import BROKEN_SHOPS, REPORT_INTERVAL, SHOPS, inventory, welcome
+    from acctsched.cli.demo.sample import (
+        BROKEN_SHOPS,
+        CALLS_A_SECOND,
+        REPORT_INTERVAL,
+        SHOPS,
+        inventory,
+        welcome,
+    )
 
     supervisor.watch(until=lambda: scheduler.status().last_tick)
     inventory.add(SHOPS)
@@ -70,7 +79,10 @@ def _measure(supervisor: Supervisor, record: CallRecord, job_runs: JobRuns, seco
     say(
         f"{len(SHOPS):,} shops, {len(BROKEN_SHOPS)} of them broken, each due every {slots} seconds."
     )
-    tally = Tally(SHOPS, slots, range(first, first + seconds))
+    say(f"Their provider allows {CALLS_A_SECOND} calls a second.")
+    steps = range(first, first + seconds)
+    outage = plan_outage(steps)
+    tally = Tally(SHOPS, slots, steps, outage.steps.start if outage else None)
     # Between two ticks, to show that a job need not wait for one.
     welcome_due = first + seconds // 2 + 0.5
     scheduler.schedule(ONE_OFF, welcome, at=datetime.fromtimestamp(welcome_due, UTC))
@@ -78,14 +90,16 @@ def _measure(supervisor: Supervisor, record: CallRecord, job_runs: JobRuns, seco
     def flagged() -> dict[int | str, str | None]:
         return {account.id: account.error for account in inventory.errors()}
 
-    with contextlib.suppress(Interrupted), showing(tally) as redraw:
+    with contextlib.suppress(Interrupted), showing(tally, outage) as redraw:
 
         def is_over() -> bool:
             overtime = time.time() - tally.steps.stop
             tally.count(record.new_calls())
+            if outage:
+                outage.observe(inventory.status(), tally, time.time())
             redraw()
-            if overtime < 0:
-                return False
+            if overtime < 0 or (outage and not outage.caught_up):
+                return overtime > PATIENCE_SECONDS
             settled = not tally.missed() and tally.raised == flagged().keys()
             return (settled and bool(job_runs.of(ONE_OFF))) or overtime > PATIENCE_SECONDS
 
@@ -93,7 +107,8 @@ def _measure(supervisor: Supervisor, record: CallRecord, job_runs: JobRuns, seco
 
     tally.end_before(scheduler.step)
     if tally.steps:
-        print_summary(tally, flagged())
+        print_summary(tally, flagged(), CALLS_A_SECOND)
+        _print_outage(outage, tally)
         say()
         say("From the jobs' own record:")
         print_facts(job_runs.facts(REPORT_INTERVAL.total_seconds(), welcome_due))
@@ -101,3 +116,11 @@ def _measure(supervisor: Supervisor, record: CallRecord, job_runs: JobRuns, seco
         raise AcctschedError(f"{len(missed):,} accounts were not called in their turn.")
     if not job_runs.of(ONE_OFF) and not supervisor.interrupted:
         raise AcctschedError(f"The job {ONE_OFF!r} did not run.")
+
+
+def _print_outage(outage: Outage | None, tally: Tally) -> None:
+    # Ctrl-C may have come before it was over.
+    if outage and outage.steps.stop <= tally.steps.stop:
+        say()
+        say("The provider's outage, from that record and the fleet's status:")
+        print_facts(outage.facts(tally))

@@ -6,20 +6,24 @@ from acctsched.cli.demo.tally import Tally
 from acctsched.cli.output import counted, print_facts, say
 
 
-def print_summary(tally: Tally, flagged: dict[int | str, str | None]) -> None:
+def print_summary(tally: Tally, flagged: dict[int | str, str | None], rate: int) -> None:
     due = len(tally.due())
     called = due - len(tally.missed())
-    load = [tally.refreshes_in_step[step] for step in tally.steps]
+    load = [tally.refreshes_in_step[step] for step in tally.steps if step < tally.calm_until]
+    when = ", before the outage" if tally.turned_away else ""
     facts = {
         "Coverage": f"{called:,} of the {due:,} accounts whose turn came ({called / due:.1%})",
         "Evenness": f"{min(load):,} to {max(load):,} refreshes a step, "
-        f"median {statistics.median_low(load):,}",
+        f"median {statistics.median_low(load):,}{when}",
     }
     if tally.gaps:
         facts["Period"] = (
             f"{min(tally.gaps):.1f}s to {max(tally.gaps):.1f}s between an account's refreshes, "
-            f"median {statistics.median(tally.gaps):.1f}s"
+            f"median {statistics.median(tally.gaps):.1f}s{when}"
         )
+    facts["Quota"] = (
+        f"at most {tally.most_in_any_second():,} calls in any second, of {rate:,} allowed"
+    )
     facts["Flagged"] = (
         f"{len(tally.raised & flagged.keys())} of the {counted(len(tally.raised), 'account')} "
         f"that raised, and {counted(len(flagged.keys() - tally.raised), 'other')}"
@@ -30,5 +34,5 @@ def print_summary(tally: Tally, flagged: dict[int | str, str | None]) -> None:
         f"in {counted(len(tally.steps), 'step')}:"
     )
     print_facts(facts)
-    for account_id in sorted(flagged):
+    for account_id in sorted(flagged.keys() - tally.awaiting_retry):
         say(f"{account_id:>14}  {flagged[account_id]}")
