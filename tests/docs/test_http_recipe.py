@@ -1,0 +1,134 @@
+import re
+import sys
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
+from itertools import pairwise
+from types import ModuleType, SimpleNamespace
+
+import pytest
+
+import acctsched
+from acctsched.testing import simulate
+from tests.docs.orders_api import OrdersApi
+from tests.support.deployment import CHECKOUT
+
+PAGE = CHECKOUT / "docs" / "http-recipe.md"
+[CODE] = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
+
+
+@pytest.fixture
+def api():
+    with OrdersApi() as server:
+        yield server
+
+
+@pytest.fixture
+def saved():
+    return defaultdict(list)
+
+
+@pytest.fixture
+def recipe(scheduler, api, saved, monkeypatch):
+    async def token_of(account_id):
+        return f"token-{account_id}"
+
+    async def save_orders(account_id, orders):
+        saved[account_id] += orders
+
+    database = SimpleNamespace(token_of=token_of, save_orders=save_orders)
+    monkeypatch.setitem(sys.modules, "orders_db", database)
+    monkeypatch.setitem(vars(acctsched), "scheduler", scheduler)
+    monkeypatch.setenv("ORDERS_API_URL", api.url)
+    monkeypatch.setenv("no_proxy", "*")
+    module = ModuleType("orders")
+    exec(compile(CODE, PAGE, "exec"), vars(module))
+    return module
+
+
+@pytest.fixture
+def sim(scheduler, recipe, api):
+    with simulate(scheduler) as simulation:
+        api.clock = lambda: simulation.now
+        yield simulation
+
+
+def test_one_client_serves_every_call_and_is_closed_at_the_end(scheduler, recipe, api):
+    with simulate(scheduler) as sim:
+        api.clock = lambda: sim.now
+        recipe.orders.add([1, 2, 3])
+        sim.advance("3m")
+        assert not recipe.client.is_closed
+
+    assert [request.account for request in api.requests] == [1, 2, 3]
+    assert len({request.client_port for request in api.requests}) == 1
+    assert recipe.client.is_closed
+
+
+def test_pages_keep_to_the_quota_and_the_next_turn_fetches_only_news(sim, recipe, api, saved):
+    api.orders[1] += "abcde"
+    recipe.orders.add([1])
+    sim.advance("1m5s")
+    assert (saved[1], recipe.orders.describe(1).state) == (list("abcde"), "ok")
+
+    api.orders[1] += "f"
+    sim.advance("15m")
+
+    assert [request.after for request in api.requests] == [0, 2, 4, 5]
+    assert saved[1] == list("abcdef")
+    assert min(b.at - a.at for a, b in pairwise(api.requests)) >= timedelta(minutes=1) / 600
+
+
+def test_an_import_that_fails_part_way_resumes_at_that_page(sim, recipe, api, saved):
+    api.orders[1] += "abcdefg"
+    api.refuse_once(1, 503, after=4)
+    recipe.orders.add([1])
+
+    sim.advance("1m30s")
+    failing = recipe.orders.describe(1)
+    sim.advance("2m")
+
+    assert (failing.state, failing.cursor) == ("failing", 4)
+    assert "503" in failing.error
+    assert [request.after for request in api.requests] == [0, 2, 4, 4, 6]
+    assert saved[1] == list("abcdefg")
+
+
+def in_150_seconds():
+    return datetime.now(UTC) + timedelta(seconds=150)
+
+
+@pytest.mark.parametrize(
+    ("header", "seconds"),
+    [
+        pytest.param(lambda: "150", 150, id="seconds"),
+        pytest.param(lambda: format_datetime(in_150_seconds(), usegmt=True), 150, id="date"),
+        pytest.param(lambda: in_150_seconds().ctime(), 150, id="date without a zone"),
+        pytest.param(lambda: "soon", 60, id="unreadable"),
+        pytest.param(lambda: None, 60, id="missing"),
+    ],
+)
+def test_a_429_holds_every_account_and_fails_none(sim, recipe, api, header, seconds):
+    api.refuse_once(1, 429, {"Retry-After": header()} if header() else None)
+    recipe.orders.add([1, 2])
+
+    sim.advance("5m")
+
+    refused, *later = api.requests
+    # A date has whole seconds, and is counted on the real clock.
+    assert (later[0].at - refused.at).total_seconds() == pytest.approx(seconds, abs=10)
+    assert sorted(request.account for request in later) == [1, 2]
+    assert recipe.orders.status().failed == 0
+
+
+def test_a_revoked_token_parks_its_account_until_it_is_unparked(sim, recipe, api):
+    api.refuse_once(1, 401)
+    recipe.orders.add([1, 2])
+
+    sim.advance("17m")
+    assert [request.account for request in api.requests] == [1, 2, 2]
+    assert recipe.orders.describe(1).parked == "The access token was revoked."
+
+    recipe.orders.unpark(1)
+    sim.advance("15m")
+    assert recipe.orders.describe(1).state == "ok"
