@@ -1,22 +1,14 @@
+import gzip
+
 import pytest
 
 from acctsched import AcctschedError
-from acctsched.cli.files.spool import checked_ids
+from tests.cli.reading import reader
 
 
 @pytest.fixture
 def read(scheduler, tmp_path):
-    def read(content, ids=int, name="ids.txt", column=None, plain=False, encoding="utf-8-sig"):
-        fleet = scheduler.fleet("shops", every="15m", ids=ids)(lambda account: None)
-        path = tmp_path / name
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        with (
-            path.open("rb") as file,
-            checked_ids(file, fleet, column=column, plain=plain, encoding=encoding) as spool,
-        ):
-            return list(spool.replay(lambda done: None))
-
-    return read
+    return reader(scheduler, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -32,6 +24,14 @@ def read(scheduler, tmp_path):
         'id,name\n"1","a\nb"\n,\n 2 , c\n30.0,d\n',
         "Shops, exported on Monday\n\nid,name\n1,a\n2,b\nid,name\n30,c\n",
         "id,name\n1,café\n2,b\n30,c\n".encode("cp1252"),
+        "id\tname\r\n1\tcafé\r\n2\tb\r\n30\tc\r\n".encode("utf-16"),
+        "\ufeff1\n2\n30\n".encode("utf-16-be"),
+        "sep=;\nid;name\n1;a\n2;b\n30;c\n",
+        pytest.param(gzip.compress(b"name,id\na,1\nb,2\nc,30\n"), id="gzip"),
+        " number \n--------\n      1\n      2\n     30\n(3 rows)\n\n",
+        " name | id \n------+----\n a|b  |  1\n c   +|  2\n d    | \n 漢字 | 30\n(3 rows)\n",
+        "id|name\n1|a\n2|b\n30|c\n(3 rows)\n",
+        "id\n1\n2\n30\n(3 rows)\n",
     ],
 )
 def test_lists_and_tables_as_people_save_them_give_the_same_ids(read, content):
@@ -55,7 +55,16 @@ def test_plain_takes_each_line_exactly(read):
 
 
 def test_another_encoding_can_be_named(read):
-    assert read("id\ncafé\n".encode("utf-16"), ids=str, encoding="utf-16") == ["café"]
+    assert read("id\ncafé\n".encode("cp1252"), ids=str, encoding="cp1252") == ["café"]
+
+
+def test_text_ids_that_start_with_a_bracket_are_not_taken_for_json(read):
+    assert read("{3F25-04E0}\n[b]\n", ids=str) == ["{3F25-04E0}", "[b]"]
+
+
+def test_a_line_end_that_straddles_two_blocks_counts_once(read):
+    with pytest.raises(AcctschedError, match="line 70001: 'x'"):
+        read("1\r\n" * 70_000 + "x")
 
 
 def test_a_file_longer_than_a_chunk_keeps_every_id(read):
@@ -82,7 +91,16 @@ def test_a_file_longer_than_a_chunk_keeps_every_id(read):
         ("shop\na\n", {"ids": str, "name": "shops.csv"}, "--column.*--plain"),
         ("a\n" + "b" * 257, {"ids": str}, "line 2: .*256"),
         ("a\ncafé\n".encode("cp1252"), {"ids": str}, "line 2: .*--encoding"),
-        ("1\n2\n".encode("utf-16"), {}, "--encoding utf-16"),
+        ("1\n2\n".encode("utf-16-le"), {}, "--encoding utf-16-le"),
+        ("Numéro\n1\n".encode("cp1252"), {"column": "Numéro"}, "--encoding cp1252"),
+        ("id\n1.23457E+15\n", {"ids": str}, "line 2: .* may have lost digits"),
+        ("id\na\n#N/A\n", {"ids": str}, "line 3: '#N/A' marks a gap"),
+        ("domain\na\n(1 row)\n", {"ids": str}, "line 3: .* a footer"),
+        (" id \n----\n  1\n", {}, "may be cut short"),
+        (" id \n----\n  1\n   \n(2 rows)\n", {}, "counted 2 rows.*NULL"),
+        (" id \n----\n  1\n(1 row)\n\n id \n", {}, "line 6: more follows"),
+        pytest.param(gzip.compress(b"1\n2\n")[:-4], {}, "ended before", id="cut gzip"),
+        pytest.param("id\n" + "1\n" * 40 + "2" * 1_100_000, {}, "txt: line 42: it", id="long row"),
         pytest.param("1\n" + "2," * 600_000, {}, "line 2: it is over 1 MB", id="long line"),
     ],
 )

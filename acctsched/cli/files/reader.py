@@ -1,99 +1,106 @@
-"""Streaming ids out of a plain list or a CSV file."""
+"""Telling a file's format from its content, and streaming its ids."""
 
 from __future__ import annotations
 
 import csv
-from collections.abc import Callable, Iterator
+import gzip
+import io
+import re
+from collections.abc import Iterator
 from itertools import chain, islice
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, BinaryIO, cast
 
-from acctsched.cli.files.cells import id_parser, quoted
-from acctsched.cli.files.layout import Header, check_is_list, find_header
+from acctsched.cli.files import layout
+from acctsched.cli.files.arrays import json_ids
+from acctsched.cli.files.cells import Parser, cell_parser, id_parser
+from acctsched.cli.files.options import Reading
+from acctsched.cli.files.psql import find_rule, psql_ids
+from acctsched.cli.files.records import decode_line, item_parser, json_lines_ids
+from acctsched.cli.files.tables import table_ids
+from acctsched.cli.files.text import LONGEST_LINE, bounded_lines, decoded
+from acctsched.cli.files.workbook import workbook_ids
 from acctsched.errors import AcctschedError
 
 if TYPE_CHECKING:
     from acctsched import Fleet
 
-HEAD_LINES = 30
-LONGEST_LINE = 1_000_000
+GZIP, ZIP, OLD_EXCEL = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+# Stricter than a bracket, with which a text id such as {3F2504E0-...} may start.
+STARTS_AS_JSON = re.compile(r'\s*(\[\s*(["{\[\]]|-?[0-9][0-9.eE+]*\s*[,\]]|$)|\{\s*(["}]|$))')
 
 
-def read_ids(
-    text: TextIO, name: str, fleet: Fleet, *, column: str | None, plain: bool
-) -> Iterator[int | str]:
+def read_ids(file: BinaryIO, name: str, fleet: Fleet, reading: Reading) -> Iterator[int | str]:
     """Ids that `fleet` accepts. A bad one raises AcctschedError, naming its line."""
-    parse = id_parser(fleet)
-    lines = _bounded_lines(text)
-    head = list(islice(lines, HEAD_LINES))
-    if any("\0" in line for line in head):
+    data = (
+        file if isinstance(file, io.BufferedReader) else io.BufferedReader(cast("io.FileIO", file))
+    )
+    magic = data.peek(4)
+    if magic.startswith(ZIP):
+        return workbook_ids(data, cell_parser(fleet), reading, fleet.id_type)
+    if magic.startswith(OLD_EXCEL):
+        raise AcctschedError("this is an xls or a locked workbook. Save it as xlsx or CSV.")
+    unpacked = gzip.GzipFile(fileobj=data) if magic.startswith(GZIP) else data
+    suffix = name.lower().removesuffix(".gz").rpartition(".")[2]
+    return _text_ids(decoded(unpacked, reading.encoding), suffix, fleet, reading)
+
+
+def _text_ids(
+    blocks: Iterator[str], suffix: str, fleet: Fleet, reading: Reading
+) -> Iterator[int | str]:
+    start = next(blocks, "")
+    blocks = chain([start], blocks)
+    if "\0" in start:
         raise AcctschedError(
-            "this is not plain text. Save it as CSV, or name its encoding, as in --encoding utf-16."
+            "this is not plain text. Save it as CSV, or name its encoding, "
+            "as in --encoding utf-16-le."
         )
-    if plain:
-        return _list_ids(chain(head, lines), parse, padding="\r\n")
-    if header := find_header(head, column, fleet.id_type):
-        return _table_ids(chain(head[header.line :], lines), parse, header)
-    check_is_list(head, fleet.id_type, named_as_table=name.lower().endswith((".csv", ".tsv")))
+    if reading.plain:
+        return _list_ids(bounded_lines(blocks), id_parser(fleet), padding="\r\n")
+    id_of = item_parser(id_parser(fleet), reading.column)
+    is_json = bool(start.strip()) and (suffix == "json" or STARTS_AS_JSON.match(start))
+    named_as_lines = suffix in ("jsonl", "ndjson") and not start.lstrip().startswith("[")
+    if named_as_lines or (is_json and _has_a_value_a_line(start)):
+        return json_lines_ids(bounded_lines(blocks), id_of)
+    if is_json:
+        return json_ids(blocks, id_of, reading, named_as_json=suffix == "json")
+    return _line_ids(bounded_lines(blocks), suffix, fleet, reading.column)
+
+
+def _has_a_value_a_line(start: str) -> bool:
+    first, _, rest = start.strip().replace("\r", "\n").partition("\n")
+    try:
+        decode_line(first)
+    except (ValueError, RecursionError):
+        return False
+    return bool(rest)
+
+
+def _line_ids(
+    lines: Iterator[str], suffix: str, fleet: Fleet, column: str | None
+) -> Iterator[int | str]:
+    parse = cell_parser(fleet)
+    head = list(islice(lines, layout.HEAD_LINES))
+    if rule := find_rule(head):
+        return psql_ids(chain(head, lines), rule, parse, column)
+    csv.field_size_limit(LONGEST_LINE)
+    splits = [layout.split(line) for line in head]
+    rows = [cells for _, cells in splits]
+    if header := layout.find_header(rows, column, fleet.id_type):
+        separator = splits[header.line - 1][0]
+        body = chain(head[header.line :], lines)
+        # Without `strict`, a quote that is never closed swallows the rest of the file.
+        reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
+        return table_ids(reader, parse, header)
+    if column and any(map(any, rows)):
+        raise layout.no_id_column(max(rows, key=len), column)
+    layout.check_is_list(head, fleet.id_type, named_as_table=suffix in ("csv", "tsv"))
     return _list_ids(chain(head, lines), parse, padding=None)
 
 
-def _bounded_lines(text: TextIO) -> Iterator[str]:
-    number = 0
-    while line := text.readline(LONGEST_LINE):
-        number += 1
-        if len(line) == LONGEST_LINE:
-            raise AcctschedError(
-                f"line {number}: it is over 1 MB long. Put each id on its own line."
-            )
-        yield line
-
-
-def _list_ids(
-    lines: Iterator[str], parse: Callable[[str], int | str], padding: str | None
-) -> Iterator[int | str]:
+def _list_ids(lines: Iterator[str], parse: Parser, padding: str | None) -> Iterator[int | str]:
     for number, line in enumerate(lines, start=1):
         if cell := line.strip(padding):
             try:
                 yield parse(cell)
             except AcctschedError as error:
                 raise AcctschedError(f"line {number}: {error}") from error
-
-
-def _table_ids(
-    lines: Iterator[str], parse: Callable[[str], int | str], header: Header
-) -> Iterator[int | str]:
-    # Without `strict`, a quote that is never closed swallows the rest of the file.
-    rows = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
-    width, column = len(header.names), header.id_column
-    heading = header.names[column]
-    lines_read = 0
-    try:
-        for row in rows:
-            cell = row[column].strip() if len(row) == width else ""
-            if not cell or cell == heading:
-                cell = _id_in_unusual_row([cell.strip() for cell in row], header)
-            if cell:
-                yield parse(cell)
-            lines_read = rows.line_num
-    except (AcctschedError, csv.Error) as error:
-        cause = f"bad CSV ({error}). Check its quotes." if isinstance(error, csv.Error) else error
-        raise AcctschedError(f"line {header.line + lines_read + 1}: {cause}") from error
-
-
-def _id_in_unusual_row(row: list[str], header: Header) -> str:
-    """Empty for an empty row, and for the header again, as in files that were joined."""
-    width, column = len(header.names), header.id_column
-    if not any(row) or row == header.names:
-        return ""
-    if any(row[width:]):
-        raise AcctschedError(
-            f"it has {len(row)} cells and the header has {width}. "
-            f"Quote any value that holds {header.separator!r}."
-        )
-    if len(row) == 1 < width and not row[0].isdigit():
-        raise AcctschedError(f"{quoted(row[0])} stands alone, like a footer. Delete the line.")
-    if column >= len(row) or not row[column]:
-        raise AcctschedError(
-            f"it has nothing under {quoted(header.names[column])}. Add the id or delete the row."
-        )
-    return row[column]

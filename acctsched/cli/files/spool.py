@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import csv
-import io
 import marshal
 import os
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import IO, TYPE_CHECKING, BinaryIO
+from typing import IO, TYPE_CHECKING, Any, BinaryIO
 
+from acctsched.cli.files.options import Reading
 from acctsched.cli.files.reader import read_ids
 from acctsched.cli.progress import progress_bar
 from acctsched.errors import AcctschedError
@@ -25,7 +26,8 @@ CHUNK_IDS = 20_000
 class Spool:
     """Checked ids in a temporary file, because standard input cannot be read twice."""
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], name: str) -> None:
+        self.name = name
         self.count = 0
         self._file = file
         self._chunk_bytes: list[int] = []
@@ -45,21 +47,26 @@ class Spool:
 
 
 @contextlib.contextmanager
-def checked_ids(
-    file: BinaryIO, fleet: Fleet, *, column: str | None, plain: bool, encoding: str
-) -> Iterator[Spool]:
-    # Undecodable bytes matter only inside an id, where they are refused with their line.
-    text = io.TextIOWrapper(file, encoding=encoding, errors="surrogateescape", newline="")
-    size = os.fstat(file.fileno()).st_size if file.seekable() else None
+def checked_ids(file: BinaryIO, fleet: Fleet, **options: Any) -> Iterator[Spool]:
+    name = str(getattr(file, "name", "<stdin>"))
+    size = _size(file)
     with tempfile.TemporaryFile() as scratch:
-        spool = Spool(scratch)
+        spool = Spool(scratch, name)
         try:
-            ids = read_ids(text, file.name, fleet, column=column, plain=plain)
+            ids = read_ids(file, name, fleet, Reading(**options))
             with progress_bar("Checking", size) as report:
                 while chunk := list(islice(ids, CHUNK_IDS)):
                     spool.extend(chunk)
                     report(file.tell() if size else 0)
-        except (AcctschedError, UnicodeError, OSError, csv.Error) as error:
+        except (AcctschedError, UnicodeError, OSError, EOFError, csv.Error, zlib.error) as error:
             cause = str(error).removesuffix(".")
-            raise AcctschedError(f"{file.name}: {cause}. Nothing was changed.") from error
+            raise AcctschedError(f"{name}: {cause}. Nothing was changed.") from error
         yield spool
+
+
+def _size(file: BinaryIO) -> int | None:
+    if not file.seekable():
+        return None
+    start, end = file.tell(), file.seek(0, os.SEEK_END)
+    file.seek(start)
+    return end

@@ -1,0 +1,48 @@
+"""Bytes as text, and text as lines of a bounded length."""
+
+import codecs
+import io
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from acctsched.errors import AcctschedError
+
+BLOCK_BYTES = 64 * 1024
+LONGEST_LINE = 1_000_000
+
+
+class LineTooLong(AcctschedError):
+    """Its message already names the line."""
+
+
+def decoded(file: io.BufferedIOBase, encoding: str) -> Iterator[str]:
+    """Blocks of text. A byte-order mark wins over `encoding`."""
+    import webencodings  # type: ignore[import-untyped]
+
+    # Undecodable bytes matter only inside an id, where they are refused with their line.
+    blocks: Iterator[str] = webencodings.iter_decode(
+        iter(lambda: file.read(BLOCK_BYTES), b""),
+        webencodings.Encoding(encoding, codecs.lookup(encoding)),
+        errors="replace",
+    )[0]
+    return blocks
+
+
+def bounded_lines(blocks: Iterable[str]) -> Iterator[str]:
+    return chain.from_iterable(_lines_by_block(blocks))
+
+
+def _lines_by_block(blocks: Iterable[str]) -> Iterator[list[str]]:
+    done, last = 0, ""
+    for block in filter(None, blocks):
+        lines = io.StringIO(last + block, newline="").readlines()
+        if len(lines[0]) > LONGEST_LINE:
+            raise LineTooLong(
+                f"line {done + 1}: it is over 1 MB long. Put each id on its own line."
+            )
+        # The last line may go on in the next block, if only with the \n of a \r\n.
+        last = "" if block.endswith("\n") else lines.pop()
+        done += len(lines)
+        yield lines
+    if last:
+        yield [last]
