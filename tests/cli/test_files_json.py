@@ -66,6 +66,7 @@ def test_an_array_on_one_long_line_is_streamed(read):
         ('{"id": 1}\n\n{"id": ', "line 3: bad JSON"),
         pytest.param('["' + "a" * 1_200_000 + '"]', "over 1 MB", id="long value"),
         pytest.param('{"id": 1}\n"' + "a" * 1_200_000, "line 2: it is over 1 MB", id="long line"),
+        pytest.param(f"[{'9' * 5000}]", "digits", id="long number"),
         pytest.param("[" * 5000, "bad JSON", id="deep"),
     ],
 )

@@ -68,6 +68,8 @@ def json_ids(
             yield id_of(scalar)
         # Reaching the end is what makes the parser refuse anything after the value.
         next(events.stream, None)
+    except (ArithmeticError, SystemError) as error:  # how the C parser fails on such a number
+        raise AcctschedError("a number has thousands of digits. Write it as a string.") from error
     except (ijson.JSONError, RecursionError, ValueError) as error:
         if isinstance(error, AcctschedError):
             raise
