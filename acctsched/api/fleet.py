@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any, TypeVar
 
-from acctsched.api.membership import Membership
 from acctsched.api.status import AccountStatus, FleetStatus, SlotStatus
+from acctsched.api.syncing import Syncing
 from acctsched.errors import NotFound
 from acctsched.rules.durations import instant_ms, to_datetime
 from acctsched.rules.ids import AccountId
@@ -16,7 +16,7 @@ from acctsched.store.fleets import Counts, StoredFleet, find_fleet
 Result = TypeVar("Result")
 
 
-class Fleet(Membership):
+class Fleet(Syncing):
     """Made by `scheduler.fleet`, or by `scheduler.get_fleet` for one that is only stored."""
 
     def __repr__(self) -> str:

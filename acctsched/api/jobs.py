@@ -10,7 +10,7 @@ from acctsched.api.job_status import JobStatus
 from acctsched.api.mounted import Mounted
 from acctsched.api.scheduling import Bulk, Scheduling, Target, job_for, named_job
 from acctsched.engine.definitions import create_missing_jobs
-from acctsched.engine.dispatch import publish, queue_for
+from acctsched.engine.dispatch import start_by_hand
 from acctsched.errors import AcctschedError, InvalidInput, unknown_name
 from acctsched.glue.tasks import task_of
 from acctsched.rules.checks import check_count
@@ -19,7 +19,6 @@ from acctsched.rules.jobs import CALL_PREFIX, CORRUPT, Job, JobOptions, load_pol
 from acctsched.rules.timing import Timing
 from acctsched.store import jobs as table
 from acctsched.store.connection import Connection
-from acctsched.store.runs import open_manual_run
 
 
 class Jobs(Mounted, Scheduling):
@@ -41,10 +40,8 @@ class Jobs(Mounted, Scheduling):
             timing = Timing.interval_of(duration_ms(every, "The interval"))
 
         def declare(target: Callable[..., Any]) -> Any:
-            if name in self._declared_jobs:
-                raise InvalidInput(f"A job named {name!r} is declared already. Use another name.")
             task = task_of(self.app, name, target)
-            self._declared_jobs[name] = named_job(name, task, timing, options)
+            self._declare_job(named_job(name, task, timing, options))
             return task
 
         return declare
@@ -112,19 +109,17 @@ class Jobs(Mounted, Scheduling):
 
     def run_now(self, name: str) -> None:
         """Run a job once more, even if it is paused or done, without moving its turns."""
-        runtime, sends = self._runtime(), None
-        while sends is None:
+        while True:
             job = self._stored_job(name)
             with _readable(name):
-                policy = load_policy(job.policy)
-            sends = open_manual_run(
-                runtime.store,
-                name=name,
-                version=job.version,
-                queue=queue_for(runtime, policy),
-                overlaps=policy.overlap == "allow",
-            )
-        publish(runtime, sends)
+                load_policy(job.policy)
+            if start_by_hand(self._runtime(), job):
+                return
+
+    def _declare_job(self, job: Job) -> None:
+        if job.name in self._declared_jobs:
+            raise InvalidInput(f"A job named {job.name!r} is declared already. Use another name.")
+        self._declared_jobs[job.name] = job
 
     def _save(self, job: Job) -> None:
         self._save_all([job])

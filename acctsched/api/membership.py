@@ -44,8 +44,7 @@ class Membership:
     ) -> int:
         """Add accounts, and return how many were new. Each waits for its slot."""
         added = self._edit(ids, progress, removing=False, dry_run=dry_run)
-        if added >= _BALANCE_CHECK_FROM and not dry_run:
-            self._warn_if_uneven()
+        self._warn_if_uneven(0 if dry_run else added)
         return added
 
     def remove(
@@ -116,7 +115,13 @@ class Membership:
                 time.sleep(0.05)
 
     def _edit(
-        self, ids: Iterable[AccountId], progress: Progress | None, *, removing: bool, dry_run: bool
+        self,
+        ids: Iterable[AccountId],
+        progress: Progress | None,
+        *,
+        removing: bool,
+        dry_run: bool = False,
+        sync: str | None = None,
     ) -> int:
         check_id_collection(ids)
         done = changed = 0
@@ -130,7 +135,7 @@ class Membership:
                     with Intake(stored, self._ids_in(chain(waiting.items(), blocks))) as rest:
                         return apply(stored, rest.blocks())
                 for covered, count in edit_members(
-                    stored, blocks, waiting, removing=removing, dry_run=dry_run
+                    stored, blocks, waiting, removing=removing, dry_run=dry_run, sync=sync
                 ):
                     done, changed = done + covered, changed + count
                     if progress:
@@ -148,8 +153,10 @@ class Membership:
     def _ids_in(self, blocks: Iterable[Block]) -> Iterator[Any]:
         return chain.from_iterable(pages.to_ids(tokens, self.id_type) for _, tokens in blocks)
 
-    def _warn_if_uneven(self) -> None:
-        if self._stored().placement == "modulo" and (balance := self.balance()).uneven:
+    def _warn_if_uneven(self, added: int) -> None:
+        if added < _BALANCE_CHECK_FROM or self._stored().placement != "modulo":
+            return
+        if (balance := self.balance()).uneven:
             logger.warning(
                 "The ids of fleet %r are uneven: they fill %d of its %d slots, and the fullest"
                 ' holds %d of %d accounts. Declare it with placement="hash" to spread them.',

@@ -3,9 +3,11 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import TypeVar
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
 
 from celery import Celery
 
@@ -14,18 +16,23 @@ from acctsched.api.job_status import JobCounts
 from acctsched.api.jobs import Jobs
 from acctsched.api.mounted import MOUNT
 from acctsched.api.quota_status import QuotaStatus
+from acctsched.api.scheduling import named_job
 from acctsched.api.status import Status
+from acctsched.backup.export import export_lines
+from acctsched.backup.file import Line, write_backup
+from acctsched.backup.restore import Contents, check_backup, restore_backup
 from acctsched.engine.runtime import FleetCode, Handler
 from acctsched.engine.tick import Tick, run_tick
 from acctsched.errors import InvalidInput, NotFound, unknown_name
 from acctsched.glue.messages import Publisher
 from acctsched.glue.settings import read_tick
 from acctsched.rules.definition import FleetDefinition
-from acctsched.rules.durations import Duration, to_datetime
+from acctsched.rules.durations import Duration, duration_ms, to_datetime
 from acctsched.rules.ids import IdType
-from acctsched.rules.jobs import load_policy
+from acctsched.rules.jobs import load_policy, source_job
 from acctsched.rules.quota import Quota
 from acctsched.rules.slots import Placement
+from acctsched.rules.timing import Timing
 from acctsched.store.clock import read_clock
 from acctsched.store.fleets import declare_fleet, find_fleet, fleet_names
 from acctsched.store.jobs import count_jobs
@@ -136,12 +143,13 @@ class Scheduler(Jobs):
 
     def status(self) -> Status:
         store = self._runtime().store
-        now, last_tick = read_clock(store)
+        now, last_tick, lost_at = read_clock(store)
         return Status(
             now=to_datetime(now),
             step=now // store.tick,
             tick=timedelta(milliseconds=store.tick),
             last_tick=to_datetime(last_tick),
+            data_lost_at=to_datetime(lost_at),
             fleets=[fleet.status() for fleet in self.fleets()],
             quotas=self.quotas(),
             jobs=JobCounts(*count_jobs(store)),
@@ -152,6 +160,42 @@ class Scheduler(Jobs):
         tick = run_tick(runtime := self._runtime())
         runtime.host.run_messages(runtime)
         return tick
+
+    def export(self, path: str | PathLike[str]) -> Contents:
+        """Write accounts, their state and cursors, and jobs to one file, while work goes on."""
+        contents = Contents()
+
+        def counted(lines: Iterator[Line]) -> Iterator[Line]:
+            nonlocal contents
+            for line in lines:
+                contents = contents.plus(line)
+                yield line
+
+        write_backup(Path(path), counted(export_lines(self._runtime().store)))
+        return contents
+
+    def restore(
+        self, path: str | PathLike[str], *, replace: bool = False, dry_run: bool = False
+    ) -> Contents:
+        """Read a backup in. The whole file is checked before anything is written."""
+        contents = check_backup(self._runtime().store, Path(path), replace=replace)
+        if not dry_run:
+            restore_backup(self._runtime(), Path(path))
+        return contents
+
+    def _declare_source(
+        self, fleet: str, every: Duration, timeout: Duration | None, body: Callable[[], Any]
+    ) -> None:
+        timing = Timing.interval_of(duration_ms(every, "The interval"))._replace(at_once=True)
+        name = source_job(fleet)
+
+        def source() -> Any:
+            return body()
+
+        task = self.app.task(name=f"acctsched.source[{fleet}]", shared=False, ignore_result=True)(
+            source
+        )
+        self._declare_job(named_job(name, task, timing, {"timeout": timeout, "retries": 3}))
 
     def _declare_fleet(self, definition: FleetDefinition, handler: Handler) -> Fleet:
         name = definition.name
@@ -176,5 +220,5 @@ class Scheduler(Jobs):
             definition, is_async=any(map(inspect.iscoroutinefunction, callables))
         )
         code = self._fleet_code[name] = FleetCode(definition, handler)
-        fleet = self.declared_fleets[name] = Fleet(name, self._runtime, code)
+        fleet = self.declared_fleets[name] = Fleet(name, self._runtime, code, self._declare_source)
         return fleet

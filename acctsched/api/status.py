@@ -126,6 +126,8 @@ class Status:
     step: int
     tick: timedelta
     last_tick: datetime | None
+    #: When a worker last found that Redis had come back empty.
+    data_lost_at: datetime | None
     fleets: list[FleetStatus]
     quotas: list[QuotaStatus]
     jobs: JobCounts
@@ -158,4 +160,6 @@ def _problem(fleet: StoredFleet, now: int) -> str | None:
         for name in ("slots", "placement")
     ):
         return "Its period or placement changed in code, so it holds until a worker has copied it."
+    if error := fields.get("source_error"):
+        return f"Its source failed. {error}"
     return None

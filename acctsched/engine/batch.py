@@ -37,7 +37,7 @@ class Batch:
         claim: Claim,
         tally: Tally,
         *,
-        inline: bool,
+        holds_task: bool,
     ) -> None:
         self._runtime, self._code, self._fleet, self._claim = runtime, code, fleet, claim
         definition = code.definition
@@ -50,7 +50,9 @@ class Batch:
         self._started = 0
         self._lists: dict[int, list[Call]] = {}
         self._results = Results(definition, fleet, claim, self._lease, tally, self.stop_starting)
-        self._reporter = Reporter(definition, fleet, claim, self._results, tally, inline=inline)
+        self._reporter = Reporter(
+            definition, fleet, claim, self._results, tally, holds_task=holds_task
+        )
         self._starting = threading.Lock()
         self._reporting = threading.RLock()
         self._is_verdict = claim.deaths >= definition.fatal_deaths
@@ -58,8 +60,9 @@ class Batch:
         self.is_solo = claim.deaths == definition.fatal_deaths - 1 or (
             0 in claim.records and claim.records[0].alone
         )
-        #: Whether a call that returns and leaves no cursor needs only to be taken out of `running`.
-        self.is_simple = not (definition.bulk or claim.cursors)
+        self.is_bulk = bool(definition.bulk)
+        #: Those that are stored, by position.
+        self.cursors = claim.cursors
         self.calls = self._in_lists(definition.bulk) if definition.bulk else self._accounts()
 
     @property
@@ -69,7 +72,7 @@ class Batch:
 
     @property
     def calls_in_flight(self) -> int:
-        return len(self._lists if self._code.definition.bulk else self.running)
+        return len(self._lists if self.is_bulk else self.running)
 
     @property
     def is_settled(self) -> bool:

@@ -16,7 +16,18 @@ from acctsched.rules.jobs import (
 from acctsched.rules.secrets import describe_error
 from acctsched.rules.timing import take_turns
 from acctsched.store.clock import set_alarm
-from acctsched.store.runs import UNTRACKED, DueJob, Plan, Send, Ticket, dispatch, end_runs, read_due
+from acctsched.store.jobs import StoredJob
+from acctsched.store.runs import (
+    UNTRACKED,
+    DueJob,
+    Plan,
+    Send,
+    Ticket,
+    dispatch,
+    end_runs,
+    open_manual_run,
+    read_due,
+)
 
 
 def dispatch_jobs(runtime: Runtime) -> list[str]:
@@ -65,6 +76,20 @@ def publish(runtime: Runtime, sends: list[Send]) -> bool:
         if only_sent:
             sends += end_runs(runtime.store, only_sent, error=None)
     return True
+
+
+def start_by_hand(runtime: Runtime, job: StoredJob) -> bool:
+    """False if the job has changed since it was read."""
+    policy = load_policy(job.policy)
+    sends = open_manual_run(
+        runtime.store,
+        name=job.name,
+        version=job.version,
+        queue=queue_for(runtime, policy),
+        overlaps=policy.overlap == "allow",
+    )
+    publish(runtime, sends or [])
+    return sends is not None
 
 
 def queue_for(runtime: Runtime, policy: Policy) -> str:

@@ -19,7 +19,11 @@ class Gate:
     """A permit is for an instant. One that is not used soon after it is dropped, never saved up."""
 
     def __init__(
-        self, runtime: Runtime, fleet: StoredFleet, places: int, in_flight: Callable[[], int]
+        self,
+        runtime: Runtime,
+        fleet: StoredFleet,
+        places: Callable[[], int],
+        in_flight: Callable[[], int],
     ) -> None:
         self._runtime, self._fleet, self._places, self._in_flight = (
             runtime,
@@ -86,7 +90,7 @@ class Gate:
     def _ask(self, wanted: int, within: float) -> Permits:
         with self._asking:
             with self._using:
-                running = self._in_flight() + min(len(self._permits), self._places)
+                running = self._in_flight() + min(len(self._permits), self._places())
                 self._used = 0 if wanted else self._used
             try:
                 permits = take_permits(
@@ -94,7 +98,7 @@ class Gate:
                     holder=self._holder,
                     running=running,
                     wanted=wanted,
-                    places=self._places,
+                    places=self._places(),
                     within=int(within * 1000),
                 )
             except StoreUnavailable:

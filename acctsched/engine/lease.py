@@ -1,9 +1,12 @@
 """A lease as its holder sees it."""
 
+import contextlib
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from acctsched.engine.pulse import on_each_pulse
 from acctsched.errors import StoreUnavailable
 from acctsched.store.connection import FleetChanged
 
@@ -44,3 +47,20 @@ class Lease:
             return reply
         self.lost = True
         return None
+
+
+@contextlib.contextmanager
+def kept_lease(length: int, renew: Callable[[], object]) -> Iterator[None]:
+    """Renew a lease that was just taken, for as long as the block runs."""
+    lease, done = Lease(length, time.monotonic()), threading.Event()
+
+    def keep() -> bool:
+        if not done.is_set():
+            lease.renew_if_due(renew)
+        return not done.is_set()
+
+    on_each_pulse(keep)
+    try:
+        yield
+    finally:
+        done.set()

@@ -6,7 +6,6 @@ import os
 import time
 
 from acctsched.engine.batch import Batch, Call
-from acctsched.engine.callers.inline import Inline
 from acctsched.engine.gate import Gate
 from acctsched.engine.process import defer_sigterm
 from acctsched.engine.pulse import on_each_pulse
@@ -61,7 +60,11 @@ class _Refresh:
         self._batches: set[Batch] = set()
         self._task_is_running = True
         has_quota = fleet.fields.get("quota")
-        self._gate = Gate(runtime, fleet, caller.size, self._in_flight) if has_quota else None
+        self._gate = (
+            Gate(runtime, fleet, lambda: caller.size + caller.lingering, self._in_flight)
+            if has_quota
+            else None
+        )
 
     def run(self, ticket: int) -> None:
         with contextlib.ExitStack() as guards:
@@ -89,7 +92,9 @@ class _Refresh:
         claim, wakeups = claim_batch(
             self._fleet, self._code.definition, ticket=ticket, room=room, like=previous
         )
-        self._runtime.wake(wakeups)
+        # While stuck calls take every place, passing the wake-up on would go round without end.
+        if claim or not caller.is_clogged:
+            self._runtime.wake(wakeups)
         return claim
 
     def _work_through(self, claim: Claim) -> bool:
@@ -101,7 +106,7 @@ class _Refresh:
             self._fleet,
             claim,
             self._tally,
-            inline=isinstance(caller, Inline),
+            holds_task=not caller.detaches,
         )
         self._batches.add(batch)
         self._workshop.batches.add(batch)

@@ -19,10 +19,10 @@ class Reporter:
         results: Results,
         tally: Tally,
         *,
-        inline: bool,
+        holds_task: bool,
     ) -> None:
         self._definition, self._fleet, self._claim = definition, fleet, claim
-        self._results, self._tally, self._inline = results, tally, inline
+        self._results, self._tally, self._holds_task = results, tally, holds_task
         self._size = claim.batch_size
         self.count = 0
         self.unreported: set[int] = set()
@@ -83,5 +83,5 @@ class Reporter:
 
     def _stalls(self, troubled: set[int]) -> int:
         """Timeouts that held a whole process, of accounts that were not failing already."""
-        timed_out = troubled & self._results.timeouts if self._inline else ()
+        timed_out = troubled & self._results.timeouts if self._holds_task else ()
         return int(any(not self._claim.record(at).failures for at in timed_out))

@@ -60,6 +60,11 @@ class Host(Protocol):
 
     def is_stopping(self) -> bool: ...
 
+    def tidy(self, *, after_failure: bool) -> None:
+        """Let a framework look after this thread's database connections, between calls."""
+
+    async def tidy_async(self, *, after_failure: bool) -> None: ...
+
     def is_idle(self) -> bool:
         """Whether this process is between tasks."""
 

@@ -50,9 +50,7 @@ class Workshop:
         concurrency = code.definition.places
         is_shared = code.definition.is_async or concurrency > 1
         if not is_shared and can_take_signals():
-            yield Inline(
-                code.handler, () if self._runtime.host.replaces_process() else (KeyboardInterrupt,)
-            )
+            yield Inline(code.handler, self._runtime.host)
             return
         name = code.definition.name
         with self._lock:
@@ -117,5 +115,5 @@ class Workshop:
 
     def _new_crew(self, code: FleetCode, size: int, is_shared: bool) -> Crew:
         if code.definition.is_async:
-            return CoroutineCrew(code.handler, size, self._event_loop())
-        return ThreadCrew(code.handler, size, detaches=is_shared)
+            return CoroutineCrew(code.handler, self._runtime.host, size, self._event_loop())
+        return ThreadCrew(code.handler, self._runtime.host, size, detaches=is_shared)

@@ -1,5 +1,6 @@
 """Carries the engine's messages over Celery."""
 
+import contextlib
 import functools
 import threading
 from typing import Any
@@ -8,7 +9,7 @@ from billiard.process import current_process
 from celery import Celery
 
 from acctsched.engine.runtime import Message, Runtime
-from acctsched.glue import worker
+from acctsched.glue import django, worker
 from acctsched.glue.beat import TICK_TASK
 from acctsched.glue.messages import Publisher
 from acctsched.glue.settings import Settings
@@ -61,6 +62,16 @@ class CeleryHost:
 
     def is_stopping(self) -> bool:
         return worker.is_stopping()
+
+    def tidy(self, *, after_failure: bool) -> None:
+        with contextlib.suppress(
+            Exception
+        ):  # the next call will report a connection that is broken
+            django.tidy_connections(after_failure=after_failure)
+
+    async def tidy_async(self, *, after_failure: bool) -> None:
+        with contextlib.suppress(Exception):
+            await django.tidy_async_connections(after_failure=after_failure)
 
     def is_idle(self) -> bool:
         return not worker.tasks_in_progress

@@ -13,7 +13,7 @@ from typing import Any
 from celery import Celery, current_app, signals
 from celery.app.trace import build_tracer
 
-from acctsched.engine.definitions import announce_definitions, publish_definitions
+from acctsched.engine.definitions import publish_definitions, stay_present
 from acctsched.engine.runtime import FleetCode, Runtime, logger
 from acctsched.errors import AcctschedError, InvalidInput, StoreUnavailable
 from acctsched.glue.job_tasks import end_undelivered, wrap_tasks
@@ -128,7 +128,7 @@ class WorkerHooks:
         try:
             # A connection of its own, so that no fork copies a lock that this thread holds.
             runtime = self._own_runtime()
-            (announce_definitions if self._published else publish_definitions)(runtime)
+            (stay_present if self._published else publish_definitions)(runtime)
             self._published = True
         except AcctschedError as error:
             return error

@@ -97,6 +97,10 @@ def load_arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
     return args, kwargs
 
 
+def source_job(fleet: str) -> str:
+    return f"{fleet}.source"
+
+
 def timeout_of(policy: Policy, task_limit: float | None) -> int:
     """In milliseconds: its own timeout, else Celery's time limit for it, else an hour."""
     limit = (policy.options or {}).get("time_limit") or task_limit

@@ -22,6 +22,8 @@ class Timing(NamedTuple):
     max_runs: int | None = None
     # An interval given in steps counts from the start of the current step, not from this instant.
     on_step: bool = False
+    # An interval whose first turn is now.
+    at_once: bool = False
 
     @classmethod
     def cron_of(cls, expression: str, tz: str, both_days: bool = False) -> "Timing":

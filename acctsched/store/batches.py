@@ -152,7 +152,7 @@ def _fill_with_cursors(claim: Claim, fleet: StoredFleet) -> None:
     else:
         tokens = [entry[:-1] for entry in claim.entries]
     with fleet.store.clear_errors():
-        stored = fleet.store.client.hmget(f"{fleet.store.root}cursors:{fleet.name}", tokens)
+        stored = fleet.store.client.hmget(fleet.cursors_key, tokens)
     claim.cursors = {at: str(cursor) for at, cursor in enumerate(stored) if cursor}
 
 

@@ -16,10 +16,15 @@ def to_alarm(reply: list[int] | None) -> Alarm | None:
     return Alarm(*reply) if reply else None
 
 
-def read_clock(store: Connection) -> tuple[int, int | None]:
-    """Now, and when the last tick ran."""
-    now, last_tick = store.run("read_clock")
-    return now, optional_int(last_tick)
+def read_clock(store: Connection) -> tuple[int, int | None, int | None]:
+    """Now, when the last tick ran, and when Redis was last found to have lost its data."""
+    now, last_tick, lost_at = store.run("read_clock")
+    return now, optional_int(last_tick), optional_int(lost_at)
+
+
+def note_presence(store: Connection, *, first: bool) -> bool:
+    """True if this finds that Redis has lost its data."""
+    return bool(store.run("note_presence", first=first))
 
 
 def begin_tick(store: Connection, *, alarm: int | None) -> tuple[int, list[str]]:

@@ -142,6 +142,10 @@ class Connection:
                 f" {format_ms(self.tick)}. Set ACCTSCHED_TICK={theirs}, or use another"
                 " ACCTSCHED_KEY_PREFIX."
             )
+        if kind == "sync":
+            return AcctschedError(
+                "This sync was held up past its lease, and stopped. Run it again."
+            )
         return FleetChanged("The fleet was deleted or changed meanwhile. Try again.")
 
 

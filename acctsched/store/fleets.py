@@ -1,7 +1,7 @@
 """Fleets as they are stored: definitions, layouts and totals."""
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple, cast
@@ -12,6 +12,7 @@ from acctsched.rules.quota import Quota, parse_rate
 from acctsched.rules.slots import Placement, place
 from acctsched.store import pages
 from acctsched.store.connection import Connection, optional_int, to_dict
+from acctsched.store.pages import Fence
 
 
 class Counts(NamedTuple):
@@ -32,6 +33,7 @@ class SlotState(NamedTuple):
     shared: int | None
     turn: int
     is_open: bool
+    open_turn: int
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,37 @@ class StoredFleet:
 
     def redis_key(self, kind: str) -> str:
         return f"{self.store.root}{self.fields['space']}:{kind}"
+
+    @property
+    def cursors_key(self) -> str:
+        return f"{self.store.root}cursors:{self.name}"
+
+    def members(self, kind: str) -> set[str]:
+        """Of one of its sorted sets."""
+        with self.store.clear_errors():
+            return {member for member, _ in self.store.client.zscan_iter(self.redis_key(kind))}
+
+    def pages(self) -> Iterator[tuple[Fence, str]]:
+        after = ""
+        while True:
+            members, texts = self.run("fleets/read_pages", after=after)
+            if not members:
+                return
+            yield from zip(map(Fence.load, members), texts, strict=True)
+            after = Fence.load(members[-1]).last_key
+
+    def touched_count(self) -> int:
+        """Accounts added or removed since the sync in progress began."""
+        with self.store.clear_errors():
+            return int(self.store.client.scard(f"{self.store.root}touched:{self.name}"))
+
+    def write_slots(self, turns: dict[int, int], shared: dict[int, int]) -> None:
+        rows = (
+            [slot, turn, *([shared[slot]] if slot in shared else [])]
+            for slot, turn in turns.items()
+        )
+        while some := list(islice(rows, 500)):
+            self.run("fleets/write_slots", slots=some)
 
     def key_of(self, account_id: AccountId) -> str:
         slot = place(account_id, self.slots, self.placement)
@@ -125,34 +158,50 @@ def unsaved_fleet(store: Connection, definition: FleetDefinition) -> StoredFleet
 
 
 def declare_fleet(store: Connection, definition: FleetDefinition, *, overwrite: bool) -> None:
-    layout = _layout(definition, store.tick)
+    fields = {
+        "timeout": definition.timeout_ms,
+        "catch_up": definition.catch_up,
+        "queue": definition.queue or "",
+        "bulk": definition.bulk or 1,
+        "breaker": int(bool(definition.breaker)),
+        "quota": definition.quota.name if definition.quota else "",
+    }
+    layout, limits = _layout(definition, store.tick), limit_fields(definition.quota)
+    store_definition(store, definition.name, layout, fields, limits, overwrite=overwrite)
+
+
+def store_definition(
+    store: Connection,
+    name: str,
+    layout: dict[str, str],
+    fields: dict[str, Any],
+    limits: dict[str, Any],
+    *,
+    overwrite: bool,
+) -> None:
     store.run(
         "fleets/declare",
-        fleet=definition.name,
+        fleet=name,
         overwrite=overwrite,
         space=secrets.token_hex(4),
         layout=layout,
-        definition={f"wanted_{field}": value for field, value in layout.items()}
-        | {
-            "timeout": definition.timeout_ms,
-            "catch_up": definition.catch_up,
-            "queue": definition.queue or "",
-            "bulk": definition.bulk or 1,
-            "breaker": int(bool(definition.breaker)),
-            "quota": definition.quota.name if definition.quota else "",
-        },
-        limits=limit_fields(definition.quota),
+        definition=fields | {f"wanted_{field}": value for field, value in layout.items()},
+        limits=limits,
     )
 
 
-def announce_fleets(store: Connection, definitions: Iterable[FleetDefinition]) -> None:
-    """Say that these fleets have a live handler, and store any that Redis has lost."""
+def announce_fleets(store: Connection, definitions: Iterable[FleetDefinition]) -> list[str]:
+    """Say that these fleets have a live handler. Stores, and returns, any that Redis lacks."""
     by_name = {each.name: each for each in definitions}
-    id_types = {name: each.ids.__name__ for name, each in by_name.items()}
-    while id_types:
-        id_types = {name: id_types[name] for name in store.run("fleets/announce", fleets=id_types)}
-        for name in id_types:
-            declare_fleet(store, by_name[name], overwrite=False)
+
+    def announce(names: Iterable[str]) -> list[str]:
+        id_types = {name: by_name[name].ids.__name__ for name in names}
+        return list(store.run("fleets/announce", fleets=id_types)) if id_types else []
+
+    for name in (missing := announce(by_name)):
+        declare_fleet(store, by_name[name], overwrite=False)
+    announce(missing)
+    return missing
 
 
 def limit_fields(quota: Quota | None) -> dict[str, int]:

@@ -4,18 +4,17 @@ Input that does not fit goes through temporary files, so that each page is still
 """
 
 import contextlib
-import marshal
-import tempfile
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
-from typing import IO, Any
+from typing import Any
 
 from acctsched.rules.ids import IdType, all_plainly_valid, check_id
 from acctsched.rules.slots import group_by_slot
 from acctsched.store.fleets import StoredFleet
 from acctsched.store.pages import SEPARATOR, to_tokens
+from acctsched.store.spool import Spool
 
 _CHUNK = 50_000
 _BLOCK = 2000
@@ -69,7 +68,7 @@ class Intake(contextlib.ExitStack):
             if len(chunk) < _CHUNK:
                 break
             if run.full:
-                self._runs.append(_spill(run, self.enter_context(tempfile.TemporaryFile())))  # noqa: SIM115
+                self._runs.append(_spill(run, self.enter_context(Spool())))
                 run = _Run(fleet)
         self._runs.append(run.blocks())
 
@@ -83,14 +82,10 @@ def _in_order(tokens: list[str]) -> list[str]:
     return [token for token, _ in groupby(tokens)]
 
 
-def _spill(run: _Run, file: IO[bytes]) -> Iterator[Block]:
-    count = 0
+def _spill(run: _Run, spool: Spool) -> Iterator[Block]:
     for slot, tokens in run.blocks():
-        marshal.dump((slot, SEPARATOR.join(tokens)), file)
-        count += 1
-    file.seek(0)
-    stored = (marshal.load(file) for _ in range(count))
-    return ((slot, text.split(SEPARATOR)) for slot, text in stored)
+        spool.put(tokens, slot)
+    return spool.blocks()
 
 
 def _merge(runs: list[Iterator[Block]]) -> Iterator[Block]:

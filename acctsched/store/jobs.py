@@ -91,9 +91,16 @@ def read_page(store: Connection, *, offset: int, limit: int) -> Iterator[StoredJ
 
 
 def pending_names(store: Connection) -> list[str]:
-    members = sorted(_scan(store, "due"))
-    names = (member[_SEQUENCE_LENGTH:] for member in members)
-    return [name for name in names if not name.startswith(CALL_PREFIX)]
+    return [name for name in _due_names(store) if not name.startswith(CALL_PREFIX)]
+
+
+def all_names(store: Connection) -> list[str]:
+    """Those pending in the order that they were first scheduled, then the others."""
+    return list(dict.fromkeys([*_due_names(store), *sorted(_scan(store, "ended"))]))
+
+
+def restore_jobs(store: Connection, jobs: list[dict[str, Any]]) -> None:
+    store.run("jobs/restore", nonce=new_nonce(), jobs=jobs)
 
 
 def some_names(store: Connection) -> list[str]:
@@ -132,6 +139,8 @@ def _first_turn(store: Connection, job: Job, known: int, delay: int) -> str:
     if timing.cron or timing.at is not None:
         first = timing.first_due(known)
         return "" if first is None else f"{'c' if timing.cron else ''}{first}"
+    if timing.at_once:
+        return "+0"
     return f"{'s' if timing.on_step else '+'}{(timing.every or delay) + timing.offset}"
 
 
@@ -146,6 +155,10 @@ def _portions(jobs: Sequence[Job]) -> Iterator[list[Job]]:
             portion, size = [], 0
     if portion:
         yield portion
+
+
+def _due_names(store: Connection) -> list[str]:
+    return [member[_SEQUENCE_LENGTH:] for member in sorted(_scan(store, "due"))]
 
 
 def _scan(store: Connection, kind: str) -> set[str]:

@@ -1,6 +1,7 @@
 """Adds, removes and lists accounts. The client merges pages; Redis swaps them if unchanged."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from acctsched.rules.ids import AccountId
 from acctsched.store import pages
@@ -26,18 +27,27 @@ def edit_members(
     dry_run: bool = False,
     mark: str = pages.WAITING,
     histories: Mapping[str, History] | None = None,
+    sync: str | None = None,
 ) -> Iterator[tuple[int, int]]:
     """Apply blocks in key order. For each swap, yield how many ids it covered and changed.
 
-    `waiting` holds what has been taken from `blocks` and not yet applied.
+    `waiting` holds what has been taken from `blocks` and not yet applied. `sync` is the holder
+    of the sync that this edit is part of.
     """
     if not fleet.is_saved:
         yield from ((len(tokens), 0 if removing else len(tokens)) for _, tokens in blocks)
         return
     budget = _MOST_PAGES
     while _refill(waiting, blocks):
-        edits = _prepare(fleet, _shares(waiting, budget, removing), budget, removing, mark)
-        if not dry_run and not _swap(fleet, edits, histories or {}):
+        shares = _shares(waiting, budget, removing)
+        if "syncer" in fleet.fields and not (sync or dry_run):
+            _note_touched(fleet, shares)
+        edits = _prepare(fleet, shares, budget, removing, mark)
+        swapped = dry_run or _swap(fleet, edits, histories or {}, sync)
+        if isinstance(swapped, list):
+            _drop(waiting, set(swapped))
+            continue
+        if not swapped:
             # A smaller swap is quicker, so a stream of single edits cannot starve a bulk one.
             budget = max(1, budget // 2)
             continue
@@ -49,25 +59,28 @@ def edit_members(
         yield sum(edit.covered for edit in edits), sum(len(edit.changed) for edit in edits)
 
 
-def stored_pages(fleet: StoredFleet) -> Iterator[tuple[Fence, str]]:
-    after = ""
-    while True:
-        members, texts = fleet.run("fleets/read_pages", after=after)
-        if not members:
-            return
-        yield from zip(map(Fence.load, members), texts, strict=True)
-        after = Fence.load(members[-1]).last_key
-
-
 def member_ids(fleet: StoredFleet) -> Iterator[AccountId]:
     """Every account, in order of slot. One that is a member throughout comes exactly once."""
     after = ""
-    for fence, text in stored_pages(fleet):
+    for fence, text in fleet.pages():
         entries = pages.read_entries(text, 0)
         if after[: pages.PREFIX_LENGTH] == fence.last_key[: pages.PREFIX_LENGTH]:
             del entries[: pages.position_after(entries, after[pages.PREFIX_LENGTH :])]
         yield from pages.to_ids(entries, fleet.id_type)
         after = fence.last_key
+
+
+def _note_touched(fleet: StoredFleet, shares: list[Block]) -> None:
+    tokens = [token for _, share in shares for token in share]
+    for start in range(0, len(tokens), 4000):
+        fleet.run("fleets/note_touched", tokens=tokens[start : start + 4000])
+
+
+def _drop(waiting: dict[int, list[str]], tokens: set[str]) -> None:
+    for slot in list(waiting):
+        waiting[slot] = [token for token in waiting[slot] if token not in tokens]
+        if not waiting[slot]:
+            del waiting[slot]
 
 
 def _refill(waiting: dict[int, list[str]], blocks: Iterator[Block]) -> bool:
@@ -121,7 +134,10 @@ def _prepare(
     return edits
 
 
-def _swap(fleet: StoredFleet, edits: list[SlotEdit], histories: Mapping[str, History]) -> bool:
+def _swap(
+    fleet: StoredFleet, edits: list[SlotEdit], histories: Mapping[str, History], sync: str | None
+) -> Any:
+    """True, False on a conflict, or the tokens that a sync must leave alone."""
     described, texts, removed, brought = [], [], [], {}
     for edit in edits:
         if not (edit.old or edit.new):
@@ -134,12 +150,14 @@ def _swap(fleet: StoredFleet, edits: list[SlotEdit], histories: Mapping[str, His
             brought[prefix + token] = histories[prefix + token].dump()
         if edit.removing and edit.changed:
             removed.append(prefix + (pages.SEPARATOR + prefix).join(edit.changed))
-    return not described or bool(
-        fleet.run(
-            "fleets/swap_pages",
-            *texts,
-            pages.SEPARATOR.join(removed),
-            edits=described,
-            histories=brought,
-        )
+    changed = (token for edit in edits for token in edit.changed)
+    return not described or fleet.run(
+        "fleets/swap_pages",
+        pages.SEPARATOR.join(changed if sync else ()),
+        *texts,
+        pages.SEPARATOR.join(removed),
+        edits=described,
+        histories=brought,
+        sync=sync,
+        noted="syncer" in fleet.fields,
     )

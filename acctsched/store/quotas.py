@@ -1,5 +1,6 @@
 """Quotas: their limits, and permits to call."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from acctsched.rules.quota import Quota
@@ -42,7 +43,11 @@ def hold_calls(fleet: StoredFleet, *, delay: int) -> bool:
 def set_limit(store: Connection, name: str, limits: Quota | None) -> bool:
     """Override the limits that `limits` gives, or with None go back to the code's."""
     given = {field: value for field, value in limit_fields(limits).items() if value}
-    return bool(store.run("set_limit", quota=name, reset=limits is None, limits=given))
+    return override_limits(store, name, given)
+
+
+def override_limits(store: Connection, name: str, fields: Mapping[str, int | str]) -> bool:
+    return bool(store.run("set_limit", quota=name, reset=not fields, limits=fields))
 
 
 def read_quota(store: Connection, name: str) -> tuple[int, dict[str, str], int]:

@@ -63,6 +63,12 @@ class InlineHost:
     def is_stopping(self) -> bool:
         return False
 
+    def tidy(self, *, after_failure: bool) -> None:
+        """Nothing: closing a connection would end the test's transaction."""
+
+    async def tidy_async(self, *, after_failure: bool) -> None:
+        """Likewise."""
+
     def is_idle(self) -> bool:
         return False
 

@@ -12,7 +12,7 @@ import redis
 from celery import current_app
 
 from acctsched.api.scheduler import Scheduler
-from acctsched.engine.definitions import publish_definitions
+from acctsched.engine.definitions import note_loss, publish_definitions
 from acctsched.engine.tick import Tick, run_tick
 from acctsched.errors import AcctschedError
 from acctsched.glue.job_tasks import wrap_tasks
@@ -47,6 +47,7 @@ class Simulation:
         following = self._next_step()
         self._run_until(following - 1)
         self._now = max(self._now, following)
+        note_loss(self._runtime)
         tick = run_tick(self._runtime)
         started += tick.jobs
         self._run_until(self._now)

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from acctsched import Account, AcctschedError, Park
+from acctsched import Account, AcctschedError, Park, Quota
 from acctsched.testing import simulate
 from tests.support.fleets import minute_of
 
@@ -181,3 +181,25 @@ def test_a_handler_can_be_tried_alone(scheduler):
 
     asyncio.run(shop(account := Account(1, cursor=4)))
     assert account.cursor == 5
+
+
+@pytest.mark.parametrize("store_url", ["redis"], indirect=True)
+def test_calls_that_cannot_be_stopped_stay_within_in_flight_and_do_not_pile_up(scheduler, sim):
+    gauge, release = Gauge(), threading.Event()
+
+    def stuck(account):
+        gauge.enter(account)
+        release.wait()
+
+    options = {"every": "1m", "concurrency": 2, "timeout": "100ms"}
+    fleets = [
+        scheduler.fleet("limited", quota=Quota("api", in_flight=3), **options)(stuck),
+        scheduler.fleet("unlimited", ids=str, **options)(stuck),
+    ]
+    fleets[0].add(range(9))
+    fleets[1].add(list("abcdefghi"))
+    try:
+        sim.tick()
+        assert [fleet.status().stuck for fleet in fleets] == [3, 4]
+    finally:
+        release.set()

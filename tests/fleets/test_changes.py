@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from acctsched import AcctschedError, Park
+from acctsched import AcctschedError, Park, RetryAfter
 from acctsched.store import relayout
 from tests.support.fleets import Recorded, failing, minute_of, new_scheduler
 
@@ -86,6 +86,20 @@ def test_a_new_period_takes_effect_with_no_long_gap_and_no_burst(recorded, sim):
         assert all(since <= previous for since, previous in zip(sinces[1:], minutes, strict=False))
     assert shop.fleet.describe(7).cursor == len(shop.minutes_of(7))
     assert (shop.fleet.status().problem, len(shop.fleet)) == (None, 300)
+
+
+def test_a_new_period_keeps_what_is_overdue_or_put_off(recorded, sim):
+    def put_off_once(account):
+        if account.id == 1 and len(shop.calls) == 1:
+            raise RetryAfter("9m")
+
+    shop = recorded([1, 5], every="1d", act=put_off_once)
+    sim.tick()
+    shop.fleet.refresh_now(1)
+    sim.skip("7m")
+    redeploy(sim, shop, every="12h")
+    sim.advance("3m")
+    assert (shop.minutes_of(5), shop.minutes_of(1)) == ([9], [1, 10])
 
 
 def test_a_new_placement_keeps_each_accounts_state(recorded, sim):

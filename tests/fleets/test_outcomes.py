@@ -57,6 +57,24 @@ def test_with_no_quota_that_scope_is_the_fleet(recorded, sim):
     assert (shop.minutes_of(1), shop.minutes_of(2)) == ([1, 4], [4])
 
 
+def test_resume_ends_a_hold(recorded, sim):
+    shop = recorded([1, 2], act=raising_once(1, RetryAfter("30d", scope="quota")))
+    sim.tick()
+    shop.fleet.resume()
+    sim.tick()
+    assert shop.minutes_of(2) == [2]
+
+
+def test_a_cursor_can_be_cleared_after_a_checkpoint(recorded, sim):
+    def act(account):
+        account.checkpoint("page 2")
+        account.cursor = None
+
+    shop = recorded([1], act=act)
+    sim.tick()
+    assert shop.fleet.describe(1).cursor is None
+
+
 def test_park_lasts_until_unpark(recorded, sim):
     shop = recorded([1], every="1m", act=raising_once(1, Park("token=abc123 revoked")))
     sim.advance("3m")

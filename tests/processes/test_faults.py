@@ -208,13 +208,17 @@ def test_a_worker_without_the_handler_leaves_the_work_to_one_that_has_it(deploym
     assert scheduler_of(deployment).get_fleet("shop").status().failed == 0
 
 
-def test_declared_fleets_come_back_after_redis_restarts_empty(deployment, redis_server):
-    write_shop(deployment, 'every="1s"', ids=[1])
-    deployment.worker()
+def test_what_code_declares_comes_back_after_redis_restarts_empty(deployment, redis_server):
+    write_shop(deployment, 'every="1s"')
+    with (deployment.folder / "shop.py").open("a") as module:
+        module.write('shop.source(every="1d")(lambda: [1, 2])')
+    worker = deployment.worker()
     deployment.beat()
-    wait_for(deployment.notes, "a first call")
+    wait_for(lambda: deployment.notes(id=2), "a first call")
     redis_server.stop()
+    restarted = time.time()
     redis_server.start()
-    [fleet] = wait_for(scheduler_of(deployment).fleets, "the definition")
-    fleet.add([2])
-    wait_for(lambda: deployment.notes(id=2), "a call after the restart")
+    wait_for(lambda: deployment.notes()[-1]["at"] > restarted + 0.5, "a call after the restart")
+    deployment.wait_for_output(worker, "Redis has lost acctsched's data")
+    status = scheduler_of(deployment).status()
+    assert (status.fleets[0].accounts, bool(status.data_lost_at)) == (2, True)

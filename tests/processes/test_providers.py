@@ -251,3 +251,14 @@ def test_a_process_whose_event_loop_is_blocked_is_replaced(deployment, provider)
     fleet, _ = start(deployment, source, {"shop": range(3)}, processes=1)
     wait_for(lambda: len({note["pid"] for note in deployment.notes()}) == 2, "another process")
     assert fleet.describe(0).error == "Timed out after 200ms."
+
+
+def test_a_probe_waits_for_a_slow_quota(deployment, provider, redis_server):
+    source = """
+        quota = Quota("api", rate="1/s")
+        shop = scheduler.fleet("shop", every="1s", quota=quota)(lambda a: call("shop", a))
+    """
+    fleet, _ = start(deployment, source, {"shop": range(20)})
+    wait_for(provider.calls, "a first call")
+    redis_server.client.hset("acctsched:{s}:fleet:shop", "allowance", 1)
+    wait_for(lambda: fleet.status().breaker != "open", "a probe to get through", 10)

@@ -9,7 +9,7 @@ from typing import Any
 
 from acctsched.engine.callers.crew import Crew, Flight
 from acctsched.engine.process import GRACE_SECONDS
-from acctsched.engine.runtime import Handler
+from acctsched.engine.runtime import Handler, Host
 
 
 class Loop:
@@ -66,9 +66,10 @@ class _Task:
 
 
 class CoroutineCrew(Crew):
-    def __init__(self, handler: Handler, size: int, loop: Loop) -> None:
-        super().__init__(handler, size, detaches=True)
+    def __init__(self, handler: Handler, host: Host, size: int, loop: Loop) -> None:
+        super().__init__(handler, host, size, detaches=True)
         self._loop = loop
+        self._tidied_for: object = None
         # The loop itself keeps only weak references to its tasks.
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -90,9 +91,14 @@ class CoroutineCrew(Crew):
         while flight and self._board(flight, place):
             failure = None
             try:
+                if flight.batch is not self._tidied_for:
+                    self._tidied_for = flight.batch
+                    await self._host.tidy_async(after_failure=False)
                 await handler(flight.payload)
             except BaseException as error:
                 failure = error
             if not self._land(flight, failure):
                 return
+            if failure:
+                await self._host.tidy_async(after_failure=True)
             flight = self._take_or_leave()

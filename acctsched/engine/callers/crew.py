@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from acctsched.engine.batch import Batch, Call
 from acctsched.engine.process import GRACE_SECONDS, REPEAT_SECONDS
-from acctsched.engine.runtime import Handler
+from acctsched.engine.runtime import Handler, Host
 
 
 class Place(Protocol):
@@ -31,11 +31,11 @@ class Flight:
 class Crew(ABC):
     """A place whose call times out is interrupted and retired, and a new one takes over."""
 
-    def __init__(self, handler: Handler, size: int, *, detaches: bool) -> None:
+    def __init__(self, handler: Handler, host: Host, size: int, *, detaches: bool) -> None:
         self.size = size
         #: Whether a refresh task may end while calls go on.
         self.detaches = detaches
-        self._handler = handler
+        self._handler, self._host = handler, host
         self._active = 0
         self._source: tuple[Batch, Iterator[Call]] | None = None
         # Whoever takes a flight out of here, its place or the pulse, decides its outcome.
@@ -44,9 +44,18 @@ class Crew(ABC):
         self._changed = threading.Condition()
 
     @property
+    def lingering(self) -> int:
+        """Calls that have timed out and not yet ended."""
+        return len(self._lingering)
+
+    @property
+    def is_clogged(self) -> bool:
+        """Calls that cannot be stopped must not pile up without end."""
+        return len(self._lingering) >= max(self.size, 4)
+
+    @property
     def free(self) -> int:
-        # Calls that cannot be stopped must not pile up without end.
-        return self.size - self._active if len(self._lingering) < max(self.size, 4) else 0
+        return 0 if self.is_clogged else self.size - self._active
 
     def start(self, batch: Batch, calls: Iterator[Call]) -> None:
         """Fill the free places. Each then takes from `calls` itself, while there are any."""

@@ -7,19 +7,26 @@ from typing import Any
 
 from acctsched.engine.batch import Batch, Call
 from acctsched.engine.process import interrupt_overdue_calls
-from acctsched.engine.runtime import Handler
+from acctsched.engine.runtime import Handler, Host
 
 
 class Inline:
     size = free = 1
-    detaches = False
+    lingering = 0
+    detaches = is_clogged = False
 
-    def __init__(self, handler: Handler, passes: tuple[type[BaseException], ...]) -> None:
-        """`passes` are the exceptions that are meant for the process, not blamed on an account."""
-        self._handler, self._passes = handler, passes
+    def __init__(self, handler: Handler, host: Host) -> None:
+        self._handler, self._host = handler, host
+        # Meant for the process, and not blamed on an account.
+        self._passes = () if host.replaces_process() else (KeyboardInterrupt,)
 
     def start(self, batch: Batch, calls: Iterator[Call]) -> None:
-        handler, running, is_simple = self._handler, batch.running, batch.is_simple
+        handler, running, is_bulk, cursors = (
+            self._handler,
+            batch.running,
+            batch.is_bulk,
+            batch.cursors,
+        )
 
         def time_left() -> float:
             now = time.monotonic()
@@ -38,11 +45,12 @@ class Inline:
                     raise
                 except BaseException as error:
                     batch.end(at, payload, error)
+                    self._host.tidy(after_failure=True)
                     continue
-                if is_simple and payload.cursor is None:
-                    del running[at]
-                else:
+                if is_bulk or cursors or payload.cursor is not None:
                     batch.end(at, payload, None)
+                else:
+                    del running[at]  # all that `end` would do
 
     def wait_for_places(self, count: int, until: float) -> bool:
         return True

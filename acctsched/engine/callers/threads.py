@@ -9,7 +9,7 @@ import threading
 from acctsched.engine.callers.crew import Crew, Flight
 from acctsched.engine.callers.inline import call_plain
 from acctsched.engine.process import CallTimeout
-from acctsched.engine.runtime import Handler
+from acctsched.engine.runtime import Handler, Host
 
 
 class _Thread:
@@ -36,8 +36,8 @@ class _Thread:
 
 
 class ThreadCrew(Crew):
-    def __init__(self, handler: Handler, size: int, *, detaches: bool) -> None:
-        super().__init__(handler, size, detaches=detaches)
+    def __init__(self, handler: Handler, host: Host, size: int, *, detaches: bool) -> None:
+        super().__init__(handler, host, size, detaches=detaches)
         self._inbox: queue.Queue[Flight | None] = queue.Queue()
         self._threads = 0
 
@@ -63,11 +63,24 @@ class ThreadCrew(Crew):
         place = _Thread()
         # An interrupt may land after the handler has returned. Its thread is retired either way.
         with contextlib.suppress(CallTimeout):
-            while flight := self._inbox.get():
-                while flight:
-                    if not (self._board(flight, place) and self._land(flight, self._call(flight))):
-                        return
-                    flight = self._take_or_leave()
+            while (flight := self._inbox.get()) and self._work_from(flight, place):
+                self._host.tidy(after_failure=False)
+        with contextlib.suppress(CallTimeout):
+            self._host.tidy(after_failure=True)
+
+    def _work_from(self, flight: Flight | None, place: _Thread) -> bool:
+        """Make calls while there are any. False once this place is retired."""
+        batch = None
+        while flight:
+            if flight.batch is not batch:
+                batch = flight.batch
+                self._host.tidy(after_failure=False)
+            if not (self._board(flight, place) and self._land(flight, error := self._call(flight))):
+                return False
+            if error:
+                self._host.tidy(after_failure=True)
+            flight = self._take_or_leave()
+        return True
 
     def _call(self, flight: Flight) -> BaseException | None:
         try:

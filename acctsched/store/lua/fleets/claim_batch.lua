@@ -99,8 +99,7 @@ local work = args.room > 0 and startable_work(1) or {}
 if not work[1] or (args.only and args.only ~= work[1].slot) then return {plan_wakeups()} end
 
 if work[1].slot == COPY then
-  set_field('copier', args.holder)
-  set_field('copier_until', now + args.lease)
+  lease_to('copier', args.holder)
   return {plan_wakeups(), {now, COPY, 0, 0, 0}}
 end
 

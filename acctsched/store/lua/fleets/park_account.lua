@@ -2,7 +2,7 @@
 -- Returns 1, or nil if the account is not a member.
 -- include: records
 
-if is_being_copied() then return redis.error_reply('ACCTSCHED copying') end
+if is_leased('copier') then return redis.error_reply('ACCTSCHED copying') end
 if not read_record(args.key) then return false end
 if args.reason then
   redis.call('HSET', space .. 'parked', args.key, args.reason)

@@ -3,16 +3,11 @@
 --   until when RetryAfter holds it}.
 -- include: quota
 
-local oldest = step
-for _, name in ipairs({'turns', 'sweeps'}) do
-  local first = redis.call('ZRANGE', space .. name, 0, 0, 'WITHSCORES')
-  oldest = math.min(oldest, tonumber(first[2] or step))
-end
 local overdue = redis.call('ZCOUNT', space .. 'turns', '-inf', step - 1)
 for _, slot in ipairs(redis.call('ZRANGEBYSCORE', space .. 'sweeps', '-inf', step - 1)) do
   if tonumber(redis.call('ZSCORE', space .. 'turns', slot) or step) >= step then
     overdue = overdue + 1
   end
 end
-return {now, oldest, overdue, redis.call('ZCARD', space .. 'failing'), redis.call('HLEN', space .. 'parked'),
+return {now, oldest_unfinished_turn(), overdue, redis.call('ZCARD', space .. 'failing'), redis.call('HLEN', space .. 'parked'),
   redis.call('ZCARD', space .. 'leases'), redis.call('SCARD', space .. 'stuck'), provider.number('hold_until')}

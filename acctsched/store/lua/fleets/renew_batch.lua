@@ -1,8 +1,9 @@
 -- args: fleet, space, holder
 -- Returns 1, 2 if the batch is to start no more calls, or nil if the lease is lost.
 -- include: quota
--- include: leases
+-- include: batches
 
 if not redis.call('ZSCORE', space .. 'leases', args.holder) then return false end
 extend_lease(space .. 'leases', args.holder)
-return (is_paused() or provider.number('hold_until') > now or number('allowance') == 1) and 2 or 1
+local is_cut_off = number('allowance') == 1 and not (read_batch(args.holder) or {}).probe
+return (is_paused() or provider.number('hold_until') > now or is_cut_off) and 2 or 1

@@ -2,6 +2,6 @@
 -- Returns 1, or nil if the lease is lost. Once it has run out, edits may have come in.
 -- include: fleet
 
-if fleet.copier ~= args.holder or not is_being_copied() then return false end
-set_field('copier_until', now + args.lease)
+if fleet.copier ~= args.holder or not is_leased('copier') then return false end
+lease_to('copier', args.holder)
 return 1

@@ -1,11 +1,22 @@
 -- Replaces pages with those that the caller merged, if none has changed since it read them.
 -- args: fleet, space, edits ({slot, sweep, old fences, new {last key, size} pairs} each)
---   and histories (of added accounts that come from another fleet)
--- ARGV[2..]: the text of each new page, then the keys that are removed, joined by separators.
--- Returns 1, or nil on a conflict.
+--   histories (of added accounts that come from another fleet), sync (its holder, if this is one),
+--   noted (the caller knows of a sync in progress, and has noted what it touches)
+-- ARGV[2..]: for a sync, the tokens that change; the text of each new page; the keys removed.
+-- Returns 1, nil on a conflict, or the tokens that a sync must leave alone.
 -- include: transfer
 
-if is_being_copied() then return redis.error_reply('ACCTSCHED copying') end
+if is_leased('copier') then return redis.error_reply('ACCTSCHED copying') end
+if args.sync then
+  if fleet.syncer ~= args.sync or not is_leased('syncer') then return redis.error_reply('ACCTSCHED sync') end
+  local kept = {}
+  for token in string.gmatch(redis.call('EXISTS', touched) == 1 and ARGV[2] or '', '[^\1]+') do
+    if redis.call('SISMEMBER', touched, token) == 1 then append(kept, token) end
+  end
+  if kept[1] then return kept end
+elseif is_leased('syncer') and not args.noted then
+  return redis.error_reply('ACCTSCHED changed')
+end
 for _, edit in ipairs(args.edits) do
   if read_slot(edit.slot).sweep ~= edit.sweep then return false end
   if not edit.old[1] and fences_from('[' .. slot_prefix(edit.slot), edit.slot, 1)[1] then
@@ -17,7 +28,7 @@ for _, edit in ipairs(args.edits) do
 end
 
 local removed = ARGV[#ARGV]
-local page_id, next_page = number('last_page'), 2
+local page_id, next_page = number('last_page'), 3
 if removed == '' then
   -- The first write decides whether a full Redis refuses the script.
   set_field('last_page', page_id)

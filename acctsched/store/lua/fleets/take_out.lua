@@ -5,10 +5,12 @@
 -- include: batches
 -- include: transfer
 
-if is_being_copied() then return redis.error_reply('ACCTSCHED copying') end
+if is_leased('copier') then return redis.error_reply('ACCTSCHED copying') end
 local accounts, held = {}, {}
 for i, key in ipairs(args.keys) do
-  local record, free = read_record(key), is_free(key)
+  -- One whose call cannot be stopped stays, as the other fleet could not know when that ends.
+  local record = redis.call('SISMEMBER', space .. 'stuck', key) == 0 and read_record(key)
+  local free = is_free(key)
   if record and free then
     hold_account(key, args.holder)
     append(held, key)

@@ -10,16 +10,31 @@ end
 local slot_count = tonumber(fleet.slots)
 local space = root .. fleet.space .. ':'
 local cursors = root .. 'cursors:' .. args.fleet
+local touched = root .. 'touched:' .. args.fleet
 
 local function is_paused()
   return fleet.paused and (not fleet.paused_until or number('paused_until') > now)
 end
 
-local function is_being_copied()
-  return fleet.copier and math.abs(number('copier_until') - args.lease - now) < args.lease
+-- The fleet has at most one `copier` and one `syncer`, each under a lease.
+local function is_leased(role)
+  return fleet[role] and math.abs(number(role .. '_until') - args.lease - now) < args.lease
 end
 
--- A copy's turns begin with the step in which the fleet stopped for it.
+local function lease_to(role, holder)
+  set_field(role, holder)
+  set_field(role .. '_until', now + args.lease)
+end
+
+local function oldest_unfinished_turn()
+  local oldest = step
+  for _, name in ipairs({'turns', 'sweeps'}) do
+    oldest = math.min(oldest, tonumber(redis.call('ZRANGE', space .. name, 0, 0, 'WITHSCORES')[2] or step))
+  end
+  return oldest
+end
+
+-- A copy's turns begin with the oldest that the original had not served.
 local function next_turn(slot)
   local first = fleet.first_step and number('first_step') or step + 1
   return first + (slot - first) % slot_count

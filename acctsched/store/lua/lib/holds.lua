@@ -5,18 +5,11 @@
 
 local COPY = -2
 
+-- The copy would lose track of a call that cannot be stopped, so the old layout runs on till it ends.
 local function needs_copy()
   return fleet.wanted_ids == fleet.ids
     and (fleet.wanted_slots ~= fleet.slots or fleet.wanted_placement ~= fleet.placement)
-end
-
-local function may_start_copy()
-  if is_being_copied() then return false end
-  for _, holder in ipairs(redis.call('ZRANGE', space .. 'leases', 0, 99)) do
-    local batch = read_batch(holder) or {}
-    if batch.range or (batch.keys or {})[1] then return false end
-  end
-  return true
+    and redis.call('EXISTS', space .. 'stuck') == 0
 end
 
 -- After two timeouts in a row, a fleet whose calls each hold a process gets only one process.
@@ -37,7 +30,8 @@ end
 
 -- Returns the work that may start, and when to look again if that is before the next tick.
 local function startable_work(limit)
-  if needs_copy() then return may_start_copy() and {{slot = COPY, accounts = 0}} or {} end
+  if is_leased('copier') then return {} end
+  if needs_copy() then return redis.call('EXISTS', space .. 'leases') == 0 and {{slot = COPY, accounts = 0}} or {} end
   local work, again = {}, fleet.paused_until and number('paused_until')
   if not is_paused() then work, again = due_work(limit), next_retry() end
   if work[1] then

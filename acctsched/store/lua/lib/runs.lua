@@ -59,6 +59,7 @@ local function open_run(job, run)
   append(tokens, token)
   write_open_runs(job.name, tokens)
   if #tokens == 1 or run.overlaps then make_ready(token, run) end
+  return token
 end
 
 local function start_expiry(name, state)

@@ -5,6 +5,9 @@
 local function read_history(key, record)
   local due = redis.call('ZSCORE', space .. 'asked', key) or redis.call('ZSCORE', space .. 'retry', key)
     or redis.call('ZSCORE', space .. 'rerun', key) and tostring(now)
+  -- The last field of a record: before then, a claim would pass the account over.
+  local not_before = string.match(record or '', ', (%d+)%]$')
+  if due and not_before and tonumber(not_before) > tonumber(due) then due = not_before end
   return {record or false, redis.call('HGET', space .. 'parked', key),
     redis.call('ZSCORE', space .. 'failing', key), due, redis.call('HGET', cursors, token_of(key))}
 end

@@ -1,0 +1,1 @@
+"""Backups: one file that holds everything, with instants in place of steps."""

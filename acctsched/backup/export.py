@@ -1,0 +1,88 @@
+"""Reads the store into a backup's lines, while work goes on."""
+
+import json
+from collections.abc import Iterator
+from itertools import islice
+
+from acctsched.backup.file import Line
+from acctsched.store import jobs as table
+from acctsched.store import pages
+from acctsched.store.accounts import flagged_keys
+from acctsched.store.connection import Connection
+from acctsched.store.fleets import StoredFleet, find_fleet, fleet_names
+from acctsched.store.quotas import read_quota
+from acctsched.store.transfer import read_groups, read_histories
+
+_DEFINITION = ("timeout", "catch_up", "queue", "bulk", "breaker", "quota")
+_STATE = ("created", "refreshed", "failed", "paused", "paused_until")
+_LIMITS = ("calls", "window", "in_flight")
+_AT_ONCE = 100
+
+
+def export_lines(store: Connection) -> Iterator[Line]:
+    for name in fleet_names(store):
+        if fleet := find_fleet(store, name):
+            yield _fleet_line(fleet)
+            yield from ({"kind": "accounts", **group._asdict()} for group in read_groups(fleet))
+            yield from _history_lines(fleet)
+    names = iter(table.all_names(store))
+    while some := list(islice(names, _AT_ONCE)):
+        yield from map(_job_line, table.read_jobs(store, some))
+
+
+def _fleet_line(fleet: StoredFleet) -> Line:
+    fields = fleet.fields
+    quota = read_quota(fleet.store, fields["quota"])[1]
+    return {
+        "kind": "fleet",
+        "name": fleet.name,
+        "ids": fields["ids"],
+        "every": fleet.slots * fleet.store.tick,
+        "placement": fleet.placement,
+        "definition": {name: fields[name] for name in _DEFINITION},
+        "state": {name: fields[name] for name in _STATE if name in fields},
+        "limits": {name: quota[name] for name in _LIMITS if name in quota},
+        "overrides": {name: quota[f"set_{name}"] for name in _LIMITS if f"set_{name}" in quota},
+    }
+
+
+def _history_lines(fleet: StoredFleet) -> Iterator[Line]:
+    asked = sorted(fleet.members("asked"))
+    requests = (asked[start : start + _AT_ONCE] for start in range(0, len(asked), _AT_ONCE))
+    for source in (flagged_keys(fleet), requests):
+        for keys in source:
+            histories = (each._replace(cursor=None).dump() for each in read_histories(fleet, keys))
+            yield {
+                "kind": "histories",
+                "accounts": list(zip(fleet.ids_of(keys), histories, strict=True)),
+            }
+    with fleet.store.clear_errors():
+        cursors = fleet.store.client.hscan_iter(fleet.cursors_key, count=_AT_ONCE)
+        while some := list(islice(cursors, _AT_ONCE)):
+            ids = pages.to_ids([token for token, _ in some], fleet.id_type)
+            histories = ({"cursor": cursor} for _, cursor in some)
+            yield {"kind": "histories", "accounts": list(zip(ids, histories, strict=True))}
+
+
+def _job_line(job: table.StoredJob) -> Line:
+    state = {
+        "runs": job.runs,
+        "skipped": job.skipped,
+        "paused": bool(job.paused),
+        "error": job.error,
+    }
+    line = {
+        "kind": "job",
+        "name": job.name,
+        "timing": job.timing,
+        "policy": job.policy,
+        "arguments": job.arguments,
+        "state": {name: value for name, value in state.items() if value},
+        "history": [json.dumps(run) for run in job.history],
+        "pending": bool(job.pending),
+        "next_turn": job.next_turn,
+        "next_retry": job.next_retry,
+        "unfinished": bool(job.open_runs),
+        "declared": bool(job.declared),
+    }
+    return {name: value for name, value in line.items() if value is not None}

@@ -1,0 +1,123 @@
+from collections import Counter
+from datetime import UTC, datetime
+
+import pytest
+
+from acctsched import AcctschedError, Park, Quota, RetryAfter
+from acctsched.testing import simulate
+from tests.support.fleets import Recorded, new_scheduler
+from tests.support.jobs import Work, raise_error
+
+START = datetime(2027, 2, 1, 10, tzinfo=UTC)
+NAMES = ["a\nb", "é", "\x01", "007"]
+
+
+def act(account):
+    account.cursor = {"id": account.id}
+    if problem := {1: ValueError("no"), 2: Park("revoked"), 3: RetryAfter("1h")}.get(account.id):
+        raise problem
+
+
+def everything(scheduler):
+    return (
+        {
+            (fleet.name, each): fleet.describe(each)
+            for fleet in scheduler.fleets()
+            for each in fleet
+        },
+        {job.name: job for job in scheduler.jobs()},
+        scheduler.pending(),
+        scheduler.quotas(),
+        [
+            (fleet.status().paused, fleet.status().failing, len(fleet))
+            for fleet in scheduler.fleets()
+        ],
+    )
+
+
+@pytest.fixture(params=["backup.jsonl", "backup.gz"])
+def backup(request, scheduler, store_url, tmp_path):
+    """The file, the time that it was made, and what could be read then."""
+    path = tmp_path / request.param
+    with simulate(scheduler, START, store_url) as sim:
+        shop = Recorded(
+            scheduler, sim, [*range(60), 2**70], act=act, quota=Quota("api", in_flight=5), retries=4
+        )
+        names = Recorded(scheduler, sim, NAMES, name="names", id_type=str, every="2m", act=act)
+        work = Work(scheduler, sim)
+        work.acts["bad"] = raise_error
+        scheduler.schedule_cron("cron", work.task, "*/2 * * * *", tz="Asia/Tokyo")
+        scheduler.schedule(
+            "retrying", work.task, at_step=scheduler.step + 2, args=["bad"], retries=5
+        )
+        scheduler.schedule("done", work.task, at_step=0)
+        scheduler.schedule_every("paused", work.task, every="7m")
+        scheduler.pause("paused")
+        scheduler.call_later("1h", work.task)
+        scheduler.set_limit("api", in_flight=9)
+        sim.advance("6m")
+        shop.fleet.add([61])
+        shop.fleet.refresh_now(14)
+        names.fleet.pause("audit")
+        contents = scheduler.export(path)
+        assert (contents.fleets, contents.accounts, contents.jobs) == (2, 66, 5)
+        return path, sim.now, everything(scheduler)
+
+
+def test_a_restore_reproduces_every_describe_even_with_no_code(backup, store_url):
+    path, now, before = backup
+    scheduler = new_scheduler()
+    with simulate(scheduler, now, store_url):
+        assert scheduler.restore(path, dry_run=True).accounts == 66
+        assert scheduler.fleets() == []
+        scheduler.restore(path)
+        assert everything(scheduler) == before
+
+
+@pytest.mark.parametrize("backup", ["backup.gz"], indirect=True)
+def test_a_restore_at_another_tick_goes_on_from_there(backup, store_url):
+    path, now, (accounts, jobs, *_) = backup
+    scheduler = new_scheduler(acctsched_tick="30s")
+    with simulate(scheduler, now, store_url) as sim:
+        shop = Recorded(scheduler, sim, [999])
+        with pytest.raises(AcctschedError, match="--replace"):
+            scheduler.restore(path)
+        scheduler.restore(path, replace=True)
+        assert scheduler.describe("cron").next_due == jobs["cron"].next_due
+        for each in shop.fleet:
+            was, is_now = accounts["shop", each], shop.fleet.describe(each)
+            assert (is_now.state, is_now.cursor) == (was.state, was.cursor)
+            assert is_now.last_success == was.last_success or is_now.last_success < was.last_success
+        sim.advance("30m")
+        calls = Counter(call.id for call in shop.calls)
+        assert calls.keys() == {*range(60), 61, 2**70} - {2, 3}
+        assert set(calls.values()) <= {1, 2, 3}
+
+
+@pytest.mark.parametrize("store_url", ["fakeredis"], indirect=True)
+def test_a_file_that_is_not_whole_is_refused_before_anything_is_written(backup):
+    path, now, _ = backup
+    whole = path.read_bytes()
+    cuts = [whole[:length] for length in (0, 10, len(whole) // 2, len(whole) - 9)]
+    cuts.append(whole[: whole.rindex(b"\n", 0, -1) + 1] if b"\n" in whole[:-1] else b"")
+    cuts.append(whole.replace(b"revoked", b"revokes") if b"revoked" in whole else b"id\n1\n")
+    scheduler = new_scheduler()
+    with simulate(scheduler, now):
+        for damaged in cuts:
+            path.write_bytes(damaged)
+            with pytest.raises(AcctschedError, match=r"truncated or damaged|not a backup"):
+                scheduler.restore(path)
+        assert (scheduler.fleets(), scheduler.jobs()) == ([], [])
+
+
+@pytest.mark.parametrize(("store_url", "backup"), [("fakeredis", "backup.jsonl")], indirect=True)
+def test_a_newer_version_or_a_tick_that_does_not_fit_is_refused(backup):
+    path, now, _ = backup
+    scheduler = new_scheduler(acctsched_tick="5m")
+    with simulate(scheduler, now):
+        with pytest.raises(AcctschedError, match="fleet 'names' in the backup is 2m"):
+            scheduler.restore(path)
+        path.write_bytes(path.read_bytes().replace(b'"version":1', b'"version":2'))
+        with pytest.raises(AcctschedError, match="Upgrade acctsched"):
+            scheduler.restore(path)
+        assert scheduler.fleets() == []
