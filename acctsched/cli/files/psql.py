@@ -46,7 +46,7 @@ def psql_ids(
         raise AcctschedError(f"the table has no '(N rows)' line, so it may be cut short. {USE_CSV}")
     if promised != found:
         raise AcctschedError(
-            f"psql counted {promised:,} rows, but they hold {found:,} ids. Leave out NULL ids."
+            f"psql counted {promised:,} rows, but the ids number {found:,}. Leave out NULL ids."
         )
 
 
