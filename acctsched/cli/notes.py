@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from acctsched.api.status import FleetStatus, Status
 
 SILENT_TICKS = 3
+DATA_LOSS_NOTED_FOR = timedelta(days=1)
 BREAKER_MEANS = {
     "open": "Nearly all recent calls failed, so only probes are made until one succeeds.",
     "recovering": "A probe succeeded, and calls are returning gradually.",
@@ -28,6 +29,15 @@ def clock_notes(report: Status) -> list[str]:
     if report.now - report.last_tick <= SILENT_TICKS * report.tick:
         return []
     return ["No tick has run lately. Start beat and a worker, or `acctsched up`."]
+
+
+def data_loss_notes(report: Status) -> list[str]:
+    if report.data_lost_at is None or report.now - report.data_lost_at > DATA_LOSS_NOTED_FOR:
+        return []
+    return [
+        f"Redis came back empty at {moment(report.data_lost_at, report.now)}. Sources refill their"
+        " fleets; `acctsched restore` brings back other accounts, history and jobs."
+    ]
 
 
 def notes_on(fleets: Iterable[FleetStatus], report: Status) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from acctsched.cli.commands.accounts import accounts
+from acctsched.cli.commands.backup import export, restore
 from acctsched.cli.commands.controls import park, pause, refresh, resume, unpark
 from acctsched.cli.commands.demo import demo
 from acctsched.cli.commands.errors import errors
@@ -35,12 +36,14 @@ class OneLineRefusals(click.Group):
         accounts,
         demo,
         errors,
+        export,
         forget,
         jobs,
         limit,
         park,
         pause,
         refresh,
+        restore,
         resume,
         status,
         unpark,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from acctsched.cli.commands.limit import print_quotas
-from acctsched.cli.notes import notes_on
+from acctsched.cli.notes import data_loss_notes, notes_on
 from acctsched.cli.output import counted, json_option, moment, print_json, print_table, say, span
 from acctsched.cli.project import Project
 from acctsched.rules.durations import format_duration
@@ -33,7 +33,7 @@ HEADINGS = [
 def status(project: Project, as_json: bool) -> None:
     """Show the clock, the fleets, quotas and jobs."""
     report = project.scheduler.status()
-    notes = notes_on(report.fleets, report)
+    notes = data_loss_notes(report) + notes_on(report.fleets, report)
     if as_json:
         print_json({**vars(report), "notes": notes})
         return

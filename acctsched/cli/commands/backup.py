@@ -1,0 +1,58 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from acctsched.cli.output import counted, json_option, print_json, say
+from acctsched.cli.project import Project
+
+if TYPE_CHECKING:
+    from acctsched.backup.restore import Contents
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@json_option
+@click.pass_obj
+def export(project: Project, file: Path, as_json: bool) -> None:
+    """Save accounts, their history and jobs to FILE.
+
+    It is compressed if its name ends in .gz.
+    """
+    _refuse_a_pipe(file)
+    contents = project.scheduler.export(file)
+    if as_json:
+        print_json({"file": str(file), **vars(contents)})
+        return
+    say(f"Exported {_in_words(contents)} to {file}.")
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--replace", is_flag=True, help="Overwrite fleets that already have accounts.")
+@click.option("--dry-run", is_flag=True, help="Check the file without restoring it.")
+@json_option
+@click.pass_obj
+def restore(project: Project, file: Path, replace: bool, dry_run: bool, as_json: bool) -> None:
+    """Read back a FILE that `export` wrote."""
+    _refuse_a_pipe(file)
+    contents = project.scheduler.restore(file, replace=replace, dry_run=dry_run)
+    if as_json:
+        print_json({"file": str(file), "dry_run": dry_run, **vars(contents)})
+        return
+    say(f"{'Would restore' if dry_run else 'Restored'} {_in_words(contents)} from {file}.")
+
+
+def _refuse_a_pipe(file: Path) -> None:
+    # `accounts` takes - for standard input, so here it must not quietly name a file.
+    if str(file) == "-":
+        raise click.UsageError("A backup is a file, not a pipe. Give its path.")
+
+
+def _in_words(contents: Contents) -> str:
+    return (
+        f"{counted(contents.fleets, 'fleet')}, {counted(contents.accounts, 'account')} "
+        f"and {counted(contents.jobs, 'job')}"
+    )
