@@ -15,9 +15,26 @@ def tidy_connections(*, after_failure: bool) -> None:
 
 async def tidy_async_connections(*, after_failure: bool) -> None:
     """The async ORM works in one thread of asgiref's."""
-    if _django_db():
-        in_that_thread = sys.modules["asgiref.sync"].sync_to_async(tidy_connections)
-        await in_that_thread(after_failure=after_failure)
+    if db := _django_db():
+        await sys.modules["asgiref.sync"].sync_to_async(_tidy_shared)(db, after_failure)
+
+
+def _tidy_shared(db: Any, after_failure: bool) -> None:
+    for connection in db.connections.all(initialized_only=True):
+        if not _has_open_cursor(db, connection):
+            connection.close() if after_failure else connection.close_if_unusable_or_obsolete()
+
+
+def _has_open_cursor(db: Any, connection: Any) -> bool:
+    """Whether another call is part way through an `aiterator()`, which closing would break."""
+    if connection.vendor != "postgresql" or connection.connection is None:
+        return False
+    try:
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT 1 FROM pg_cursors WHERE is_holdable")
+            return cursor.fetchone() is not None
+    except db.Error:
+        return False
 
 
 def _django_db() -> Any:
