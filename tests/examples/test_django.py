@@ -1,0 +1,178 @@
+import time
+
+import pytest
+
+from tests.examples.support import copy_example, id_not_due_soon, post_webhook, run, scheduler_at
+from tests.support.servers import free_port
+from tests.support.waiting import wait_for
+
+SETTINGS = """
+from shop.settings import *
+
+CELERY_ACCTSCHED_TICK = "1s"
+"""
+
+DATABASE_BEAT = """
+INSTALLED_APPS += ["django_celery_beat"]
+CELERY_BEAT_SCHEDULER = "django_celery_beat.schedulers:DatabaseScheduler"
+"""
+
+# One alias for each way that Django can keep a connection, each visible in pg_stat_activity.
+REDBEAT_AND_ALIASES = """
+CELERY_BEAT_SCHEDULER = "redbeat.RedBeatScheduler"
+CELERY_REDBEAT_REDIS_URL = os.environ["CELERY_BROKER_URL"]
+CELERY_IMPORTS = ["probes"]
+
+for alias, options in {
+    "brief": {},
+    "checked": {"CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True},
+    "kept": {"CONN_MAX_AGE": None},
+}.items():
+    DATABASES[alias] = DATABASES["default"] | options | {"OPTIONS": {"application_name": alias}}
+"""
+
+PROBES = """
+import asyncio
+from asgiref.sync import sync_to_async
+from django.db import connections
+from ledger import note
+from shop.celery import scheduler
+from shop.models import Customer
+
+async_calls = []
+
+def query(fleet, account):
+    for alias in ("brief", "checked", "kept"):
+        try:
+            with connections[alias].cursor() as cursor:
+                cursor.execute("SELECT pg_backend_pid()")
+                note(fleet=fleet, id=account.id, alias=alias, backend=cursor.fetchone()[0])
+        except Exception:
+            note(fleet=fleet, failed=alias)
+            raise
+
+@scheduler.fleet("plain", every="1s")
+def plain(account):
+    query("plain", account)
+
+@scheduler.fleet("threaded", every="1s", concurrency=3)
+def threaded(account):
+    query("threaded", account)
+
+@scheduler.fleet("async", every="1s")
+async def on_the_loop(account):
+    await sync_to_async(query)("async", account)
+    async_calls.append(account.id)
+
+@scheduler.fleet("iterating", every="1s")
+async def iterating(account):
+    try:
+        async for customer in Customer.objects.aiterator(chunk_size=1):
+            # Holds its cursor until another fleet has begun a batch on the same connection.
+            enough = len(async_calls) + 7
+            while customer.pk == 1 and len(async_calls) < enough:
+                await asyncio.sleep(0.02)
+    except Exception:
+        note(fleet="iterating", failed="default")
+        raise
+    note(fleet="iterating", last_row=customer.pk)
+
+iterating.source(every="1h")(lambda: [1])
+for fleet in (plain, threaded, on_the_loop):
+    fleet.source(every="1h")(lambda: range(6))
+"""
+PROBE_FLEETS = ("plain", "threaded", "async")
+PROBE_THREADS = 1 + 3 + 1
+
+
+@pytest.fixture
+def django_shop(postgres, deployment):
+    def set_up(settings):
+        copy_example("django_shop", deployment)
+        deployment.write("local_settings", SETTINGS + settings)
+        del deployment.env["ACCTSCHED_TICK"]  # so that the namespaced setting has to work
+        deployment.env |= postgres.env | {"DJANGO_SETTINGS_MODULE": "local_settings"}
+        run(deployment, "manage.py", "migrate")
+        return scheduler_at(deployment, "django-shop")
+
+    return set_up
+
+
+def test_under_django_celery_beat_the_queryset_fills_the_fleet_and_a_webhook_refreshes_a_new_row(
+    django_shop, deployment, postgres
+):
+    def refreshed():
+        return postgres.column("SELECT id FROM shop_customer WHERE refreshed_at IS NOT NULL")
+
+    scheduler = django_shop(DATABASE_BEAT)
+    run(deployment, "manage.py", "add_customers", "120")
+    postgres.column("UPDATE shop_customer SET active = false WHERE id = 7 RETURNING id")
+    port = free_port()
+    deployment.start("manage", "runserver", "--noreload", f"127.0.0.1:{port}")
+    deployment.beat("shop")
+    deployment.worker(app="shop", module=None, processes=1)
+
+    wait_for(lambda: len({each % 60 for each in refreshed()}) >= 2, "two regular turns")
+    assert set(scheduler.get_fleet("customers")) == set(range(1, 121)) - {7}
+    assert "acctsched.tick" in postgres.column("SELECT task FROM django_celery_beat_periodictask")
+
+    assert [post_webhook(port, each) for each in (7, 999, 10**30)] == [404, 404, 404]
+    new_id = id_not_due_soon(scheduler)
+    postgres.column("INSERT INTO shop_customer (id, active) VALUES (%s, true) RETURNING id", new_id)
+    assert post_webhook(port, new_id) == 202
+    wait_for(lambda: new_id in refreshed(), "the webhook's refresh")
+
+
+def test_under_redbeat_no_kind_of_handler_leaks_a_connection_or_keeps_a_dropped_one(
+    django_shop, deployment, postgres, redis_server
+):
+    def backends(alias):
+        query = "SELECT pid FROM pg_stat_activity WHERE application_name = %s"
+        return set(postgres.column(query, alias))
+
+    def successes(fleet):
+        return deployment.notes(fleet=fleet, alias="kept")
+
+    def come_to_rest():
+        for fleet in PROBE_FLEETS:
+            scheduler.get_fleet(fleet).pause()
+        wait_for(lambda: not any(map(is_running, PROBE_FLEETS)), "calls to end")
+        on_the_loop = {note["backend"] for note in deployment.notes(fleet="async", alias="brief")}
+        wait_for(lambda: backends("brief") <= on_the_loop, "idle threads to close connections")
+        assert len(backends("brief")) <= 1
+        assert 0 < len(backends("kept")) <= PROBE_THREADS
+        assert 0 < len(backends("checked")) <= PROBE_THREADS
+
+    def is_running(name):
+        return any(scheduler.get_fleet(name).describe(each).running for each in range(6))
+
+    def has_recovered(name):
+        ids = {note["id"] for note in successes(name) if note["at"] > dropped_at}
+        return ids == set(range(6)) and not list(scheduler.get_fleet(name).errors())
+
+    scheduler = django_shop(REDBEAT_AND_ALIASES)
+    deployment.write("probes", PROBES)
+    postgres.column("INSERT INTO shop_customer (active) VALUES (true), (true) RETURNING id")
+    deployment.beat("shop")
+    deployment.worker(app="shop", module=None, processes=1)
+
+    wait_for(lambda: all(len(successes(each)) >= 12 for each in PROBE_FLEETS), "two sweeps")
+    assert wait_for(lambda: deployment.notes(fleet="iterating"), "a read")[0].get("last_row") == 2
+    assert redis_server.client.exists("redbeat:acctsched.tick")
+    come_to_rest()
+    dropped = backends("kept")
+    # Celery itself closes a plain handler's connections around each task.
+    assert {note["backend"] for note in successes("threaded") + successes("async")} <= dropped
+
+    for backend in dropped | backends("checked"):
+        assert postgres.column("SELECT pg_terminate_backend(%s, 10000)", backend) == [True]
+    dropped_at = time.time()
+    for fleet in PROBE_FLEETS:
+        scheduler.get_fleet(fleet).resume()
+    wait_for(lambda: all(map(has_recovered, PROBE_FLEETS)), "every account to succeed again")
+    come_to_rest()
+
+    failures = [note["failed"] for note in deployment.notes() if "failed" in note]
+    assert set(failures) == {"kept"}
+    assert len(failures) <= PROBE_THREADS
+    assert len({note["pid"] for note in deployment.notes()}) == 1
