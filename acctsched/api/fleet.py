@@ -1,16 +1,21 @@
 """A fleet: a named set of account ids with one handler and a period."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any, TypeVar
 
+from acctsched.api import insight
 from acctsched.api.status import AccountStatus, FleetStatus, SlotStatus
 from acctsched.api.syncing import Syncing
-from acctsched.errors import NotFound
+from acctsched.errors import InvalidInput, NotFound
+from acctsched.rules.causes import cause_of
+from acctsched.rules.checks import check_count
 from acctsched.rules.durations import instant_ms, to_datetime
 from acctsched.rules.ids import AccountId
 from acctsched.rules.secrets import safe_text
 from acctsched.store import accounts
+from acctsched.store.connection import FleetChanged
 from acctsched.store.fleets import Counts, StoredFleet, find_fleet
 
 Result = TypeVar("Result")
@@ -34,20 +39,54 @@ class Fleet(Syncing):
     def describe(self, account_id: AccountId) -> AccountStatus:
         return self._on_member(account_id, _describe)
 
-    def errors(self) -> Iterator[AccountStatus]:
-        """The accounts whose latest call failed."""
+    def errors(self, cause: str | None = None) -> Iterator[AccountStatus]:
+        """The accounts whose latest call failed; with the id of a cause, those that share it."""
         stored = self._stored()
-        if stored.is_saved:
-            yield from (
-                AccountStatus.of(stored, each) for each in accounts.failing_accounts(stored)
-            )
+        failing = accounts.failing_accounts(stored, _cause_number(cause)) if stored.is_saved else ()
+        return (AccountStatus.of(stored, each) for each in failing)
 
     def status(self) -> FleetStatus:
-        store = self._runtime().store
+        runtime = self._runtime()
+        store, queue = runtime.store, runtime.host.refresh_queue()
         # As stored, so that code at odds with it is reported rather than refused.
         if stored := find_fleet(store, self.name):
-            return FleetStatus.of(stored, stored.counts())
-        return FleetStatus.of(self._stored(), Counts(now := store.now(), now // store.tick))
+            return FleetStatus.of(stored, stored.counts(), queue)
+        return FleetStatus.of(self._stored(), Counts(now := store.now(), now // store.tick), queue)
+
+    def freshness(self) -> insight.Freshness:
+        return self._read(insight.Freshness.of) or insight.Freshness()
+
+    def history(self) -> list[insight.Sample]:
+        """Oldest first: each of the last 120 steps, and every five minutes for a day."""
+        return self._read(insight.history) or []
+
+    def causes(self) -> list[insight.Cause]:
+        """Why accounts are failing or parked, the commonest first."""
+        return self._read(insight.causes) or []
+
+    def stale(self, limit: int = 20) -> list[AccountStatus]:
+        """Accounts with no success within the period plus a step, the oldest first."""
+        check_count(limit, "limit", least=1, most=1000)
+        return self._read(lambda stored: insight.stale(stored, limit)) or []
+
+    def running(self) -> list[insight.RunningBatch]:
+        return self._read(insight.running) or []
+
+    def retry(self, cause: str | None = None) -> int:
+        """Make failing accounts due now, all or those of one cause. Returns how many."""
+        stored, count = self._stored(create=True), 0
+        # Listed first, as those that succeed meanwhile would shift the rest.
+        for keys in list(accounts.failing_keys(stored, _cause_number(cause))):
+            retried, wakeups = accounts.retry_accounts(stored, keys)
+            self._runtime().wake(wakeups)
+            count += retried
+        return count
+
+    def unpark_all(self, cause: str | None = None) -> int:
+        stored, number = self._stored(create=True), _cause_number(cause)
+        parked = dict(accounts.parked_accounts(stored))
+        keys = [key for key, reason in parked.items() if number in (None, cause_of(reason))]
+        return sum(accounts.park(stored, key, None) for key in keys)
 
     def slots(self) -> list[SlotStatus]:
         """The slots that hold any account."""
@@ -92,6 +131,13 @@ class Fleet(Syncing):
         if stored := find_fleet(self._runtime().store, self.name):
             stored.delete()
 
+    def _read(self, reader: Callable[[StoredFleet], Result]) -> Result | None:
+        """None for a fleet that is not stored. Like `status`, it goes by what is stored."""
+        while stored := find_fleet(self._runtime().store, self.name):
+            with contextlib.suppress(FleetChanged):
+                return reader(stored)
+        return None
+
     def _on_account(
         self, account_id: Any, action: Callable[[StoredFleet, str], Result | None]
     ) -> Result | None:
@@ -106,6 +152,15 @@ class Fleet(Syncing):
         if result := self._on_account(account_id, action):
             return result
         raise NotFound(f"Account {account_id!r} is not in fleet {self.name!r}. Add it first.")
+
+
+def _cause_number(cause: str | None) -> int | None:
+    try:
+        return None if cause is None else int(cause, 16)
+    except (TypeError, ValueError):
+        raise InvalidInput(
+            f"{cause!r} is not the id of a cause. `acctsched errors` lists them."
+        ) from None
 
 
 def _describe(stored: StoredFleet, key: str) -> AccountStatus | None:

@@ -61,7 +61,7 @@ class Mounted:
     def _new_runtime(self) -> Runtime:
         settings = self.settings
         store = Connection(
-            connect(settings.redis_url),
+            connect(settings.redis_url, settings.redis_options, settings.key_prefix),
             key_prefix=settings.key_prefix,
             tick=duration_ms(settings.tick),
             lease=duration_ms(settings.lease),

@@ -18,6 +18,7 @@ from acctsched.api.mounted import MOUNT
 from acctsched.api.quota_status import QuotaStatus
 from acctsched.api.scheduling import named_job
 from acctsched.api.status import Status
+from acctsched.api.worker_status import WorkerStatus
 from acctsched.backup.export import export_lines
 from acctsched.backup.file import Line, write_backup
 from acctsched.backup.restore import Contents, check_backup, restore_backup
@@ -37,6 +38,7 @@ from acctsched.store.clock import read_clock
 from acctsched.store.fleets import declare_fleet, find_fleet, fleet_names
 from acctsched.store.jobs import count_jobs
 from acctsched.store.quotas import set_limit
+from acctsched.store.workers import read_info, read_workers
 
 Hook = TypeVar("Hook", bound=Callable[[], object])
 
@@ -97,6 +99,17 @@ class Scheduler(Jobs):
         """Run `hook` when such a process exits, after its last call. It may be async."""
         self._hooks.shutdown.append(hook)
         return hook
+
+    def workers(self) -> list[WorkerStatus]:
+        """Those heard from in the last three steps."""
+        return sorted(
+            (WorkerStatus.of(*each) for each in read_workers(self._runtime().store)),
+            key=lambda each: each.name,
+        )
+
+    def redis_info(self) -> dict[str, Any]:
+        """What INFO says, or nothing if the server forbids it."""
+        return read_info(self._runtime().store)
 
     def quotas(self) -> list[QuotaStatus]:
         store = self._runtime().store

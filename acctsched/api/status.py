@@ -16,6 +16,7 @@ from acctsched.store.fleets import Counts, StoredFleet
 from acctsched.store.pages import slot_of_key
 
 AccountState = Literal["new", "ok", "failing", "parked"]
+WaitsFor = Literal["pause", "copy", "retry_after", "breaker", "quota", "worker", "backlog"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class AccountStatus:
     #: Whether a worker holds it at this moment.
     running: bool
     cursor: Any
+    #: While its own RetryAfter lasts.
+    not_before: datetime | None
 
     @classmethod
     def of(cls, fleet: StoredFleet, account: StoredAccount) -> "AccountStatus":
@@ -51,6 +54,9 @@ class AccountStatus:
             next_due=None if is_parked else to_datetime(max(account.next_due, record.not_before)),
             parked=account.parked,
             running=account.running,
+            not_before=to_datetime(record.not_before)
+            if record.not_before > account.read_at
+            else None,
             cursor=_cursor(account.cursor),
         )
 
@@ -92,10 +98,19 @@ class FleetStatus:
     held_until: datetime | None
     #: Calls that have timed out and could not be stopped.
     stuck: int
+    #: What holds its work back.
+    waits_for: WaitsFor | None
+    #: When a worker last took or tended a batch.
+    last_progress: datetime | None
+    #: The mean of about the last thousand calls of its handler.
+    call_time: timedelta | None
+    concurrency: int
+    bulk: int
+    queue: str
     problem: str | None
 
     @classmethod
-    def of(cls, fleet: StoredFleet, counts: Counts) -> "FleetStatus":
+    def of(cls, fleet: StoredFleet, counts: Counts, default_queue: str) -> "FleetStatus":
         tick, allowance = fleet.store.tick, fleet.number("allowance")
         paused = fleet.pause_reason(counts.now)
         return cls(
@@ -116,6 +131,14 @@ class FleetStatus:
             breaker="closed" if not allowance else "open" if allowance == 1 else "recovering",
             held_until=to_datetime(counts.held_until) if counts.held_until > counts.now else None,
             stuck=counts.stuck,
+            waits_for=_waits_for(fleet, counts),
+            last_progress=to_datetime(fleet.instant("progress")),
+            call_time=timedelta(microseconds=fleet.number("call_us"))
+            if fleet.number("timed_calls")
+            else None,
+            concurrency=fleet.number("concurrency") or 1,
+            bulk=fleet.number("bulk") or 1,
+            queue=fleet.fields.get("queue") or default_queue,
             problem=_problem(fleet, counts.now),
         )
 
@@ -140,6 +163,30 @@ def _cursor(text: str | None) -> Any:
         return None
 
 
+def _needs_copy(fleet: StoredFleet) -> bool:
+    fields = fleet.fields
+    return any(
+        fields.get(f"wanted_{name}", fields[name]) != fields[name]
+        for name in ("slots", "placement")
+    )
+
+
+def _waits_for(fleet: StoredFleet, counts: Counts) -> WaitsFor | None:
+    is_moving = (
+        counts.now - (fleet.instant("progress") or 0) <= fleet.store.tick + fleet.store.lease
+    )
+    reasons: list[tuple[WaitsFor, object]] = [
+        ("pause", fleet.pause_reason(counts.now) is not None),
+        ("copy", _needs_copy(fleet)),
+        ("retry_after", counts.held_until > counts.now),
+        ("breaker", fleet.number("allowance")),
+        ("quota", counts.overdue_slots and counts.is_short_of_quota),
+        ("backlog", counts.overdue_slots and "progress" in fleet.fields and is_moving),
+        ("worker", counts.overdue_slots),
+    ]
+    return next((reason for reason, applies in reasons if applies), None)
+
+
 def _problem(fleet: StoredFleet, now: int) -> str | None:
     fields, announced = fleet.fields, fleet.instant("announced")
     if fields.get("wanted_ids", fields["ids"]) != fields["ids"]:
@@ -155,10 +202,7 @@ def _problem(fleet: StoredFleet, now: int) -> str | None:
             f"No worker has declared its handler {silence}."
             " Start a worker that imports it, or forget the fleet."
         )
-    if any(
-        fields.get(f"wanted_{name}", fields[name]) != fields[name]
-        for name in ("slots", "placement")
-    ):
+    if _needs_copy(fleet):
         return "Its period or placement changed in code, so it holds until a worker has copied it."
     if error := fields.get("source_error"):
         return f"Its source failed. {error}"

@@ -13,7 +13,7 @@ from acctsched.store.fleets import StoredFleet, find_fleet, fleet_names
 from acctsched.store.quotas import read_quota
 from acctsched.store.transfer import read_groups, read_histories
 
-_DEFINITION = ("timeout", "catch_up", "queue", "bulk", "breaker", "quota")
+_DEFINITION = ("timeout", "catch_up", "queue", "bulk", "concurrency", "breaker", "quota")
 _STATE = ("created", "refreshed", "failed", "paused", "paused_until")
 _LIMITS = ("calls", "window", "in_flight")
 _AT_ONCE = 100

@@ -53,6 +53,7 @@ class Batch:
         self._reporter = Reporter(
             definition, fleet, claim, self._results, tally, holds_task=holds_task
         )
+        self.note_time = self._reporter.busy.append
         self._starting = threading.Lock()
         self._reporting = threading.RLock()
         self._is_verdict = claim.deaths >= definition.fatal_deaths

@@ -28,6 +28,8 @@ class Reporter:
         self.unreported: set[int] = set()
         self.stuck: set[int] = set()
         self.is_settled = False
+        #: The seconds that calls have taken since the last report, in any number of pieces.
+        self.busy: list[float] = []
 
     def write(self, started: int, running: set[int], stuck: set[int], seconds: float) -> Report:
         claim, results, first = self._claim, self._results, not self.count
@@ -51,6 +53,7 @@ class Reporter:
         unstarted = range(started, len(claim.ids) if first else started)
         resume_after = claim.key(started - 1) if started else claim.low
         with_cursor = list(results.cursors) if first else named & results.cursors.keys()
+        busy = [self.busy.pop() for _ in range(len(self.busy))]
         self.count += 1
         self.unreported, self.stuck = running, stuck
         return Report(
@@ -66,6 +69,9 @@ class Reporter:
             healthy_ok=math.ceil(healthy / (self._definition.bulk or 1)),
             healthy_failed=round(results.healthy_calls_failed(troubled)),
             stalls=self._stalls(troubled),
+            calls=math.ceil(ended / (self._definition.bulk or 1)),
+            busy_us=round(sum(busy) * 1e6),
+            tracebacks=dict(results.tracebacks) if failed else {},
             batch_size=self._size,
             resume_after=resume_after if unstarted else None,
             unstarted=[claim.key(at) for at in unstarted] if claim.slot is None else [],

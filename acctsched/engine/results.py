@@ -11,11 +11,12 @@ from acctsched.engine.lease import Lease
 from acctsched.engine.tally import Tally
 from acctsched.errors import AcctschedError, InvalidInput
 from acctsched.rules.batches import MAX_CURSOR_BYTES, MAX_CURSORS, MAX_FAILURES
+from acctsched.rules.causes import cause_of
 from acctsched.rules.definition import FleetDefinition
 from acctsched.rules.durations import format_ms
 from acctsched.rules.json_text import to_json
 from acctsched.rules.records import retry_step
-from acctsched.rules.secrets import describe_error, safe_text
+from acctsched.rules.secrets import describe_error, safe_text, safe_traceback
 from acctsched.rules.slots import next_turn
 from acctsched.store.batches import Claim, Outcome, save_checkpoint
 from acctsched.store.fleets import StoredFleet
@@ -25,6 +26,8 @@ from acctsched.store.quotas import hold_calls
 _MOST_CURSOR_BYTES = 64_000
 # So many failures of healthy accounts are worth the breaker's attention at once.
 _ALARMING = 50
+_MOST_TRACEBACKS = 5
+_TRACEBACK_LENGTH = 4000
 
 
 class _Failure(NamedTuple):
@@ -49,6 +52,7 @@ class Results:
         self.problems: dict[int, _Failure | Outcome] = {}
         self.cursors: dict[int, str] = {}
         self.cursor_bytes = sum(map(len, claim.cursors.values()))
+        self.tracebacks: dict[int, str] = {}
         self.timeouts: set[int] = set()
         # The part of a call that a failure at this position counts as, where that is not all.
         self.shares: dict[int, float] = {}
@@ -72,6 +76,12 @@ class Results:
             reason = describe_error(error) if error else safe_text(str(cause))
             self.problems[at] = _Failure(reason, fatal)
             self._tally.name_failure(self._claim.ids[at], reason, error)
+            if (
+                error
+                and len(self.tracebacks) < _MOST_TRACEBACKS
+                and cause_of(reason) not in self.tracebacks
+            ):
+                self.tracebacks[cause_of(reason)] = safe_traceback(error)[-_TRACEBACK_LENGTH:]
             self._alarm += self._claim.is_healthy(at) and self.shares.get(at, 1)
         if (
             len(self.problems) >= MAX_FAILURES
@@ -129,7 +139,9 @@ class Results:
         tick = self._fleet.store.tick
         regular_turn = next_turn(slot_of_key(key), now // tick, self._fleet.slots)
         retry = retry_step(record.failures, self._definition.retries, now // tick, regular_turn)
-        return Outcome(key, "failed", record, "" if retry is None else retry * tick)
+        return Outcome(
+            key, "failed", record, "" if retry is None else retry * tick, cause_of(problem.reason)
+        )
 
     def healthy_calls_failed(self, positions: Iterable[int]) -> float:
         failed = (at for at in positions if isinstance(self.problems.get(at), _Failure))

@@ -55,6 +55,9 @@ class Host(Protocol):
 
     def queue_of(self, policy: Policy) -> str: ...
 
+    def refresh_queue(self) -> str:
+        """For a fleet that names none."""
+
     def task_queues(self) -> dict[str, str]:
         """Each task that this process has, with the queue that its own code names, or ""."""
 

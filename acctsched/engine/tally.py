@@ -1,13 +1,12 @@
 """What one refresh task did, for its result and the log."""
 
 import logging
-import traceback
 from dataclasses import dataclass, field
 from typing import Any
 
 from acctsched.engine.runtime import logger
 from acctsched.rules.ids import AccountId
-from acctsched.rules.secrets import mask_secrets
+from acctsched.rules.secrets import safe_traceback
 
 _MOST_NAMED = 10
 
@@ -49,6 +48,6 @@ def log_failure(subject: str, reason: str, error: BaseException | None) -> None:
     )
     if error:
         # Formatters print this in place of the traceback that they would build, unmasked.
-        record.exc_text = mask_secrets("".join(traceback.format_exception(error))).rstrip()
+        record.exc_text = safe_traceback(error)
     if logger.isEnabledFor(record.levelno):
         logger.handle(record)

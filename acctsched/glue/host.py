@@ -56,6 +56,9 @@ class CeleryHost:
     def queue_of(self, policy: Policy) -> str:
         return self._publisher.queue_of(policy)
 
+    def refresh_queue(self) -> str:
+        return str(self._settings.queue or self._app.conf.task_default_queue)
+
     def task_queues(self) -> dict[str, str]:
         queues = {name: getattr(task, "queue", None) for name, task in self._app.tasks.items()}
         return {name: getattr(queue, "name", queue) or "" for name, queue in queues.items()}

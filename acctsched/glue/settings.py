@@ -1,6 +1,7 @@
 """acctsched's settings, from the environment or the Celery app. The environment wins."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
@@ -9,8 +10,10 @@ from celery import Celery
 
 from acctsched.errors import InvalidInput
 from acctsched.rules.durations import format_ms, seconds_or_duration_ms
+from acctsched.store.clients import SCHEMES
 
 _SHORTEST = {"tick": 1000, "lease": 3000}
+_SENTINEL_OPTIONS = ("master_name", "min_other_sentinels", "sentinel_kwargs")
 
 
 @dataclass(frozen=True)
@@ -20,35 +23,54 @@ class Settings:
     lease: timedelta
     queue: str | None
     tick_queue: str | None
-    _store_url: str | None = field(repr=False)
-    _broker_url: str | None = field(repr=False)
+    redis_options: dict[str, Any] = field(repr=False, hash=False)
+    _url: str = field(repr=False)
 
     @classmethod
     def of(cls, app: Celery) -> "Settings":
         tick = read_tick(app)
         lease = _read_duration(app, "lease", max(tick // 2, _SHORTEST["lease"]))
-        broker = app.conf.broker_url
+        own_url, broker = _read(app, "redis_url"), broker_url(app)
+        options = {} if own_url else _broker_options(app, broker)
         return cls(
             key_prefix=_read(app, "key_prefix") or "acctsched",
             tick=timedelta(milliseconds=tick),
             lease=timedelta(milliseconds=lease),
             queue=_read(app, "queue"),
             tick_queue=_read(app, "tick_queue"),
-            _store_url=_read(app, "redis_url"),
-            _broker_url=broker if isinstance(broker, str) else None,
+            redis_options=options | (app.conf.get("acctsched_redis_options") or {}),
+            _url=own_url or broker,
         )
 
     @property
     def redis_url(self) -> str:
-        url = self._store_url or self._broker_url or ""
+        url = self._url
         if url.startswith("redis+socket://"):
             return url.replace("redis+socket", "unix", 1).replace("virtual_host=", "db=")
-        if not url.startswith(("redis://", "rediss://", "unix://")):
+        if url.partition("://")[0] not in SCHEMES:
             raise InvalidInput(
                 "acctsched keeps its data in Redis, and found no Redis URL in its settings or the"
                 " broker's. Set ACCTSCHED_REDIS_URL or acctsched_redis_url to redis://host:6379/0."
             )
         return url
+
+
+def broker_url(app: Celery) -> str:
+    urls = app.conf.broker_url or ""
+    return urls if isinstance(urls, str) else ";".join(urls)
+
+
+def _broker_options(app: Celery, url: str) -> dict[str, Any]:
+    """What Celery needs beyond the URL to reach its Redis."""
+    options = {}
+    if url.startswith("sentinel://"):
+        transport = app.conf.broker_transport_options or {}
+        options = {name: transport[name] for name in _SENTINEL_OPTIONS if name in transport}
+    tls = app.conf.broker_use_ssl
+    # As in Celery, any TLS option in the URL replaces the whole setting.
+    if isinstance(tls, dict) and not re.search("[?&]ssl_", url):
+        options |= tls
+    return options
 
 
 def read_tick(app: Celery | None) -> int:

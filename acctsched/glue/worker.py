@@ -6,6 +6,7 @@ import os
 import secrets
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from acctsched.engine.definitions import publish_definitions, stay_present
 from acctsched.engine.runtime import FleetCode, Runtime, logger
 from acctsched.errors import AcctschedError, InvalidInput, StoreUnavailable
 from acctsched.glue.job_tasks import end_undelivered, wrap_tasks
+from acctsched.store.workers import note_worker, read_info
 
 # Celery does not tell pool processes that the worker is stopping. A file does, whether they were
 # forked or spawned. The variable holds its path.
@@ -41,6 +43,14 @@ def is_stopping() -> bool:
     return is_worker() and os.path.exists(os.environ[_STOP_FILE])
 
 
+def _check_eviction(runtime: Runtime) -> None:
+    if (policy := read_info(runtime.store).get("maxmemory_policy", "noeviction")) != "noeviction":
+        logger.warning(
+            "Redis's maxmemory-policy is %s, so it may drop accounts and jobs. Use noeviction.",
+            policy,
+        )
+
+
 class WorkerHooks:
     def __init__(
         self,
@@ -53,7 +63,8 @@ class WorkerHooks:
     ) -> None:
         self._app, self._fleets, self._owns_app = app, fleets, owns_app
         self._task_runtime, self._own_runtime = runtime, functools.cache(new_runtime)
-        self._published = False
+        self._worker: Any = None
+        self._is_ready = self._published = False
         self._problem: str | None = None
         self._stopped = threading.Event()
         signals.worker_init.connect(self._on_init)
@@ -66,6 +77,7 @@ class WorkerHooks:
         os.environ[_STOP_FILE] = str(
             Path(tempfile.gettempdir(), f"acctsched-{secrets.token_hex()}")
         )
+        self._worker = sender
         signals.worker_ready.connect(self._on_ready)
         signals.worker_shutting_down.connect(self._on_stopping)
         signals.worker_shutdown.connect(self._on_stopped)
@@ -95,6 +107,7 @@ class WorkerHooks:
                 task.__trace__ = build_tracer(task.name, task, copy.loader, sender, app=copy)
 
     def _on_ready(self, **_: Any) -> None:
+        self._is_ready = True
         threading.Thread(target=self._keep_announcing, name="acctsched", daemon=True).start()
 
     def _on_stopping(self, **_: Any) -> None:
@@ -103,6 +116,8 @@ class WorkerHooks:
     def _on_stopped(self, **_: Any) -> None:
         self._close_runtime()
         self._stopped.set()
+        with contextlib.suppress(AcctschedError):
+            note_worker(self._own_runtime().store, self._worker.hostname, None)
         Path(os.environ[_STOP_FILE]).unlink(missing_ok=True)
 
     def _on_unknown_task(self, message: Any, name: str, **_: Any) -> None:
@@ -124,12 +139,27 @@ class WorkerHooks:
             self._problem = str(error) if error else None
             seconds = 1 if error else self._own_runtime().store.tick / 2000
 
+    def _details(self) -> dict[str, Any]:
+        worker = self._worker
+        pool = worker.pool_cls.__module__.rpartition(".")[2]
+        return {
+            "processes": 1 if pool == "solo" else worker.concurrency,
+            "pool": pool,
+            "queues": sorted(worker.app.amqp.queues.consume_from),
+            "fleets": list(self._fleets),
+            "clock": round(time.time() * 1000),
+        }
+
     def _announce(self) -> AcctschedError | None:
         try:
             # A connection of its own, so that no fork copies a lock that this thread holds.
             runtime = self._own_runtime()
             (stay_present if self._published else publish_definitions)(runtime)
+            if not self._published:
+                _check_eviction(runtime)
             self._published = True
+            if self._is_ready:
+                note_worker(runtime.store, self._worker.hostname, self._details())
         except AcctschedError as error:
             return error
         return None

@@ -1,6 +1,7 @@
 """Keeps credentials out of whatever is stored, logged or shown."""
 
 import re
+import traceback
 
 _MAX_ERROR_LENGTH = 500
 _SECRETS = re.compile(
@@ -25,6 +26,11 @@ def describe_error(error: BaseException) -> str:
         message = "(its message cannot be printed)"
     name = type(error).__name__
     return safe_text(f"{name}: {message}" if message else name)
+
+
+def safe_traceback(error: BaseException) -> str:
+    text = mask_secrets("".join(traceback.format_exception(error))).rstrip()
+    return text.encode(errors="replace").decode()
 
 
 def safe_text(text: str) -> str:

@@ -1,6 +1,8 @@
 """Claims batches of accounts under a lease, and reports how they went."""
 
+import os
 import secrets
+import socket
 import time
 from dataclasses import dataclass, field
 from itertools import chain
@@ -13,6 +15,8 @@ from acctsched.store import pages
 from acctsched.store.fleets import StoredFleet
 from acctsched.store.wakeups import COPY, INDIVIDUAL, Wakeups
 
+_HOST = socket.gethostname()
+
 
 class Outcome(NamedTuple):
     key: str
@@ -20,6 +24,7 @@ class Outcome(NamedTuple):
     record: Record
     # When to try again, or why it is parked.
     detail: int | str = ""
+    cause: int = 0
 
 
 @dataclass
@@ -74,6 +79,9 @@ class Report:
     healthy_ok: int = 0
     healthy_failed: int = 0
     stalls: int = 0
+    calls: int = 0
+    busy_us: int = 0
+    tracebacks: dict[int, str] = field(default_factory=dict)
     batch_size: int
     resume_after: str | None = None
     unstarted: list[str] = field(default_factory=list)
@@ -99,6 +107,7 @@ def claim_batch(
         "fleets/claim_batch",
         holder=holder,
         ticket=ticket,
+        worker=f"{_HOST}:{os.getpid()}",
         seed=1 + secrets.randbelow(2**30),
         room=min(room * bulk, MAX_AT_ONCE),
         group=definition.group,
@@ -125,8 +134,8 @@ def claim_batch(
 def report_batch(fleet: StoredFleet, holder: str, report: Report) -> Wakeups | None:
     """Safe to repeat. None means that the lease is lost and the report rejected."""
     bulk: list[str | int] = []
-    for key, verdict, record, detail in report.outcomes:
-        bulk += key, verdict, record.dump(), detail
+    for key, verdict, record, detail, cause in report.outcomes:
+        bulk += key, verdict, record.dump(), detail, cause
     bulk += chain.from_iterable(report.cursors.items())
     named = vars(report) | {"outcomes": len(report.outcomes), "cursors": None}
     reply = fleet.run("fleets/report_batch", *bulk, holder=holder, **named)

@@ -11,9 +11,11 @@ from typing import Any
 import redis
 from redis.commands.core import Script
 
-from acctsched.errors import AcctschedError, IncompatibleStore, InvalidInput, StoreUnavailable
+from acctsched.errors import AcctschedError, IncompatibleStore
 from acctsched.rules.durations import format_ms
-from acctsched.rules.secrets import mask_secrets
+from acctsched.store.clients import ROOT
+from acctsched.store.clients import connect as connect
+from acctsched.store.failures import unavailable
 
 FORMAT_VERSION = 1
 # What no worker has announced for this many steps has left the code.
@@ -25,21 +27,6 @@ _REFUSAL = re.compile(r"ACCTSCHED (\w+) ?(\w*)")
 
 class FleetChanged(AcctschedError):
     """The fleet was deleted or laid out anew since it was looked up."""
-
-
-def connect(url: str) -> redis.Redis:
-    try:
-        client = redis.Redis.from_url(url, decode_responses=True, encoding_errors="replace")
-        pool = client.connection_pool
-        pool.connection_class(**pool.connection_kwargs)  # checks the options, and opens nothing
-    except TypeError as error:
-        raise InvalidInput(f"The Redis URL has an option that is unknown: {error}.") from None
-    except ValueError:
-        raise InvalidInput(
-            "The Redis URL cannot be read. Write it as redis://:password@host:6379/0, with any"
-            " special character in the password percent-encoded."
-        ) from None
-    return client
 
 
 class Connection:
@@ -56,8 +43,7 @@ class Connection:
         self.tick = tick
         self.lease = lease
         self.key_prefix = key_prefix
-        # The hash tag keeps every key on one node of a cluster.
-        self.root = f"{key_prefix}:{{s}}:"
+        self.root = ROOT.format(prefix=key_prefix)
         # The store's time as of some earlier reply, if one has told it.
         self.last_reading: int | None = None
         self._constants = {
@@ -112,21 +98,7 @@ class Connection:
     def _explain(self, error: redis.RedisError) -> AcctschedError:
         if refusal := _REFUSAL.search(str(error)):
             return self._refusal(*refusal.groups())
-        options = self.client.get_connection_kwargs()
-        address = options.get("path") or f"{options.get('host')}:{options.get('port', 6379)}"
-        cause = mask_secrets(str(error)).rstrip(".")
-        if isinstance(error, redis.AuthenticationError):
-            fix = "Check the user and password in"
-        elif isinstance(error, redis.ConnectionError | redis.TimeoutError):
-            fix = "Start it, or correct"
-        elif "maxmemory" in cause:
-            return StoreUnavailable(f"Redis at {address} is out of memory. Raise its maxmemory.")
-        else:
-            return StoreUnavailable(f"Redis at {address} refused a command: {cause}.")
-        return StoreUnavailable(
-            f"Cannot reach Redis at {address} ({cause})."
-            f" {fix} CELERY_BROKER_URL or ACCTSCHED_REDIS_URL."
-        )
+        return unavailable(self.client, error)
 
     def _refusal(self, kind: str, stored: str) -> AcctschedError:
         data = f"The data under the key prefix {self.key_prefix!r}"

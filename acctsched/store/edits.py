@@ -1,6 +1,7 @@
 """Works out the pages that result from adding or removing tokens in one slot. No I/O."""
 
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from dataclasses import dataclass, field
 
 from acctsched.store import pages
@@ -21,6 +22,8 @@ class SlotEdit:
     old: list[str] = field(default_factory=list)
     new: list[tuple[str, int, str]] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)
+    # Of the accounts that changed, by mark: how many more there are.
+    marks: Counter[str] = field(default_factory=Counter)
 
     def locate(self, fences: list[Fence], *, ends_slot: bool, most_pages: int) -> None:
         """Share as many tokens as these consecutive fences allow among their pages."""
@@ -64,18 +67,22 @@ class SlotEdit:
         fresh = pages.absent(entries, tokens)
         entries += [token + self.mark for token in fresh]
         entries.sort()
+        self.marks[self.mark] += len(fresh)
         return fresh
 
-    @staticmethod
-    def _remove(entries: list[str], tokens: list[str]) -> list[str]:
+    def _remove(self, entries: list[str], tokens: list[str]) -> list[str]:
         missing = set(pages.absent(entries, tokens))
         found = [token for token in tokens if token not in missing]
         if len(found) < 20:
             for token in found:
-                del entries[bisect_left(entries, token)]
+                self.marks[entries.pop(bisect_left(entries, token))[-1]] -= 1
         else:
             leaving = set(found)
+            before = "".join(entries)
             entries[:] = [entry for entry in entries if entry[:-1] not in leaving]
+            after = "".join(entries)
+            for mark in (pages.WAITING, pages.FIRST):
+                self.marks[mark] -= before.count(mark) - after.count(mark)
         return found
 
 

@@ -24,6 +24,17 @@ class Counts(NamedTuple):
     running: int = 0
     stuck: int = 0
     held_until: int = 0
+    is_short_of_quota: bool = False
+
+
+class Reading(NamedTuple):
+    at: int
+    refreshed: int
+    failed: int
+    lag: int
+    failing: int
+    stale: int
+    judged: int
 
 
 class SlotState(NamedTuple):
@@ -95,6 +106,18 @@ class StoredFleet:
             yield from zip(map(Fence.load, members), texts, strict=True)
             after = Fence.load(members[-1]).last_key
 
+    def readings(self) -> list[Reading]:
+        """Those of the last day, oldest first."""
+        now, client = self.store.now(), self.store.client
+        with self.store.clear_errors():
+            rows = [
+                str(row)
+                for kind in ("day", "recent")
+                for row in client.lrange(f"{self.store.root}{kind}:{self.name}", 0, -1)
+            ]
+        readings = {each.at: each for each in (Reading(*map(int, row.split(","))) for row in rows)}
+        return [readings[at] for at in sorted(readings) if now - 86_400_000 <= at <= now]
+
     def touched_count(self) -> int:
         """Accounts added or removed since the sync in progress began."""
         with self.store.clear_errors():
@@ -163,6 +186,7 @@ def declare_fleet(store: Connection, definition: FleetDefinition, *, overwrite: 
         "catch_up": definition.catch_up,
         "queue": definition.queue or "",
         "bulk": definition.bulk or 1,
+        "concurrency": definition.places,
         "breaker": int(bool(definition.breaker)),
         "quota": definition.quota.name if definition.quota else "",
     }

@@ -116,6 +116,10 @@ def failing_jobs(store: Connection) -> Iterator[StoredJob]:
         yield from read_jobs(store, some)
 
 
+def running_jobs(store: Connection) -> list[StoredJob]:
+    return read_jobs(store, sorted(set(store.run("jobs/read_running"))))
+
+
 def count_jobs(store: Connection) -> list[int]:
     return list(store.run("jobs/read_counts")[:-1])
 

@@ -144,7 +144,16 @@ def _swap(
             continue
         prefix = pages.slot_prefix(edit.slot)
         new = [(prefix + last_token, size) for last_token, size, _ in edit.new]
-        described.append({"slot": edit.slot, "sweep": edit.sweep, "old": edit.old, "new": new})
+        described.append(
+            {
+                "slot": edit.slot,
+                "sweep": edit.sweep,
+                "old": edit.old,
+                "new": new,
+                "waiting": edit.marks[pages.WAITING],
+                "firsts": edit.marks[pages.FIRST],
+            }
+        )
         texts += [text for *_, text in edit.new]
         for token in edit.changed if histories else ():
             brought[prefix + token] = histories[prefix + token].dump()

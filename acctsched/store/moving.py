@@ -13,6 +13,7 @@ from acctsched.rules.records import Record
 from acctsched.store.fleets import StoredFleet
 from acctsched.store.intake import Intake
 from acctsched.store.membership import edit_members
+from acctsched.store.pages import SETTLED
 from acctsched.store.transfer import History
 
 AT_ONCE = 200
@@ -57,6 +58,9 @@ def _edit(fleet: StoredFleet, histories: dict[Any, History], *, removing: bool) 
     by_key = (
         {} if removing else {fleet.key_of(each): history for each, history in histories.items()}
     )
+    # They are no newcomers: each brings a record, which speaks for it until its first success.
     with Intake(fleet, histories) as intake:
-        swaps = edit_members(fleet, intake.blocks(), {}, removing=removing, histories=by_key)
+        swaps = edit_members(
+            fleet, intake.blocks(), {}, removing=removing, mark=SETTLED, histories=by_key
+        )
         return sum(changed for _, changed in swaps)

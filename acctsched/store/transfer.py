@@ -10,7 +10,7 @@ from acctsched.store.fleets import SlotState, StoredFleet
 class History(NamedTuple):
     record: str | None = None
     parked: str | None = None
-    failed: str | None = None
+    cause: str | None = None
     due: str | None = None
     cursor: str | None = None
 

@@ -57,6 +57,9 @@ class InlineHost:
     def queue_of(self, policy: Policy) -> str:
         return "inline"
 
+    def refresh_queue(self) -> str:
+        return "inline"
+
     def task_queues(self) -> dict[str, str]:
         return dict.fromkeys(self.tasks(), "")
 

@@ -95,14 +95,23 @@ def test_simulations_start_empty_and_leave_nothing(scheduler, redis_server):
 def test_keys_stay_under_the_prefix_and_level_off(scheduler, redis_server):
     def footprint():
         client = redis_server.client
-        sizes = {b"hash": client.hlen, b"zset": client.zcard, b"set": client.scard}
+        sizes = {
+            b"hash": client.hlen,
+            b"zset": client.zcard,
+            b"set": client.scard,
+            b"list": client.llen,
+        }
         return {key: sizes[client.type(key)](key) for key in client.scan_iter()}
 
     with simulate(scheduler, redis_url=redis_server.url) as sim:
         shop = Recorded(scheduler, sim, range(100), act=lambda account: 1 / (account.id % 9))
+        sim.advance("2h")
+        for _ in range(290):
+            sim.skip("4m")
+            sim.tick()
         sim.advance("1h")
         settled = footprint()
-        sim.advance("3h")
+        sim.advance("1h")
         assert footprint() == settled
         assert all(key.startswith(sim._store.key_prefix.encode()) for key in settled)
         shop.fleet.delete()

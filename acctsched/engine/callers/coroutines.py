@@ -70,6 +70,7 @@ class CoroutineCrew(Crew):
         super().__init__(handler, host, size, detaches=True)
         self._loop = loop
         self._tidied_for: object = None
+        self._tidying: asyncio.Task[None] | None = None
         # The loop itself keeps only weak references to its tasks.
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -93,12 +94,20 @@ class CoroutineCrew(Crew):
             try:
                 if flight.batch is not self._tidied_for:
                     self._tidied_for = flight.batch
-                    await self._host.tidy_async(after_failure=False)
+                    await self._tidy(after_failure=False)
                 await handler(flight.payload)
             except BaseException as error:
                 failure = error
             if not self._land(flight, failure):
                 return
             if failure:
-                await self._host.tidy_async(after_failure=True)
+                await self._tidy(after_failure=True)
             flight = self._take_or_leave()
+        if not self._active:
+            await self._tidy(after_failure=False)
+
+    async def _tidy(self, *, after_failure: bool) -> None:
+        """It may queue behind another call's hung query, so no call waits long for it."""
+        if self._tidying is None or self._tidying.done():
+            self._tidying = asyncio.create_task(self._host.tidy_async(after_failure=after_failure))
+            await asyncio.wait([self._tidying], timeout=0.1)

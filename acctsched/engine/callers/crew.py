@@ -82,6 +82,7 @@ class Crew(ABC):
         for flight in list(self._flights):
             if now > flight.deadline and self._flights.pop(flight, False):
                 flight.batch.time_out(flight.at)
+                flight.batch.note_time(flight.batch.timeout)
                 self._lingering.append(flight)
                 self._retire_place()
         for flight in list(self._lingering):
@@ -113,7 +114,9 @@ class Crew(ABC):
     def _land(self, flight: Flight, error: BaseException | None) -> bool:
         """False if the call has timed out, and its place is retired."""
         if self._flights.pop(flight, False):
-            flight.batch.end(flight.at, flight.payload, error)
+            batch = flight.batch
+            batch.note_time(time.monotonic() - flight.deadline + batch.timeout)
+            batch.end(flight.at, flight.payload, error)
             return True
         return False
 

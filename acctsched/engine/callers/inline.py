@@ -1,5 +1,6 @@
 """Calls a plain handler in the task's own main thread, where a signal can interrupt anything."""
 
+import contextlib
 import inspect
 import time
 from collections.abc import Iterator
@@ -36,7 +37,7 @@ class Inline:
             for at in list(running):
                 batch.time_out(at)
 
-        with interrupt_overdue_calls(time_left, call_plain.__code__, time_out):
+        with _timed(batch), interrupt_overdue_calls(time_left, call_plain.__code__, time_out):
             for at, payload in calls:
                 try:
                     call_plain(handler, payload)
@@ -60,6 +61,13 @@ class Inline:
 
     def watch(self, any_stuck: bool) -> bool:
         return any_stuck
+
+
+@contextlib.contextmanager
+def _timed(batch: Batch) -> Iterator[None]:
+    began = time.monotonic()
+    yield
+    batch.note_time(time.monotonic() - began)
 
 
 def call_plain(handler: Handler, payload: Any) -> None:

@@ -1,5 +1,5 @@
 -- Leases the oldest work that may start.
--- args: fleet, space, holder, ticket (of the wake-up that asks), seed,
+-- args: fleet, space, holder, ticket (of the wake-up that asks), seed, worker,
 --   room (accounts that the process can start at once; with 0 it only passes the wake-up on),
 --   group (accounts that it runs together, when full), bulk,
 --   only (a slot, or -1 for individual accounts: take nothing if the oldest work is elsewhere)
@@ -105,6 +105,8 @@ end
 
 local batch, count, flagged, sweep = claim(work)
 batch.probe = number('allowance') == 1 or nil
+batch.worker, batch.began = args.worker, now
+set_field('progress', now)
 write_batch(args.holder, batch)
 set_field('last_lane', batch.lane or '')
 if allowance_left() then set_field('allowance_left', allowance_left() - math.ceil(count / args.bulk)) end

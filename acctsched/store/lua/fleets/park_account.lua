@@ -11,4 +11,5 @@ else
   redis.call('HDEL', space .. 'parked', args.key)
   unflag_if_plain(args.key)
 end
+index_age(args.key)
 return 1

@@ -4,4 +4,5 @@
 
 if fleet.copier ~= args.holder or not is_leased('copier') then return false end
 lease_to('copier', args.holder)
+set_field('progress', now)
 return 1

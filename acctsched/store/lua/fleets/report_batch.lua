@@ -2,9 +2,10 @@
 -- running stay under the lease as individual accounts, so that they hold up no sweep.
 -- args: fleet, space, holder, number (counts this batch's reports), outcomes (how many),
 --   succeeded, failed, healthy_ok, healthy_failed (calls, for the breaker), stalls, batch_size,
+--   calls and busy_us (the time that they took), tracebacks (by cause),
 --   resume_after (a range: the last key done, unless all are), unstarted (individual keys),
 --   running, stuck, deaths (to count against the running account, if it has killed processes)
--- ARGV[2..]: for each outcome its key, verdict, record and a detail; then keys with their cursors.
+-- ARGV[2..]: for each outcome its key, verdict, record, a detail and its cause; then keys with their cursors.
 --   Verdicts: ok, skipped, failed or deferred (detail: when to retry, or ''), parked (the reason).
 --   An account of a range that has no record and no outcome succeeded.
 -- Returns wake-ups, or nil if the lease is lost.
@@ -17,6 +18,13 @@ if batch.reported == args.number then return plan_wakeups() end
 redis.call('HINCRBY', fleet_key, 'refreshed', args.succeeded)
 redis.call('HINCRBY', fleet_key, 'failed', args.failed)
 set_field('batch_size', args.batch_size)
+set_field('progress', now)
+if args.calls > 0 then
+  -- The mean of about the last thousand calls.
+  local weight = math.min(1, args.calls / math.min(1000, number('timed_calls') + args.calls))
+  set_field('call_us', math.floor(number('call_us') * (1 - weight) + args.busy_us / args.calls * weight + 0.5))
+  set_field('timed_calls', number('timed_calls') + args.calls)
+end
 note_calls(args, batch.probe)
 if args.stalls > 0 or number('stalls') > 0 then
   set_field('stalls', args.succeeded > 0 and 0 or number('stalls') + args.stalls)
@@ -27,18 +35,24 @@ local function store_outcomes()
   -- Success in the slot's latest sweep is what the slot's own record says.
   local slot_speaks = batch.slot and read_slot(batch.slot).sweep == batch.sweep
   local records, flagged, failing, retry, healed, no_retry, dropped = {}, {}, {}, {}, {}, {}, {}
-  for i = 2, 4 * args.outcomes, 4 do
+  local aged, any_parked = {}, redis.call('EXISTS', space .. 'parked') == 1
+  for i = 2, 5 * args.outcomes, 5 do
     local key, verdict, detail = ARGV[i], ARGV[i + 1], ARGV[i + 3]
     if still_speaks_for(batch, key) then
-      if verdict == 'ok' and slot_speaks and redis.call('HEXISTS', space .. 'parked', key) == 0 then
+      local is_parked = verdict == 'parked' or (any_parked and redis.call('HEXISTS', space .. 'parked', key) == 1)
+      if verdict == 'ok' and slot_speaks and not is_parked then
         append(dropped, key)
       else
         append(records, key, ARGV[i + 2])
         append(flagged, 0, key)
+        if not is_parked then append(aged, last_success_of(ARGV[i + 2]), key) end
       end
       if verdict == 'ok' then append(healed, key) end
-      if verdict == 'failed' then append(failing, now, key) end
-      if verdict == 'parked' then redis.call('HSET', space .. 'parked', key, detail) end
+      if verdict == 'failed' then append(failing, ARGV[i + 4], key) end
+      if verdict == 'parked' then
+        redis.call('HSET', space .. 'parked', key, detail)
+        index_age(key)
+      end
       if verdict == 'parked' or detail == '' then append(no_retry, key) else append(retry, detail, key) end
     end
   end
@@ -48,13 +62,27 @@ local function store_outcomes()
   call_with('ZADD', space .. 'retry', retry)
   call_with('HDEL', space .. 'records', dropped)
   call_with('ZREM', space .. 'flagged', dropped)
+  call_with('ZADD', space .. 'aged', aged)
+  call_with('ZREM', space .. 'aged', dropped)
   call_with('ZREM', space .. 'failing', healed)
   call_with('ZREM', space .. 'retry', no_retry)
 end
 
+local function store_tracebacks()
+  local name = space .. 'tracebacks'
+  for cause, text in pairs(args.tracebacks) do
+    if redis.call('HSET', name, cause, text) == 1 and redis.call('HLEN', name) > 100 then
+      for _, old in ipairs(redis.call('HKEYS', name)) do
+        if redis.call('ZCOUNT', space .. 'failing', old, old) == 0 then redis.call('HDEL', name, old) end
+      end
+      if redis.call('HLEN', name) > 100 then redis.call('HDEL', name, cause) end
+    end
+  end
+end
+
 local function store_cursors()
   local fields = {}
-  for i = 2 + 4 * args.outcomes, #ARGV, 2 do
+  for i = 2 + 5 * args.outcomes, #ARGV, 2 do
     if still_speaks_for(batch, ARGV[i]) then append(fields, token_of(ARGV[i]), ARGV[i + 1]) end
   end
   call_with('HSET', cursors, fields)
@@ -62,6 +90,7 @@ end
 
 store_outcomes()
 store_cursors()
+store_tracebacks()
 local holders = {}
 for _, keys in ipairs({args.running, args.stuck}) do
   for _, key in ipairs(keys) do
@@ -84,6 +113,7 @@ if next(holders) then
   call_with('SADD', space .. 'stuck', args.stuck)
   write_batch(args.holder, {keys = args.running, stuck = args.stuck, reported = args.number,
     slot = batch.slot, sweep = batch.sweep, lane = batch.lane, since = batch.since, probe = batch.probe,
+    worker = batch.worker, began = batch.began,
     deaths = math.max(batch.deaths, args.deaths)})
 end
 return plan_wakeups()

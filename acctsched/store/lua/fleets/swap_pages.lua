@@ -1,5 +1,6 @@
 -- Replaces pages with those that the caller merged, if none has changed since it read them.
--- args: fleet, space, edits ({slot, sweep, old fences, new {last key, size} pairs} each)
+-- args: fleet, space, edits ({slot, sweep, old fences, new {last key, size} pairs,
+--   the change in how many are marked waiting and first} each)
 --   histories (of added accounts that come from another fleet), sync (its holder, if this is one),
 --   noted (the caller knows of a sync in progress, and has noted what it touches)
 -- ARGV[2..]: for a sync, the tokens that change; the text of each new page; the keys removed.
@@ -54,6 +55,11 @@ for _, edit in ipairs(args.edits) do
   else
     redis.call('HDEL', space .. 'sizes', edit.slot)
     redis.call('ZREM', space .. 'turns', edit.slot)
+  end
+  for _, newcomers in ipairs({'waiting', 'firsts'}) do
+    if edit[newcomers] ~= 0 and redis.call('HINCRBY', space .. newcomers, edit.slot, edit[newcomers]) <= 0 then
+      redis.call('HDEL', space .. newcomers, edit.slot)
+    end
   end
   growth = growth + change
 end

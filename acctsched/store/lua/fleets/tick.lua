@@ -1,7 +1,26 @@
--- A fleet's part of a tick: takes back work from dead workers and plans wake-ups.
+-- A fleet's part of a tick: takes back work from dead workers, takes a reading and plans wake-ups.
 -- args: fleet, declared (by the caller's own code)
 -- Returns wake-ups, or nil if no live worker has the handler.
 -- include: wakeups
+-- include: ages
+
+local RECENT_STEPS, DAY_POINTS, DAY_SPACING = 120, 289, 300000
+
+-- A reading each step for the last while, and one each five minutes for a day.
+local function take_reading()
+  local last = fleet.read_at and number('read_at')
+  if last and math.floor(last / args.tick) == step then return end
+  set_field('read_at', now)
+  local stale, judged = count_stale(select(2, slot_ages()))
+  local reading = table.concat({now, number('refreshed'), number('failed'),
+    math.max(0, now - (oldest_unfinished_turn() + 1) * args.tick), redis.call('ZCARD', space .. 'failing'), stale, judged}, ',')
+  local function keep(list, length)
+    redis.call('RPUSH', root .. list .. args.fleet, reading)
+    redis.call('LTRIM', root .. list .. args.fleet, -length, -1)
+  end
+  keep('recent:', RECENT_STEPS)
+  if not last or math.floor(last / DAY_SPACING) ~= math.floor(now / DAY_SPACING) then keep('day:', DAY_POINTS) end
+end
 
 -- Turns planned while the clock was far ahead.
 local too_far = step + slot_count + MAX_STEPS_BACK + 1
@@ -10,6 +29,7 @@ for _, slot in ipairs(redis.call('ZRANGEBYSCORE', space .. 'turns', too_far, '+i
 end
 
 recover_expired_batches()
+take_reading()
 local silence = fleet.announced and now - number('announced') or math.huge
 if not args.declared and silence > SILENT_STEPS * args.tick then return false end
 return plan_wakeups(true)

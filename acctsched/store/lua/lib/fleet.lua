@@ -43,7 +43,8 @@ end
 local function drop_space(name)
   if not name then return end
   for _, kind in ipairs({'fences', 'pages', 'sizes', 'turns', 'slots', 'sweeps', 'todo', 'held', 'batches',
-    'leases', 'busy', 'stuck', 'records', 'parked', 'flagged', 'failing', 'retry', 'asked', 'rerun'}) do
+    'leases', 'busy', 'stuck', 'records', 'parked', 'flagged', 'failing', 'retry', 'asked', 'rerun',
+    'aged', 'waiting', 'firsts', 'tracebacks'}) do
     redis.call('UNLINK', root .. name .. ':' .. kind)
   end
 end

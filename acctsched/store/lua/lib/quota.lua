@@ -76,9 +76,10 @@ local function note_waiting(has_work)
   quota.set(field, math.max(next_start(), now) + 3000)
 end
 
+local function is_short() return math.max(next_start() + 200, quota.number('short_until')) > now end
+
 local function is_ahead_of_others()
-  local is_short = math.max(next_start() + 200, quota.number('short_until')) > now
-  local least = is_short and least_used_by_others()
+  local least = is_short() and least_used_by_others()
   return least and quota.number('used:' .. args.fleet) > least + slack()
 end
 

@@ -20,6 +20,17 @@ local function read_record(key)
   return redis.call('HGET', space .. 'records', key) or implied_record(key)
 end
 
+-- A record's first and last fields. An account that never succeeded counts as oldest.
+local function last_success_of(record) return string.match(record, '^%[(%d+)') or -1 end
+local function not_before_of(record) return tonumber(string.match(record, ', (%d+)%]$') or 0) end
+
+-- `aged` orders the accounts that have a record and are not parked.
+local function index_age(key)
+  local record = redis.call('HEXISTS', space .. 'parked', key) == 0 and redis.call('HGET', space .. 'records', key)
+  if record then return redis.call('ZADD', space .. 'aged', last_success_of(record), key) end
+  redis.call('ZREM', space .. 'aged', key)
+end
+
 local function is_free(key)
   return redis.call('HEXISTS', space .. 'busy', key) == 0 and not is_within('held', key)
 end
@@ -36,7 +47,7 @@ end
 -- record. Returns that record, or nil if it is not a member.
 local function hold_account(key, holder)
   local record = read_record(key)
-  if record then redis.call('HSET', space .. 'records', key, record) end
+  if record and redis.call('HSETNX', space .. 'records', key, record) == 1 then index_age(key) end
   mark_busy(key, record and holder or REMOVED)
   return record
 end
@@ -52,7 +63,7 @@ local function forget_accounts(keys)
   for _, name in ipairs({'records', 'parked'}) do
     if redis.call('EXISTS', space .. name) == 1 then call_with('HDEL', space .. name, keys) end
   end
-  for _, name in ipairs({'flagged', 'failing', 'retry', 'asked', 'rerun'}) do
+  for _, name in ipairs({'flagged', 'aged', 'failing', 'retry', 'asked', 'rerun'}) do
     if redis.call('EXISTS', space .. name) == 1 then call_with('ZREM', space .. name, keys) end
   end
   if redis.call('EXISTS', cursors) == 1 then

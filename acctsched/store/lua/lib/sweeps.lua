@@ -32,6 +32,9 @@ local function open_sweep(slot, turn)
   write_slot(slot, {sweep = state.sweep + 1, began = now, shared = state.shared})
   redis.call('ZADD', space .. 'turns', next_turn(slot), slot)
   redis.call('ZADD', space .. 'sweeps', turn, slot)
+  local newcomers = redis.call('HGET', space .. 'waiting', slot)
+  redis.call('HDEL', space .. 'waiting', slot)
+  if newcomers then redis.call('HSET', space .. 'firsts', slot, newcomers) end
   put_back(slot_prefix(slot), slot_prefix(slot + 1), 0)
 end
 
@@ -42,4 +45,5 @@ local function close_sweep_if_done(slot)
   state.shared = state.began
   write_slot(slot, state)
   redis.call('ZREM', space .. 'sweeps', slot)
+  redis.call('HDEL', space .. 'firsts', slot)
 end

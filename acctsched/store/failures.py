@@ -1,0 +1,44 @@
+"""What to tell the user when Redis cannot be reached, or refuses."""
+
+import redis
+from redis.exceptions import MovedError, NoPermissionError
+from redis.sentinel import MasterNotFoundError
+
+from acctsched.errors import StoreUnavailable
+from acctsched.rules.secrets import mask_secrets
+from acctsched.store.clients import address_of
+
+_URL_SETTINGS = "CELERY_BROKER_URL or ACCTSCHED_REDIS_URL"
+
+
+def unavailable(client: redis.Redis, error: redis.RedisError) -> StoreUnavailable:
+    return StoreUnavailable(_describe(address_of(client), error))
+
+
+def _describe(address: str, error: redis.RedisError) -> str:
+    cause = mask_secrets(str(error)).rstrip(".")
+    if "certificate verify failed" in cause:
+        reason = cause.partition("certificate verify failed")[2].partition("(_ssl")[0].strip(":. ")
+        return (
+            f"Cannot trust the TLS certificate of Redis at {address} ({reason}). Name the CA that"
+            f" signed it with ?ssl_ca_certs=FILE in {_URL_SETTINGS}, and use a host that it lists."
+        )
+    if isinstance(error, MasterNotFoundError):
+        # Its own text lists every option of every Sentinel's connection.
+        return (
+            f"Cannot reach Redis: no Sentinel at {address} names a live master. Unless a failover"
+            " is under way, check the Sentinels, master_name and the password in sentinel_kwargs."
+        )
+    if isinstance(error, redis.ConnectionError | redis.TimeoutError):
+        refused = isinstance(error, redis.AuthenticationError)
+        fix = "Check the user and password in" if refused else "Start it, or correct"
+        return f"Cannot reach Redis at {address} ({cause}). {fix} {_URL_SETTINGS}."
+    if isinstance(error, MovedError):
+        return (
+            f"Redis at {address} is part of a cluster. Begin ACCTSCHED_REDIS_URL with"
+            " redis+cluster://, and give Celery another broker."
+        )
+    if "maxmemory" in cause:
+        return f"Redis at {address} is out of memory. Raise its maxmemory."
+    fix = " Widen the user's ACL (docs/redis.md)." if isinstance(error, NoPermissionError) else ""
+    return f"Redis at {address} refused a command: {cause}.{fix}"

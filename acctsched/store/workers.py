@@ -1,0 +1,30 @@
+"""The workers that are alive, and what Redis says of itself."""
+
+import contextlib
+import json
+from typing import Any
+
+import redis
+
+from acctsched.store.connection import Connection, to_dict
+
+
+def note_worker(store: Connection, name: str, details: dict[str, Any] | None) -> None:
+    """With no details, it has left."""
+    store.run("note_worker", name=name, details=details and json.dumps(details))
+
+
+def read_workers(store: Connection) -> list[tuple[str, int, dict[str, Any]]]:
+    seen, details = store.run("read_workers")
+    return [
+        (name, int(at), json.loads(text))
+        for (name, at), text in zip(to_dict(seen).items(), details, strict=True)
+        if text
+    ]
+
+
+def read_info(store: Connection) -> dict[str, Any]:
+    """Empty where a managed Redis forbids it."""
+    with store.clear_errors(), contextlib.suppress(redis.ResponseError):
+        return dict(store.client.info())
+    return {}

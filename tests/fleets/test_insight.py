@@ -1,0 +1,121 @@
+"""The figures that operators read, held against the handler's own record of its calls."""
+
+import time
+from datetime import timedelta
+
+import pytest
+
+from acctsched import AcctschedError, Park, Quota
+from acctsched.store.workers import note_worker
+from tests.support.fleets import failing, minute_of
+
+
+def test_freshness_agrees_with_the_calls_that_succeeded(recorded, sim):
+    shop = recorded(range(300), retries=0, breaker=False)
+    assert (shop.fleet.freshness().new, shop.fleet.freshness().fresh) == (300, None)
+    sim.advance("15m")
+    broken = set(range(0, 300, 10))
+    shop.act = failing(*broken, 300)
+    shop.fleet.add([300])
+    sim.advance("31m")
+    shop.fleet.add(range(1000, 1050))
+    shop.fleet.remove([1, *range(1000, 1025)])
+    shop.fleet.park(2)
+    sim.skip("3m")
+
+    last = {c.id: c.minute for c in shop.calls if c.id not in broken | {300} or c.minute <= 15}
+    ages = sorted(49 - minute for each, minute in last.items() if each not in (1, 2))
+    stale = 1 + sum(age > 16 for age in ages)
+    freshness = shop.fleet.freshness()
+    assert (freshness.accounts, freshness.new, freshness.stale) == (325, 25, stale)
+    assert freshness.fresh == pytest.approx(1 - stale / 299)
+    assert [freshness.p50, freshness.p99, freshness.worst] == [
+        timedelta(minutes=ages[rank]) for rank in (148, 295, -1)
+    ]
+    listed = shop.fleet.stale(1000)
+    assert (len(listed), listed[0].id, minute_of(listed[1].last_success)) == (stale, 300, 5)
+
+
+def test_a_fleet_of_many_slots_is_judged_by_a_sample(recorded, sim):
+    freshness = recorded(range(3000), every="1d").fleet.freshness()
+    assert freshness.new == pytest.approx(3000, rel=0.05)
+
+
+def test_history_has_throughput_lag_and_failures(recorded, sim):
+    shop = recorded(range(120), every="2m", act=failing(1), retries=0)
+    sim.advance("4m")
+    shop.fleet.pause()
+    sim.advance("5m")
+    history = {minute_of(each.at): each for each in shop.fleet.history()}
+    assert [
+        (history[at].refreshed_per_second * 60, history[at].failed_per_second * 60) for at in (2, 3)
+    ] == [(59, 1), (60, 0)]
+    assert (history[4].fresh, history[4].failing) == (pytest.approx(119 / 120), 1)
+    assert (history[9].lag, history[9].fresh) == (timedelta(minutes=3), 0)
+
+
+def test_errors_are_grouped_by_cause_and_retried_or_unparked_by_it(recorded, sim):
+    def act(account):
+        if account.id < 5:
+            raise ValueError(f"no stock for {account.id * 1000} in 'aisle {account.id}'")
+        if account.id < 8:
+            raise ConnectionError("503 Service Unavailable, token=abc123")
+        raise Park(f"revoked on day {account.id}" if account.id < 10 else "closed")
+
+    shop = recorded(range(11), act=act, retries=0)
+    sim.advance("15m")
+    stock, down, revoked, closed = causes = shop.fleet.causes()
+    assert [(each.accounts, each.parked) for each in causes] == [
+        (5, False),
+        (3, False),
+        (2, True),
+        (1, True),
+    ]
+    assert "in act" in down.traceback
+    assert "abc123" not in down.traceback + down.error
+    assert [each.id for each in shop.fleet.errors(down.id)] == [5, 6, 7]
+
+    shop.act = None
+    assert (shop.fleet.retry(stock.id), shop.fleet.unpark_all(revoked.id)) == (5, 2)
+    sim.advance("0s")
+    assert shop.fleet.causes() == [down, closed]
+    with pytest.raises(AcctschedError, match="not the id of a cause"):
+        shop.fleet.retry("stock")
+
+
+def test_status_says_what_a_fleet_waits_for(recorded, sim):
+    plain = recorded(range(30), name="plain").fleet
+    limited = recorded(range(300), name="limited", quota=Quota("api", rate="2/m")).fleet
+    sim.advance("3m")
+    assert (plain.status().waits_for, limited.status().waits_for) == (None, "quota")
+    sim.skip("10m")
+    assert plain.status().waits_for == "worker"
+    sim.tick()
+    assert plain.status().waits_for == "backlog"
+    plain.pause()
+    assert plain.status().waits_for == "pause"
+
+
+@pytest.mark.parametrize("concurrency", [None, 4])
+def test_the_time_of_a_call_is_measured_and_running_batches_are_listed(recorded, sim, concurrency):
+    seen, took = [], []
+
+    def act(_):
+        began = time.monotonic()
+        seen.extend(shop.fleet.running())
+        time.sleep(0.02)
+        took.append(time.monotonic() - began)
+
+    shop = recorded(range(8), every="1m", act=act, concurrency=concurrency)
+    sim.tick()
+    assert shop.fleet.status().call_time.total_seconds() == pytest.approx(sum(took) / 8, rel=0.5)
+    assert ({each.slot for each in seen}, shop.fleet.running()) == ({0}, [])
+
+
+def test_workers_that_come_and_go_under_new_names_leave_nothing(scheduler, sim, store):
+    details = {"processes": 2, "pool": "prefork", "queues": ["celery"], "fleets": [], "clock": 0}
+    for number in range(200):
+        note_worker(store, f"worker-{number}", details)
+        sim.skip("1m")
+    assert [each.name for each in scheduler.workers()] == [f"worker-{n}" for n in (197, 198, 199)]
+    assert store.client.hlen(f"{store.root}workers:details") == 4
