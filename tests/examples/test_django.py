@@ -137,9 +137,7 @@ def test_under_redbeat_no_kind_of_handler_leaks_a_connection_or_keeps_a_dropped_
         for fleet in PROBE_FLEETS:
             scheduler.get_fleet(fleet).pause()
         wait_for(lambda: not any(map(is_running, PROBE_FLEETS)), "calls to end")
-        on_the_loop = {note["backend"] for note in deployment.notes(fleet="async", alias="brief")}
-        wait_for(lambda: backends("brief") <= on_the_loop, "idle threads to close connections")
-        assert len(backends("brief")) <= 1
+        wait_for(lambda: not backends("brief"), "idle threads to close connections")
         assert 0 < len(backends("kept")) <= PROBE_THREADS
         assert 0 < len(backends("checked")) <= PROBE_THREADS
 
