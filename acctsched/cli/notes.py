@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from acctsched.cli.output import counted, moment, span
 from acctsched.rules.durations import format_duration
-from acctsched.rules.quota import parse_rate
 
 if TYPE_CHECKING:
     from acctsched.api.quota_status import QuotaStatus
     from acctsched.api.status import FleetStatus, Status
 
-SILENT_TICKS = 3
+# Two, so that a probe which runs once a tick sees it within three.
+SILENT_TICKS = 2
 DATA_LOSS_NOTED_FOR = timedelta(days=1)
 BREAKER_MEANS = {
     "open": "Nearly all recent calls failed, so only probes are made until one succeeds.",
@@ -41,22 +41,15 @@ def data_loss_notes(report: Status) -> list[str]:
 
 
 def notes_on(fleets: Iterable[FleetStatus], report: Status) -> list[str]:
-    clock = clock_notes(report)
-    notes = list(clock)
+    notes = clock_notes(report)
     for fleet in fleets:
-        holds = list(_holds(fleet, report))
-        notes += holds
+        notes += _holds(fleet, report)
+        if fleet.lag and (wait := _wait(fleet, report)):
+            notes.append(f"{fleet.name} is {span(fleet.lag)} behind and {wait}")
         if fleet.stuck:
             notes.append(
                 f"{fleet.name} has lost capacity to {counted(fleet.stuck, 'stuck call')}: timed"
                 " out, but not stopped. It returns when they end or their worker restarts."
-            )
-        # The quota is blamed only when nothing else explains the lag.
-        if fleet.lag and not (clock or holds):
-            notes += (
-                _quota_note(fleet, each, report)
-                for each in report.quotas
-                if each.name == fleet.quota
             )
     return notes
 
@@ -83,26 +76,16 @@ def _holds(fleet: FleetStatus, report: Status) -> Iterator[str]:
         yield f"{fleet.name}: Its breaker is {fleet.breaker}. {BREAKER_MEANS[fleet.breaker]}"
 
 
-def _quota_note(fleet: FleetStatus, quota: QuotaStatus, report: Status) -> str:
-    behind = f"{fleet.name} is {span(fleet.lag)} behind"
-    named = f"quota {quota.name} ({limits_in_words(quota)})"
-    if shortage := _shortage(quota, report):
-        return f"{behind} and waits for {named}: {shortage}. `acctsched limit` changes it."
-    return f"{behind}, and catches up no faster than {named} allows."
-
-
-def _shortage(quota: QuotaStatus, report: Status) -> str | None:
-    if quota.in_flight and quota.running >= quota.in_flight:
-        return "every place is taken"
-    if quota.rate is None:
-        return None
-    rate = parse_rate(quota.rate)
-    window = timedelta(milliseconds=rate.window)
-    due = sum(
-        (fleet.accounts - fleet.parked) * (window / fleet.every)
-        for fleet in report.fleets
-        if fleet.quota == quota.name and fleet.paused is None
-    )
-    if due < rate.calls:
-        return None
-    return f"its fleets have {counted(round(due), 'account')} due every {span(window)}"
+def _wait(fleet: FleetStatus, report: Status) -> str | None:
+    match fleet.waits_for:
+        case "quota":
+            limits = (limits_in_words(each) for each in report.quotas if each.name == fleet.quota)
+            return (
+                f"waits for quota {fleet.quota} ({next(limits, '')})."
+                " `acctsched plan` says what it needs, and `acctsched limit` changes it."
+            )
+        case "worker":
+            return f"waits for a worker on queue {fleet.queue}. `acctsched health` says more."
+        case "backlog":
+            return "works through a backlog. `acctsched plan` says whether it can catch up."
+    return None

@@ -79,6 +79,10 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2, default=_as_json))
 
 
+def print_json_line(value: object) -> None:
+    click.echo(json.dumps(value, default=_as_json))
+
+
 def print_json_array(items: Iterable[object]) -> None:
     """Stream an array, one item a line."""
     encode = json.JSONEncoder(default=_as_json).encode

@@ -17,7 +17,7 @@ from acctsched.rules.secrets import mask_secrets
 if TYPE_CHECKING:
     from celery import Celery
 
-    from acctsched import Scheduler
+    from acctsched import Fleet, Scheduler
 
 BUNDLED_APP = "acctsched"
 
@@ -52,6 +52,14 @@ class Project:
         with _importing("the modules in Celery's `imports` setting"):
             loader.import_default_modules()
         return Scheduler.of(self.app)
+
+    @property
+    def tick_queue(self) -> str:
+        return self.scheduler.settings.tick_queue or self.app.conf.task_default_queue
+
+    def fleets(self, name: str | None) -> list[Fleet]:
+        """The fleet of that name, or all of them."""
+        return self.scheduler.fleets() if name is None else [self.scheduler.get_fleet(name)]
 
 
 @contextlib.contextmanager

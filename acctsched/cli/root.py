@@ -8,12 +8,18 @@ import click
 
 from acctsched.cli.commands.accounts import accounts
 from acctsched.cli.commands.backup import export, restore
-from acctsched.cli.commands.controls import park, pause, refresh, resume, unpark
+from acctsched.cli.commands.controls import park, pause, refresh, resume, retry, unpark
+from acctsched.cli.commands.dashboard import dashboard
 from acctsched.cli.commands.demo import demo
+from acctsched.cli.commands.doctor import doctor
 from acctsched.cli.commands.errors import errors
 from acctsched.cli.commands.forget import forget
+from acctsched.cli.commands.health import health
 from acctsched.cli.commands.jobs import jobs
 from acctsched.cli.commands.limit import limit
+from acctsched.cli.commands.plan import plan
+from acctsched.cli.commands.running import running
+from acctsched.cli.commands.stale import stale
 from acctsched.cli.commands.status import status
 from acctsched.cli.commands.up import up
 from acctsched.cli.commands.why import why
@@ -34,17 +40,24 @@ class OneLineRefusals(click.Group):
     cls=OneLineRefusals,
     commands=[
         accounts,
+        dashboard,
         demo,
+        doctor,
         errors,
         export,
         forget,
+        health,
         jobs,
         limit,
         park,
         pause,
+        plan,
         refresh,
         restore,
         resume,
+        retry,
+        running,
+        stale,
         status,
         unpark,
         up,

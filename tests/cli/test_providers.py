@@ -63,11 +63,10 @@ def test_a_lagging_fleet_names_its_quota_unless_something_else_holds_it(cli, sim
     cli.output("limit api --rate 2/m")
     sim.advance("4m")
 
-    cause = "waits for quota api (2/m, 10 in flight, set by an operator): its fleets have 6"
+    cause = "waits for quota api (2/m, 10 in flight, set by an operator)."
     assert cause in cli.output("status")
     assert cause in cli.output("why shop 1")
-    cli.output("limit api --reset")
-    assert "catches up no faster than quota api" in cli.output("status")
+    assert cli.json("health")["state"] == "healthy"
     cli.output("pause shop")
     assert cli.json("status")["notes"] == ["shop is paused: Paused by an operator."]
 
@@ -90,6 +89,8 @@ def test_the_breaker_shows_while_it_is_open_and_recovering(cli, sim, recorded):
     shop.act = failing(*range(60))
     sim.tick()
     assert "breaker is open" in cli.output("status")
+    sim.advance("3m")
+    assert cli.json("health")["state"] == "healthy"
 
     shop.act = None
     sim.advance("90s")
@@ -119,4 +120,4 @@ def test_a_cursor_is_short_masked_text_in_why_and_absent_from_errors(cli, sim, r
     assert '{"token": "***", "page": "\\u001b[2J\\u202exxx' in line
     assert len(line) < 110
     assert cli.json("why shop 1")["cursor"] == cursor
-    assert "hunter2" not in cli.output("errors --json")
+    assert "hunter2" not in cli.output("errors --each --json")

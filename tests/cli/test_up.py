@@ -30,7 +30,7 @@ def test_a_failing_account_is_explained_by_status_errors_and_why(shop):
 
     [failing] = wait_for(lambda: json_of(shop, "errors"), "the account to be flagged")
 
-    assert (failing["fleet"], failing["id"]) == ("inventory", -13)
+    assert (failing["fleet"], failing["ids"]) == ("inventory", [-13])
     assert json_of(shop, "status")["fleets"][0]["failing"] == 1
     for text in (output_of(shop, "errors inventory"), output_of(shop, "why inventory -13")):
         assert "[red]revoked[/red] \\x1b[2J" in text

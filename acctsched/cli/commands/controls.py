@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from acctsched.cli.commands.errors import cause_option, find_causes
 from acctsched.cli.commands.jobs.values import read_instant
 from acctsched.cli.files.cells import id_parser
 from acctsched.cli.notes import notes_on
-from acctsched.cli.output import counted, moment, say, warn
+from acctsched.cli.output import counted, json_option, moment, print_json, say, warn
 from acctsched.cli.project import Project
 from acctsched.errors import AcctschedError
 from acctsched.rules.durations import parse_duration
@@ -103,19 +104,59 @@ def park(project: Project, fleet_name: str, account_id: str, reason: str) -> Non
 
 @click.command(context_settings=TAKES_IDS)
 @fleet_argument
-@ids_argument
+@click.argument("account_ids", metavar="[ID]...", nargs=-1)
+@cause_option
+@click.option("--all", "everyone", is_flag=True, help="Every parked account.")
+@json_option
 @click.pass_obj
-def unpark(project: Project, fleet_name: str, account_ids: tuple[str, ...]) -> None:
+def unpark(
+    project: Project,
+    fleet_name: str,
+    account_ids: tuple[str, ...],
+    cause: str | None,
+    everyone: bool,
+    as_json: bool,
+) -> None:
     """Let parked accounts be refreshed again."""
+    if [bool(account_ids), cause is not None, everyone].count(True) != 1:
+        raise click.UsageError("Give ids, --cause or --all, and only one of them.")
     fleet = project.scheduler.get_fleet(fleet_name)
+    if cause is not None and not any(each.parked for each in find_causes(fleet, cause)):
+        raise AcctschedError("That cause's accounts are failing, not parked. Use retry.")
+    unparked = _unpark_each(fleet, account_ids) if account_ids else fleet.unpark_all(cause)
+    if as_json:
+        print_json({"fleet": fleet.name, "unparked": unparked})
+    else:
+        say(f"Unparked {counted(unparked, 'account')} in {fleet.name}.")
+
+
+@click.command()
+@fleet_argument
+@cause_option
+@json_option
+@click.pass_obj
+def retry(project: Project, fleet_name: str, cause: str | None, as_json: bool) -> None:
+    """Make failing accounts due now."""
+    fleet = project.scheduler.get_fleet(fleet_name)
+    if cause is not None and all(each.parked for each in find_causes(fleet, cause)):
+        raise AcctschedError("That cause's accounts are parked. Use unpark.")
+    retried = fleet.retry(cause)
+    if as_json:
+        print_json({"fleet": fleet.name, "retried": retried})
+        return
+    say(f"Made {counted(retried, 'failing account')} of {fleet.name} due now.")
+    _print_notes(project, fleet)
+
+
+def _unpark_each(fleet: Fleet, texts: Iterable[str]) -> int:
     unparked = 0
-    for account in _members(fleet, account_ids):
+    for account in _members(fleet, texts):
         if account.state == "parked":
             fleet.unpark(account.id)
             unparked += 1
         else:
             warn(f"Account {account.id!r} was not parked.")
-    say(f"Unparked {counted(unparked, 'account')} in {fleet.name}.")
+    return unparked
 
 
 def _members(fleet: Fleet, texts: Iterable[str]) -> list[AccountStatus]:

@@ -1,57 +1,125 @@
 from __future__ import annotations
 
-from itertools import chain
+import shlex
+from collections.abc import Iterable
+from datetime import datetime
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 import click
 
 from acctsched.cli.output import counted, distance, json_option, print_json_array, say
 from acctsched.cli.project import Project
+from acctsched.errors import AcctschedError, NotFound
 
 if TYPE_CHECKING:
+    from acctsched import Fleet
+    from acctsched.api.insight import Cause
     from acctsched.api.job_status import JobStatus
     from acctsched.api.status import AccountStatus
+    from acctsched.rules.ids import AccountId
+
+IDS_SHOWN = 5
+
+cause_option = click.option("--cause", metavar="CAUSE", help="Only this cause, as errors names it.")
 
 
 @click.command()
 @click.argument("fleet_name", metavar="[FLEET]", required=False)
+@cause_option
+@click.option("--each", is_flag=True, help="List every account and job, ungrouped.")
+@click.option("--limit", type=click.IntRange(1), default=20, help="Causes a fleet, and jobs (20).")
 @json_option
 @click.pass_obj
-def errors(project: Project, fleet_name: str | None, as_json: bool) -> None:
-    """List the failing accounts and jobs, with their reasons."""
-    scheduler = project.scheduler
-    fleets = [scheduler.get_fleet(fleet_name)] if fleet_name else scheduler.fleets()
-    now = scheduler.status().now
-    accounts = ((fleet.name, account) for fleet in fleets for account in fleet.errors())
-    jobs = () if fleet_name else scheduler.failing_jobs()
+def errors(
+    project: Project,
+    fleet_name: str | None,
+    cause: str | None,
+    each: bool,
+    limit: int,
+    as_json: bool,
+) -> None:
+    """Show what is failing or parked, grouped by cause."""
+    if cause is not None and fleet_name is None:
+        raise click.UsageError("Name the fleet that --cause is in.")
+    fleets, report = project.fleets(fleet_name), project.scheduler.status()
+    chosen = [] if cause is None else find_causes(fleets[0], cause)
+    if each and chosen and all(one.parked for one in chosen):
+        raise AcctschedError("That cause's accounts are parked, and --each lists failing ones.")
+    jobs = islice(() if fleet_name else project.scheduler.failing_jobs(), None if each else limit)
+    if each:
+        accounts = ((fleet.name, one) for fleet in fleets for one in fleet.errors(cause))
+        facts = (account_facts(*one) for one in accounts)
+        lines: Iterable[str] = (_account_line(*one, report.now) for one in accounts)
+    else:
+        causes = [(fleet, chosen or fleet.causes()) for fleet in fleets]
+        facts = (_cause_facts(fleet, one) for fleet, found in causes for one in found[:limit])
+        lines = (line for fleet, found in causes for line in _fleet_lines(fleet, found, limit))
     if as_json:
-        print_json_array(
-            chain(
-                (_failure_in(name, each) for name, each in accounts),
-                map(_failure_of, jobs),
-            )
-        )
+        print_json_array(chain(facts, map(_job_facts, jobs)))
         return
-    total = 0
-    for name, account in accounts:
-        total += 1
-        when = f", last {distance(account.failed_at, now)}" if account.failed_at else ""
-        say(f"{name} {account.id} ({counted(account.failures, 'failure')}{when}): {account.error}")
-    for job in jobs:
-        total += 1
-        when = f" (last run {distance(job.history[0].started, now)})" if job.history else ""
-        say(f"job {job.name}{when}: {job.error}")
-    if not total:
+    is_empty = True
+    for line in chain(lines, (_job_line(job, report.now) for job in jobs)):
+        is_empty = False
+        say(line)
+    if is_empty:
         say("No account is failing." if fleet_name else "No account or job is failing.")
+    if not (each or fleet_name) and report.jobs.failing > limit:
+        say(f"And {counted(report.jobs.failing - limit, 'more job')}. --each lists them all.")
 
 
-def _failure_in(fleet_name: str, account: AccountStatus) -> dict[str, object]:
+def find_causes(fleet: Fleet, cause_id: str) -> list[Cause]:
+    """Failing and parked accounts can have the same reason, and so the same id."""
+    if found := [cause for cause in fleet.causes() if cause.id == cause_id]:
+        return found
+    raise NotFound(f"{fleet.name} has no cause {cause_id!r}. `acctsched errors` lists them.")
+
+
+def account_facts(fleet_name: str, account: AccountStatus) -> dict[str, object]:
     # Without its cursor, which can be long and can hold secrets.
     facts = {fact: value for fact, value in vars(account).items() if fact != "cursor"}
     return {"fleet": fleet_name, **facts}
 
 
-def _failure_of(job: JobStatus) -> dict[str, object]:
+def _some_ids(fleet: Fleet, cause: Cause) -> list[AccountId]:
+    more = islice(fleet.errors(cause.id), IDS_SHOWN) if not cause.parked else ()
+    return list(dict.fromkeys([cause.sample_id, *(one.id for one in more)]))[:IDS_SHOWN]
+
+
+def _cause_facts(fleet: Fleet, cause: Cause) -> dict[str, object]:
+    facts = {fact: getattr(cause, fact) for fact in ("error", "accounts", "parked", "traceback")}
+    return {"fleet": fleet.name, "cause": cause.id, **facts, "ids": _some_ids(fleet, cause)}
+
+
+def _fleet_lines(fleet: Fleet, causes: list[Cause], limit: int) -> Iterable[str]:
+    for cause in causes[:limit]:
+        state, verb = ("parked", "unpark") if cause.parked else ("failing", "retry")
+        ids = _some_ids(fleet, cause)
+        more = f" and {cause.accounts - len(ids):,} more" if cause.accounts > len(ids) else ""
+        yield f"{fleet.name}: {counted(cause.accounts, 'account')} {state}: {cause.error}"
+        yield f"  Ids: {', '.join(map(str, ids))}{more}"
+        yield from (f"  | {line}" for line in (cause.traceback or "").splitlines())
+        yield f"  Once fixed: {shlex.join(['acctsched', verb, fleet.name, '--cause', cause.id])}"
+        yield ""
+    if rest := causes[limit:]:
+        yield (
+            f"{fleet.name} has {counted(len(rest), 'more cause')}, with"
+            f" {counted(sum(cause.accounts for cause in rest), 'account')}. --limit shows more."
+        )
+
+
+def _account_line(fleet_name: str, account: AccountStatus, now: datetime) -> str:
+    when = f", last {distance(account.failed_at, now)}" if account.failed_at else ""
+    failures = counted(account.failures, "failure")
+    return f"{fleet_name} {account.id} ({failures}{when}): {account.error}"
+
+
+def _job_line(job: JobStatus, now: datetime) -> str:
+    when = f" (last run {distance(job.history[0].started, now)})" if job.history else ""
+    return f"job {job.name}{when}: {job.error}"
+
+
+def _job_facts(job: JobStatus) -> dict[str, object]:
     # Without its arguments: this output ends up in alerts, and they can hold secrets.
     facts = ("task", "state", "error", "next_due", "history")
     return {"job": job.name, **{fact: getattr(job, fact) for fact in facts}}

@@ -1,18 +1,34 @@
 from __future__ import annotations
 
+import contextlib
+import time
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import click
 
 from acctsched.cli.commands.limit import print_quotas
-from acctsched.cli.notes import data_loss_notes, notes_on
-from acctsched.cli.output import counted, json_option, moment, print_json, print_table, say, span
+from acctsched.cli.headline import print_headline
+from acctsched.cli.notes import SILENT_TICKS, data_loss_notes, notes_on
+from acctsched.cli.output import (
+    counted,
+    json_option,
+    moment,
+    print_json,
+    print_json_line,
+    print_table,
+    say,
+    span,
+)
 from acctsched.cli.project import Project
+from acctsched.errors import StoreUnavailable
 from acctsched.rules.durations import format_duration
 
 if TYPE_CHECKING:
+    from acctsched import Scheduler
+    from acctsched.api.insight import Freshness, Sample
     from acctsched.api.job_status import JobCounts
-    from acctsched.api.status import FleetStatus
+    from acctsched.api.status import FleetStatus, Status
 
 HEADINGS = [
     "fleet",
@@ -27,16 +43,90 @@ HEADINGS = [
 ]
 
 
+WATCH_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Reading:
+    report: Status
+    freshness: dict[str, Freshness]
+    #: Each fleet's latest sample, unless it is too old to describe the present.
+    throughput: dict[str, Sample]
+
+    @classmethod
+    def of(cls, scheduler: Scheduler) -> Reading:
+        fleets, report = scheduler.fleets(), scheduler.status()
+        oldest = report.now - (SILENT_TICKS + 1) * report.tick
+        latest = ((fleet.name, sample) for fleet in fleets for sample in fleet.history()[-1:])
+        return cls(
+            report,
+            {fleet.name: fleet.freshness() for fleet in fleets},
+            {name: sample for name, sample in latest if sample.at >= oldest},
+        )
+
+    def notes(self) -> list[str]:
+        return data_loss_notes(self.report) + notes_on(self.report.fleets, self.report)
+
+    def next_steps(self) -> list[str]:
+        steps = []
+        if any(freshness.stale for freshness in self.freshness.values()):
+            steps.append("`acctsched stale` lists the oldest data.")
+        if self.report.jobs.failing or any(fleet.failing for fleet in self.report.fleets):
+            steps.append("`acctsched errors` lists what is failing.")
+        return steps
+
+    def facts(self) -> dict[str, object]:
+        fleets = [
+            {
+                **vars(fleet),
+                "freshness": self.freshness.get(fleet.name),
+                "throughput": self.throughput.get(fleet.name),
+            }
+            for fleet in self.report.fleets
+        ]
+        return {**vars(self.report), "fleets": fleets, "notes": self.notes()}
+
+
 @click.command()
+@click.option("--watch", is_flag=True, help="Show it again every two seconds, until Ctrl-C.")
 @json_option
 @click.pass_obj
-def status(project: Project, as_json: bool) -> None:
-    """Show the clock, the fleets, quotas and jobs."""
-    report = project.scheduler.status()
-    notes = data_loss_notes(report) + notes_on(report.fleets, report)
-    if as_json:
-        print_json({**vars(report), "notes": notes})
+def status(project: Project, watch: bool, as_json: bool) -> None:
+    """Show how fresh each fleet is, and the clock, quotas and jobs."""
+    if watch:
+        with contextlib.suppress(KeyboardInterrupt):
+            while True:
+                _redraw(project.scheduler, as_json)
+                time.sleep(WATCH_SECONDS)
+    elif as_json:
+        print_json(Reading.of(project.scheduler).facts())
+    else:
+        _print_reading(Reading.of(project.scheduler))
+
+
+def _redraw(scheduler: Scheduler, as_json: bool) -> None:
+    try:
+        reading = Reading.of(scheduler)
+    except StoreUnavailable as error:
+        if as_json:
+            print_json_line({"error": str(error)})
+        else:
+            click.clear()
+            say(f"{error} Trying again.")
         return
+    if as_json:
+        print_json_line(reading.facts())
+    else:
+        click.clear()
+        _print_reading(reading)
+
+
+def _print_reading(reading: Reading) -> None:
+    report, notes = reading.report, reading.notes() + reading.next_steps()
+    for name, freshness in reading.freshness.items():
+        print_headline(name, freshness, reading.throughput.get(name))
+    if reading.freshness:
+        say()
     last_tick = moment(report.last_tick, report.now)
     say(f"Step {report.step}, a tick every {format_duration(report.tick)}. Last tick: {last_tick}.")
     say()
@@ -51,8 +141,6 @@ def status(project: Project, as_json: bool) -> None:
         say()
     if report.jobs.total:
         say(_jobs_line(report.jobs))
-    if report.jobs.failing or any(fleet.failing for fleet in report.fleets):
-        notes.append("`acctsched errors` lists what is failing.")
     if notes:
         say()
     for note in notes:

@@ -1,0 +1,89 @@
+from __future__ import annotations
+
+import dataclasses
+import math
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+import click
+
+from acctsched.cli.diagnosis.capacity import Limit, Plan, plan_for
+from acctsched.cli.output import counted, json_option, print_facts, print_json, say, span
+from acctsched.cli.project import Project
+from acctsched.rules.durations import duration_ms, format_duration, whole_steps
+
+if TYPE_CHECKING:
+    from acctsched.api.status import FleetStatus
+
+LIMIT_NAMES = {"processes": "Worker processes", "rate": "Quota rate", "in_flight": "Quota places"}
+
+
+@click.command()
+@click.argument("fleet_name", metavar="[FLEET]", required=False)
+@click.option("--every", metavar="DURATION", help="Plan for this period instead.")
+@click.option("--accounts", type=click.IntRange(1, 10**12), help="Plan for this many instead.")
+@json_option
+@click.pass_obj
+def plan(
+    project: Project, fleet_name: str | None, every: str | None, accounts: int | None, as_json: bool
+) -> None:
+    """Work out the achievable period, and what the wanted one needs."""
+    if fleet_name is None and (every is not None or accounts):
+        raise click.UsageError("Name the fleet that --every or --accounts is for.")
+    report, workers = project.scheduler.status(), project.scheduler.workers()
+    fleets = report.fleets
+    if fleet_name is not None:
+        fleet = project.scheduler.get_fleet(fleet_name).status()
+        fleets = [_supposing(fleet, report.tick, every, accounts)]
+    plans = [plan_for(fleet, report, workers) for fleet in fleets]
+    if as_json:
+        print_json(plans)
+        return
+    if not plans:
+        say("No fleets yet. Name the module that declares them with -I.")
+    for number, each in enumerate(plans):
+        if number:
+            say()
+        _print_plan(each)
+
+
+def _supposing(
+    fleet: FleetStatus, tick: timedelta, every: str | None, accounts: int | None
+) -> FleetStatus:
+    if every is not None:
+        slots = whole_steps(every, duration_ms(tick), "--every")
+        fleet = dataclasses.replace(fleet, every=slots * tick, slots=slots)
+    return dataclasses.replace(fleet, accounts=accounts, parked=0) if accounts else fleet
+
+
+def _print_plan(plan: Plan) -> None:
+    say(f"{plan.fleet}: {_verdict(plan)}")
+    wanted = f"{counted(plan.accounts, 'account')} every {format_duration(plan.wanted)}"
+    facts = {"Wanted": f"{wanted}, {plan.calls_per_second:,.2f} calls a second"}
+    if plan.call_time is not None:
+        lists = f", up to {plan.bulk:,} accounts each" if plan.bulk > 1 else ""
+        facts["A call"] = (
+            f"{plan.call_time.total_seconds() * 1000:,.1f} ms,"
+            f" {plan.concurrency:,} at once in a process{lists}"
+        )
+    print_facts(facts | {LIMIT_NAMES[limit.name]: _needs(limit) for limit in plan.limits})
+
+
+def _verdict(plan: Plan) -> str:
+    wanted = format_duration(plan.wanted)
+    if plan.call_time is None or plan.limited_by is None:
+        return "no call has been measured yet. Ask again once a worker has run it."
+    if plan.achievable is None:
+        return "no worker runs it. Start one that imports its handler and consumes its queue."
+    if plan.fits:
+        return f"{wanted} fits. The shortest achievable period is about {span(plan.achievable)}."
+    short = [LIMIT_NAMES[limit.name].lower() for limit in plan.limits if limit.load > 1]
+    cause = f"It is short of {' and '.join(short)}." if short else "One call takes that long."
+    return f"{wanted} does not fit; about {span(plan.achievable)} is achievable. {cause}"
+
+
+def _needs(limit: Limit) -> str:
+    scale, unit = (60, " calls a minute") if limit.name == "rate" else (1, "")
+    needed, available = math.ceil(limit.needed * scale), round(limit.available * scale, 1)
+    load = f" ({limit.load:.0%} load)" if limit.available else ""
+    return f"needs {needed:,}{unit}, has {available:,}{load}"

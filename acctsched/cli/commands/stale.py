@@ -1,0 +1,51 @@
+from __future__ import annotations
+
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from acctsched.cli.commands.errors import account_facts
+from acctsched.cli.notes import notes_on
+from acctsched.cli.output import distance, json_option, print_json_array, print_text_table, say
+from acctsched.cli.project import Project
+
+if TYPE_CHECKING:
+    from acctsched.api.status import AccountStatus
+
+HEADINGS = ["fleet", "account", "state", "last success", "next due", "reason"]
+
+
+@click.command()
+@click.argument("fleet_name", metavar="[FLEET]", required=False)
+@click.option(
+    "--limit", type=click.IntRange(1, 1000), default=20, help="Accounts for each fleet (20)."
+)
+@json_option
+@click.pass_obj
+def stale(project: Project, fleet_name: str | None, limit: int, as_json: bool) -> None:
+    """List the stale accounts, the oldest data first."""
+    fleets = project.fleets(fleet_name)
+    accounts = [(fleet.name, account) for fleet in fleets for account in fleet.stale(limit)]
+    if as_json:
+        print_json_array(account_facts(*each) for each in accounts)
+        return
+    if not accounts:
+        say("No account is stale.")
+        return
+    report = project.scheduler.status()
+    print_text_table([HEADINGS, *(_row(*each, report.now) for each in accounts)])
+    names = {name for name, _ in accounts}
+    for note in notes_on((fleet for fleet in report.fleets if fleet.name in names), report):
+        say(note)
+
+
+def _row(fleet_name: str, account: AccountStatus, now: datetime) -> list[str]:
+    return [
+        fleet_name,
+        str(account.id),
+        account.state,
+        distance(account.last_success, now) if account.last_success else "never",
+        distance(account.next_due, now) if account.next_due else "-",
+        account.error or "",
+    ]

@@ -1,0 +1,1 @@
+"""Judgements on what the read model reports. Nothing here reads Redis or prints."""

@@ -1,0 +1,102 @@
+"""Judgements on setups that would be slow or impossible to build for real."""
+
+import functools
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from acctsched import Quota
+from acctsched.api.worker_status import WorkerStatus
+from acctsched.cli.diagnosis.capacity import plan_for
+from acctsched.cli.diagnosis.health import judge_health
+from acctsched.cli.diagnosis.setup import check_clocks, check_code
+from tests.cli.support import Terminal
+from tests.support.fleets import EPOCH
+
+SECOND = timedelta(seconds=1)
+WORKER = WorkerStatus("w1", EPOCH, 2, "prefork", ["celery"], ["shop", "tier"], timedelta())
+
+
+@pytest.fixture
+def store_url():
+    """Nothing here depends on the store."""
+
+
+@pytest.fixture
+def recorded(recorded):
+    return functools.partial(recorded, queue="celery")
+
+
+def plan_of_shop(scheduler, worker=WORKER, **measured):
+    report = scheduler.status()
+    measured = {"accounts": 9000, "call_time": SECOND} | measured
+    fleets = [replace(fleet, **measured) for fleet in report.fleets]
+    return plan_for(fleets[0], replace(report, fleets=fleets), [worker])
+
+
+@pytest.mark.parametrize(
+    ("options", "seconds", "limit"),
+    [
+        ({}, 4500, "processes"),
+        ({"concurrency": 10}, 450, "processes"),
+        ({"bulk": 10}, 450, "processes"),
+        ({"concurrency": 10, "quota": Quota("api", rate="60/m")}, 9045, "rate"),
+        ({"concurrency": 10, "quota": Quota("api", in_flight=3)}, 3000, "in_flight"),
+    ],
+)
+def test_the_tightest_limit_sets_the_period(scheduler, recorded, options, seconds, limit):
+    recorded([1], **options)
+
+    plan = plan_of_shop(scheduler)
+
+    assert plan.achievable / SECOND == pytest.approx(seconds)
+    assert (plan.limited_by, plan.fits) == (limit, seconds <= 900)
+
+
+def test_fleets_on_the_same_workers_share_them(scheduler, recorded):
+    recorded([1])
+    recorded([1], name="tier")
+    recorded([1], name="zone", queue="elsewhere")
+
+    assert plan_of_shop(scheduler).achievable == 9000 * SECOND
+
+
+def test_threads_of_a_pool_do_not_multiply_concurrency(scheduler, recorded):
+    recorded([1], concurrency=10)
+
+    assert plan_of_shop(scheduler, replace(WORKER, pool="thread")).achievable == 900 * SECOND
+
+
+def test_no_period_is_promised_without_a_measurement_or_a_worker(scheduler, recorded):
+    recorded([1])
+
+    assert plan_of_shop(scheduler, call_time=None).fits is None
+    assert plan_of_shop(scheduler, replace(WORKER, queues=[])).achievable is None
+    assert "no call has been measured" in Terminal(scheduler.app).output("plan")
+
+
+def test_a_system_is_starting_only_until_its_work_is_late(scheduler, sim, recorded):
+    recorded([1], every="1m")
+    assert judge_health(scheduler.status(), [WORKER], "celery").state == "starting"
+    assert judge_health(scheduler.status(), [], "celery").state == "unhealthy"
+
+    sim.skip("4m")
+
+    [problem] = judge_health(scheduler.status(), [WORKER], "celery").problems
+    assert "No tick has run yet. Check that beat" in problem
+
+
+def test_a_skewed_clock_is_named_with_its_direction():
+    [finding] = check_clocks([WORKER, replace(WORKER, name="w2", clock_offset=-90 * SECOND)])
+
+    assert "w2 is 1m 30s behind" in finding.message
+
+
+def test_a_handler_on_the_wrong_queue_is_a_problem(scheduler, recorded):
+    recorded([1])
+    workers = [replace(WORKER, fleets=[]), replace(WORKER, queues=["other"])]
+
+    [finding] = check_code(scheduler.status().fleets, workers, [])
+
+    assert "No worker on queue celery has the handler of shop" in finding.message
