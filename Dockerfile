@@ -1,7 +1,7 @@
 FROM python:3.11-slim AS build
 COPY . /source
 RUN python -m venv /opt/acctsched \
-    && /opt/acctsched/bin/pip install --no-cache-dir "/source[flower]"
+    && /opt/acctsched/bin/pip install --no-cache-dir "/source[dashboard,flower]"
 
 FROM python:3.11-slim
 RUN useradd --create-home --uid 10001 acctsched

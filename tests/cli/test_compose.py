@@ -1,6 +1,8 @@
+import os
 import re
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 from acctsched.cli.local.celery_commands import FLOWER_COLUMNS
@@ -19,6 +21,29 @@ def test_every_published_port_is_on_loopback():
 
 def test_flower_shows_the_same_columns_as_under_up():
     assert f"--tasks_columns={FLOWER_COLUMNS}\n" in COMPOSE
+
+
+def password_given_to_the_dashboard(folder, chosen):
+    [script] = re.findall(r"- \|\n(.*?)\n +- sh\n", COMPOSE, re.DOTALL)
+    script = textwrap.dedent(script).replace("$$", "$")
+    name, path = "ACCTSCHED_DASHBOARD_PASSWORD", f"{Path(sys.executable).parent}:{os.defpath}"
+    *log, password = subprocess.check_output(
+        ["sh", "-ec", script, "sh", "printenv", name],
+        cwd=folder,
+        env={"PATH": path, name: chosen},
+        text=True,
+    ).splitlines()
+    assert password not in "".join(log)
+    return password
+
+
+def test_the_dashboard_gets_your_password_or_a_lasting_random_one(tmp_path):
+    assert password_given_to_the_dashboard(tmp_path, "my own") == "my own"
+
+    made_up = password_given_to_the_dashboard(tmp_path, "")
+
+    assert len(made_up) > 30
+    assert password_given_to_the_dashboard(tmp_path, "") == made_up
 
 
 def test_the_loading_command_fills_the_sample_fleet(deployment):
