@@ -1,0 +1,5 @@
+"""One read-only page and Prometheus metrics. Needs the `dashboard` extra."""
+
+from acctsched.dashboard.app import create_app
+
+__all__ = ["create_app"]

@@ -1,0 +1,64 @@
+"""A fleet's slots as cells. Where they are many, a cell shows the worst of several."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
+
+from acctsched.dashboard import words
+
+if TYPE_CHECKING:
+    from acctsched.api.status import FleetStatus, SlotStatus
+
+MOST_CELLS = 240
+_SHADES = 4
+
+
+@dataclass(frozen=True)
+class Cell:
+    first: int
+    state: str
+    summary: str
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    slots_per_cell: int
+    cells: list[Cell]
+
+
+def heat_map_of(slots: Sequence[SlotStatus], fleet: FleetStatus, now: datetime) -> HeatMap:
+    width = math.ceil(fleet.slots / MOST_CELLS)
+    in_order = sorted(slots, key=lambda slot: slot.slot)
+    groups = {
+        first: list(group)
+        for first, group in itertools.groupby(in_order, lambda slot: slot.slot // width * width)
+    }
+    cells = []
+    for first in range(0, fleet.slots, width):
+        last, group = min(first + width, fleet.slots) - 1, groups.get(first, [])
+        name = f"Slot {first}" if first == last else f"Slots {first} to {last}"
+        accounts = words.counted(sum(slot.accounts for slot in group), "account")
+        state, detail = _judge(group, fleet, now)
+        cells.append(Cell(first, state, f"{name}: {accounts}{detail}"))
+    return HeatMap(width, cells)
+
+
+def _judge(group: list[SlotStatus], fleet: FleetStatus, now: datetime) -> tuple[str, str]:
+    if not group:
+        return "empty", ""
+    due = min(slot.next_due for slot in group)
+    late = now - due - fleet.every / fleet.slots
+    if late > timedelta(0):
+        return "missed" if late >= fleet.every else "late", f", {words.length(late)} late"
+    if any(slot.sweeping for slot in group):
+        return "sweeping", ", being swept"
+    swept = min((slot.last_swept for slot in group if slot.last_swept), default=None)
+    if swept is None:
+        return "waiting", f", first due {words.relative(due, now)}"
+    shade = max(0, min(_SHADES - 1, int(_SHADES * ((now - swept) / fleet.every))))
+    return f"age{shade}", f", swept {words.relative(swept, now)}"

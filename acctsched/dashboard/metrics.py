@@ -1,0 +1,120 @@
+"""Prometheus metrics, read from Redis at each scrape. Only a fleet's name varies in a label."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from acctsched import AcctschedError, Scheduler
+
+if TYPE_CHECKING:
+    from acctsched.api.insight import Freshness
+    from acctsched.api.status import FleetStatus, Status
+
+logger = logging.getLogger("acctsched.dashboard")
+
+_FLEET_METRICS = {
+    "accounts": "Accounts in the fleet.",
+    "new_accounts": "Accounts waiting for a first call.",
+    "stale_accounts": "Accounts not refreshed within the period plus a step.",
+    "failing_accounts": "Accounts whose latest call failed.",
+    "parked_accounts": "Accounts left out until they are unparked.",
+    "fresh_ratio": "Share of accounts refreshed within the period plus a step.",
+    "age_p50_seconds": "Median age of the accounts' data.",
+    "age_p99_seconds": "99th percentile of the age of the accounts' data.",
+    "age_max_seconds": "Age of the oldest data.",
+    "period_seconds": "How often each account is to be refreshed.",
+    "lag_seconds": "How long ago the oldest unfinished sweep's step ended.",
+    "overdue_slots": "Slots whose step has passed with their sweep unfinished.",
+    "running_batches": "Batches under lease.",
+    "stuck_calls": "Calls that timed out and could not be stopped.",
+    "call_seconds": "Mean duration of one handler call.",
+    "paused": "1 while the fleet is paused.",
+    "breaker_open": "1 while the breaker allows only probes.",
+    "refreshed_total": "Calls that succeeded.",
+    "failed_total": "Calls that failed.",
+}
+_JOB_METRICS = {
+    "pending": "Jobs with a turn to come.",
+    "overdue": "Jobs due a step ago or more, and not started.",
+    "waiting": "Runs that wait for a worker or a retry.",
+    "running": "Runs in progress.",
+    "failing": "Jobs whose latest run failed, or that no worker declares.",
+}
+
+
+class Metrics(Collector):
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+
+    def collect(self) -> list[Metric]:
+        try:
+            read = list(self._read())
+        except AcctschedError as error:
+            logger.warning("Metrics cannot be read. %s", error)
+            read = []
+        return [_gauge("up", "1 if the store in Redis could be read.", bool(read)), *read]
+
+    def _read(self) -> Iterator[Metric]:
+        status = self._scheduler.status()
+        yield from _scheduler_metrics(status)
+        workers = len(self._scheduler.workers())
+        yield _gauge("workers", "Workers heard from in the last three steps.", workers)
+        fleets = {fleet.name: fleet for fleet in self._scheduler.fleets()}
+        figures = {
+            each.name: _figures(each, fleets[each.name].freshness())
+            for each in status.fleets
+            if each.name in fleets
+        }
+        for name, meaning in _FLEET_METRICS.items():
+            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            family = kind(f"acctsched_fleet_{name}", meaning, labels=["fleet"])
+            for fleet, values in figures.items():
+                if (value := values[name]) is not None:
+                    family.add_metric([fleet], value)
+            yield family
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"acctsched_{name}", meaning, value)
+
+
+def _scheduler_metrics(status: Status) -> Iterator[Metric]:
+    silence = (status.now - status.last_tick).total_seconds() if status.last_tick else math.inf
+    yield _gauge("tick_seconds", "The length of a step.", status.tick.total_seconds())
+    yield _gauge("last_tick_age_seconds", "Time since a tick; +Inf before the first.", silence)
+    yield _gauge("jobs", "Stored jobs.", status.jobs.total)
+    for name, meaning in _JOB_METRICS.items():
+        yield _gauge(f"jobs_{name}", meaning, getattr(status.jobs, name))
+
+
+def _figures(fleet: FleetStatus, freshness: Freshness) -> dict[str, float | None]:
+    durations = {
+        "age_p50_seconds": freshness.p50,
+        "age_p99_seconds": freshness.p99,
+        "age_max_seconds": freshness.worst,
+        "period_seconds": fleet.every,
+        "lag_seconds": fleet.lag,
+        "call_seconds": fleet.call_time,
+    }
+    return {
+        **{name: None if t is None else t.total_seconds() for name, t in durations.items()},
+        "accounts": fleet.accounts,
+        "new_accounts": freshness.new,
+        "stale_accounts": freshness.stale,
+        "failing_accounts": fleet.failing,
+        "parked_accounts": fleet.parked,
+        "fresh_ratio": freshness.fresh,
+        "overdue_slots": fleet.overdue_slots,
+        "running_batches": fleet.running,
+        "stuck_calls": fleet.stuck,
+        "paused": fleet.paused is not None,
+        "breaker_open": fleet.breaker == "open",
+        "refreshed_total": fleet.refreshed,
+        "failed_total": fleet.failed,
+    }

@@ -1,0 +1,157 @@
+"""What one view of the page reads. Every list is bounded, whatever is stored."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from acctsched import AcctschedError, Fleet, Scheduler
+from acctsched.dashboard.charts import Chart, charts_of
+from acctsched.dashboard.heat_map import HeatMap, heat_map_of
+
+if TYPE_CHECKING:
+    from acctsched.api.insight import Cause, Freshness
+    from acctsched.api.job_status import JobStatus
+    from acctsched.api.status import AccountStatus, FleetStatus, Status
+
+FLEETS_PER_PAGE = 8
+JOBS_PER_PAGE = 15
+MOST_CAUSES = 8
+MOST_LISTED = 5
+# Reading more slots than this would slow every update, so it is done only on request.
+MOST_SLOTS_UNASKED = 2000
+SILENT_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Query:
+    NAMES: ClassVar = ("fleet", "account", "fleets", "jobs", "slots")
+
+    fleet: str
+    account: str
+    fleets_page: int
+    jobs_page: int
+    all_slots: bool
+
+    @classmethod
+    def of(cls, args: Mapping[str, str]) -> Query:
+        fleet, account, fleets, jobs, slots = (args.get(name, "") for name in cls.NAMES)
+        return cls(fleet, account, _page_number(fleets), _page_number(jobs), slots == "all")
+
+
+@dataclass(frozen=True)
+class Paging:
+    number: int
+    pages: int
+    offset: int
+
+    @classmethod
+    def of(cls, wanted: int, total: int, size: int) -> Paging:
+        pages = max(1, math.ceil(total / size))
+        number = max(1, min(wanted, pages))
+        return cls(number, pages, (number - 1) * size)
+
+
+@dataclass(frozen=True)
+class Card:
+    status: FleetStatus
+    freshness: Freshness
+
+
+@dataclass(frozen=True)
+class Detail:
+    card: Card
+    charts: list[Chart]
+    heat_map: HeatMap | None
+    causes: list[Cause]
+    more_causes: int
+    stale: list[AccountStatus]
+    #: The account that was looked up, or why there is none.
+    account: AccountStatus | str | None
+
+
+@dataclass(frozen=True)
+class Page:
+    query: Query
+    status: Status
+    ticking: bool
+    workers: int
+    cards: list[Card]
+    fleets_paging: Paging
+    detail: Detail | None
+    jobs: list[JobStatus]
+    jobs_paging: Paging
+
+
+def read_page(scheduler: Scheduler, query: Query) -> Page:
+    status = scheduler.status()
+    fleets = {fleet.name: fleet for fleet in scheduler.fleets()}
+    ranked = sorted((each for each in status.fleets if each.name in fleets), key=_trouble_first)
+    paging = Paging.of(query.fleets_page, len(ranked), FLEETS_PER_PAGE)
+    shown = ranked[paging.offset : paging.offset + FLEETS_PER_PAGE]
+    cards = {each.name: Card(each, fleets[each.name].freshness()) for each in shown}
+    candidates = [each for each in ranked if each.name == query.fleet] if query.fleet else shown
+    detail = None
+    if candidates:
+        fleet = fleets[candidates[0].name]
+        card = cards.get(fleet.name) or Card(candidates[0], fleet.freshness())
+        detail = _read_detail(fleet, card, status, query)
+    jobs_paging = Paging.of(query.jobs_page, status.jobs.total, JOBS_PER_PAGE)
+    return Page(
+        query=query,
+        status=status,
+        ticking=bool(
+            status.last_tick and status.now - status.last_tick <= SILENT_STEPS * status.tick
+        ),
+        workers=len(scheduler.workers()),
+        cards=list(cards.values()),
+        fleets_paging=paging,
+        detail=detail,
+        jobs=_read_jobs(scheduler, jobs_paging),
+        jobs_paging=jobs_paging,
+    )
+
+
+def _page_number(text: str) -> int:
+    return int(text) if re.fullmatch(r"[0-9]{1,9}", text) else 1
+
+
+def _trouble_first(fleet: FleetStatus) -> tuple[bool, bool, bool, str]:
+    # Coarse, so that cards do not swap places at every update.
+    held = bool(fleet.problem or fleet.paused or fleet.breaker != "closed")
+    return not held, not fleet.overdue_slots, not fleet.failing, fleet.name
+
+
+def _read_detail(fleet: Fleet, card: Card, status: Status, query: Query) -> Detail:
+    causes = fleet.causes()
+    draw = query.all_slots or min(card.status.slots, card.status.accounts) <= MOST_SLOTS_UNASKED
+    stale = min(MOST_LISTED, card.freshness.stale)
+    return Detail(
+        card=card,
+        charts=charts_of(fleet.history()),
+        heat_map=heat_map_of(fleet.slots(), card.status, status.now) if draw else None,
+        causes=causes[:MOST_CAUSES],
+        more_causes=len(causes[MOST_CAUSES:]),
+        stale=fleet.stale(stale) if stale else [],
+        account=_look_up(fleet, query.account) if query.account else None,
+    )
+
+
+def _look_up(fleet: Fleet, text: str) -> AccountStatus | str:
+    if fleet.id_type is int and not re.fullmatch(r"\s*[+-]?[0-9]{1,256}\s*", text):
+        return f"The ids of {fleet.name} are whole numbers."
+    try:
+        return fleet.describe(fleet.id_type(text))
+    except AcctschedError as error:
+        return str(error)
+
+
+def _read_jobs(scheduler: Scheduler, paging: Paging) -> list[JobStatus]:
+    """A page of jobs. The first is led by failing ones, which could otherwise be far down."""
+    failing = itertools.islice(scheduler.failing_jobs(), MOST_LISTED) if paging.number == 1 else ()
+    jobs = [*failing, *scheduler.jobs(paging.offset, JOBS_PER_PAGE)]
+    return list({job.name: job for job in jobs}.values())

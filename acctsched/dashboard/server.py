@@ -1,0 +1,41 @@
+"""Serves the dashboard with waitress."""
+
+from collections.abc import Callable, Sequence
+
+from waitress.server import create_server
+
+from acctsched import AcctschedError, Scheduler
+from acctsched.dashboard.app import create_app
+from acctsched.dashboard.guard import is_loopback
+
+
+def serve(
+    scheduler: Scheduler,
+    host: str,
+    port: int,
+    *,
+    password: str | None,
+    allowed_hosts: Sequence[str],
+    flower_url: str | None,
+    announce: Callable[[str], None],
+) -> None:
+    """Serve until interrupted. `announce` is told the URL once the port is open."""
+    if not password and not is_loopback(host):
+        raise AcctschedError(
+            f"Others could reach the dashboard on {host!r}."
+            " Set ACCTSCHED_DASHBOARD_PASSWORD, or leave --host out."
+        )
+    if is_loopback(host):
+        allowed_hosts = [*allowed_hosts, "localhost"]
+    app = create_app(
+        scheduler, password=password, allowed_hosts=allowed_hosts, flower_url=flower_url
+    )
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    try:
+        server = create_server(app, listen=address, ident="acctsched")
+    except (OSError, ValueError) as error:
+        raise AcctschedError(
+            f"Cannot listen on {address} ({error}). Choose another --host or --port."
+        ) from None
+    announce(f"http://{address}/")
+    server.run()

@@ -1,0 +1,58 @@
+# Example Prometheus rules for the metrics of `acctsched dashboard`.
+# docs/operations.md leads from each alert to its fix.
+groups:
+  - name: acctsched
+    rules:
+      - alert: AcctschedRedisDown
+        expr: acctsched_up == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: acctsched cannot read its store in Redis.
+          runbook: docs/operations.md#acctschedredisdown
+
+      - alert: AcctschedNoTick
+        expr: acctsched_last_tick_age_seconds > 3 * acctsched_tick_seconds
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: No tick has run for three steps, so nothing new is being started.
+          runbook: docs/operations.md#acctschednotick
+
+      - alert: AcctschedFleetStale
+        expr: acctsched_fleet_fresh_ratio < 0.95 and acctsched_fleet_paused == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Only {{ $value | humanizePercentage }} of {{ $labels.fleet }} is fresh."
+          runbook: docs/operations.md#acctschedfleetstale
+
+      - alert: AcctschedFleetLagging
+        expr: acctsched_fleet_lag_seconds > acctsched_fleet_period_seconds / 2 and acctsched_fleet_paused == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.fleet }} is {{ $value | humanizeDuration }} behind its schedule."
+          runbook: docs/operations.md#acctschedfleetlagging
+
+      - alert: AcctschedBreakerOpen
+        expr: acctsched_fleet_breaker_open == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Most calls of {{ $labels.fleet }} fail, so only probes are being made."
+          runbook: docs/operations.md#acctschedbreakeropen
+
+      - alert: AcctschedJobsFailing
+        expr: acctsched_jobs_failing > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Failing jobs: {{ $value }}."
+          runbook: docs/operations.md#acctschedjobsfailing

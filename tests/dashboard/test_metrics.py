@@ -1,0 +1,51 @@
+import re
+from pathlib import Path
+
+from acctsched.dashboard import create_app
+from tests.dashboard.reading import series_of, text_of
+from tests.support.fleets import failing, new_scheduler
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def test_metrics_agree_with_the_handlers_record(client, sim, recorded):
+    shop = recorded(range(10), every="5m", act=failing(7))
+    sim.advance("15m")
+    series, failed = series_of(client), len(shop.minutes_of(7))
+    assert series["acctsched_up",] == 1
+    assert series["acctsched_fleet_failed_total", "shop"] == failed
+    assert series["acctsched_fleet_refreshed_total", "shop"] == len(shop.calls) - failed
+    assert series["acctsched_fleet_fresh_ratio", "shop"] == 0.9
+    sim.skip("10m")
+    assert series_of(client)["acctsched_last_tick_age_seconds",] == 600
+
+
+def test_series_do_not_grow_with_accounts_errors_or_time(client, sim, recorded):
+    shop = recorded(range(3), every="2m", act=failing(1, 11, 12))
+    sim.advance("4m")
+    before = set(series_of(client))
+    shop.fleet.add(range(20))
+    sim.advance("6m")
+    assert set(series_of(client)) == before
+    assert {key[1:] for key in before} == {(), ("shop",)}
+
+
+def test_alerts_use_metrics_that_exist_and_each_metric_is_documented(client, sim, recorded):
+    recorded([1], every="1m")
+    sim.tick()
+    names = {key[0] for key in series_of(client)}
+    rules = re.findall(r"expr: (.*)", (DOCS / "alerts.yml").read_text())
+    assert len(rules) == 6
+    assert set(re.findall(r"acctsched_\w+", " ".join(rules))) <= names
+    assert names <= set(re.findall(r"acctsched_\w+", (DOCS / "dashboard.md").read_text()))
+
+
+def test_both_routes_answer_when_redis_is_down(redis_server):
+    redis_server.stop()
+    url = redis_server.url.replace("//", "//:hunter2@")
+    client = create_app(new_scheduler(broker_url=url)).test_client()
+    assert series_of(client) == {("acctsched_up",): 0}
+    response = client.get("/")
+    assert response.status_code == 503
+    assert f"Cannot reach Redis at 127.0.0.1:{redis_server.port}" in text_of(response)
+    assert "hunter2" not in response.text
