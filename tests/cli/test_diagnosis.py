@@ -12,7 +12,7 @@ from acctsched.cli.diagnosis.capacity import plan_for
 from acctsched.cli.diagnosis.health import judge_health
 from acctsched.cli.diagnosis.setup import check_clocks, check_code
 from tests.cli.support import Terminal
-from tests.support.fleets import EPOCH
+from tests.support.fleets import EPOCH, new_scheduler
 
 SECOND = timedelta(seconds=1)
 WORKER = WorkerStatus("w1", EPOCH, 2, "prefork", ["celery"], ["shop", "tier"], timedelta())
@@ -91,6 +91,18 @@ def test_a_skewed_clock_is_named_with_its_direction():
     [finding] = check_clocks([WORKER, replace(WORKER, name="w2", clock_offset=-90 * SECOND)])
 
     assert "w2 is 1m 30s behind" in finding.message
+
+
+def test_a_job_that_left_the_code_is_a_problem(scheduler, sim):
+    @scheduler.job("report", every="1h")
+    def report():
+        pass
+
+    sim.deploy(scheduler)
+    sim.deploy(without_it := new_scheduler())
+    sim.advance("5m")
+
+    assert "No worker declares job report" in Terminal(without_it.app).run("doctor").stdout
 
 
 def test_a_handler_on_the_wrong_queue_is_a_problem(scheduler, recorded):

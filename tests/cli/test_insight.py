@@ -59,6 +59,20 @@ def test_watch_shows_each_change_until_it_is_interrupted(cli, sim, recorded, mon
     assert [each["fleets"][0]["refreshed"] for each in readings] == [0, 1]
 
 
+def test_running_lists_a_job_only_during_its_run(cli, scheduler, sim):
+    seen = []
+
+    @scheduler.job("report", every="1m")
+    def report():
+        seen.append((cli.json("running")[0]["job"], cli.output("running").split()[3]))
+
+    sim.deploy(scheduler)
+    sim.advance("1m")
+
+    assert seen == [("report", "report")]
+    assert cli.output("running") == "Nothing is running.\n"
+
+
 def test_errors_are_grouped_by_cause_with_a_traceback_and_some_ids(cli, sim, recorded):
     recorded(range(12), every="1m", act=troubled)
     sim.tick()

@@ -73,6 +73,16 @@ def test_health_fails_without_redis(cli, redis_server):
     assert "Cannot reach Redis" in result.stdout
 
 
+def test_watch_outlasts_an_outage_of_redis(deployment, redis_server):
+    redis_server.stop()
+    watch = deployment.start("acctsched", "status", "--watch")
+    deployment.wait_for_output(watch, "Trying again")
+
+    redis_server.start()
+
+    deployment.wait_for_output(watch, "Last tick")
+
+
 def test_an_evicting_redis_is_flagged_at_start_and_by_doctor(deployment, cli, redis_server):
     redis_server.client.config_set("maxmemory-policy", "allkeys-lru")
     write_shop(deployment, 'every="1h"', ids=[1])
