@@ -83,6 +83,10 @@ class Jobs(Mounted, Scheduling):
     def failing_jobs(self) -> Iterator[JobStatus]:
         return map(JobStatus.of, table.failing_jobs(self._job_store()))
 
+    def abandoned_jobs(self) -> list[str]:
+        """The names of those that code declared once, and no worker does now."""
+        return table.abandoned_names(self._job_store())
+
     def running_jobs(self) -> list[JobStatus]:
         """Those with a run in progress on a worker."""
         return list(map(JobStatus.of, table.running_jobs(self._job_store())))

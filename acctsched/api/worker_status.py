@@ -18,11 +18,19 @@ class WorkerStatus:
     fleets: list[str]
     #: Its clock less Redis's.
     clock_offset: timedelta
+    uptime: timedelta
 
     @classmethod
     def of(cls, name: str, seen: int, details: dict[str, Any]) -> "WorkerStatus":
         offset = timedelta(milliseconds=details["clock"] - seen)
         processes, pool = details["processes"], details["pool"]
         return cls(
-            name, to_datetime(seen), processes, pool, details["queues"], details["fleets"], offset
+            name,
+            to_datetime(seen),
+            processes,
+            pool,
+            details["queues"],
+            details["fleets"],
+            offset,
+            timedelta(seconds=details["uptime"]),
         )

@@ -64,7 +64,8 @@ class WorkerHooks:
         self._app, self._fleets, self._owns_app = app, fleets, owns_app
         self._task_runtime, self._own_runtime = runtime, functools.cache(new_runtime)
         self._worker: Any = None
-        self._is_ready = self._published = False
+        self._ready_at = 0.0
+        self._published = False
         self._problem: str | None = None
         self._stopped = threading.Event()
         signals.worker_init.connect(self._on_init)
@@ -107,7 +108,7 @@ class WorkerHooks:
                 task.__trace__ = build_tracer(task.name, task, copy.loader, sender, app=copy)
 
     def _on_ready(self, **_: Any) -> None:
-        self._is_ready = True
+        self._ready_at = time.monotonic()
         threading.Thread(target=self._keep_announcing, name="acctsched", daemon=True).start()
 
     def _on_stopping(self, **_: Any) -> None:
@@ -147,6 +148,7 @@ class WorkerHooks:
             "pool": pool,
             "queues": sorted(worker.app.amqp.queues.consume_from),
             "fleets": list(self._fleets),
+            "uptime": round(time.monotonic() - self._ready_at, 1),
             "clock": round(time.time() * 1000),
         }
 
@@ -158,7 +160,7 @@ class WorkerHooks:
             if not self._published:
                 _check_eviction(runtime)
             self._published = True
-            if self._is_ready:
+            if self._ready_at:
                 note_worker(runtime.store, self._worker.hostname, self._details())
         except AcctschedError as error:
             return error

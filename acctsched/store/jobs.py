@@ -110,8 +110,12 @@ def some_names(store: Connection) -> list[str]:
         return list(map(str, store.client.hkeys(table))) if store.client.hlen(table) <= 200 else []
 
 
+def abandoned_names(store: Connection) -> list[str]:
+    return sorted(store.run("jobs/read_counts")[-1])
+
+
 def failing_jobs(store: Connection) -> Iterator[StoredJob]:
-    names = iter(sorted({*_scan(store, "failing"), *store.run("jobs/read_counts")[-1]}))
+    names = iter(sorted({*_scan(store, "failing"), *abandoned_names(store)}))
     while some := list(islice(names, 100)):
         yield from read_jobs(store, some)
 

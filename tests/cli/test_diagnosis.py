@@ -1,5 +1,6 @@
 """Judgements on setups that would be slow or impossible to build for real."""
 
+import dataclasses
 import functools
 from dataclasses import replace
 from datetime import timedelta
@@ -15,7 +16,9 @@ from tests.cli.support import Terminal
 from tests.support.fleets import EPOCH, new_scheduler
 
 SECOND = timedelta(seconds=1)
-WORKER = WorkerStatus("w1", EPOCH, 2, "prefork", ["celery"], ["shop", "tier"], timedelta())
+WORKER = WorkerStatus(
+    "w1", EPOCH, 2, "prefork", ["celery"], ["shop", "tier"], timedelta(), timedelta()
+)
 
 
 @pytest.fixture
@@ -80,6 +83,8 @@ def test_a_system_is_starting_only_until_its_work_is_late(scheduler, sim, record
     recorded([1], every="1m")
     assert judge_health(scheduler.status(), [WORKER], "celery").state == "starting"
     assert judge_health(scheduler.status(), [], "celery").state == "unhealthy"
+    waited = dataclasses.replace(WORKER, uptime=timedelta(minutes=3))
+    assert judge_health(scheduler.status(), [waited], "celery").state == "unhealthy"
 
     sim.skip("4m")
 

@@ -113,7 +113,14 @@ def test_the_time_of_a_call_is_measured_and_running_batches_are_listed(recorded,
 
 
 def test_workers_that_come_and_go_under_new_names_leave_nothing(scheduler, sim, store):
-    details = {"processes": 2, "pool": "prefork", "queues": ["celery"], "fleets": [], "clock": 0}
+    details = {
+        "processes": 2,
+        "pool": "prefork",
+        "queues": ["celery"],
+        "fleets": [],
+        "clock": 0,
+        "uptime": 0,
+    }
     for number in range(200):
         note_worker(store, f"worker-{number}", details)
         sim.skip("1m")

@@ -90,7 +90,6 @@ def test_an_evicting_redis_is_flagged_at_start_and_by_doctor(deployment, cli, re
     wait_for(scheduler_of(deployment).workers, "the worker to report")
 
     assert "allkeys-lru" in deployment.output(worker)
-    assert cli.json("health")["state"] == "starting"
     assert cli.run("doctor").exit_code == 1
     fine = dict.fromkeys(["queues", "clocks", "slots", "code"], "ok")
     assert findings_of(cli) == {"eviction": "problem", "persistence": "warning", **fine}

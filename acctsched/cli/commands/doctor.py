@@ -1,13 +1,8 @@
-from itertools import islice
-
 import click
 
 from acctsched.cli.diagnosis import setup
 from acctsched.cli.output import json_option, print_json, print_text_table
 from acctsched.cli.project import Project
-
-# Reading every failing job of a large table would take seconds.
-MOST_JOBS_READ = 1000
 
 
 @click.command()
@@ -15,12 +10,9 @@ MOST_JOBS_READ = 1000
 @click.pass_obj
 def doctor(project: Project, as_json: bool) -> None:
     """Check Redis, queues, clocks, slots and code for faults."""
-    from acctsched.api.job_status import _LEFT_CODE
-
     scheduler = project.scheduler
     fleets, workers, info = scheduler.status().fleets, scheduler.workers(), scheduler.redis_info()
-    failing_jobs = islice(scheduler.failing_jobs(), MOST_JOBS_READ)
-    abandoned_jobs = [job.name for job in failing_jobs if job.error == _LEFT_CODE]
+    abandoned_jobs = scheduler.abandoned_jobs()
     findings = [
         *setup.check_eviction(info),
         *setup.check_persistence(info),

@@ -25,7 +25,8 @@ def judge_health(report: Status, workers: Sequence[WorkerStatus], tick_queue: st
         _stall(fleet, report, workers) for fleet in report.fleets if _is_stalled(fleet, report)
     ]
     if report.last_tick is None or report.now - report.last_tick > SILENT_TICKS * report.tick:
-        if report.last_tick is None and workers and not (problems or report.jobs.overdue):
+        is_young = workers and all(each.uptime <= SILENT_TICKS * report.tick for each in workers)
+        if report.last_tick is None and is_young and not (problems or report.jobs.overdue):
             return Health("starting", [])
         # Without ticks every fleet stalls, and naming each would bury the cause.
         problems = [_silence(report, workers, tick_queue)]
