@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from celery import Celery
+from celery import Celery, signals
 from celery.loaders.base import BaseLoader
 
 from acctsched import defaults
@@ -28,4 +28,7 @@ class _Loader(BaseLoader):
 
 
 app = Celery("acctsched", loader=_Loader, set_as_current=False)
+app.on_after_configure.connect(defaults.verify_certificates)
+# Again as a worker or beat starts, in case the broker's URL was set in code.
+signals.import_modules.connect(defaults.verify_certificates, sender=app)
 scheduler = Scheduler(app, owns_app=True)

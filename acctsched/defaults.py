@@ -1,10 +1,12 @@
 """Celery settings of the bundled app. celeryconfig.py re-exports them, for a bare `celery beat`."""
 
+import ssl
 from typing import Any
 
 from celery import Celery, signals
 
 from acctsched.glue.beat import TICK_TASK, add_beat_entry, beat_entry
+from acctsched.glue.settings import broker_url as _broker_url_of
 
 LOCAL_BROKER = "redis://localhost:6379/0"
 
@@ -36,9 +38,28 @@ __all__ = [
 ]
 
 
+_VERIFIED: dict[str, dict[str, Any]] = {
+    "rediss": {"ssl_cert_reqs": ssl.CERT_REQUIRED},
+    # None stands for the host in the URL.
+    "amqps": {"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": None},
+}
+
+
+def verify_certificates(sender: Celery, **_: Any) -> None:
+    """Left alone, Celery trusts any rediss:// server, and any host name over amqps://."""
+    url = _broker_url_of(sender)
+    checks = dict(_VERIFIED.get(url.partition("://")[0], {}))
+    if ";" in url:  # Celery would expect the first host's name of every other
+        checks.pop("server_hostname", None)
+    # Not a plain default, as the setting would also turn TLS on for redis:// and amqp://.
+    if checks and sender.conf.broker_use_ssl in (None, False, True, {}):
+        sender.conf.broker_use_ssl = checks
+
+
 @signals.import_modules.connect
 def _follow_celeryconfig(sender: Celery, **_: Any) -> None:
     # A bare `celery beat` runs Celery's own "default" app. By now it has read all of
     # celeryconfig.py, which may have set another tick or replaced the schedule.
     if sender.main == "default":
         add_beat_entry(sender)
+        verify_certificates(sender)

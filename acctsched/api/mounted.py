@@ -10,6 +10,7 @@ from acctsched.engine.runtime import FleetCode, Hooks, Host, Runtime
 from acctsched.errors import InvalidInput
 from acctsched.glue.beat import add_beat_entry
 from acctsched.glue.host import CeleryHost
+from acctsched.glue.reconnect import SurviveBrokerLoss
 from acctsched.glue.settings import Settings
 from acctsched.glue.tasks import add_tasks
 from acctsched.glue.worker import WorkerHooks
@@ -34,6 +35,7 @@ class Mounted:
             app, self._fleet_code, self._runtime, self._new_runtime, owns_app=owns_app
         )
         add_tasks(app, self._runtime)
+        app.steps["consumer"].add(SurviveBrokerLoss)
         # As late as can be: an earlier entry is lost if the user then assigns beat_schedule.
         app.on_after_finalize.connect(self._add_beat_entry)
         signals.import_modules.connect(self._add_beat_entry, sender=app)

@@ -37,6 +37,8 @@ def connect(
         client = _new_client(url, options or {}, key_prefix)
         pool = client.connection_pool
         pool.connection_class(**pool.connection_kwargs)  # checks the options, and opens nothing
+    except InvalidInput:  # a ValueError too
+        raise
     except (TypeError, redis.RedisError) as error:
         raise InvalidInput(f"The Redis URL has an option that is unknown: {error}.") from None
     except ValueError:
