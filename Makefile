@@ -1,12 +1,15 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-slow lint bench
 
 demo: .venv-demo/installed
 	.venv-demo/bin/acctsched demo $(ARGS)
 
 test: .venv/installed
-	.venv/bin/pytest -n 4 $(ARGS)
+	.venv/bin/pytest -n 4 --ignore=tests/slow $(ARGS)
+
+test-slow: .venv/installed
+	.venv/bin/pytest -n 3 tests/slow $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .
