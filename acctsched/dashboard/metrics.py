@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from acctsched import AcctschedError, Scheduler
+from acctsched import AcctschedError, Fleet, Scheduler
 
 if TYPE_CHECKING:
-    from acctsched.api.insight import Freshness
+    from datetime import timedelta
+
     from acctsched.api.status import FleetStatus, Status
 
 logger = logging.getLogger("acctsched.dashboard")
@@ -67,7 +68,7 @@ class Metrics(Collector):
         yield _gauge("workers", "Workers heard from in the last three steps.", workers)
         fleets = {fleet.name: fleet for fleet in self._scheduler.fleets()}
         figures = {
-            each.name: _figures(each, fleets[each.name].freshness())
+            each.name: _status_figures(each) | _freshness_figures(fleets[each.name])
             for each in status.fleets
             if each.name in fleets
         }
@@ -93,23 +94,26 @@ def _scheduler_metrics(status: Status) -> Iterator[Metric]:
         yield _gauge(f"jobs_{name}", meaning, getattr(status.jobs, name))
 
 
-def _figures(fleet: FleetStatus, freshness: Freshness) -> dict[str, float | None]:
-    durations = {
-        "age_p50_seconds": freshness.p50,
-        "age_p99_seconds": freshness.p99,
-        "age_max_seconds": freshness.worst,
-        "period_seconds": fleet.every,
-        "lag_seconds": fleet.lag,
-        "call_seconds": fleet.call_time,
-    }
+def _freshness_figures(fleet: Fleet) -> dict[str, float | None]:
+    freshness = fleet.freshness()
     return {
-        **{name: None if t is None else t.total_seconds() for name, t in durations.items()},
-        "accounts": fleet.accounts,
         "new_accounts": freshness.new,
         "stale_accounts": freshness.stale,
+        "fresh_ratio": freshness.fresh,
+        "age_p50_seconds": _seconds(freshness.p50),
+        "age_p99_seconds": _seconds(freshness.p99),
+        "age_max_seconds": _seconds(freshness.worst),
+    }
+
+
+def _status_figures(fleet: FleetStatus) -> dict[str, float | None]:
+    return {
+        "accounts": fleet.accounts,
         "failing_accounts": fleet.failing,
         "parked_accounts": fleet.parked,
-        "fresh_ratio": freshness.fresh,
+        "period_seconds": _seconds(fleet.every),
+        "lag_seconds": _seconds(fleet.lag),
+        "call_seconds": _seconds(fleet.call_time),
         "overdue_slots": fleet.overdue_slots,
         "running_batches": fleet.running,
         "stuck_calls": fleet.stuck,
@@ -118,3 +122,7 @@ def _figures(fleet: FleetStatus, freshness: Freshness) -> dict[str, float | None
         "refreshed_total": fleet.refreshed,
         "failed_total": fleet.failed,
     }
+
+
+def _seconds(duration: timedelta | None) -> float | None:
+    return None if duration is None else duration.total_seconds()

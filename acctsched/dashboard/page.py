@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, ClassVar
 from acctsched import AcctschedError, Fleet, Scheduler
 from acctsched.dashboard.charts import Chart, charts_of
 from acctsched.dashboard.heat_map import HeatMap, heat_map_of
+from acctsched.errors import IncompatibleStore
 
 if TYPE_CHECKING:
     from acctsched.api.insight import Cause, Freshness
@@ -81,6 +82,8 @@ class Page:
     ticking: bool
     workers: int
     cards: list[Card]
+    #: Why the chosen fleet cannot be shown.
+    refusal: str | None
     fleets_paging: Paging
     detail: Detail | None
     jobs: list[JobStatus]
@@ -93,13 +96,16 @@ def read_page(scheduler: Scheduler, query: Query) -> Page:
     ranked = sorted((each for each in status.fleets if each.name in fleets), key=_trouble_first)
     paging = Paging.of(query.fleets_page, len(ranked), FLEETS_PER_PAGE)
     shown = ranked[paging.offset : paging.offset + FLEETS_PER_PAGE]
-    cards = {each.name: Card(each, fleets[each.name].freshness()) for each in shown}
-    candidates = [each for each in ranked if each.name == query.fleet] if query.fleet else shown
-    detail = None
-    if candidates:
-        fleet = fleets[candidates[0].name]
-        card = cards.get(fleet.name) or Card(candidates[0], fleet.freshness())
-        detail = _read_detail(fleet, card, status, query)
+    asked = [each for each in ranked if each.name == query.fleet and each not in shown]
+    cards = {each.name: Card(each, fleets[each.name].freshness()) for each in [*shown, *asked]}
+    detail, refusal = None, None
+    if card := cards.get(query.fleet or next(iter(cards), "")):
+        try:
+            detail = _read_detail(fleets[card.status.name], card, status, query)
+        except IncompatibleStore as error:  # one fleet at odds with its code must not hide the rest
+            refusal = str(error)
+    elif query.fleet:
+        refusal = f"There is no fleet named “{query.fleet}”."
     jobs_paging = Paging.of(query.jobs_page, status.jobs.total, JOBS_PER_PAGE)
     return Page(
         query=query,
@@ -108,7 +114,8 @@ def read_page(scheduler: Scheduler, query: Query) -> Page:
             status.last_tick and status.now - status.last_tick <= SILENT_STEPS * status.tick
         ),
         workers=len(scheduler.workers()),
-        cards=list(cards.values()),
+        cards=[cards[each.name] for each in shown],
+        refusal=refusal,
         fleets_paging=paging,
         detail=detail,
         jobs=_read_jobs(scheduler, jobs_paging),

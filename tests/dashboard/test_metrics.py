@@ -49,3 +49,16 @@ def test_both_routes_answer_when_redis_is_down(redis_server):
     assert response.status_code == 503
     assert f"Cannot reach Redis at 127.0.0.1:{redis_server.port}" in text_of(response)
     assert "hunter2" not in response.text
+
+
+def test_a_fleet_at_odds_with_its_code_does_not_hide_the_others(sim, recorded):
+    recorded([1], name="changed")
+    recorded([1, 2], name="kept")
+    redeployed = new_scheduler()
+    redeployed.fleet("changed", every="15m", ids=str)(lambda account: None)
+    sim.deploy(redeployed)
+    client = create_app(redeployed).test_client()
+    assert series_of(client)["acctsched_fleet_new_accounts", "kept"] == 2
+    text = text_of(client.get("/"))
+    assert "Fleet 'changed' is stored with ids=int" in text
+    assert "2 accounts every 15m" in text

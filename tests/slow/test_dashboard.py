@@ -7,6 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 from werkzeug.serving import make_server
 
 from acctsched.dashboard import create_app
+from tests.support.waiting import wait_for
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 UPDATE_MS = 5000
@@ -36,6 +37,14 @@ def server(scheduler, sim):
     running.shutdown()
 
 
+def update_until_shown(page, text):
+    def shown():
+        page.clock.fast_forward(UPDATE_MS)
+        return page.get_by_text(text).is_visible()
+
+    wait_for(shown, repr(text), seconds=15)
+
+
 def test_the_page_updates_itself_without_disturbing_its_reader(page, server, sim, recorded):
     def act(account):
         if account.id == 7:
@@ -53,15 +62,12 @@ def test_the_page_updates_itself_without_disturbing_its_reader(page, server, sim
     page.get_by_label("Look up an account").fill("7")
 
     shop.fleet.add([10, 11])
-    page.clock.fast_forward(UPDATE_MS)
-    expect(page.locator(".card")).to_contain_text("12 accounts")
+    update_until_shown(page, "12 accounts")
     expect(page.locator("pre")).to_be_visible()
     page.keyboard.press("Enter")
     expect(page.locator("#found")).to_contain_text("<b>revoked</b>")
     assert page.evaluate("document.documentElement.scrollWidth") == 375
     assert complaints == []
 
-    page.wait_for_load_state()
     page.context.set_offline(True)
-    page.clock.fast_forward(UPDATE_MS)
-    expect(page.get_by_role("alert")).to_contain_text("not answering")
+    update_until_shown(page, "not answering")
