@@ -32,28 +32,30 @@ class SlotFinder:
         self._nodes: list[tuple[str, int]] = []
 
     def discover_master(self, key: str) -> tuple[str, int]:
+        slot = key_slot(key.encode())
         problem: redis.RedisError = redis.ConnectionError("no node of the cluster has the slot")
         for host, port in dict.fromkeys(self._nodes + self.seeds):
             try:
-                nodes = self._ask(host, port, key_slot(key.encode()))
+                owners = self._ask(host, port)
             except (redis.ConnectionError, redis.TimeoutError) as error:
                 problem = error
                 continue
-            if nodes:
-                self._nodes = nodes
-                return nodes[0]
+            for slots, nodes in owners.items():
+                if slot in slots:
+                    self._nodes = [node for each in owners.values() for node in each]
+                    return nodes[0]
         raise problem
 
-    def _ask(self, host: str, port: int, slot: int) -> list[tuple[str, int]]:
-        """The slot's master, then its replicas."""
+    def _ask(self, host: str, port: int) -> dict[range, list[tuple[str, int]]]:
+        """For each range of slots, its master and then its replicas."""
         pool = redis.ConnectionPool(host=host, port=port, **self._options)
         client: Any = redis.Redis.from_pool(pool)
         with client:
-            for first, last, *nodes in client.execute_command("CLUSTER", "SLOTS"):
-                if first <= slot <= last:
-                    # A node that does not know its own address leaves it empty.
-                    return [(node[0] or host, node[1]) for node in nodes]
-        return []
+            return {
+                # A node that does not know its own address leaves it empty.
+                range(first, last + 1): [(node[0] or host, node[1]) for node in nodes]
+                for first, last, *nodes in client.execute_command("CLUSTER", "SLOTS")
+            }
 
 
 class _SlotMoved(redis.ConnectionError):

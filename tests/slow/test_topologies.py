@@ -1,5 +1,6 @@
 """A real worker and beat run a fleet and a job on each topology of docs/redis.md."""
 
+import functools
 import re
 import time
 
@@ -8,6 +9,7 @@ import pytest
 
 from acctsched import AcctschedError
 from acctsched.glue.reconnect import forgive_second_close
+from acctsched.store.connection import Connection, connect
 from tests.slow.servers import Authority, Servers, wait_until_replicating
 from tests.support.deployment import CHECKOUT, Deployment
 from tests.support.fleets import new_scheduler
@@ -208,6 +210,21 @@ def test_a_store_in_a_cluster_follows_its_slot_to_another_node(servers, site):
     assert other.client.dbsize() == 0
 
 
+def test_a_cluster_is_still_found_when_the_node_in_the_url_dies(servers):
+    owner, other, replica = servers.cluster()
+    client = connect(f"redis+cluster://127.0.0.1:{owner.port}")
+    store = Connection(client, key_prefix="acctsched", tick=1000, lease=3000)
+    before = store.now()
+
+    owner.stop()
+    replica.client.execute_command("CLUSTER", "FAILOVER", "TAKEOVER")
+    slots = functools.partial(other.client.execute_command, "CLUSTER", "SLOTS")
+    wait_for(lambda: any(master[1] == replica.port for _, _, master, *_ in slots()), "the news")
+    wait_for(lambda: replica.client.cluster("INFO")["cluster_state"] == "ok", "the takeover")
+    [[after, *_]] = store.run_each("read_clock", [{}])
+    assert int(after) >= before
+
+
 def test_rabbitmq_carries_the_messages_and_its_certificate_is_checked(servers, site, authority):
     port, tls_port = servers.rabbitmq(authority)
     store = servers.redis()
@@ -215,13 +232,13 @@ def test_rabbitmq_carries_the_messages_and_its_certificate_is_checked(servers, s
     site.assert_all_runs()
     assert all(key.startswith(b"acctsched:") for key in store.client.scan_iter())
 
-    def connect(host):
+    def connect_to(host):
         site.env["CELERY_BROKER_URL"] = f"amqps://{host}:{tls_port}//"
         return site.run("-c", "from acctsched import app; app.connection_for_write().connect()")
 
     site.env["SSL_CERT_FILE"] = authority.ca
-    assert connect("127.0.0.1").returncode == 0
-    assert "mismatch" in connect("127.1").stderr  # the same address, under another name
+    assert connect_to("127.0.0.1").returncode == 0
+    assert "mismatch" in connect_to("127.1").stderr  # the same address, under another name
 
 
 def test_valkey_serves_broker_and_store(servers, site):
