@@ -9,6 +9,7 @@ from celery import Celery
 from acctsched.engine.refresh import run_refresh
 from acctsched.engine.runtime import Runtime
 from acctsched.engine.tick import run_tick
+from acctsched.errors import InvalidInput
 from acctsched.glue.beat import TICK_TASK
 from acctsched.glue.host import REFRESH_TASK
 
@@ -38,6 +39,8 @@ def task_of(app: Celery, job: str, target: Callable[..., Any]) -> Any:
     """The Celery task for a function that a job declares, which may be one already."""
     if not inspect.isfunction(target):
         return target
+    if not target.__name__.isidentifier():
+        raise InvalidInput("Celery cannot make a task of a lambda. Define the job with def.")
     name = app.gen_task_name(target.__name__, target.__module__)
     if name in app._tasks:  # type: ignore[attr-defined]
         # Functions made in a loop share a name, and Celery would run the first for them all.

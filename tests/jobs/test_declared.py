@@ -89,6 +89,7 @@ def test_bad_declarations_are_refused(scheduler):
     for name, when, target, message in [
         ("taken", {"every": "1m"}, plain, "declared already"),
         ("both", {"every": "1m", "cron": "@daily"}, plain, "one of"),
+        ("lambda", {"every": "1m"}, lambda: None, "with def"),
         ("async", {"every": "1m"}, coroutine, "async def"),
     ]:
         with pytest.raises(AcctschedError, match=message):
