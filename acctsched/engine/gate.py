@@ -9,6 +9,7 @@ from collections.abc import Callable
 from acctsched.engine.batch import Batch, Call
 from acctsched.engine.runtime import Runtime
 from acctsched.errors import StoreUnavailable
+from acctsched.store.connection import FleetChanged
 from acctsched.store.fleets import StoredFleet
 from acctsched.store.quotas import Permits, take_permits
 
@@ -101,7 +102,7 @@ class Gate:
                     places=self._places(),
                     within=int(within * 1000),
                 )
-            except StoreUnavailable:
+            except (StoreUnavailable, FleetChanged):
                 return Permits(0, False, 0, 0, 0, None)
             now = time.monotonic()
             self._told, self._told_at = running + permits.granted, now

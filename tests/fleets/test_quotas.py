@@ -66,6 +66,12 @@ def test_in_flight_holds_below_the_concurrency(scheduler, sim):
     assert (len(peaks), max(peaks)) == (30, 4)
 
 
+def test_a_fleet_can_be_deleted_while_it_holds_a_place(recorded, sim):
+    shop = recorded([1], quota=Quota("api", in_flight=1), act=lambda _: shop.fleet.delete())
+    sim.tick()
+    assert (len(shop.calls), len(shop.fleet)) == (1, 0)
+
+
 @pytest.mark.parametrize("rate", ["20", "0/m", "2.5/s", "20/week", "-1/s", "1/0s", 20])
 def test_a_malformed_rate_is_refused(rate):
     with pytest.raises(AcctschedError, match='such as "2500/m"'):

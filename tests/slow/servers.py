@@ -17,10 +17,10 @@ from tests.support.waiting import wait_for
 _RABBITMQ_FOLDER = "/usr/lib/rabbitmq/bin"
 
 
-def program(name, required=True):
+def program(name):
     found = shutil.which(name, path=os.pathsep.join([_RABBITMQ_FOLDER, os.environ["PATH"]]))
     if not found:
-        missing = pytest.fail if required and os.environ.get("REQUIRE_SERVERS") else pytest.skip
+        missing = pytest.fail if os.environ.get("REQUIRE_SERVERS") else pytest.skip
         missing(f"no {name} on PATH")
     return found
 
@@ -73,8 +73,7 @@ class Servers(contextlib.ExitStack):
 
     def valkey(self):
         port, folder = free_port(), self._folders.mktemp("valkey")
-        # Debian has it from version 13, so it is not required everywhere.
-        command = [program("valkey-server", required=False), "--bind", "127.0.0.1"]
+        command = [program("valkey-server"), "--bind", "127.0.0.1"]
         self._start([*command, "--port", str(port), "--save", ""], folder, port)
         return f"redis://127.0.0.1:{port}/0"
 

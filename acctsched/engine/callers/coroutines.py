@@ -70,7 +70,7 @@ class CoroutineCrew(Crew):
         super().__init__(handler, host, size, detaches=True)
         self._loop = loop
         self._tidied_for: object = None
-        self._tidying: asyncio.Task[None] | None = None
+        self._tidying: dict[bool, asyncio.Task[None]] = {}
         # The loop itself keeps only weak references to its tasks.
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -93,8 +93,9 @@ class CoroutineCrew(Crew):
             failure = None
             try:
                 if flight.batch is not self._tidied_for:
-                    self._tidied_for = flight.batch
+                    # Places that start meanwhile wait for the same tidying.
                     await self._tidy(after_failure=False)
+                    self._tidied_for = flight.batch
                 await handler(flight.payload)
             except BaseException as error:
                 failure = error
@@ -108,6 +109,8 @@ class CoroutineCrew(Crew):
 
     async def _tidy(self, *, after_failure: bool) -> None:
         """It may queue behind another call's hung query, so no call waits long for it."""
-        if self._tidying is None or self._tidying.done():
-            self._tidying = asyncio.create_task(self._host.tidy_async(after_failure=after_failure))
-            await asyncio.wait([self._tidying], timeout=0.1)
+        task = self._tidying.get(after_failure)
+        if task is None or task.done():
+            task = asyncio.create_task(self._host.tidy_async(after_failure=after_failure))
+            self._tidying[after_failure] = task
+        await asyncio.wait([task], timeout=0.5)
