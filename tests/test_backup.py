@@ -1,9 +1,11 @@
+import os
 from collections import Counter
 from datetime import UTC, datetime
 
 import pytest
 
 from acctsched import AcctschedError, Park, Quota, RetryAfter
+from acctsched.store.transfer import read_groups
 from acctsched.testing import simulate
 from tests.support.fleets import Recorded, new_scheduler
 from tests.support.jobs import Work, raise_error
@@ -121,3 +123,38 @@ def test_a_newer_version_or_a_tick_that_does_not_fit_is_refused(backup):
         with pytest.raises(AcctschedError, match="Upgrade acctsched"):
             scheduler.restore(path)
         assert scheduler.fleets() == []
+
+
+def test_edits_during_an_export_leave_no_ghost_and_no_false_success(
+    scheduler, recorded, sim, tmp_path, monkeypatch
+):
+    fleet = recorded([1, 5], every="1m", act=act).fleet
+    sim.advance("2m")
+
+    def read_and_edit(stored):
+        yield from read_groups(stored)
+        fleet.remove([1])
+        fleet.add([4])
+        fleet.park(4)
+
+    monkeypatch.setattr("acctsched.backup.export.read_groups", read_and_edit)
+    scheduler.export(tmp_path / "backup")
+    scheduler.restore(tmp_path / "backup", replace=True)
+    assert (fleet.describe(1).last_success, 4 in fleet) == (None, False)
+
+
+def test_what_is_left_after_a_loss_does_not_overwrite_the_last_backup(
+    scheduler, recorded, sim, store, tmp_path
+):
+    fleet, path = recorded([1]).fleet, tmp_path / "backup"
+    scheduler.export(path)
+    os.utime(path, (0, 0))
+    store.client.delete(*store.client.keys(f"{store.root}*"))
+    with pytest.raises(AcctschedError, match="Redis is empty"):
+        scheduler.export(path)
+    sim.tick()
+    fleet.add([2])
+    with pytest.raises(AcctschedError, match="has lost its data"):
+        scheduler.export(path)
+    assert scheduler.restore(path, replace=True) == scheduler.export(path)
+    assert list(fleet) == [1]

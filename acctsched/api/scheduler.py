@@ -19,7 +19,7 @@ from acctsched.api.quota_status import QuotaStatus
 from acctsched.api.scheduling import named_job
 from acctsched.api.status import Status
 from acctsched.api.worker_status import WorkerStatus
-from acctsched.backup.export import export_lines
+from acctsched.backup.export import check_worth_replacing, export_lines
 from acctsched.backup.file import Line, write_backup
 from acctsched.backup.restore import Contents, check_backup, restore_backup
 from acctsched.engine.runtime import FleetCode, Handler
@@ -174,8 +174,10 @@ class Scheduler(Jobs):
         runtime.host.run_messages(runtime)
         return tick
 
-    def export(self, path: str | PathLike[str]) -> Contents:
+    def export(self, path: str | PathLike[str], *, force: bool = False) -> Contents:
         """Write accounts, their state and cursors, and jobs to one file, while work goes on."""
+        if not force:
+            check_worth_replacing(self._runtime().store, Path(path))
         contents = Contents()
 
         def counted(lines: Iterator[Line]) -> Iterator[Line]:

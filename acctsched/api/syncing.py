@@ -107,7 +107,7 @@ class Syncing(Membership):
                     new.put(to_add)
                     gone.put(to_remove)
             if not force:
-                self._check_removal(members, gone.count, holder)
+                self._check_removal(members, gone)
             added, removed = new.count, gone.count
             if not dry_run:
                 added = self._edit(self._ids_in(new.blocks()), None, removing=False, sync=holder)
@@ -115,10 +115,10 @@ class Syncing(Membership):
                 self._warn_if_uneven(added)
         return Changes(added, removed, max(0, members - removed))
 
-    def _check_removal(self, members: int, leaving: int, holder: str) -> None:
+    def _check_removal(self, members: int, gone: Spool) -> None:
         # Those added meanwhile are missing from the list too, but will stay.
-        touched = self._stored().touched_count() if holder else 0
-        members, leaving = members - min(touched, leaving), max(0, leaving - touched)
+        staying = self._stored().count_touched(gone.blocks())
+        members, leaving = members - staying, gone.count - staying
         if leaving and (leaving >= members or leaving > max(10, members / 5)):
             raise AcctschedError(
                 f"This sync would remove {leaving:,} of the {members:,} accounts of fleet"

@@ -3,14 +3,18 @@
 import json
 from collections.abc import Iterator
 from itertools import islice
+from pathlib import Path
 
 from acctsched.backup.file import Line
+from acctsched.errors import InvalidInput
 from acctsched.store import jobs as table
 from acctsched.store import pages
 from acctsched.store.accounts import flagged_keys
+from acctsched.store.clock import read_clock
 from acctsched.store.connection import Connection
 from acctsched.store.fleets import StoredFleet, find_fleet, fleet_names
 from acctsched.store.quotas import read_quota
+from acctsched.store.spool import Spool
 from acctsched.store.transfer import read_groups, read_histories
 
 _DEFINITION = ("timeout", "catch_up", "queue", "bulk", "concurrency", "breaker", "quota")
@@ -19,15 +23,46 @@ _LIMITS = ("calls", "window", "in_flight")
 _AT_ONCE = 100
 
 
+def check_worth_replacing(store: Connection, path: Path) -> None:
+    """A scheduled export must not overwrite the last good backup with what is left after a loss."""
+    if not path.is_file() or not path.stat().st_size:
+        return
+    lost_at, fleets = read_clock(store)[2], (find_fleet(store, name) for name in fleet_names(store))
+    is_empty = not (
+        table.count_jobs(store)[0] or any(each and each.number("accounts") for each in fleets)
+    )
+    if is_empty or (lost_at is not None and path.stat().st_mtime * 1000 < lost_at):
+        raise InvalidInput(
+            f"Redis {'is empty' if is_empty else 'has lost its data'}, and {path} may be the last"
+            " good backup. Restore it, use another name, or overwrite it: force=True or --force."
+        )
+
+
 def export_lines(store: Connection) -> Iterator[Line]:
     for name in fleet_names(store):
         if fleet := find_fleet(store, name):
-            yield _fleet_line(fleet)
-            yield from ({"kind": "accounts", **group._asdict()} for group in read_groups(fleet))
-            yield from _history_lines(fleet)
+            yield from _fleet_lines(fleet)
     names = iter(table.all_names(store))
     while some := list(islice(names, _AT_ONCE)):
         yield from map(_job_line, table.read_jobs(store, some))
+
+
+def _fleet_lines(fleet: StoredFleet) -> Iterator[Line]:
+    yield _fleet_line(fleet)
+    with Spool() as earlier:
+        # One that is removed once it is listed must not come back with its slot's last success.
+        for line in _history_lines(fleet):
+            earlier.put([json.dumps(line["accounts"])])
+        yield from ({"kind": "accounts", **group._asdict()} for group in read_groups(fleet))
+        current: set[object] = set()
+        for line in _history_lines(fleet):
+            current.update(each for each, _ in line["accounts"])
+            yield line
+        for _, [text] in earlier.blocks():
+            if gone := [pair for pair in json.loads(text) if pair[0] not in current]:
+                yield {"kind": "histories", "accounts": gone}
+    yield from _cursor_lines(fleet)
+    read_histories(fleet, [])  # raises if the layout was swapped under the reads above
 
 
 def _fleet_line(fleet: StoredFleet) -> Line:
@@ -56,6 +91,9 @@ def _history_lines(fleet: StoredFleet) -> Iterator[Line]:
                 "kind": "histories",
                 "accounts": list(zip(fleet.ids_of(keys), histories, strict=True)),
             }
+
+
+def _cursor_lines(fleet: StoredFleet) -> Iterator[Line]:
     with fleet.store.clear_errors():
         cursors = fleet.store.client.hscan_iter(fleet.cursors_key, count=_AT_ONCE)
         while some := list(islice(cursors, _AT_ONCE)):

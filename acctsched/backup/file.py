@@ -19,6 +19,7 @@ Line = dict[str, Any]
 
 def write_backup(path: Path, lines: Iterable[Line]) -> None:
     """An older file of that name stays until this one is whole. Only its owner may read it."""
+    path = _regular(path)
     try:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".acctsched-") as folder:
             partial = Path(folder, path.name)
@@ -37,6 +38,7 @@ def write_backup(path: Path, lines: Iterable[Line]) -> None:
 
 def read_backup(path: Path) -> Iterator[Line]:
     """Raises at the end if the file is not whole, so read it through once before acting on it."""
+    _regular(path)
     try:
         with _open(path, "rb") as file:
             checksum = 0
@@ -55,6 +57,12 @@ def read_backup(path: Path) -> Iterator[Line]:
     except OSError as error:
         raise InvalidInput(f"Cannot read {path}: {error.strerror}.") from None
     raise InvalidInput(f"{path} is truncated or damaged. Use a whole backup.")
+
+
+def _regular(path: Path) -> Path:
+    if path.exists() and not path.is_file():
+        raise InvalidInput(f"{path} is not a regular file. A backup is no folder, pipe or device.")
+    return path.resolve() if path.is_symlink() else path
 
 
 def _open(path: Path, mode: str) -> IO[bytes]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import secrets
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -18,8 +19,9 @@ from acctsched.rules.durations import whole_steps
 from acctsched.rules.jobs import load_policy
 from acctsched.rules.slots import group_by_slot
 from acctsched.store import pages
+from acctsched.store.clock import forget_loss
 from acctsched.store.connection import Connection, FleetChanged
-from acctsched.store.fleets import find_fleet, store_definition
+from acctsched.store.fleets import StoredFleet, find_fleet, store_definition
 from acctsched.store.jobs import restore_jobs
 from acctsched.store.quotas import override_limits
 from acctsched.store.relayout import Copy, renew_copy
@@ -70,6 +72,7 @@ def restore_backup(runtime: Runtime, path: Path) -> None:
         jobs = [line, *islice(lines, 49)]
         restore_jobs(runtime.store, [job | {"queue": _queue(runtime, job)} for job in jobs])
         line = next(lines, None)
+    forget_loss(runtime.store)
 
 
 def _restore_fleet(store: Connection, header: Line, lines: Iterator[Line]) -> Line | None:
@@ -92,10 +95,18 @@ def _restore_fleet(store: Connection, header: Line, lines: Iterator[Line]) -> Li
                 copy.fleet, {each: History(**history) for each, history in line["accounts"]}
             )
             line = next(lines, None)
+        _wait_for_calls(fleet)
         copy.swap_in(inherited=None, restored=header["state"])
     if header["overrides"]:
         override_limits(store, header["definition"]["quota"], header["overrides"])
     return line
+
+
+def _wait_for_calls(fleet: StoredFleet) -> None:
+    """None has started since the copy began. The swap would lose track of those in flight."""
+    ends = time.monotonic() + (fleet.number("timeout") + fleet.store.lease) / 1000
+    while fleet.run("fleets/read_running") and time.monotonic() < ends:
+        time.sleep(0.05)
 
 
 class _Accounts:

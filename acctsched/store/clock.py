@@ -27,6 +27,11 @@ def note_presence(store: Connection, *, first: bool) -> bool:
     return bool(store.run("note_presence", first=first))
 
 
+def forget_loss(store: Connection) -> None:
+    with store.clear_errors():
+        store.client.hdel(f"{store.root}meta", "lost_at")
+
+
 def begin_tick(store: Connection, *, alarm: int | None) -> tuple[int, list[str]]:
     now, fleets = store.run("begin_tick", alarm=alarm)
     return now, sorted(fleets)

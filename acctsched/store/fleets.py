@@ -98,13 +98,18 @@ class StoredFleet:
             return {member for member, _ in self.store.client.zscan_iter(self.redis_key(kind))}
 
     def pages(self) -> Iterator[tuple[Fence, str]]:
+        """In key order. An account that is a member throughout comes exactly once."""
         after = ""
         while True:
             members, texts = self.run("fleets/read_pages", after=after)
             if not members:
                 return
-            yield from zip(map(Fence.load, members), texts, strict=True)
-            after = Fence.load(members[-1]).last_key
+            fences = list(map(Fence.load, members))
+            # An edit since the last read may have joined what was read to what was not.
+            if after and pages.slot_of_key(after) == pages.slot_of_key(fences[0].last_key):
+                texts[0] = pages.text_after(texts[0], after[pages.PREFIX_LENGTH :])
+            yield from zip(fences, texts, strict=True)
+            after = fences[-1].last_key
 
     def readings(self) -> list[Reading]:
         """Those of the last day, oldest first."""
@@ -118,10 +123,13 @@ class StoredFleet:
         readings = {each.at: each for each in (Reading(*map(int, row.split(","))) for row in rows)}
         return [readings[at] for at in sorted(readings) if now - 86_400_000 <= at <= now]
 
-    def touched_count(self) -> int:
-        """Accounts added or removed since the sync in progress began."""
+    def count_touched(self, blocks: Iterable[tuple[int, list[str]]]) -> int:
+        """How many of these tokens were added or removed since the sync in progress began."""
+        client, key = self.store.client, f"{self.store.root}touched:{self.name}"
         with self.store.clear_errors():
-            return int(self.store.client.scard(f"{self.store.root}touched:{self.name}"))
+            if not client.exists(key):
+                return 0
+            return sum(sum(map(int, client.smismember(key, tokens))) for _, tokens in blocks)
 
     def write_slots(self, turns: dict[int, int], shared: dict[int, int]) -> None:
         rows = (

@@ -60,14 +60,9 @@ def edit_members(
 
 
 def member_ids(fleet: StoredFleet) -> Iterator[AccountId]:
-    """Every account, in order of slot. One that is a member throughout comes exactly once."""
-    after = ""
-    for fence, text in fleet.pages():
-        entries = pages.read_entries(text, 0)
-        if after[: pages.PREFIX_LENGTH] == fence.last_key[: pages.PREFIX_LENGTH]:
-            del entries[: pages.position_after(entries, after[pages.PREFIX_LENGTH :])]
-        yield from pages.to_ids(entries, fleet.id_type)
-        after = fence.last_key
+    """Every account, in order of slot."""
+    for _, text in fleet.pages():
+        yield from pages.to_ids(pages.read_entries(text, 0), fleet.id_type)
 
 
 def _note_touched(fleet: StoredFleet, shares: list[Block]) -> None:

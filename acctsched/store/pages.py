@@ -102,6 +102,11 @@ def position_after(entries: list[str], token: str) -> int:
     return bisect_left(entries, token + _ESCAPE)
 
 
+def text_after(page: str, token: str) -> str:
+    entries = read_entries(page, 0)
+    return "".join(SEPARATOR + entry for entry in entries[position_after(entries, token) :])
+
+
 def find(entries: list[str], token: str) -> int | None:
     at = bisect_left(entries, token)
     return at if at < len(entries) and entries[at][:-1] == token else None

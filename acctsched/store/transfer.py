@@ -42,7 +42,10 @@ def read_groups(fleet: StoredFleet) -> Iterator[Group]:
         if not state.is_open and state.sweep - fence.sweep > 0 and pages.WAITING not in text:
             groups[state.shared, turn], entries = entries, []
         for entry in entries:
-            if entry[-1] == pages.WAITING:
+            # A page newer than `state` counts its marks from a sweep that may not have ended.
+            if entry[-1] == pages.WAITING or (
+                entry[-1] == pages.FIRST and fence.sweep > state.sweep
+            ):
                 facts: tuple[int | None, int] = None, turn
             elif state.is_open and any(low < prefix + entry[:-1] <= high for high, low in unswept):
                 facts = (

@@ -36,6 +36,19 @@ def test_freshness_agrees_with_the_calls_that_succeeded(recorded, sim):
     assert (len(listed), listed[0].id, minute_of(listed[1].last_success)) == (stale, 300, 5)
 
 
+def test_newcomers_that_are_parked_or_refreshed_hide_no_stale_account(recorded, sim):
+    fleet = recorded(range(100, 110), every="1m").fleet
+    sim.tick()
+    fleet.add([*range(30), 200, 201, 202])
+    fleet.park(200)
+    fleet.refresh_now(201)
+    sim.advance("0s")
+    sim.skip("5m")
+    freshness = fleet.freshness()
+    assert (freshness.new, freshness.stale) == (31, 11)
+    assert sorted(each.id for each in fleet.stale()) == [*range(100, 110), 201]
+
+
 def test_a_fleet_of_many_slots_is_judged_by_a_sample(recorded, sim):
     freshness = recorded(range(3000), every="1d").fleet.freshness()
     assert freshness.new == pytest.approx(3000, rel=0.05)

@@ -61,6 +61,30 @@ def test_a_large_removal_is_refused_until_forced(recorded, members, listed, refu
     assert fleet.sync(range(listed), force=refused).removed == members - listed
 
 
+def test_an_add_between_two_reads_of_pages_removes_nothing(recorded, store, monkeypatch):
+    fleet, run = recorded(range(1, 1001)).fleet, store.run
+
+    def run_and_add(script, *bulk, **named):
+        reply = run(script, *bulk, **named)
+        if script == "fleets/read_pages":
+            fleet.add([1004])
+        return reply
+
+    monkeypatch.setattr(store, "run", run_and_add)
+    assert (fleet.sync(range(1, 1001)), len(fleet)) == (0, 1001)
+
+
+def test_adds_of_listed_accounts_do_not_excuse_a_large_removal(recorded):
+    fleet = recorded(range(100)).fleet
+
+    def ids():
+        fleet.add(range(50))
+        yield from range(50)
+
+    with pytest.raises(AcctschedError, match="remove 50 of the 100"):
+        fleet.sync(ids())
+
+
 def test_a_bad_id_changes_nothing(recorded):
     fleet = recorded([1]).fleet
     with pytest.raises(AcctschedError, match=r"'x'.*Nothing was changed"):

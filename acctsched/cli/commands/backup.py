@@ -14,15 +14,16 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--force", is_flag=True, help="Overwrite FILE though Redis has lost its data.")
 @json_option
 @click.pass_obj
-def export(project: Project, file: Path, as_json: bool) -> None:
+def export(project: Project, file: Path, force: bool, as_json: bool) -> None:
     """Save accounts, their history and jobs to FILE.
 
     It is compressed if its name ends in .gz.
     """
     _refuse_a_pipe(file)
-    contents = project.scheduler.export(file)
+    contents = project.scheduler.export(file, force=force)
     if as_json:
         print_json({"file": str(file), **vars(contents)})
         return

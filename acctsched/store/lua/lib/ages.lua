@@ -6,6 +6,23 @@ local MOST_SLOTS = 500
 
 local function fresh_since() return now - (slot_count + 1) * args.tick end
 
+-- How many of a slot's flagged accounts are also among its `unswept` newcomers. Newer ids tend to
+-- sort last, so it looks at those, and at only so many in one script.
+local checks_left = 200
+local function flagged_newcomers(slot, flagged, unswept)
+  local most = math.min(20, checks_left)
+  if flagged == 0 or unswept == 0 or most == 0 then return 0 end
+  local keys = redis.call('ZREVRANGEBYLEX', space .. 'flagged', '(' .. slot_prefix(slot + 1),
+    '[' .. slot_prefix(slot), 'LIMIT', 0, most)
+  local sweep, count = read_slot(slot).sweep, 0
+  local oldest_new = redis.call('ZSCORE', space .. 'sweeps', slot) and FIRST or WAITING
+  for _, key in ipairs(keys) do
+    if (mark_of(key, sweep) or 0) >= oldest_new then count = count + 1 end
+  end
+  checks_left = checks_left - #keys
+  return count == #keys and math.min(flagged, unswept) or count
+end
+
 -- Returns the new accounts, and {time, accounts} pairs for the rest. Of many slots it takes a sample.
 local function slot_ages()
   local filled, new, ages = redis.call('HLEN', space .. 'sizes'), 0, {}
@@ -20,6 +37,7 @@ local function slot_ages()
     end
     local flagged = redis.call('ZLEXCOUNT', space .. 'flagged',
       '[' .. slot_prefix(tonumber(slot)), '(' .. slot_prefix(slot + 1))
+    unswept = unswept - flagged_newcomers(tonumber(slot), flagged, unswept)
     local sharing, shared = math.max(0, sizes[i] - unswept - flagged), read_slot(slot).shared
     new = new + scale * math.max(0, sizes[i] - sharing - flagged)
     if shared and sharing > 0 then append(ages, {shared, scale * sharing}) end
