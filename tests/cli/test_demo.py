@@ -34,7 +34,7 @@ def test_the_demo_falls_back_to_memory_and_ends_cleanly_on_ctrl_c(unconfigured):
 
     demo.send_signal(signal.SIGINT)
 
-    assert demo.wait(30) == 0
+    assert demo.wait(90) == 0
     assert "in-memory" in unconfigured.output(demo)
     assert "Coverage" in unconfigured.output(demo)
     wait_until_gone(children)

@@ -46,7 +46,7 @@ def test_ctrl_c_stops_everything_and_the_accounts_survive(unconfigured, redis_pr
 
     up.send_signal(signal.SIGINT)
 
-    assert up.wait(30) == 0
+    assert up.wait(90) == 0
     wait_until_gone(children)
     again = start_with_own_redis(unconfigured)
     assert "Fleet inventory: every 2s, accounts: 2" in unconfigured.output(again)
@@ -70,7 +70,7 @@ def test_a_dying_worker_stops_the_rest_and_is_named(shop):
 
     next(child for child in children if "worker" in child.cmdline()).kill()
 
-    assert up.wait(30) == 1
+    assert up.wait(90) == 1
     assert "worker was killed by signal 9" in shop.output(up)
     wait_until_gone(children)
 

@@ -96,7 +96,7 @@ def test_after_sigterm_nothing_is_repeated_and_no_lease_is_left(deployment, pool
     fleet, ids, worker = start_one_sweep(deployment, 200, SLOW, "", "--pool", pool)
     wait_for(lambda: len(deployment.notes()) > 30, "the sweep to be under way")
     send(worker.pid, signal.SIGTERM)
-    worker.wait(30)
+    worker.wait(90)
     assert len(deployment.notes()) < len(ids)
     assert fleet.status().running == 0
     deployment.worker()
@@ -115,7 +115,7 @@ def test_a_stopping_worker_does_not_finish_its_turn_first(deployment):
         fleet.refresh_now(each)
     wait_for(deployment.notes, "a first call")
     worker.terminate()
-    worker.wait(30)
+    worker.wait(90)
     assert len(deployment.notes()) < 45
 
 

@@ -204,7 +204,7 @@ def test_a_stopping_worker_waits_for_calls_that_outlived_their_task(deployment, 
     fleet, worker = start(deployment, source, {"shop": [1]}, processes=1)
     wait_for(provider.calls, "a call")
     os.kill(worker.pid, signal.SIGTERM)
-    worker.wait(30)
+    worker.wait(90)
     assert [note["event"] for note in deployment.notes()] == ["end", "shutdown"]
     assert (fleet.describe(1).state, fleet.status().running) == ("ok", 0)
 

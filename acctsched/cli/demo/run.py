@@ -28,7 +28,8 @@ PATIENCE_SECONDS = 15
 def run_demo(seconds: int) -> None:
     with tempfile.TemporaryDirectory(prefix="acctsched-demo-") as name:
         folder = Path(name)
-        with Supervisor(folder) as supervisor:
+        # Nothing here is worth the 30 s that Celery's pool can wait for its own last message.
+        with Supervisor(folder, stop_seconds=5) as supervisor:
             record, job_runs = CallRecord(folder / "calls"), JobRuns(folder / "job-runs")
             _isolate(_start_redis(supervisor, folder), record, job_runs)
             project = Project(BUNDLED_APP, ["acctsched.cli.demo.sample"])

@@ -81,8 +81,8 @@ class Child:
 class Supervisor:
     """A context that stops its children on the way out. An interruption leaves it quietly."""
 
-    def __init__(self, folder: Path | None = None) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path | None = None, stop_seconds: float = STOP_SECONDS) -> None:
+        self._folder, self._stop_seconds = folder, stop_seconds
         self._children: list[Child] = []
         self._handlers: dict[int, Any] = {}
         self.interrupted = False
@@ -123,7 +123,7 @@ class Supervisor:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         failed = isinstance(error, AcctschedError)
         for child in reversed(self._children):
-            self._stop(child, STOP_SECONDS_AFTER_FAILURE if failed else STOP_SECONDS)
+            self._stop(child, STOP_SECONDS_AFTER_FAILURE if failed else self._stop_seconds)
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
         return isinstance(error, Interrupted)
