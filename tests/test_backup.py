@@ -158,3 +158,41 @@ def test_what_is_left_after_a_loss_does_not_overwrite_the_last_backup(
         scheduler.export(path)
     assert scheduler.restore(path, replace=True) == scheduler.export(path)
     assert list(fleet) == [1]
+
+
+@pytest.mark.parametrize(("written", "renamed"), [("a.gz", "b"), ("a", "b.gz")])
+def test_a_backup_is_read_whatever_its_name(scheduler, recorded, tmp_path, written, renamed):
+    recorded([1, 2])
+    scheduler.export(tmp_path / written)
+    path = (tmp_path / written).rename(tmp_path / renamed)
+    assert scheduler.restore(path, replace=True).accounts == 2
+
+
+def test_a_name_that_is_too_long_is_a_refusal(scheduler, sim, tmp_path):
+    for action in (scheduler.export, scheduler.restore):
+        with pytest.raises(AcctschedError, match="too long"):
+            action(tmp_path / ("a" * 300))
+
+
+def test_a_fleet_with_another_type_of_id_is_not_replaced(scheduler, recorded, sim, tmp_path):
+    fleet = recorded([1]).fleet
+    scheduler.export(tmp_path / "backup")
+    fleet.delete()
+    sim.deploy(other := new_scheduler())
+    Recorded(other, sim, ["a"], id_type=str)
+    with pytest.raises(AcctschedError, match="ids=int in the backup, but ids=str in Redis"):
+        other.restore(tmp_path / "backup", replace=True)
+
+
+def test_a_fleet_restored_with_an_old_period_goes_back_to_the_codes(
+    scheduler, recorded, sim, tmp_path
+):
+    recorded([1], every="15m")
+    scheduler.export(tmp_path / "backup")
+    sim.deploy(newer := new_scheduler())
+    shop = Recorded(newer, sim, every="2m")
+    sim.deploy(newer)
+    sim.advance("2m")
+    newer.restore(tmp_path / "backup", replace=True)
+    sim.advance("2m")
+    assert (shop.fleet.status().slots, list(shop.fleet)) == (2, [1])

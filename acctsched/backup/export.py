@@ -1,6 +1,7 @@
 """Reads the store into a backup's lines, while work goes on."""
 
 import json
+import os
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -25,7 +26,7 @@ _AT_ONCE = 100
 
 def check_worth_replacing(store: Connection, path: Path) -> None:
     """A scheduled export must not overwrite the last good backup with what is left after a loss."""
-    if not path.is_file() or not path.stat().st_size:
+    if not os.path.isfile(path) or not path.stat().st_size:
         return
     lost_at, fleets = read_clock(store)[2], (find_fleet(store, name) for name in fleet_names(store))
     is_empty = not (

@@ -53,7 +53,8 @@ def check_backup(store: Connection, path: Path, *, replace: bool) -> Contents:
         stored = find_fleet(store, name := line["name"])
         if stored and stored.fields["ids"] != line["ids"]:
             raise InvalidInput(
-                f"Fleet {name!r} has {line['ids']} ids in the backup only. Forget it first."
+                f"Fleet {name!r} has ids={line['ids']} in the backup, but"
+                f" ids={stored.fields['ids']} in Redis. Delete it first: `acctsched forget`."
             )
         if stored and stored.number("accounts") and not replace:
             raise InvalidInput(

@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 import click
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Report, and change nothing.")
 
 
 def printable(value: object) -> str:

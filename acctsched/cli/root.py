@@ -8,7 +8,7 @@ import click
 
 from acctsched.cli.commands.accounts import accounts
 from acctsched.cli.commands.backup import export, restore
-from acctsched.cli.commands.controls import park, pause, refresh, resume, retry, unpark
+from acctsched.cli.commands.controls import park, refresh, retry, unpark
 from acctsched.cli.commands.dashboard import dashboard
 from acctsched.cli.commands.demo import demo
 from acctsched.cli.commands.doctor import doctor
@@ -17,6 +17,7 @@ from acctsched.cli.commands.forget import forget
 from acctsched.cli.commands.health import health
 from acctsched.cli.commands.jobs import jobs
 from acctsched.cli.commands.limit import limit
+from acctsched.cli.commands.pausing import pause, resume
 from acctsched.cli.commands.plan import plan
 from acctsched.cli.commands.running import running
 from acctsched.cli.commands.stale import stale
@@ -34,6 +35,11 @@ class OneLineRefusals(click.Group):
             return super().invoke(ctx)
         except AcctschedError as error:
             raise click.ClickException(printable(error)) from error
+        except click.NoSuchOption as error:
+            if any(error.option_name in each.opts for each in self.params):
+                advice = f"Put {error.option_name} before the command, right after `acctsched`."
+                raise click.UsageError(advice, ctx) from error
+            raise
 
 
 @click.group(

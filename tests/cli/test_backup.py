@@ -3,14 +3,6 @@ from datetime import timedelta
 
 import pytest
 
-from tests.cli.support import Terminal
-
-
-@pytest.fixture
-def cli(scheduler, sim, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return Terminal(scheduler.app)
-
 
 def test_an_export_is_restored_over_accounts_only_with_replace(cli, recorded):
     fleet = recorded([1, 2, 3]).fleet

@@ -1,11 +1,8 @@
+from types import SimpleNamespace
+
 import pytest
 
-from tests.cli.support import Terminal
-
-
-@pytest.fixture
-def cli(scheduler, sim):
-    return Terminal(scheduler.app)
+from tests.support.fleets import failing
 
 
 def test_refresh_calls_each_account_once_and_at_once(cli, sim, recorded):
@@ -96,3 +93,60 @@ def test_accounts_move_with_their_history_but_not_in_a_dry_run(cli, sim, recorde
     assert "Moved 1 account from free to paid" in cli.output(f"accounts move free {ids} --to paid")
     assert list(free.fleet) == [2]
     assert paid.fleet.describe(1).last_success == last_success == sim.now
+
+
+def test_an_id_may_start_with_a_dash(cli, recorded):
+    fleet = recorded(["-Nh3x", "--x"], id_type=str).fleet
+
+    cli.output("park shop -Nh3x")
+    cli.output("park shop -- --x")
+
+    assert fleet.status().parked == 2
+    assert "Usage:" in cli.output("park -h")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("refresh shop 1 --json", "No such option"),
+        ("unpark shop --al", "Did you mean"),
+        ("refresh shop 1 -I shop", "Put -I before the command"),
+        ("accounts list shop -A shop", "Put -A before the command"),
+        ("pause shop --tz Europe/Paris", "--tz goes with --until"),
+        ("accounts add shop - --encoding undefined", "is unknown"),
+        ("accounts sync shop --encoding cp1252", "Give the FILE"),
+    ],
+)
+def test_a_wrong_or_misplaced_option_is_explained(cli, recorded, words, message):
+    recorded([1])
+
+    result = cli.run(words)
+
+    assert result.exit_code == 2
+    assert message in result.stderr
+
+
+def test_a_dry_run_counts_what_retry_and_unpark_then_do(cli, sim, recorded):
+    fleet = recorded([1, 2, 3, 4], every="1m", act=failing(1, 2, 3)).fleet
+    sim.tick()
+    fleet.park(3, "unpaid")
+    fleet.park(4, "closed")
+    cause = next(each.id for each in fleet.causes() if each.error == "closed")
+
+    assert cli.json("retry shop --dry-run")["retried"] == 2
+    for which, count in [("--all", 2), (f"--cause {cause}", 1), ("1 3", 1)]:
+        assert cli.json(f"unpark shop {which} --dry-run")["unparked"] == count
+    sim.advance("1s")
+    assert (fleet.status().parked, fleet.describe(1).failures) == (2, 1)
+
+    assert cli.json("retry shop")["retried"] == 2
+    assert cli.json("unpark shop --all")["unparked"] == 2
+
+
+def test_forget_warns_of_a_worker_that_has_the_handler(cli, scheduler, recorded, monkeypatch):
+    recorded([1])
+    scheduler.declared_fleets.clear()
+    worker = SimpleNamespace(name="one@host", fleets=["shop"])
+    monkeypatch.setattr(scheduler, "workers", lambda: [worker])
+
+    assert "Worker one@host has its handler" in cli.run("forget shop --dry-run").stderr

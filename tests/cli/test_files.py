@@ -3,12 +3,6 @@ import gzip
 import pytest
 
 from acctsched import AcctschedError
-from tests.cli.reading import reader
-
-
-@pytest.fixture
-def read(scheduler, tmp_path):
-    return reader(scheduler, tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,9 @@ import json
 import pytest
 
 from acctsched import AcctschedError
-from tests.cli.reading import reader
+from acctsched.cli.files.text import BLOCK_BYTES
 
 BIG = 2**64 + 1
-
-
-@pytest.fixture
-def read(scheduler, tmp_path):
-    return reader(scheduler, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -73,3 +68,34 @@ def test_an_array_on_one_long_line_is_streamed(read):
 def test_bad_or_ambiguous_json_is_refused_with_its_cause(read, content, message):
     with pytest.raises(AcctschedError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize("name", ["ids.json", "ids.jsonl"])
+@pytest.mark.parametrize("half", [r"\ud800", r"\uDC00", r"\ud83d\u0041", r"\\\ud800x"])
+def test_half_a_surrogate_pair_is_refused_in_an_id_and_passed_over_elsewhere(read, name, half):
+    item = f'{{"id": "a{half}", "code": "b"}}'
+    content = f"[{item}]" if name == "ids.json" else item
+
+    with pytest.raises(AcctschedError, match=r" 1: .*not valid Unicode"):
+        read(content, ids=str, name=name)
+    assert read(content, ids=str, name=name, column="code") == ["b"]
+
+
+def test_escapes_are_read_wherever_a_block_ends(read):
+    for shift in range(26):
+        start = "[" + " " * (BLOCK_BYTES - 2 - shift)
+        assert read(start + r'"\ud83d\ude00\\ud800\u00e9"]', ids=str) == ["😀\\ud800é"]
+        with pytest.raises(AcctschedError, match="not valid Unicode"):
+            read(start + r'"\ud800"]', ids=str)
+
+
+def test_a_json_string_keeps_its_spaces_only_as_a_text_id(read):
+    assert read(json.dumps([" a", "b\n"]), ids=str) == [" a", "b\n"]
+    assert read('[" 1 "]') == [1]
+
+
+@pytest.mark.parametrize("content", ['{"id": 1, "shops": [7]}\n' * 2, '[{"id": 1}]', "id\n1\n"])
+@pytest.mark.parametrize("option", ["key", "sheet"])
+def test_an_option_that_the_format_lacks_is_refused(read, content, option):
+    with pytest.raises(AcctschedError, match=f"--{option} names"):
+        read(content, **{option: "shops"})

@@ -5,12 +5,6 @@ import openpyxl
 import pytest
 
 from acctsched import AcctschedError
-from tests.cli.reading import reader
-
-
-@pytest.fixture
-def read(scheduler, tmp_path):
-    return reader(scheduler, tmp_path)
 
 
 def workbook(number_format="General", **sheets):

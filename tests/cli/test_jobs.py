@@ -164,3 +164,30 @@ def test_an_interval_is_previewed_from_now(scheduler):
     [run] = Terminal(scheduler.app).json("jobs preview 90m -n 1")["runs"]
 
     assert round((datetime.fromisoformat(run) - datetime.now(UTC)) / timedelta(minutes=1)) == 90
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "add one greet --every 1d --tz Europe/Paris",
+        "add one greet --every 1d --max-missed 3",
+        "add one greet --in 1h --max-runs 3",
+        "preview 10m --both-days",
+    ],
+)
+def test_an_option_that_would_do_nothing_is_refused(cli, scheduler, words):
+    result = cli.run(f"jobs {words}")
+
+    assert (result.exit_code, scheduler.jobs()) == (2, [])
+    assert "goes with" in result.stderr
+
+
+@pytest.mark.parametrize("words", ["@daily --after 9999-12-30T00:00Z", "36500d -n 1000"])
+def test_a_preview_past_the_calendars_end_is_refused(cli, words):
+    assert "year 9999" in cli.run(f"jobs preview {words}").stderr
+
+
+def test_resume_says_when_a_job_was_not_paused(cli):
+    cli.output("jobs add one greet --every 1d")
+
+    assert "one was not paused" in cli.output("jobs resume one")

@@ -6,7 +6,6 @@ import pytest
 
 from acctsched import Quota, RetryAfter
 from acctsched.cli.notes import notes_on
-from tests.cli.support import Terminal
 from tests.support.fleets import failing
 
 API = Quota("api", rate="60/m", in_flight=10)
@@ -15,11 +14,6 @@ API = Quota("api", rate="60/m", in_flight=10)
 @pytest.fixture
 def store_url():
     """The commands only read and print, so one store will do."""
-
-
-@pytest.fixture
-def cli(scheduler, sim):
-    return Terminal(scheduler.app)
 
 
 def limits(quota):

@@ -1,14 +1,3 @@
-import pytest
-
-from tests.cli.support import Terminal
-
-
-@pytest.fixture
-def cli(scheduler, sim, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return Terminal(scheduler.app)
-
-
 def test_a_sync_reports_its_changes_and_a_dry_run_makes_none(cli, recorded, tmp_path):
     fleet = recorded([1, 2, 3]).fleet
     (tmp_path / "ids.json").write_text("[2, 3, 4, 5, 5]")
@@ -19,7 +8,7 @@ def test_a_sync_reports_its_changes_and_a_dry_run_makes_none(cli, recorded, tmp_
 
     output = cli.output("accounts sync shop ids.json")
     assert "Added 2 accounts to shop and removed 1; 2 already present." in output
-    assert "It has 4 accounts" in output
+    assert "shop has 4 accounts" in output
     assert sorted(fleet) == [2, 3, 4, 5]
 
 

@@ -2,20 +2,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING
 
 import click
 
-from acctsched.cli.commands.id_files import apply_file, print_balance, print_outcome, takes_id_file
+from acctsched.cli.commands.id_files import Edit, takes_id_file
 from acctsched.cli.commands.sync import sync
-from acctsched.cli.output import (
-    counted,
-    json_option,
-    print_json_array,
-    printable,
-    say,
-    warn,
-)
+from acctsched.cli.output import counted, json_option, print_json_array, printable, warn
 from acctsched.cli.project import Project
 from acctsched.errors import AcctschedError
 
@@ -30,66 +23,38 @@ def accounts() -> None:
 
 @accounts.command()
 @takes_id_file()
-@click.pass_obj
-def add(
-    project: Project,
-    /,
-    fleet_name: str,
-    file: BinaryIO,
-    dry_run: bool,
-    as_json: bool,
-    **reading: Any,
-) -> None:
+def add(edit: Edit) -> None:
     """Add the ids in FILE: a list, CSV, JSON or xlsx, or - for standard input."""
-    fleet = project.scheduler.get_fleet(fleet_name)
-    read, added = apply_file(fleet.add, "Adding", fleet, file, dry_run, reading)
-    if as_json:
-        print_outcome(fleet, dry_run, read=read, added=added, already_present=read - added)
-        return
-    verb = "Would add" if dry_run else "Added"
-    say(f"{verb} {counted(added, 'account')} to {fleet.name}; {read - added:,} already present.")
-    print_balance(fleet)
+    read, added = edit.apply(edit.fleet.add, "Adding")
+    edit.report(
+        f"{'Would add' if edit.dry_run else 'Added'} {counted(added, 'account')} "
+        f"to {edit.fleet.name}; {read - added:,} already present.",
+        read=read,
+        added=added,
+        already_present=read - added,
+    )
 
 
 @accounts.command()
 @takes_id_file()
-@click.pass_obj
-def remove(
-    project: Project,
-    /,
-    fleet_name: str,
-    file: BinaryIO,
-    dry_run: bool,
-    as_json: bool,
-    **reading: Any,
-) -> None:
+def remove(edit: Edit) -> None:
     """Remove the ids in FILE: a list, CSV, JSON or xlsx, or - for standard input."""
-    fleet = project.scheduler.get_fleet(fleet_name)
-    read, gone = apply_file(fleet.remove, "Removing", fleet, file, dry_run, reading)
-    if as_json:
-        print_outcome(fleet, dry_run, read=read, removed=gone, not_present=read - gone)
-        return
-    verb = "Would remove" if dry_run else "Removed"
-    say(f"{verb} {counted(gone, 'account')} from {fleet.name}; {read - gone:,} not present.")
-    print_balance(fleet)
+    read, removed = edit.apply(edit.fleet.remove, "Removing")
+    edit.report(
+        f"{'Would remove' if edit.dry_run else 'Removed'} {counted(removed, 'account')} "
+        f"from {edit.fleet.name}; {read - removed:,} not present.",
+        read=read,
+        removed=removed,
+        not_present=read - removed,
+    )
 
 
 @accounts.command()
-@takes_id_file()
 @click.option("--to", "target_name", metavar="FLEET", required=True, help="The fleet they join.")
-@click.pass_obj
-def move(
-    project: Project,
-    /,
-    fleet_name: str,
-    file: BinaryIO,
-    target_name: str,
-    dry_run: bool,
-    as_json: bool,
-    **reading: Any,
-) -> None:
+@takes_id_file()
+def move(edit: Edit, target_name: str) -> None:
     """Move the ids in FILE to another fleet, with their history."""
-    fleet, target = map(project.scheduler.get_fleet, (fleet_name, target_name))
+    fleet, target = edit.fleet, edit.project.scheduler.get_fleet(target_name)
     if target.name == fleet.name or target.id_type is not fleet.id_type:
         raise AcctschedError(f"--to must be another fleet with ids={fleet.id_type.__name__}.")
 
@@ -98,14 +63,14 @@ def move(
             return fleet.remove(ids, dry_run=True, progress=progress)
         return fleet.move(ids, to=target)
 
-    read, moved = apply_file(change, "Moving", fleet, file, dry_run, reading)
-    if as_json:
-        absent = read - moved
-        print_outcome(fleet, dry_run, to=target.name, read=read, moved=moved, not_present=absent)
-        return
-    say(
-        f"{'Would move' if dry_run else 'Moved'} {counted(moved, 'account')} from {fleet.name} "
-        f"to {target.name}; {read - moved:,} not present."
+    read, moved = edit.apply(change, "Moving")
+    edit.report(
+        f"{'Would move' if edit.dry_run else 'Moved'} {counted(moved, 'account')} "
+        f"from {fleet.name} to {target.name}; {read - moved:,} not present.",
+        to=target.name,
+        read=read,
+        moved=moved,
+        not_present=read - moved,
     )
 
 

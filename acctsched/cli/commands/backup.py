@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from acctsched.cli.output import counted, json_option, print_json, say
+from acctsched.cli.output import counted, dry_run_option, json_option, print_json, say
 from acctsched.cli.project import Project
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def export(project: Project, file: Path, force: bool, as_json: bool) -> None:
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--replace", is_flag=True, help="Overwrite fleets that already have accounts.")
-@click.option("--dry-run", is_flag=True, help="Check the file without restoring it.")
+@dry_run_option
 @json_option
 @click.pass_obj
 def restore(project: Project, file: Path, replace: bool, dry_run: bool, as_json: bool) -> None:

@@ -1,4 +1,4 @@
-"""The operator's controls over a fleet and its accounts."""
+"""The operator's controls over a fleet's accounts."""
 
 from __future__ import annotations
 
@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING
 import click
 
 from acctsched.cli.commands.errors import cause_option, find_causes
-from acctsched.cli.commands.jobs.values import read_instant
+from acctsched.cli.commands.id_arguments import TakesIds
 from acctsched.cli.files.cells import id_parser
 from acctsched.cli.notes import notes_on
-from acctsched.cli.output import counted, json_option, moment, print_json, say, warn
+from acctsched.cli.output import counted, dry_run_option, json_option, print_json, say, warn
 from acctsched.cli.project import Project
 from acctsched.errors import AcctschedError
-from acctsched.rules.durations import parse_duration
 
 if TYPE_CHECKING:
     from acctsched import Fleet
@@ -24,12 +23,11 @@ if TYPE_CHECKING:
 TAKES_IDS = {"ignore_unknown_options": True}
 
 fleet_argument = click.argument("fleet_name", metavar="FLEET")
-ids_argument = click.argument("account_ids", metavar="ID...", nargs=-1, required=True)
 
 
-@click.command(context_settings=TAKES_IDS)
+@click.command(cls=TakesIds)
 @fleet_argument
-@ids_argument
+@click.argument("account_ids", metavar="ID...", nargs=-1, required=True)
 @click.pass_obj
 def refresh(project: Project, fleet_name: str, account_ids: tuple[str, ...]) -> None:
     """Refresh accounts now, without moving their turns."""
@@ -43,53 +41,10 @@ def refresh(project: Project, fleet_name: str, account_ids: tuple[str, ...]) -> 
         f"Asked for a refresh of {counted(len(accounts), 'account')} in {fleet.name}."
         " `acctsched why` gives the outcome."
     )
-    _print_notes(project, fleet)
+    print_notes(project, fleet)
 
 
-@click.command()
-@fleet_argument
-@click.option("--reason", default="Paused by an operator.", help="Shown by status and why.")
-@click.option("--for", "length", metavar="DURATION", help="Resume by itself after this long.")
-@click.option("--until", metavar="TIME", help="Resume by itself then, such as 2027-02-01T09:00Z.")
-@click.option("--tz", metavar="ZONE", help="The zone of a TIME with no offset.")
-@click.pass_obj
-def pause(
-    project: Project,
-    fleet_name: str,
-    reason: str,
-    length: str | None,
-    until: str | None,
-    tz: str | None,
-) -> None:
-    """Start no call in a fleet until it is resumed."""
-    if length is not None and until is not None:
-        raise click.UsageError("Give --for or --until, not both.")
-    ends = None if until is None else read_instant(until, tz, "--until")
-    fleet, now = project.scheduler.get_fleet(fleet_name), project.scheduler.status().now
-    if length is not None:
-        ends = now + parse_duration(length, "--for")
-    if ends is not None and ends <= now:
-        raise AcctschedError(f"The pause would be over already, at {moment(ends, now)}.")
-    fleet.pause(reason, until=ends)
-    say(f"Paused {fleet.name} until {moment(ends, now) if ends else 'it is resumed'}.")
-
-
-@click.command()
-@fleet_argument
-@click.pass_obj
-def resume(project: Project, fleet_name: str) -> None:
-    """Let a paused fleet run again, and catch up."""
-    fleet = project.scheduler.get_fleet(fleet_name)
-    before = fleet.status()
-    fleet.resume()
-    if before.paused is None:
-        say(f"{fleet.name} was not paused.")
-    else:
-        say(f"Resumed {fleet.name}, with {counted(before.overdue_slots, 'slot')} to catch up.")
-    _print_notes(project, fleet)
-
-
-@click.command(context_settings=TAKES_IDS)
+@click.command(cls=TakesIds)
 @fleet_argument
 @click.argument("account_id", metavar="ID")
 @click.option("--reason", default="Parked by an operator.", help="Shown by why.")
@@ -102,11 +57,12 @@ def park(project: Project, fleet_name: str, account_id: str, reason: str) -> Non
     say(f"Parked {checked} in {fleet.name}.")
 
 
-@click.command(context_settings=TAKES_IDS)
+@click.command(cls=TakesIds)
 @fleet_argument
 @click.argument("account_ids", metavar="[ID]...", nargs=-1)
 @cause_option
 @click.option("--all", "everyone", is_flag=True, help="Every parked account.")
+@dry_run_option
 @json_option
 @click.pass_obj
 def unpark(
@@ -115,47 +71,70 @@ def unpark(
     account_ids: tuple[str, ...],
     cause: str | None,
     everyone: bool,
+    dry_run: bool,
     as_json: bool,
 ) -> None:
     """Let parked accounts be refreshed again."""
     if [bool(account_ids), cause is not None, everyone].count(True) != 1:
         raise click.UsageError("Give ids, --cause or --all, and only one of them.")
     fleet = project.scheduler.get_fleet(fleet_name)
-    if cause is not None and not any(each.parked for each in find_causes(fleet, cause)):
-        raise AcctschedError("That cause's accounts are failing, not parked. Use retry.")
-    unparked = _unpark_each(fleet, account_ids) if account_ids else fleet.unpark_all(cause)
-    if as_json:
-        print_json({"fleet": fleet.name, "unparked": unparked})
+    if account_ids:
+        unparked = _unpark_each(fleet, account_ids, dry_run)
     else:
-        say(f"Unparked {counted(unparked, 'account')} in {fleet.name}.")
+        parked = fleet.status().parked if cause is None else _parked_for(fleet, cause)
+        unparked = parked if dry_run else fleet.unpark_all(cause)
+    if as_json:
+        print_json({"fleet": fleet.name, "dry_run": dry_run, "unparked": unparked})
+    else:
+        verb = "Would unpark" if dry_run else "Unparked"
+        say(f"{verb} {counted(unparked, 'account')} in {fleet.name}.")
 
 
 @click.command()
 @fleet_argument
 @cause_option
+@dry_run_option
 @json_option
 @click.pass_obj
-def retry(project: Project, fleet_name: str, cause: str | None, as_json: bool) -> None:
+def retry(
+    project: Project, fleet_name: str, cause: str | None, dry_run: bool, as_json: bool
+) -> None:
     """Make failing accounts due now."""
     fleet = project.scheduler.get_fleet(fleet_name)
     if cause is not None and all(each.parked for each in find_causes(fleet, cause)):
         raise AcctschedError("That cause's accounts are parked. Use unpark.")
-    retried = fleet.retry(cause)
+    retried = _count_retriable(project, fleet, cause) if dry_run else fleet.retry(cause)
     if as_json:
-        print_json({"fleet": fleet.name, "retried": retried})
+        print_json({"fleet": fleet.name, "dry_run": dry_run, "retried": retried})
         return
-    say(f"Made {counted(retried, 'failing account')} of {fleet.name} due now.")
-    _print_notes(project, fleet)
+    verb = "Would make" if dry_run else "Made"
+    say(f"{verb} {counted(retried, 'failing account')} of {fleet.name} due now.")
+    print_notes(project, fleet)
 
 
-def _unpark_each(fleet: Fleet, texts: Iterable[str]) -> int:
+def _count_retriable(project: Project, fleet: Fleet, cause: str | None) -> int:
+    now = project.scheduler.status().now
+    return sum(
+        account.state == "failing" and (account.not_before or now) <= now
+        for account in fleet.errors(cause)
+    )
+
+
+def _parked_for(fleet: Fleet, cause: str) -> int:
+    if parked := sum(each.accounts for each in find_causes(fleet, cause) if each.parked):
+        return parked
+    raise AcctschedError("That cause's accounts are failing, not parked. Use retry.")
+
+
+def _unpark_each(fleet: Fleet, texts: Iterable[str], dry_run: bool) -> int:
     unparked = 0
     for account in _members(fleet, texts):
-        if account.state == "parked":
-            fleet.unpark(account.id)
-            unparked += 1
-        else:
+        if account.state != "parked":
             warn(f"Account {account.id!r} was not parked.")
+            continue
+        if not dry_run:
+            fleet.unpark(account.id)
+        unparked += 1
     return unparked
 
 
@@ -164,6 +143,6 @@ def _members(fleet: Fleet, texts: Iterable[str]) -> list[AccountStatus]:
     return [fleet.describe(each) for each in dict.fromkeys(map(id_parser(fleet), texts))]
 
 
-def _print_notes(project: Project, fleet: Fleet) -> None:
+def print_notes(project: Project, fleet: Fleet) -> None:
     for note in notes_on([fleet.status()], project.scheduler.status()):
         say(note)

@@ -1,17 +1,23 @@
 """Streaming ids out of a JSON array, which an object may wrap."""
 
+import re
 from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
 from acctsched.cli.files.cells import quoted
 from acctsched.cli.files.layout import is_id_heading, listed, same_name
-from acctsched.cli.files.options import Reading
+from acctsched.cli.files.options import NO_KEY, Reading
 from acctsched.cli.files.records import ItemParser
 from acctsched.cli.files.text import LONGEST_LINE
 from acctsched.errors import AcctschedError
 
 NEVER_IDS = {"errors", "warnings"}
+ESCAPE_CHARACTERS = "\\u0123456789abcdefABCDEF"
+# An escaped backslash and a surrogate pair are matched only to step over them.
+LONE_SURROGATE = re.compile(
+    r"\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a-f]{2}))", flags=re.IGNORECASE
+)
 
 
 class _Events:
@@ -20,7 +26,7 @@ class _Events:
     def __init__(self, blocks: Iterator[str]) -> None:
         import ijson  # type: ignore[import-untyped]
 
-        self._blocks = blocks
+        self._blocks = _without_lone_surrogates(blocks)
         self._unfinished = 0
         self.stream: Iterator[tuple[str, Any]] = ijson.basic_parse(self)
 
@@ -52,6 +58,18 @@ class _Events:
         return iter(self.stream.__next__, (end, None))
 
 
+def _without_lone_surrogates(blocks: Iterator[str]) -> Iterator[str]:
+    """The C parser would read one as "?". It becomes U+FFFD instead, which no id may hold."""
+    held = ""
+    for block in blocks:
+        text = held + block
+        # An escape at the end may go on in the next block.
+        whole = text.rstrip(ESCAPE_CHARACTERS) or text
+        held = text[len(whole) :]
+        yield LONE_SURROGATE.sub(lambda found: r"\ufffd" if found[1] else found[0], whole)
+    yield held
+
+
 def json_ids(
     blocks: Iterator[str], id_of: ItemParser, reading: Reading, *, named_as_json: bool
 ) -> Iterator[int | str]:
@@ -60,10 +78,12 @@ def json_ids(
     events = _Events(blocks)
     try:
         event, scalar = next(events.stream)
-        if event == "start_array":
-            yield from _array_ids(events, id_of, "")
-        elif event == "start_map":
+        if event == "start_map":
             yield from _wrapped_ids(events, id_of, reading, named_as_json)
+        elif reading.key:
+            raise AcctschedError(NO_KEY)
+        elif event == "start_array":
+            yield from _array_ids(events, id_of, "")
         else:
             yield id_of(scalar)
         # Reaching the end is what makes the parser refuse anything after the value.

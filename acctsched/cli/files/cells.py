@@ -41,7 +41,7 @@ def id_parser(fleet: Fleet) -> Parser:
 
     def text_id(text: str) -> str:
         if UNDECODED_BYTE in text:
-            raise AcctschedError(f"{quoted(text)} {OTHER_ENCODING}")
+            raise AcctschedError(f"{quoted(text)} is not valid Unicode, or {OTHER_ENCODING}")
         check(text)
         return text
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, BinaryIO, cast
 from acctsched.cli.files import layout
 from acctsched.cli.files.arrays import json_ids
 from acctsched.cli.files.cells import Parser, cell_parser, id_parser
-from acctsched.cli.files.options import Reading
+from acctsched.cli.files.options import NO_KEY, NO_SHEET, Reading
 from acctsched.cli.files.psql import find_rule, psql_ids
 from acctsched.cli.files.records import decode_line, item_parser, json_lines_ids
 from acctsched.cli.files.tables import table_ids
@@ -36,9 +36,13 @@ def read_ids(file: BinaryIO, name: str, fleet: Fleet, reading: Reading) -> Itera
     )
     magic = data.peek(4)
     if magic.startswith(ZIP):
+        if reading.key:
+            raise AcctschedError(NO_KEY)
         return workbook_ids(data, cell_parser(fleet), reading, fleet.id_type)
     if magic.startswith(OLD_EXCEL):
         raise AcctschedError("this is an xls or a locked workbook. Save it as xlsx or CSV.")
+    if reading.sheet:
+        raise AcctschedError(NO_SHEET)
     unpacked = gzip.GzipFile(fileobj=data) if magic.startswith(GZIP) else data
     suffix = name.lower().removesuffix(".gz").rpartition(".")[2]
     return _text_ids(decoded(unpacked, reading.encoding), suffix, fleet, reading)
@@ -56,13 +60,16 @@ def _text_ids(
         )
     if reading.plain:
         return _list_ids(bounded_lines(blocks), id_parser(fleet), padding="\r\n")
-    id_of = item_parser(id_parser(fleet), reading.column)
+    id_of = item_parser(id_parser(fleet), reading.column, fleet.id_type)
     is_json = bool(start.strip()) and (suffix == "json" or STARTS_AS_JSON.match(start))
     named_as_lines = suffix in ("jsonl", "ndjson") and not start.lstrip().startswith("[")
-    if named_as_lines or (is_json and _has_a_value_a_line(start)):
-        return json_lines_ids(bounded_lines(blocks), id_of)
-    if is_json:
+    is_json_lines = named_as_lines or (is_json and _has_a_value_a_line(start))
+    if is_json and not is_json_lines:
         return json_ids(blocks, id_of, reading, named_as_json=suffix == "json")
+    if reading.key:
+        raise AcctschedError(NO_KEY)
+    if is_json_lines:
+        return json_lines_ids(bounded_lines(blocks), id_of)
     return _line_ids(bounded_lines(blocks), suffix, fleet, reading.column)
 
 

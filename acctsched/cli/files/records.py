@@ -15,7 +15,7 @@ ItemParser = Callable[[Any], int | str]
 decode_line = json.JSONDecoder(parse_int=str, parse_float=str, strict=False).decode
 
 
-def item_parser(parse: Parser, column: str | None) -> ItemParser:
+def item_parser(parse: Parser, column: str | None, id_type: type) -> ItemParser:
     """A function from a bare id, or an object that holds one, to the id."""
     first_field: str | None = None
 
@@ -33,7 +33,8 @@ def item_parser(parse: Parser, column: str | None) -> ItemParser:
         if item is None or isinstance(item, bool | list | dict):
             shown = json.dumps(item, default=str)
             raise AcctschedError(f"{quoted(shown)} is not an id. Give a number or a string.")
-        return parse(str(item).strip())
+        # A JSON string is exact, so that what `accounts list --json` prints reads back the same.
+        return parse(str(item).strip() if id_type is int else str(item))
 
     return id_of
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from acctsched.cli.commands.jobs.values import Json, read_instant
+from acctsched.cli.commands.values import Json, read_instant
 from acctsched.cli.notes import clock_notes
 from acctsched.cli.output import json_option, moment, print_json, say, warn
 from acctsched.cli.project import Project
@@ -63,7 +63,8 @@ def add(
 
     TASK is its name. A job that is already called NAME is replaced.
     """
-    _check_timing(at, delay, every, cron, both_days)
+    _check_timing(at, delay, every, cron)
+    _check_fit(given, at, every, cron, tz, both_days)
     options = _job_options(given, tz)
     first: datetime | None = None if at is None else read_instant(at, tz, "--at")
     scheduler = project.scheduler
@@ -102,16 +103,31 @@ def add(
         say(note)
 
 
-def _check_timing(
-    at: str | None, delay: str | None, every: str | None, cron: str | None, both_days: bool
-) -> None:
+def _check_timing(at: str | None, delay: str | None, every: str | None, cron: str | None) -> None:
     starts = (at is not None) + (delay is not None)
     if starts > 1 or (cron is None) != (starts == 1 or every is not None):
         raise click.UsageError(
             "Give one of --at, --in, --every and --cron. --every may also have --at or --in."
         )
-    if both_days and cron is None:
-        raise click.UsageError("--both-days goes with --cron.")
+
+
+def _check_fit(
+    given: dict[str, Any],
+    at: str | None,
+    every: str | None,
+    cron: str | None,
+    tz: str | None,
+    both_days: bool,
+) -> None:
+    """Refuse an option that would do nothing."""
+    for option, is_given, partners, has_partner in [
+        ("--both-days", both_days, "--cron", cron),
+        ("--tz", tz, "--cron, --at or --until", cron or at or given["until"]),
+        ("--max-runs", given["max_runs"], "--every or --cron", every or cron),
+        ("--max-missed", given["max_missed"], "--missed all", given["missed"] == "all"),
+    ]:
+        if is_given and not has_partner:
+            raise click.UsageError(f"{option} goes with {partners}.")
 
 
 def _job_options(given: dict[str, Any], tz: str | None) -> dict[str, Any]:

@@ -22,9 +22,11 @@ def pause(project: Project, name: str) -> None:
 def resume(project: Project, name: str) -> None:
     """Let a paused job run again, on its own times."""
     scheduler = project.scheduler
+    was_paused = scheduler.describe(name).state == "paused"
     scheduler.resume(name)
     next_due = moment(scheduler.describe(name).next_due, scheduler.status().now)
-    say(f"Resumed {name}. Next due: {next_due}.")
+    outcome = f"Resumed {name}" if was_paused else f"{name} was not paused"
+    say(f"{outcome}. Next due: {next_due}.")
 
 
 @click.command()

@@ -1,12 +1,19 @@
+from __future__ import annotations
+
 import re
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 import click
 
-from acctsched.cli.commands.jobs.values import read_instant, zone_named
+from acctsched.cli.commands.values import read_instant, zone_named
 from acctsched.cli.output import distance, json_option, print_json, say
 from acctsched.cli.project import Project
+from acctsched.errors import InvalidInput
 from acctsched.rules.durations import duration_ms, instant_ms, to_datetime
+
+if TYPE_CHECKING:
+    from acctsched.rules.timing import Timing
 
 # Loose on purpose: a mistyped expression should be explained, not looked up as a name.
 _LIKE_CRON = re.compile(r"@\w+|[\d*][\d*,/-]* +[\d*].*")
@@ -40,37 +47,50 @@ def preview(
 
     A cron expression or an interval needs no Redis.
     """
-    from acctsched.rules.timing import Timing
-
     if [what, name, cron, every].count(None) != 3:
         raise click.UsageError("Give one job name, cron expression or interval.")
     if what is not None:
         cron = what if _LIKE_CRON.fullmatch(what.strip()) else None
         every = what if _LIKE_INTERVAL.fullmatch(what) else None
         name = None if cron or every else what
-    zone, now = zone_named(tz or "UTC"), datetime.now(UTC)
+    if both_days and cron is None:
+        raise click.UsageError("--both-days goes with a cron expression.")
+    if name is not None and after is not None:
+        raise click.UsageError("--after does not apply to a stored job.")
 
-    if name is not None:
-        if after is not None or both_days:
-            raise click.UsageError("--after and --both-days do not apply to a stored job.")
-        job = project.scheduler.describe(name)
-        words, runs = job.schedule, project.scheduler.preview(name, count)
-        paused, now = job.state == "paused", project.scheduler.status().now
-    else:
-        if cron is not None:
-            timing = Timing.cron_of(cron, tz or "UTC", both_days)
+    zone, now = zone_named(tz or "UTC"), datetime.now(UTC)
+    try:
+        if name is not None:
+            job = project.scheduler.describe(name)
+            words, runs = job.schedule, project.scheduler.preview(name, count)
+            paused, now = job.state == "paused", project.scheduler.status().now
         else:
-            timing = Timing.interval_of(duration_ms(every or "", "The interval"))
-        start = instant_ms(now if after is None else read_instant(after, tz, "--after"), "--after")
-        words, paused = timing.in_words(), False
-        runs = [to_datetime(turn) for turn in timing.upcoming(start, count)]
+            start = now if after is None else read_instant(after, tz, "--after")
+            timing = _timing(cron, every, tz, both_days)
+            turns = timing.upcoming(instant_ms(start, "--after"), count)
+            words, runs, paused = timing.in_words(), [to_datetime(each) for each in turns], False
+        local_runs = [run.astimezone(zone) for run in runs]
+    except OverflowError:
+        raise InvalidInput("The runs go past the year 9999. Lower --count or --after.") from None
 
     if as_json:
         print_json({"schedule": words, "paused": paused, "runs": runs})
-        return
+    else:
+        _print_runs(words, local_runs, paused, now)
+
+
+def _timing(cron: str | None, every: str | None, tz: str | None, both_days: bool) -> Timing:
+    from acctsched.rules.timing import Timing
+
+    if cron is not None:
+        return Timing.cron_of(cron, tz or "UTC", both_days)
+    return Timing.interval_of(duration_ms(every or "", "The interval"))
+
+
+def _print_runs(words: str, runs: list[datetime], paused: bool, now: datetime) -> None:
     say(words)
     for run in runs:
-        say(f"  {run.astimezone(zone):%a %Y-%m-%d %H:%M:%S %Z}  ({distance(run, now)})")
+        say(f"  {run:%a %Y-%m-%d %H:%M:%S %Z}  ({distance(run, now)})")
     if not runs:
         say("No run is to come.")
     elif paused:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from acctsched.cli.commands.jobs.values import zone_named
-from acctsched.cli.output import json_option, print_json, print_text_table, say
+from acctsched.cli.commands.values import zone_named
+from acctsched.cli.output import dry_run_option, json_option, print_json, print_text_table, say
 from acctsched.cli.project import Project
 from acctsched.errors import AcctschedError
 from acctsched.rules.durations import parse_duration
@@ -39,7 +39,7 @@ _TURNING_OFF = {
 @click.option("--tz", metavar="ZONE", help="The zone of the crontabs. Default: the app's.")
 @click.option("--timeout", metavar="DURATION", help="For tasks with no time limit. Default: 1h.")
 @click.option("--replace", is_flag=True, help="Overwrite stored jobs that have the same names.")
-@click.option("--dry-run", is_flag=True, help="Report, and store nothing.")
+@dry_run_option
 @json_option
 @click.pass_obj
 def take_over(

@@ -10,7 +10,7 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import IO, TYPE_CHECKING, Any, BinaryIO
+from typing import IO, TYPE_CHECKING, BinaryIO
 
 from acctsched.cli.files.options import Reading
 from acctsched.cli.files.reader import read_ids
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 CHUNK_IDS = 20_000
 
 
-class Spool:
-    """Checked ids in a temporary file, because standard input cannot be read twice."""
+class CheckedIds:
+    """Kept in a temporary file, because standard input cannot be read twice."""
 
     def __init__(self, file: IO[bytes], name: str) -> None:
         self.name = name
@@ -47,21 +47,21 @@ class Spool:
 
 
 @contextlib.contextmanager
-def checked_ids(file: BinaryIO, fleet: Fleet, **options: Any) -> Iterator[Spool]:
+def checked_ids(file: BinaryIO, fleet: Fleet, reading: Reading) -> Iterator[CheckedIds]:
     name = str(getattr(file, "name", "<stdin>"))
     size = _size(file)
     with tempfile.TemporaryFile() as scratch:
-        spool = Spool(scratch, name)
+        checked = CheckedIds(scratch, name)
         try:
-            ids = read_ids(file, name, fleet, Reading(**options))
+            ids = read_ids(file, name, fleet, reading)
             with progress_bar("Checking", size) as report:
                 while chunk := list(islice(ids, CHUNK_IDS)):
-                    spool.extend(chunk)
+                    checked.extend(chunk)
                     report(file.tell() if size else 0)
         except (AcctschedError, UnicodeError, OSError, EOFError, csv.Error, zlib.error) as error:
             cause = str(error).removesuffix(".")
             raise AcctschedError(f"{name}: {cause}. Nothing was changed.") from error
-        yield spool
+        yield checked
 
 
 def _size(file: BinaryIO) -> int | None:
