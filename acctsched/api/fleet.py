@@ -1,22 +1,21 @@
 """A fleet: a named set of account ids with one handler and a period."""
 
-import contextlib
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any, TypeVar
 
-from acctsched.api import insight
+from acctsched.api.insight import Cause, Freshness, RunningBatch, Sample
 from acctsched.api.status import AccountStatus, FleetStatus, SlotStatus
+from acctsched.api.survey import Survey
 from acctsched.api.syncing import Syncing
 from acctsched.errors import InvalidInput, NotFound
 from acctsched.rules.causes import cause_of
-from acctsched.rules.checks import check_count
 from acctsched.rules.durations import instant_ms, to_datetime
 from acctsched.rules.ids import AccountId
 from acctsched.rules.secrets import safe_text
 from acctsched.store import accounts
-from acctsched.store.connection import FleetChanged
-from acctsched.store.fleets import Counts, StoredFleet, find_fleet
+from acctsched.store.fleets import StoredFleet, find_fleet
+from acctsched.store.survey import read_counts
 
 Result = TypeVar("Result")
 
@@ -49,28 +48,30 @@ class Fleet(Syncing):
         runtime = self._runtime()
         store, queue = runtime.store, runtime.host.refresh_queue()
         # As stored, so that code at odds with it is reported rather than refused.
-        if stored := find_fleet(store, self.name):
-            return FleetStatus.of(stored, stored.counts(), queue)
-        return FleetStatus.of(self._stored(), Counts(now := store.now(), now // store.tick), queue)
+        for stored, counts in read_counts(store, [self.name]):
+            return FleetStatus.of(stored, counts, queue)
+        return FleetStatus.of_unsaved(self._stored(), store.now(), queue)
 
-    def freshness(self) -> insight.Freshness:
-        return self._read(insight.Freshness.of) or insight.Freshness()
+    def freshness(self) -> Freshness:
+        return self._survey().freshness()[self.name]
 
-    def history(self) -> list[insight.Sample]:
+    def history(self) -> list[Sample]:
         """Oldest first: each of the last 120 steps, and every five minutes for a day."""
-        return self._read(insight.history) or []
+        return self._survey().history()[self.name]
 
-    def causes(self) -> list[insight.Cause]:
-        """Why accounts are failing or parked, the commonest first."""
-        return self._read(insight.causes) or []
+    def causes(self, *, exact: bool = False) -> list[Cause]:
+        """Why accounts are failing or parked, the commonest first.
+
+        Where over a thousand are parked, a sample stands for them, unless `exact` reads them all.
+        """
+        return self._survey().causes(exact=exact)[self.name]
 
     def stale(self, limit: int = 20) -> list[AccountStatus]:
         """Accounts with no success within the period plus a step, the oldest first."""
-        check_count(limit, "limit", least=1, most=1000)
-        return self._read(lambda stored: insight.stale(stored, limit)) or []
+        return self._survey().stale(limit)[self.name]
 
-    def running(self) -> list[insight.RunningBatch]:
-        return self._read(insight.running) or []
+    def running(self) -> list[RunningBatch]:
+        return self._survey().running()[self.name]
 
     def retry(self, cause: str | None = None) -> int:
         """Make failing accounts due now, all or those of one cause. Returns how many."""
@@ -84,9 +85,11 @@ class Fleet(Syncing):
 
     def unpark_all(self, cause: str | None = None) -> int:
         stored, number = self._stored(create=True), _cause_number(cause)
-        parked = dict(accounts.parked_accounts(stored))
-        keys = [key for key, reason in parked.items() if number in (None, cause_of(reason))]
-        return sum(accounts.park(stored, key, None) for key in keys)
+        parked = accounts.parked_accounts(stored)
+        keys = [
+            key for key, reason in parked.items() if number is None or number == cause_of(reason)
+        ]
+        return accounts.park(stored, keys, None)
 
     def slots(self) -> list[SlotStatus]:
         """The slots that hold any account."""
@@ -98,7 +101,7 @@ class Fleet(Syncing):
                 sizes[slot],
                 to_datetime(state.shared),
                 to_datetime(state.turn * tick),
-                bool(state.is_open),
+                to_datetime(state.open_turn * tick) if state.is_open else None,
             )
             for slot, state in zip(sizes, stored.slot_states(sizes), strict=True)
         ]
@@ -110,11 +113,11 @@ class Fleet(Syncing):
     def park(self, account_id: AccountId, reason: str = "Parked by an operator.") -> None:
         """Leave an account out of every refresh until `unpark`."""
         self._on_member(
-            account_id, lambda stored, key: accounts.park(stored, key, safe_text(str(reason)))
+            account_id, lambda stored, key: accounts.park(stored, [key], safe_text(str(reason)))
         )
 
     def unpark(self, account_id: AccountId) -> None:
-        self._on_member(account_id, lambda stored, key: accounts.park(stored, key, None))
+        self._on_member(account_id, lambda stored, key: accounts.park(stored, [key], None))
 
     def pause(
         self, reason: str = "Paused by an operator.", *, until: datetime | None = None
@@ -131,12 +134,8 @@ class Fleet(Syncing):
         if stored := find_fleet(self._runtime().store, self.name):
             stored.delete()
 
-    def _read(self, reader: Callable[[StoredFleet], Result]) -> Result | None:
-        """None for a fleet that is not stored. Like `status`, it goes by what is stored."""
-        while stored := find_fleet(self._runtime().store, self.name):
-            with contextlib.suppress(FleetChanged):
-                return reader(stored)
-        return None
+    def _survey(self) -> Survey:
+        return Survey(self._runtime().store, [self.name])
 
     def _on_account(
         self, account_id: Any, action: Callable[[StoredFleet, str], Result | None]

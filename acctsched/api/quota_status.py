@@ -5,8 +5,7 @@ from datetime import datetime
 
 from acctsched.rules.durations import to_datetime
 from acctsched.rules.quota import Rate
-from acctsched.store.connection import Connection
-from acctsched.store.quotas import read_quota
+from acctsched.store.quotas import StoredQuota
 
 
 @dataclass(frozen=True)
@@ -23,8 +22,8 @@ class QuotaStatus:
     held_until: datetime | None
 
     @classmethod
-    def read(cls, store: Connection, name: str) -> "QuotaStatus":
-        now, fields, running = read_quota(store, name)
+    def of(cls, quota: StoredQuota) -> "QuotaStatus":
+        name, fields, running, now = quota
         calls, window, in_flight = (
             int(fields.get(f"set_{field}") or fields.get(field) or 0)
             for field in ("calls", "window", "in_flight")

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from datetime import timedelta
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,13 +11,11 @@ from typing import Any, TypeVar
 from celery import Celery
 
 from acctsched.api.fleet import Fleet
-from acctsched.api.job_status import JobCounts
 from acctsched.api.jobs import Jobs
 from acctsched.api.mounted import MOUNT
-from acctsched.api.quota_status import QuotaStatus
+from acctsched.api.overview import Overview
 from acctsched.api.scheduling import named_job
-from acctsched.api.status import Status
-from acctsched.api.worker_status import WorkerStatus
+from acctsched.api.survey import Survey
 from acctsched.backup.export import check_worth_replacing, export_lines
 from acctsched.backup.file import Line, write_backup
 from acctsched.backup.restore import Contents, check_backup, restore_backup
@@ -28,22 +25,20 @@ from acctsched.errors import InvalidInput, NotFound, unknown_name
 from acctsched.glue.messages import Publisher
 from acctsched.glue.settings import read_tick
 from acctsched.rules.definition import FleetDefinition
-from acctsched.rules.durations import Duration, duration_ms, to_datetime
+from acctsched.rules.durations import Duration, duration_ms
 from acctsched.rules.ids import IdType
 from acctsched.rules.jobs import load_policy, source_job
 from acctsched.rules.quota import Quota
 from acctsched.rules.slots import Placement
 from acctsched.rules.timing import Timing
-from acctsched.store.clock import read_clock
-from acctsched.store.fleets import declare_fleet, find_fleet, fleet_names
-from acctsched.store.jobs import count_jobs
+from acctsched.store.declaring import declare_fleet
+from acctsched.store.fleets import find_fleet
 from acctsched.store.quotas import set_limit
-from acctsched.store.workers import read_info, read_workers
 
 Hook = TypeVar("Hook", bound=Callable[[], object])
 
 
-class Scheduler(Jobs):
+class Scheduler(Jobs, Overview):
     """Adds acctsched's tasks and one beat entry to `app`, and changes nothing else."""
 
     def __init__(self, app: Celery, *, owns_app: bool = False) -> None:
@@ -100,23 +95,6 @@ class Scheduler(Jobs):
         self._hooks.shutdown.append(hook)
         return hook
 
-    def workers(self) -> list[WorkerStatus]:
-        """Those heard from in the last three steps."""
-        return sorted(
-            (WorkerStatus.of(*each) for each in read_workers(self._runtime().store)),
-            key=lambda each: each.name,
-        )
-
-    def redis_info(self) -> dict[str, Any]:
-        """What INFO says, or nothing if the server forbids it."""
-        return read_info(self._runtime().store)
-
-    def quotas(self) -> list[QuotaStatus]:
-        store = self._runtime().store
-        stored = (find_fleet(store, name) for name in fleet_names(store))
-        names = {fleet.fields["quota"] for fleet in stored if fleet} - {""}
-        return [QuotaStatus.read(store, name) for name in sorted(names)]
-
     def set_limit(
         self, quota: str, *, rate: str | None = None, in_flight: int | None = None
     ) -> None:
@@ -133,17 +111,23 @@ class Scheduler(Jobs):
         """A fleet that is declared here, or else stored in Redis."""
         if name in self.declared_fleets:
             return self.declared_fleets[name]
-        fleets = {fleet.name: fleet for fleet in self.fleets()}
-        if name not in fleets:
-            advice = "Import the module that declares it (on the command line: -I MODULE)."
-            raise unknown_name("fleet", name, fleets, advice)
-        return fleets[name]
+        store = self._runtime().store
+        # Unprintable names are those of copies in progress.
+        if isinstance(name, str) and name.isprintable() and find_fleet(store, name):
+            return Fleet(name, self._runtime, None)
+        advice = "Import the module that declares it (on the command line: -I MODULE)."
+        raise unknown_name("fleet", name, self._fleet_names(), advice)
 
     def fleets(self) -> list[Fleet]:
-        stored = {
-            name: Fleet(name, self._runtime, None) for name in fleet_names(self._runtime().store)
-        }
-        return [fleet for _, fleet in sorted((stored | self.declared_fleets).items())]
+        return [
+            self.declared_fleets.get(name) or Fleet(name, self._runtime, None)
+            for name in self._fleet_names()
+        ]
+
+    def survey(self, fleet: str | None = None) -> Survey:
+        """Reads every fleet, or the one named, in one round trip for each question."""
+        names = self._fleet_names() if fleet is None else [self.get_fleet(fleet).name]
+        return Survey(self._runtime().store, names)
 
     def queues(self) -> list[str]:
         """The queues that workers must consume, for ticks and what code declares."""
@@ -153,20 +137,6 @@ class Scheduler(Jobs):
         wanted += map(Publisher(self.app, lambda _: None).queue_of, policies)
         default = self.app.conf.task_default_queue
         return sorted({queue or default for queue in (settings.tick_queue, None, *wanted)})
-
-    def status(self) -> Status:
-        store = self._runtime().store
-        now, last_tick, lost_at = read_clock(store)
-        return Status(
-            now=to_datetime(now),
-            step=now // store.tick,
-            tick=timedelta(milliseconds=store.tick),
-            last_tick=to_datetime(last_tick),
-            data_lost_at=to_datetime(lost_at),
-            fleets=[fleet.status() for fleet in self.fleets()],
-            quotas=self.quotas(),
-            jobs=JobCounts(*count_jobs(store)),
-        )
 
     def tick(self) -> Tick:
         """Start whatever is due now, as beat's task does. It never moves the clock."""

@@ -12,11 +12,14 @@ from acctsched.rules.ids import AccountId
 from acctsched.rules.records import safe_since
 from acctsched.store.accounts import StoredAccount
 from acctsched.store.connection import SILENT_STEPS
-from acctsched.store.fleets import Counts, StoredFleet
+from acctsched.store.fleets import StoredFleet
 from acctsched.store.pages import slot_of_key
+from acctsched.store.survey import Counts
 
 AccountState = Literal["new", "ok", "failing", "parked"]
 WaitsFor = Literal["pause", "copy", "retry_after", "breaker", "quota", "worker", "backlog"]
+
+_LOSS_NOTED_FOR = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,8 @@ class SlotStatus:
     #: When its last finished sweep began.
     last_swept: datetime | None
     next_due: datetime
-    sweeping: bool
+    #: While a sweep is open, when that fell due.
+    sweep_due: datetime | None
 
 
 @dataclass(frozen=True)
@@ -112,7 +116,7 @@ class FleetStatus:
     @classmethod
     def of(cls, fleet: StoredFleet, counts: Counts, default_queue: str) -> "FleetStatus":
         tick, allowance = fleet.store.tick, fleet.number("allowance")
-        paused = fleet.pause_reason(counts.now)
+        paused = fleet.fields["paused"] if counts.is_paused else None
         return cls(
             name=fleet.name,
             every=timedelta(milliseconds=fleet.slots * tick),
@@ -139,8 +143,12 @@ class FleetStatus:
             concurrency=fleet.number("concurrency") or 1,
             bulk=fleet.number("bulk") or 1,
             queue=fleet.fields.get("queue") or default_queue,
-            problem=_problem(fleet, counts.now),
+            problem=_problem(fleet, counts),
         )
+
+    @classmethod
+    def of_unsaved(cls, fleet: StoredFleet, now: int, default_queue: str) -> "FleetStatus":
+        return cls.of(fleet, Counts(now, now // fleet.store.tick), default_queue)
 
 
 @dataclass(frozen=True)
@@ -155,6 +163,10 @@ class Status:
     quotas: list[QuotaStatus]
     jobs: JobCounts
 
+    @property
+    def lost_data_lately(self) -> bool:
+        return self.data_lost_at is not None and self.now - self.data_lost_at <= _LOSS_NOTED_FOR
+
 
 def _cursor(text: str | None) -> Any:
     try:
@@ -163,21 +175,13 @@ def _cursor(text: str | None) -> Any:
         return None
 
 
-def _needs_copy(fleet: StoredFleet) -> bool:
-    fields = fleet.fields
-    return any(
-        fields.get(f"wanted_{name}", fields[name]) != fields[name]
-        for name in ("slots", "placement")
-    )
-
-
 def _waits_for(fleet: StoredFleet, counts: Counts) -> WaitsFor | None:
     is_moving = (
         counts.now - (fleet.instant("progress") or 0) <= fleet.store.tick + fleet.store.lease
     )
     reasons: list[tuple[WaitsFor, object]] = [
-        ("pause", fleet.pause_reason(counts.now) is not None),
-        ("copy", _needs_copy(fleet)),
+        ("pause", counts.is_paused),
+        ("copy", counts.needs_copy),
         ("retry_after", counts.held_until > counts.now),
         ("breaker", fleet.number("allowance")),
         ("quota", counts.overdue_slots and counts.is_short_of_quota),
@@ -187,8 +191,8 @@ def _waits_for(fleet: StoredFleet, counts: Counts) -> WaitsFor | None:
     return next((reason for reason, applies in reasons if applies), None)
 
 
-def _problem(fleet: StoredFleet, now: int) -> str | None:
-    fields, announced = fleet.fields, fleet.instant("announced")
+def _problem(fleet: StoredFleet, counts: Counts) -> str | None:
+    fields, announced, now = fleet.fields, fleet.instant("announced"), counts.now
     if fields.get("wanted_ids", fields["ids"]) != fields["ids"]:
         return (
             f"Its accounts have {fields['ids']} ids, but the code declares"
@@ -202,7 +206,7 @@ def _problem(fleet: StoredFleet, now: int) -> str | None:
             f"No worker has declared its handler {silence}."
             " Start a worker that imports it, or forget the fleet."
         )
-    if _needs_copy(fleet):
+    if counts.needs_copy:
         return "Its period or placement changed in code, so it holds until a worker has copied it."
     if error := fields.get("source_error"):
         return f"Its source failed. {error}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING
 
 import click
@@ -32,7 +31,5 @@ def _share(freshness: Freshness) -> str:
     if freshness.fresh is None:
         waiting = f"{counted(freshness.new, 'account')} waiting for a first call"
         return waiting if freshness.new else "every account is parked"
-    # Rounded down, so that 100% means all.
-    percent = math.floor(round(freshness.fresh * 1000, 6)) / 10
     new = f", {freshness.new:,} waiting for a first call" if freshness.new else ""
-    return f"{percent:g}% fresh, {freshness.stale:,} stale{new}"
+    return f"{freshness.percent:g}% fresh, {freshness.stale:,} stale{new}"

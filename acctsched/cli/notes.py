@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from acctsched.cli.output import counted, moment, span
@@ -15,7 +14,6 @@ if TYPE_CHECKING:
 
 # Two, so that a probe which runs once a tick sees it within three.
 SILENT_TICKS = 2
-DATA_LOSS_NOTED_FOR = timedelta(days=1)
 BREAKER_MEANS = {
     "open": "Nearly all recent calls failed, so only probes are made until one succeeds.",
     "recovering": "A probe succeeded, and calls are returning gradually.",
@@ -32,7 +30,7 @@ def clock_notes(report: Status) -> list[str]:
 
 
 def data_loss_notes(report: Status) -> list[str]:
-    if report.data_lost_at is None or report.now - report.data_lost_at > DATA_LOSS_NOTED_FOR:
+    if not report.lost_data_lately:
         return []
     return [
         f"Redis came back empty at {moment(report.data_lost_at, report.now)}. Sources refill their"

@@ -51,11 +51,11 @@ def heat_map_of(slots: Sequence[SlotStatus], fleet: FleetStatus, now: datetime) 
 def _judge(group: list[SlotStatus], fleet: FleetStatus, now: datetime) -> tuple[str, str]:
     if not group:
         return "empty", ""
-    due = min(slot.next_due for slot in group)
+    due = min(slot.sweep_due or slot.next_due for slot in group)
     late = now - due - fleet.every / fleet.slots
     if late > timedelta(0):
         return "missed" if late >= fleet.every else "late", f", {words.length(late)} late"
-    if any(slot.sweeping for slot in group):
+    if any(slot.sweep_due for slot in group):
         return "sweeping", ", being swept"
     swept = min((slot.last_swept for slot in group if slot.last_swept), default=None)
     if swept is None:

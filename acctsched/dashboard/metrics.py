@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from acctsched import AcctschedError, Fleet, Scheduler
+from acctsched import AcctschedError, Scheduler
 
 if TYPE_CHECKING:
     from datetime import timedelta
 
+    from acctsched.api.insight import Freshness
     from acctsched.api.status import FleetStatus, Status
 
 logger = logging.getLogger("acctsched.dashboard")
@@ -66,11 +67,11 @@ class Metrics(Collector):
         yield from _scheduler_metrics(status)
         workers = len(self._scheduler.workers())
         yield _gauge("workers", "Workers heard from in the last three steps.", workers)
-        fleets = {fleet.name: fleet for fleet in self._scheduler.fleets()}
+        freshness = self._scheduler.survey().freshness()
         figures = {
-            each.name: _status_figures(each) | _freshness_figures(fleets[each.name])
+            each.name: _status_figures(each) | _freshness_figures(freshness[each.name])
             for each in status.fleets
-            if each.name in fleets
+            if each.name in freshness
         }
         for name, meaning in _FLEET_METRICS.items():
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
@@ -94,8 +95,7 @@ def _scheduler_metrics(status: Status) -> Iterator[Metric]:
         yield _gauge(f"jobs_{name}", meaning, getattr(status.jobs, name))
 
 
-def _freshness_figures(fleet: Fleet) -> dict[str, float | None]:
-    freshness = fleet.freshness()
+def _freshness_figures(freshness: Freshness) -> dict[str, float | None]:
     return {
         "new_accounts": freshness.new,
         "stale_accounts": freshness.stale,

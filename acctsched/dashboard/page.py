@@ -13,6 +13,7 @@ from acctsched import AcctschedError, Fleet, Scheduler
 from acctsched.dashboard.charts import Chart, charts_of
 from acctsched.dashboard.heat_map import HeatMap, heat_map_of
 from acctsched.errors import IncompatibleStore
+from acctsched.store.connection import SILENT_STEPS
 
 if TYPE_CHECKING:
     from acctsched.api.insight import Cause, Freshness
@@ -25,7 +26,6 @@ MOST_CAUSES = 8
 MOST_LISTED = 5
 # Reading more slots than this would slow every update, so it is done only on request.
 MOST_SLOTS_UNASKED = 2000
-SILENT_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def _page_number(text: str) -> int:
 
 def _trouble_first(fleet: FleetStatus) -> tuple[bool, bool, bool, str]:
     # Coarse, so that cards do not swap places at every update.
-    held = bool(fleet.problem or fleet.paused or fleet.breaker != "closed")
+    held = bool(fleet.problem or fleet.paused is not None or fleet.breaker != "closed")
     return not held, not fleet.overdue_slots, not fleet.failing, fleet.name
 
 

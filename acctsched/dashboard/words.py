@@ -1,6 +1,5 @@
 """Figures and states as the page words them."""
 
-import math
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
@@ -27,9 +26,8 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def percent(share: float | None) -> str:
-    # Rounded down: one stale account in a million is not 100%.
-    return NOTHING if share is None else f"{math.floor(share * 1000 + 1e-9) / 10:g}%"
+def percent(figure: float | None) -> str:
+    return NOTHING if figure is None else f"{figure:g}%"
 
 
 def rate(per_second: float) -> str:
@@ -73,7 +71,6 @@ FILTERS: dict[str, Callable[..., str]] = {
     "duration": length,
     "masked": mask_secrets,
     "percent": percent,
-    "rate": rate,
     "relative": relative,
     "tone": tone,
     "utc": utc,

@@ -1,6 +1,6 @@
 """Single accounts: their state, and what operators ask of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from acctsched.rules.records import Record
@@ -19,15 +19,16 @@ class StoredAccount(NamedTuple):
     cursor: str | None
     read_at: int
 
+    @classmethod
+    def load(cls, reply: list[Any], now: int) -> "StoredAccount":
+        key, record, parked, running, next_due, cursor = reply
+        return cls(key, Record.load(record), parked, bool(running), next_due, cursor, now)
+
 
 def read_accounts(fleet: StoredFleet, keys: list[str]) -> list[StoredAccount]:
     """Those of `keys` that are members."""
     now, found = fleet.run("fleets/read_accounts", keys=keys)
-    return [
-        StoredAccount(key, Record.load(each[0]), each[1], bool(each[2]), each[3], each[4], now)
-        for key, each in zip(keys, found, strict=True)
-        if each
-    ]
+    return [StoredAccount.load(each, now) for each in found]
 
 
 def flagged_keys(fleet: StoredFleet) -> Iterator[list[str]]:
@@ -67,13 +68,18 @@ def retry_accounts(fleet: StoredFleet, keys: list[str]) -> tuple[int, Wakeups]:
     return count, Wakeups.load(fleet.name, wakeups)
 
 
-def parked_accounts(fleet: StoredFleet) -> Iterator[tuple[str, str]]:
+def parked_accounts(fleet: StoredFleet) -> dict[str, str]:
+    """Their reasons, by key."""
     with fleet.store.clear_errors():
-        yield from fleet.store.client.hscan_iter(fleet.redis_key("parked"), count=1000)
+        return dict(fleet.store.client.hscan_iter(fleet.redis_key("parked"), count=1000))
 
 
-def park(fleet: StoredFleet, key: str, reason: str | None) -> bool:
-    return bool(fleet.run("fleets/park_account", key=key, reason=reason))
+def park(fleet: StoredFleet, keys: Sequence[str], reason: str | None) -> int:
+    """With no reason, unparks. Returns how many are members."""
+    return sum(
+        fleet.run("fleets/park_account", keys=keys[start : start + _AT_ONCE], reason=reason)
+        for start in range(0, len(keys), _AT_ONCE)
+    )
 
 
 def ask_refresh(fleet: StoredFleet, key: str) -> Wakeups | None:

@@ -1,6 +1,5 @@
-"""Fleets as they are stored: definitions, layouts and totals."""
+"""Looks up stored fleets, and reads their layouts."""
 
-import secrets
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -8,33 +7,14 @@ from typing import Any, NamedTuple, cast
 
 from acctsched.rules.definition import FleetDefinition
 from acctsched.rules.ids import AccountId, IdType
-from acctsched.rules.quota import Quota, parse_rate
 from acctsched.rules.slots import Placement, place
 from acctsched.store import pages
 from acctsched.store.connection import Connection, optional_int, to_dict
+from acctsched.store.declaring import announce_fleets as announce_fleets
+from acctsched.store.declaring import declare_fleet as declare_fleet
+from acctsched.store.declaring import layout_of
+from acctsched.store.declaring import store_definition as store_definition
 from acctsched.store.pages import Fence
-
-
-class Counts(NamedTuple):
-    now: int
-    oldest_turn: int
-    overdue_slots: int = 0
-    failing: int = 0
-    parked: int = 0
-    running: int = 0
-    stuck: int = 0
-    held_until: int = 0
-    is_short_of_quota: bool = False
-
-
-class Reading(NamedTuple):
-    at: int
-    refreshed: int
-    failed: int
-    lag: int
-    failing: int
-    stale: int
-    judged: int
 
 
 class SlotState(NamedTuple):
@@ -111,18 +91,6 @@ class StoredFleet:
             yield from zip(fences, texts, strict=True)
             after = fences[-1].last_key
 
-    def readings(self) -> list[Reading]:
-        """Those of the last day, oldest first."""
-        now, client = self.store.now(), self.store.client
-        with self.store.clear_errors():
-            rows = [
-                str(row)
-                for kind in ("day", "recent")
-                for row in client.lrange(f"{self.store.root}{kind}:{self.name}", 0, -1)
-            ]
-        readings = {each.at: each for each in (Reading(*map(int, row.split(","))) for row in rows)}
-        return [readings[at] for at in sorted(readings) if now - 86_400_000 <= at <= now]
-
     def count_touched(self, blocks: Iterable[tuple[int, list[str]]]) -> int:
         """How many of these tokens were added or removed since the sync in progress began."""
         client, key = self.store.client, f"{self.store.root}touched:{self.name}"
@@ -146,9 +114,6 @@ class StoredFleet:
     def ids_of(self, keys: Iterable[str]) -> list[AccountId]:
         return pages.to_ids([key[pages.PREFIX_LENGTH :] for key in keys], self.id_type)
 
-    def counts(self) -> Counts:
-        return Counts(*self.store.run("fleets/read_counts", fleet=self.name))
-
     def slot_sizes(self) -> dict[int, int]:
         if not self.is_saved:
             return {}
@@ -166,10 +131,6 @@ class StoredFleet:
     def pause(self, *, reason: str | None, ends: int | None = None) -> None:
         self.store.run("fleets/pause", fleet=self.name, reason=reason, ends=ends)
 
-    def pause_reason(self, now: int) -> str | None:
-        ends = self.instant("paused_until")
-        return self.fields.get("paused") if ends is None or ends > now else None
-
     def delete(self) -> None:
         self.store.run("fleets/delete", fleet=self.name, copy=self.copy_name)
 
@@ -185,66 +146,4 @@ def fleet_names(store: Connection) -> list[str]:
 
 def unsaved_fleet(store: Connection, definition: FleetDefinition) -> StoredFleet:
     """What the fleet would be once stored, so that reading it need not write."""
-    return StoredFleet(store, definition.name, _layout(definition, store.tick))
-
-
-def declare_fleet(store: Connection, definition: FleetDefinition, *, overwrite: bool) -> None:
-    fields = {
-        "timeout": definition.timeout_ms,
-        "catch_up": definition.catch_up,
-        "queue": definition.queue or "",
-        "bulk": definition.bulk or 1,
-        "concurrency": definition.places,
-        "breaker": int(bool(definition.breaker)),
-        "quota": definition.quota.name if definition.quota else "",
-    }
-    layout, limits = _layout(definition, store.tick), limit_fields(definition.quota)
-    store_definition(store, definition.name, layout, fields, limits, overwrite=overwrite)
-
-
-def store_definition(
-    store: Connection,
-    name: str,
-    layout: dict[str, str],
-    fields: dict[str, Any],
-    limits: dict[str, Any],
-    *,
-    overwrite: bool,
-) -> None:
-    store.run(
-        "fleets/declare",
-        fleet=name,
-        overwrite=overwrite,
-        space=secrets.token_hex(4),
-        layout=layout,
-        definition=fields | {f"wanted_{field}": value for field, value in layout.items()},
-        limits=limits,
-    )
-
-
-def announce_fleets(store: Connection, definitions: Iterable[FleetDefinition]) -> list[str]:
-    """Say that these fleets have a live handler. Stores, and returns, any that Redis lacks."""
-    by_name = {each.name: each for each in definitions}
-
-    def announce(names: Iterable[str]) -> list[str]:
-        id_types = {name: by_name[name].ids.__name__ for name in names}
-        return list(store.run("fleets/announce", fleets=id_types)) if id_types else []
-
-    for name in (missing := announce(by_name)):
-        declare_fleet(store, by_name[name], overwrite=False)
-    announce(missing)
-    return missing
-
-
-def limit_fields(quota: Quota | None) -> dict[str, int]:
-    """As a quota's hash holds them. Zero is no limit."""
-    calls, window = parse_rate(quota.rate) if quota and quota.rate else (0, 0)
-    return {"calls": calls, "window": window, "in_flight": (quota and quota.in_flight) or 0}
-
-
-def _layout(definition: FleetDefinition, tick: int) -> dict[str, str]:
-    return {
-        "ids": definition.ids.__name__,
-        "slots": str(definition.slots(tick)),
-        "placement": definition.placement if definition.ids is int else "hash",
-    }
+    return StoredFleet(store, definition.name, layout_of(definition, store.tick))

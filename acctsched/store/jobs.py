@@ -3,12 +3,12 @@
 import json
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from acctsched.rules.jobs import CALL_PREFIX, Job
 from acctsched.store.clock import Alarm, to_alarm
-from acctsched.store.connection import Connection
+from acctsched.store.connection import Connection, to_dict
 
 # One script stores at most this much, which keeps it within a few milliseconds.
 _AT_ONCE = 250
@@ -115,9 +115,19 @@ def abandoned_names(store: Connection) -> list[str]:
 
 
 def failing_jobs(store: Connection) -> Iterator[StoredJob]:
-    names = iter(sorted({*_scan(store, "failing"), *abandoned_names(store)}))
-    while some := list(islice(names, 100)):
-        yield from read_jobs(store, some)
+    """Read as they are asked for, and in order of name within each thousand."""
+    scanned = chain(abandoned_names(store), _members(store, "failing"))
+    seen: set[str] = set()
+    while found := set(islice(scanned, 1000)):
+        names = sorted(found - seen)
+        seen |= found
+        for start in range(0, len(names), 100):
+            yield from read_jobs(store, names[start : start + 100])
+
+
+def waiting_queues(store: Connection) -> dict[str, int]:
+    """For each queue that has a run due, since when it has started none."""
+    return {queue: int(at) for queue, at in to_dict(store.run("jobs/read_waits")).items()}
 
 
 def running_jobs(store: Connection) -> list[StoredJob]:
@@ -171,10 +181,14 @@ def _due_names(store: Connection) -> list[str]:
 
 def _scan(store: Connection, kind: str) -> set[str]:
     store.now()  # refuses a store that does not match
+    return set(_members(store, kind))
+
+
+def _members(store: Connection, kind: str) -> Iterator[str]:
+    """Some may come twice."""
     with store.clear_errors():
-        return {
-            member for member, _ in store.client.zscan_iter(f"{store.root}jobs:{kind}", count=1000)
-        }
+        for member, _ in store.client.zscan_iter(f"{store.root}jobs:{kind}", count=1000):
+            yield member
 
 
 def _read(store: Connection, **which: Any) -> list[StoredJob]:

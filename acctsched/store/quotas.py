@@ -1,12 +1,14 @@
 """Quotas: their limits, and permits to call."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from acctsched.errors import AcctschedError
 from acctsched.rules.quota import Quota
 from acctsched.store.clock import Alarm, to_alarm
 from acctsched.store.connection import Connection, to_dict
-from acctsched.store.fleets import StoredFleet, limit_fields
+from acctsched.store.declaring import limit_fields
+from acctsched.store.fleets import StoredFleet
 
 
 class Permits(NamedTuple):
@@ -18,6 +20,13 @@ class Permits(NamedTuple):
     spacing: float
     good_for: float
     alarm: Alarm | None
+
+
+class StoredQuota(NamedTuple):
+    name: str
+    fields: dict[str, str]
+    running: int
+    read_at: int
 
 
 def take_permits(
@@ -50,8 +59,16 @@ def override_limits(store: Connection, name: str, fields: Mapping[str, int | str
     return bool(store.run("set_limit", quota=name, reset=not fields, limits=fields))
 
 
-def read_quota(store: Connection, name: str) -> tuple[int, dict[str, str], int]:
-    """Now, its fields, and the calls in flight."""
-    now, flat, holders = store.run("read_quota", quota=name)
-    held = (map(int, each.split(",")) for each in holders)
-    return now, to_dict(flat), sum(count for count, deadline in held if deadline > now)
+def read_quotas(store: Connection, names: Sequence[str]) -> Iterator[StoredQuota]:
+    replies = store.run_each("read_quota", [{"quota": name} for name in names])
+    for name, reply in zip(names, replies, strict=True):
+        if isinstance(reply, AcctschedError):
+            raise reply
+        now, flat, holders = reply
+        held = (map(int, each.split(",")) for each in holders)
+        running = sum(count for count, deadline in held if deadline > now)
+        yield StoredQuota(name, to_dict(flat), running, now)
+
+
+def read_quota(store: Connection, name: str) -> StoredQuota:
+    return next(read_quotas(store, [name]))

@@ -1,6 +1,5 @@
 """Judgements on setups that would be slow or impossible to build for real."""
 
-import dataclasses
 import functools
 from dataclasses import replace
 from datetime import timedelta
@@ -81,15 +80,47 @@ def test_no_period_is_promised_without_a_measurement_or_a_worker(scheduler, reco
 
 def test_a_system_is_starting_only_until_its_work_is_late(scheduler, sim, recorded):
     recorded([1], every="1m")
-    assert judge_health(scheduler.status(), [WORKER], "celery").state == "starting"
-    assert judge_health(scheduler.status(), [], "celery").state == "unhealthy"
-    waited = dataclasses.replace(WORKER, uptime=timedelta(minutes=3))
-    assert judge_health(scheduler.status(), [waited], "celery").state == "unhealthy"
+    assert judge_health(scheduler.status(), [WORKER], "celery", {}).state == "starting"
+    assert judge_health(scheduler.status(), [], "celery", {}).state == "unhealthy"
+    waited = replace(WORKER, uptime=timedelta(minutes=3))
+    assert judge_health(scheduler.status(), [waited], "celery", {}).state == "unhealthy"
 
     sim.skip("4m")
 
-    [problem] = judge_health(scheduler.status(), [WORKER], "celery").problems
+    [problem] = judge_health(scheduler.status(), [WORKER], "celery", {}).problems
     assert "No tick has run yet. Check that beat" in problem
+
+
+@pytest.mark.parametrize("jobs", [1, 10])
+def test_jobs_that_wait_on_a_queue_with_no_consumer_are_unhealthy(scheduler, sim, jobs):
+    @scheduler.app.task(shared=False)
+    def report():
+        pass
+
+    def problems(worker):
+        waits = scheduler.waiting_queues()
+        return judge_health(scheduler.status(), [worker], "celery", waits).problems
+
+    sim.deploy(scheduler)
+    sim._host.send_runs = lambda messages: {}
+    for number in range(jobs):
+        scheduler.schedule(f"report{number}", report, at_step=1)
+    sim.advance("3m")
+    assert problems(WORKER) == []
+    sim.tick()
+
+    [problem] = problems(WORKER)
+    assert "Jobs have waited 3m on queue inline, which no worker consumes" in problem
+    assert problems(replace(WORKER, queues=["inline"])) == []
+
+
+def test_doctor_still_reports_when_a_fleet_is_at_odds_with_its_code(sim, recorded):
+    recorded([1])
+    redeployed = new_scheduler()
+    redeployed.fleet("shop", every="15m", ids=str)(lambda account: None)
+    sim.deploy(redeployed)
+
+    assert "No worker has the handler of shop" in Terminal(redeployed.app).run("doctor").stdout
 
 
 def test_a_skewed_clock_is_named_with_its_direction():

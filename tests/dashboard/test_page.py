@@ -2,8 +2,9 @@ import re
 
 import pytest
 
+from acctsched import Quota
+from acctsched.api.insight import Freshness
 from acctsched.dashboard import page
-from acctsched.dashboard.words import percent
 from tests.dashboard.reading import text_of
 from tests.support.fleets import failing
 
@@ -38,7 +39,7 @@ def test_figures_agree_with_the_handlers_record(client, sim, recorded):
 
 
 def test_one_stale_account_in_a_million_is_not_all_fresh():
-    assert [percent(share) for share in (0.999999, 1, 0.29)] == ["99.9%", "100%", "29%"]
+    assert [Freshness(fresh=share).percent for share in (0.999999, 1, 0.29)] == [99.9, 100, 29]
 
 
 def test_html_and_secrets_in_an_error_show_as_masked_text(client, sim, recorded):
@@ -75,6 +76,28 @@ def test_the_heat_map_shows_which_slots_an_outage_left_behind(client, sim, recor
     sim.skip("3m30s")
     cells = re.findall(r'class="cell (\w+)" role="img"', client.get("/").text)
     assert cells == ["age2", "late", "late", "age3", "empty"]
+
+
+def test_a_sweep_that_is_left_unfinished_shows_as_late(client, sim, recorded):
+    recorded(range(1, 100, 5), every="5m", quota=Quota("api", rate="1/m"))
+    sim.advance("4m")
+    assert 'title="Slot 1: 20 accounts, 2m late"' in client.get("/").text
+
+
+def test_a_fleet_whose_accounts_are_all_parked_says_so(client, sim, recorded):
+    shop = recorded([1], every="1m")
+    sim.tick()
+    shop.fleet.park(1)
+    assert "all parked" in text_of(client.get("/"))
+
+
+def test_a_loss_of_data_is_shown_for_a_day(client, sim, store):
+    sim.tick()
+    store.client.delete(*store.client.keys(f"{store.key_prefix}:*"))
+    sim.tick()
+    assert "Redis came back empty" in text_of(client.get("/"))
+    sim.skip("25h")
+    assert "Redis came back empty" not in text_of(client.get("/"))
 
 
 def test_many_slots_share_cells(client, recorded, monkeypatch):

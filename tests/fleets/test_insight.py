@@ -2,12 +2,18 @@
 
 import time
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 
 from acctsched import AcctschedError, Park, Quota
+from acctsched.rules.causes import cause_of
+from acctsched.store import survey
 from acctsched.store.workers import note_worker
 from tests.support.fleets import failing, minute_of
+
+# For tests that would take fakeredis seconds.
+ON_REDIS_ONLY = pytest.mark.parametrize("store_url", ["redis"], indirect=True)
 
 
 def test_freshness_agrees_with_the_calls_that_succeeded(recorded, sim):
@@ -49,9 +55,18 @@ def test_newcomers_that_are_parked_or_refreshed_hide_no_stale_account(recorded, 
     assert sorted(each.id for each in fleet.stale()) == [*range(100, 110), 201]
 
 
-def test_a_fleet_of_many_slots_is_judged_by_a_sample(recorded, sim):
-    freshness = recorded(range(3000), every="1d").fleet.freshness()
-    assert freshness.new == pytest.approx(3000, rel=0.05)
+def test_a_sample_of_many_slots_adds_up_to_the_fleet(recorded, sim):
+    assert recorded(range(1500), every="12h").fleet.freshness().new == 1500
+
+
+@ON_REDIS_ONLY
+def test_a_small_backlog_among_many_slots_is_counted_exactly(recorded, sim):
+    fleet = recorded([1, 2, 3], every="3000m").fleet
+    sim.advance("3m")
+    sim.skip("3002m")
+    fleet.add(range(3000))
+    freshness = fleet.freshness()
+    assert (freshness.stale, freshness.worst) == (3, timedelta(minutes=3004))
 
 
 def test_history_has_throughput_lag_and_failures(recorded, sim):
@@ -139,3 +154,77 @@ def test_workers_that_come_and_go_under_new_names_leave_nothing(scheduler, sim, 
         sim.skip("1m")
     assert [each.name for each in scheduler.workers()] == [f"worker-{n}" for n in (197, 198, 199)]
     assert store.client.hlen(f"{store.root}workers:details") == 4
+
+
+def round_trips(store, action):
+    """Counted after a first run, which may have scripts to load."""
+    action()
+    connection = store.client.connection_pool.connection_class
+    send = connection.send_packed_command
+    with mock.patch.object(connection, "send_packed_command", autospec=True) as sent:
+        sent.side_effect = send
+        action()
+    return sent.call_count
+
+
+def test_reading_more_fleets_takes_no_more_round_trips(scheduler, recorded, store):
+    def read():
+        survey = scheduler.survey()
+        for question in ("freshness", "history", "causes", "stale", "running", "balance"):
+            assert len(getattr(survey, question)()) == len(scheduler.status().quotas)
+
+    trips = []
+    for names in ("ab", "cdef"):
+        for name in names:
+            recorded([1], name=name, quota=Quota(name, rate="5/s"))
+        trips.append(round_trips(store, read))
+    assert trips[0] == trips[1] > 0
+
+
+def test_a_survey_answers_for_each_fleet_even_if_it_is_gone(scheduler, recorded, sim):
+    kept = recorded([1, 2], name="kept", every="1m", act=failing(2), retries=0).fleet
+    gone = recorded([1], name="gone").fleet
+    sim.advance("3m")
+    survey = scheduler.survey()
+    gone.delete()
+    assert survey.causes() == {"gone": [], "kept": kept.causes()}
+    assert survey.history(latest=1) == {"gone": [], "kept": kept.history()[-1:]}
+    assert [each.accounts for each in survey.freshness().values()] == [0, 2]
+    assert [each.accounts for each in scheduler.status().fleets] == [0, 2]
+
+
+@ON_REDIS_ONLY
+def test_many_parked_accounts_are_sampled_unless_asked_and_unparked_in_bulk(
+    recorded, sim, store, monkeypatch
+):
+    def act(account):
+        raise Park("revoked" if account.id % 4 else "closed")
+
+    monkeypatch.setattr(survey, "MOST_PARKED", 100)
+    fleet = recorded(range(600), every="1m", act=act, breaker=False).fleet
+    sim.tick()
+    sampled, exact = fleet.causes(), fleet.causes(exact=True)
+    assert [(each.accounts, each.estimated) for each in exact] == [(450, False), (150, False)]
+    assert [(each.id, each.estimated) for each in sampled] == [(each.id, True) for each in exact]
+    assert sum(each.accounts for each in sampled) == pytest.approx(600, abs=1)
+
+    with mock.patch.object(store, "run", wraps=store.run) as run:
+        assert fleet.unpark_all(exact[0].id) == 450
+    assert run.call_count < 10
+    assert fleet.status().parked == 150
+
+
+@ON_REDIS_ONLY
+def test_the_largest_cause_is_found_among_very_many(recorded, sim):
+    def error_of(number):
+        return "".join(chr(ord("a") + int(digit)) for digit in str(number))
+
+    def act(account):
+        raise ValueError(error_of(account.id) if account.id < 400 else common)
+
+    # Causes are stored in the order of their ids, and this one comes last.
+    common = max(map(error_of, range(400)), key=lambda text: cause_of(f"ValueError: {text}"))
+    fleet = recorded(range(450), every="1m", act=act, breaker=False).fleet
+    sim.tick()
+    largest = fleet.causes()[0]
+    assert (largest.error, largest.accounts, len(largest.ids)) == (f"ValueError: {common}", 51, 5)

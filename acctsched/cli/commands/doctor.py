@@ -18,7 +18,7 @@ def doctor(project: Project, as_json: bool) -> None:
         *setup.check_persistence(info),
         *setup.check_queues([*scheduler.queues(), *(fleet.queue for fleet in fleets)], workers),
         *setup.check_clocks(workers),
-        *setup.check_balance({fleet.name: fleet.balance() for fleet in scheduler.fleets()}),
+        *setup.check_balance(scheduler.survey().balance()),
         *setup.check_code(fleets, workers, abandoned_jobs),
     ]
     if as_json:

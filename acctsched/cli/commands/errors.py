@@ -17,9 +17,6 @@ if TYPE_CHECKING:
     from acctsched.api.insight import Cause
     from acctsched.api.job_status import JobStatus
     from acctsched.api.status import AccountStatus
-    from acctsched.rules.ids import AccountId
-
-IDS_SHOWN = 5
 
 cause_option = click.option("--cause", metavar="CAUSE", help="Only this cause, as errors names it.")
 
@@ -28,6 +25,7 @@ cause_option = click.option("--cause", metavar="CAUSE", help="Only this cause, a
 @click.argument("fleet_name", metavar="[FLEET]", required=False)
 @cause_option
 @click.option("--each", is_flag=True, help="List every account and job, ungrouped.")
+@click.option("--exact", is_flag=True, help="Count every parked account, where a sample would do.")
 @click.option("--limit", type=click.IntRange(1), default=20, help="Causes a fleet, and jobs (20).")
 @json_option
 @click.pass_obj
@@ -36,6 +34,7 @@ def errors(
     fleet_name: str | None,
     cause: str | None,
     each: bool,
+    exact: bool,
     limit: int,
     as_json: bool,
 ) -> None:
@@ -52,9 +51,10 @@ def errors(
         facts = (account_facts(*one) for one in accounts)
         lines: Iterable[str] = (_account_line(*one, report.now) for one in accounts)
     else:
-        causes = [(fleet, chosen or fleet.causes()) for fleet in fleets]
-        facts = (_cause_facts(fleet, one) for fleet, found in causes for one in found[:limit])
-        lines = (line for fleet, found in causes for line in _fleet_lines(fleet, found, limit))
+        survey = project.scheduler.survey(fleet_name)
+        causes = [(fleets[0].name, chosen)] if chosen else survey.causes(exact=exact).items()
+        facts = (_cause_facts(name, one) for name, found in causes for one in found[:limit])
+        lines = (line for name, found in causes for line in _fleet_lines(name, found, limit))
     if as_json:
         print_json_array(chain(facts, map(_job_facts, jobs)))
         return
@@ -70,7 +70,7 @@ def errors(
 
 def find_causes(fleet: Fleet, cause_id: str) -> list[Cause]:
     """Failing and parked accounts can have the same reason, and so the same id."""
-    if found := [cause for cause in fleet.causes() if cause.id == cause_id]:
+    if found := [cause for cause in fleet.causes(exact=True) if cause.id == cause_id]:
         return found
     raise NotFound(f"{fleet.name} has no cause {cause_id!r}. `acctsched errors` lists them.")
 
@@ -81,31 +81,28 @@ def account_facts(fleet_name: str, account: AccountStatus) -> dict[str, object]:
     return {"fleet": fleet_name, **facts}
 
 
-def _some_ids(fleet: Fleet, cause: Cause) -> list[AccountId]:
-    more = islice(fleet.errors(cause.id), IDS_SHOWN) if not cause.parked else ()
-    return list(dict.fromkeys([cause.sample_id, *(one.id for one in more)]))[:IDS_SHOWN]
+def _cause_facts(fleet_name: str, cause: Cause) -> dict[str, object]:
+    facts = {fact: value for fact, value in vars(cause).items() if fact != "id"}
+    return {"fleet": fleet_name, "cause": cause.id, **facts}
 
 
-def _cause_facts(fleet: Fleet, cause: Cause) -> dict[str, object]:
-    facts = {fact: getattr(cause, fact) for fact in ("error", "accounts", "parked", "traceback")}
-    return {"fleet": fleet.name, "cause": cause.id, **facts, "ids": _some_ids(fleet, cause)}
-
-
-def _fleet_lines(fleet: Fleet, causes: list[Cause], limit: int) -> Iterable[str]:
+def _fleet_lines(fleet_name: str, causes: list[Cause], limit: int) -> Iterable[str]:
     for cause in causes[:limit]:
         state, verb = ("parked", "unpark") if cause.parked else ("failing", "retry")
-        ids = _some_ids(fleet, cause)
-        more = f" and {cause.accounts - len(ids):,} more" if cause.accounts > len(ids) else ""
-        yield f"{fleet.name}: {counted(cause.accounts, 'account')} {state}: {cause.error}"
-        yield f"  Ids: {', '.join(map(str, ids))}{more}"
+        about, others = "about " if cause.estimated else "", cause.accounts - len(cause.ids)
+        more = f" and {about}{others:,} more" if others > 0 else ""
+        yield f"{fleet_name}: {about}{counted(cause.accounts, 'account')} {state}: {cause.error}"
+        yield f"  Ids: {', '.join(map(str, cause.ids))}{more}"
         yield from (f"  | {line}" for line in (cause.traceback or "").splitlines())
-        yield f"  Once fixed: {shlex.join(['acctsched', verb, fleet.name, '--cause', cause.id])}"
+        yield f"  Once fixed: {shlex.join(['acctsched', verb, fleet_name, '--cause', cause.id])}"
         yield ""
     if rest := causes[limit:]:
         yield (
-            f"{fleet.name} has {counted(len(rest), 'more cause')}, with"
+            f"{fleet_name} has {counted(len(rest), 'more cause')}, with"
             f" {counted(sum(cause.accounts for cause in rest), 'account')}. --limit shows more."
         )
+    if any(cause.estimated for cause in causes):
+        yield f"The parked accounts of {fleet_name} were sampled. --exact finds rare causes too."
 
 
 def _account_line(fleet_name: str, account: AccountStatus, now: datetime) -> str:

@@ -19,7 +19,9 @@ def health(project: Project, as_json: bool) -> None:
     """Exit with 1 if ticks have stopped or due work is not taken."""
     try:
         scheduler = project.scheduler
-        verdict = judge_health(scheduler.status(), scheduler.workers(), project.tick_queue)
+        verdict = judge_health(
+            scheduler.status(), scheduler.workers(), project.tick_queue, scheduler.waiting_queues()
+        )
     except StoreUnavailable as error:
         verdict = Health("unhealthy", [str(error)])
     if as_json:

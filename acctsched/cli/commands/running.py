@@ -18,9 +18,8 @@ if TYPE_CHECKING:
 @click.pass_obj
 def running(project: Project, fleet_name: str | None, as_json: bool) -> None:
     """List the batches and jobs that workers hold now."""
-    batches = [
-        (fleet.name, batch) for fleet in project.fleets(fleet_name) for batch in fleet.running()
-    ]
+    by_fleet = project.scheduler.survey(fleet_name).running()
+    batches = [(name, batch) for name, found in by_fleet.items() for batch in found]
     batches.sort(key=lambda each: each[1].since)
     jobs = [] if fleet_name else project.scheduler.running_jobs()
     if as_json:

@@ -25,8 +25,8 @@ HEADINGS = ["fleet", "account", "state", "last success", "next due", "reason"]
 @click.pass_obj
 def stale(project: Project, fleet_name: str | None, limit: int, as_json: bool) -> None:
     """List the stale accounts, the oldest data first."""
-    fleets = project.fleets(fleet_name)
-    accounts = [(fleet.name, account) for fleet in fleets for account in fleet.stale(limit)]
+    by_fleet = project.scheduler.survey(fleet_name).stale(limit)
+    accounts = [(name, account) for name, found in by_fleet.items() for account in found]
     if as_json:
         print_json_array(account_facts(*each) for each in accounts)
         return

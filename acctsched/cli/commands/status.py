@@ -55,14 +55,15 @@ class Reading:
 
     @classmethod
     def of(cls, scheduler: Scheduler) -> Reading:
-        fleets, report = scheduler.fleets(), scheduler.status()
+        survey, report = scheduler.survey(), scheduler.status()
         oldest = report.now - (SILENT_TICKS + 1) * report.tick
-        latest = ((fleet.name, sample) for fleet in fleets for sample in fleet.history()[-1:])
-        return cls(
-            report,
-            {fleet.name: fleet.freshness() for fleet in fleets},
-            {name: sample for name, sample in latest if sample.at >= oldest},
-        )
+        throughput = {
+            name: sample
+            for name, samples in survey.history(latest=1).items()
+            for sample in samples
+            if sample.at >= oldest
+        }
+        return cls(report, survey.freshness(), throughput)
 
     def notes(self) -> list[str]:
         return data_loss_notes(self.report) + notes_on(self.report.fleets, self.report)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from acctsched.cli.commands.controls import TAKES_IDS
+from acctsched.cli.commands.id_arguments import TakesIds
 from acctsched.cli.files.cells import id_parser
 from acctsched.cli.notes import limits_in_words, notes_on
 from acctsched.cli.output import json_option, moment, print_facts, print_json, say
@@ -33,7 +33,7 @@ WAITS = {
 QUEUEING = ("quota", "worker", "backlog")
 
 
-@click.command(context_settings=TAKES_IDS)
+@click.command(cls=TakesIds)
 @click.argument("fleet_name", metavar="FLEET")
 @click.argument("account_id", metavar="ID")
 @json_option

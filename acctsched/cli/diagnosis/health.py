@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -10,6 +10,8 @@ from acctsched.cli.notes import SILENT_TICKS
 from acctsched.cli.output import span
 
 if TYPE_CHECKING:
+    from datetime import datetime
+
     from acctsched.api.status import FleetStatus, Status
     from acctsched.api.worker_status import WorkerStatus
 
@@ -20,10 +22,21 @@ class Health:
     problems: list[str]
 
 
-def judge_health(report: Status, workers: Sequence[WorkerStatus], tick_queue: str) -> Health:
+def judge_health(
+    report: Status,
+    workers: Sequence[WorkerStatus],
+    tick_queue: str,
+    waiting_queues: Mapping[str, datetime],
+) -> Health:
     problems = [
         _stall(fleet, report, workers) for fleet in report.fleets if _is_stalled(fleet, report)
     ]
+    problems += (
+        f"Jobs have waited {span(report.now - since)} on queue {queue}, which no worker consumes."
+        f" Start one with -Q {queue}."
+        for queue, since in waiting_queues.items()
+        if report.now - since > SILENT_TICKS * report.tick and not consumers_of(queue, workers)
+    )
     if report.last_tick is None or report.now - report.last_tick > SILENT_TICKS * report.tick:
         is_young = workers and all(each.uptime <= SILENT_TICKS * report.tick for each in workers)
         if report.last_tick is None and is_young and not (problems or report.jobs.overdue):

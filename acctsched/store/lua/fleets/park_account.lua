@@ -1,15 +1,20 @@
--- args: fleet, space, key, reason (none unparks)
--- Returns 1, or nil if the account is not a member.
+-- args: fleet, space, keys, reason (none unparks)
+-- Returns how many of them are members.
 -- include: records
 
 if is_leased('copier') then return redis.error_reply('ACCTSCHED copying') end
-if not read_record(args.key) then return false end
-if args.reason then
-  redis.call('HSET', space .. 'parked', args.key, args.reason)
-  redis.call('ZADD', space .. 'flagged', 0, args.key)
-else
-  redis.call('HDEL', space .. 'parked', args.key)
-  unflag_if_plain(args.key)
+local members = 0
+for _, key in ipairs(args.keys) do
+  if read_record(key) then
+    members = members + 1
+    if args.reason then
+      redis.call('HSET', space .. 'parked', key, args.reason)
+      redis.call('ZADD', space .. 'flagged', 0, key)
+    else
+      redis.call('HDEL', space .. 'parked', key)
+      unflag_if_plain(key)
+    end
+    index_age(key)
+  end
 end
-index_age(args.key)
-return 1
+return members

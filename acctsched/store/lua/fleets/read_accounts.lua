@@ -1,27 +1,4 @@
 -- args: fleet, space, keys
--- Returns {now, accounts}: nil for a key that is not a member, else
---   {record, park reason, 1 if a lease holds it, when it is next due, cursor}.
--- include: records
-
-local function next_due(key)
-  local slot = slot_of(key)
-  local due = tonumber(redis.call('ZSCORE', space .. 'turns', slot) or next_turn(slot)) * args.tick
-  if is_within('todo', key) and mark_of(key, read_slot(slot).sweep) ~= WAITING then
-    due = math.min(due, tonumber(redis.call('ZSCORE', space .. 'sweeps', slot) or step) * args.tick)
-  end
-  if redis.call('ZSCORE', space .. 'rerun', key) then due = math.min(due, now) end
-  for _, lane in ipairs({'asked', 'retry'}) do
-    due = math.min(due, tonumber(redis.call('ZSCORE', space .. lane, key) or due))
-  end
-  return due
-end
-
-local accounts = {}
-for i, key in ipairs(args.keys) do
-  local record = read_record(key)
-  local held = redis.call('HEXISTS', space .. 'busy', key) == 1 or is_within('held', key)
-  accounts[i] = record and
-    {record, redis.call('HGET', space .. 'parked', key), held and 1 or 0, next_due(key),
-      redis.call('HGET', cursors, token_of(key))} or false
-end
-return {now, accounts}
+-- Returns {now, accounts}.
+-- include: accounts
+return {now, read_accounts(args.keys)}

@@ -1,5 +1,6 @@
--- args: fleet, space
--- Returns {now, new, stale, judged, {time, thousandths of an account} pairs}.
+-- args: fleet
+-- Answers with new, stale, judged and {time, thousandths of an account} pairs.
+-- include: survey
 -- include: ages
 
 local POINTS = 200
@@ -16,4 +17,4 @@ for point = 0, points - 1 do
   append(ages, {tonumber(redis.call('ZRANGE', space .. 'aged', rank, rank, 'WITHSCORES')[2]), own / points})
 end
 for _, each in ipairs(ages) do each[2] = math.ceil(each[2] * 1000) end
-return {now, math.floor(new + 0.5), stale, judged, ages}
+return answer(math.floor(new + 0.5), stale, judged, ages)

@@ -1,14 +1,23 @@
--- args: fleet, space
--- Returns {cause, accounts, one account's key, traceback} for each cause, up to a few hundred.
--- include: fleet
+-- args: fleet, samples (how many keys to give of each cause), most_parked
+-- Answers with {cause, accounts, some keys, the first one's record, traceback} for each cause of
+--   failure; how many are parked; and about `most_parked` of their keys and reasons, flat.
+-- include: survey
 
-local causes, from = {}, '-inf'
-for _ = 1, 300 do
-  local first = redis.call('ZRANGEBYSCORE', space .. 'failing', from, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
-  if not first[1] then break end
-  local cause = tonumber(first[2])
-  append(causes, {cause, redis.call('ZCOUNT', space .. 'failing', cause, cause), first[1],
+-- Causes are listed in turn. Of very many, the rest are probed evenly, which finds the large ones.
+local LISTED, PROBED = 200, 100
+
+local failing = space .. 'failing'
+local causes, rank, total = {}, 0, redis.call('ZCARD', failing)
+for left = LISTED + PROBED, 1, -1 do
+  if rank >= total then break end
+  local cause = tonumber(redis.call('ZRANGE', failing, rank, rank, 'WITHSCORES')[2])
+  local count, past = redis.call('ZCOUNT', failing, cause, cause), redis.call('ZCOUNT', failing, '-inf', cause)
+  local keys = redis.call('ZRANGE', failing, past - count, math.min(past, past - count + args.samples) - 1)
+  append(causes, {cause, count, keys, redis.call('HGET', space .. 'records', keys[1]),
     redis.call('HGET', space .. 'tracebacks', cause)})
-  from = '(' .. first[2]
+  rank = left > PROBED and past or math.max(past, rank + math.floor((total - rank) / left))
 end
-return causes
+
+local parked = redis.call('HLEN', space .. 'parked')
+return answer(causes, parked, parked <= args.most_parked and redis.call('HGETALL', space .. 'parked')
+  or redis.call('HSCAN', space .. 'parked', 0, 'COUNT', args.most_parked)[2])

@@ -1,7 +1,7 @@
 -- args: fleet
--- Returns {now, oldest unfinished turn, overdue slots, failing, parked, running batches, stuck calls,
---   until when RetryAfter holds it, 1 if its quota is used up}.
--- include: quota
+-- Answers with the fields of store/survey.py's Counts.
+-- include: survey
+-- include: holds
 
 local overdue = redis.call('ZCOUNT', space .. 'turns', '-inf', step - 1)
 for _, slot in ipairs(redis.call('ZRANGEBYSCORE', space .. 'sweeps', '-inf', step - 1)) do
@@ -9,6 +9,8 @@ for _, slot in ipairs(redis.call('ZRANGEBYSCORE', space .. 'sweeps', '-inf', ste
     overdue = overdue + 1
   end
 end
-return {now, oldest_unfinished_turn(), overdue, redis.call('ZCARD', space .. 'failing'), redis.call('HLEN', space .. 'parked'),
-  redis.call('ZCARD', space .. 'leases'), redis.call('SCARD', space .. 'stuck'), provider.number('hold_until'),
-  quota and (is_short() or quota.number('starved') == 1) and 1 or 0}
+local function flag(value) return value and 1 or 0 end
+return answer(oldest_unfinished_turn(), overdue, redis.call('ZCARD', space .. 'failing'),
+  redis.call('HLEN', space .. 'parked'), redis.call('ZCARD', space .. 'leases'), redis.call('SCARD', space .. 'stuck'),
+  provider.number('hold_until'), flag(quota and (is_short() or quota.number('starved') == 1)),
+  flag(is_paused()), flag(needs_copy()))

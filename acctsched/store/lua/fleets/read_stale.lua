@@ -1,7 +1,8 @@
--- args: fleet, space, limit
--- Returns the keys of some of the stalest accounts: by their own time, and from the oldest slots.
+-- args: fleet, limit
+-- Answers with some of the stalest accounts: by their own time, and from the oldest slots.
+-- include: survey
 -- include: ages
--- include: sweeps
+-- include: accounts
 
 local keys = redis.call('ZRANGEBYSCORE', space .. 'aged', '-inf', '(' .. math.max(0, fresh_since()), 'LIMIT', 0, args.limit)
 local most, steps_left = #keys + args.limit, args.limit + 300
@@ -21,4 +22,4 @@ for _, name in ipairs({'sweeps', 'turns'}) do
     end
   end
 end
-return keys
+return answer(read_accounts(keys))

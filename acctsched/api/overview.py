@@ -1,0 +1,69 @@
+"""The scheduler's methods that report on the whole deployment."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from acctsched.api.job_status import JobCounts
+from acctsched.api.mounted import Mounted
+from acctsched.api.quota_status import QuotaStatus
+from acctsched.api.status import FleetStatus, Status
+from acctsched.api.worker_status import WorkerStatus
+from acctsched.rules.durations import to_datetime
+from acctsched.store.clock import read_clock
+from acctsched.store.fleets import fleet_names, unsaved_fleet
+from acctsched.store.jobs import count_jobs, waiting_queues
+from acctsched.store.quotas import read_quotas
+from acctsched.store.survey import read_counts
+from acctsched.store.workers import read_info, read_workers
+
+
+class Overview(Mounted):
+    def status(self) -> Status:
+        store = self._runtime().store
+        now, last_tick, lost_at = read_clock(store)
+        fleets = self._fleet_statuses(now)
+        quotas = sorted({fleet.quota for fleet in fleets if fleet.quota})
+        return Status(
+            now=to_datetime(now),
+            step=now // store.tick,
+            tick=timedelta(milliseconds=store.tick),
+            last_tick=to_datetime(last_tick),
+            data_lost_at=to_datetime(lost_at),
+            fleets=fleets,
+            quotas=list(map(QuotaStatus.of, read_quotas(store, quotas))),
+            jobs=JobCounts(*count_jobs(store)),
+        )
+
+    def quotas(self) -> list[QuotaStatus]:
+        return self.status().quotas
+
+    def waiting_queues(self) -> dict[str, datetime]:
+        """For each queue that has a job's run due, since when it has started none."""
+        waits = waiting_queues(self._runtime().store)
+        return {queue: to_datetime(waits[queue]) for queue in sorted(waits)}
+
+    def workers(self) -> list[WorkerStatus]:
+        """Those heard from in the last three steps."""
+        return sorted(
+            (WorkerStatus.of(*each) for each in read_workers(self._runtime().store)),
+            key=lambda each: each.name,
+        )
+
+    def redis_info(self) -> dict[str, Any]:
+        """What INFO says, or nothing if the server forbids it."""
+        return read_info(self._runtime().store)
+
+    def _fleet_names(self) -> list[str]:
+        return sorted({*fleet_names(self._runtime().store), *self._fleet_code})
+
+    def _fleet_statuses(self, now: int) -> list[FleetStatus]:
+        runtime = self._runtime()
+        store, queue = runtime.store, runtime.host.refresh_queue()
+        found = {
+            fleet.name: FleetStatus.of(fleet, counts, queue)
+            for fleet, counts in read_counts(store, fleet_names(store))
+        }
+        for name in self._fleet_code.keys() - found.keys():
+            unsaved = unsaved_fleet(store, self._fleet_code[name].definition)
+            found[name] = FleetStatus.of_unsaved(unsaved, now, queue)
+        return [found[name] for name in sorted(found)]
