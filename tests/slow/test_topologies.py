@@ -8,7 +8,7 @@ import kombu
 import pytest
 
 from acctsched import AcctschedError
-from acctsched.glue.reconnect import forgive_second_close
+from acctsched.glue.reconnect import even_if_collected
 from acctsched.store.connection import Connection, connect
 from tests.slow.servers import Authority, Servers, wait_until_replicating
 from tests.support.deployment import CHECKOUT, Deployment
@@ -190,9 +190,7 @@ def test_closing_a_lost_broker_connection_fails_in_kombu_unless_forgiven(servers
     # Once this stops raising, the workaround can go.
     with pytest.raises(AttributeError):
         lost_connection().close()
-    connection = lost_connection()
-    forgive_second_close(connection)
-    connection.close()
+    even_if_collected(lost_connection().close)()
 
 
 def test_a_store_in_a_cluster_follows_its_slot_to_another_node(servers, site):
