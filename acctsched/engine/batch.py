@@ -120,7 +120,9 @@ class Batch:
                     self._lease.renew_if_due(self._renew)
             elif now > self._began + REPORT_SECONDS or not (running or self.unstarted):
                 self.report(stuck)
-            elif self.unstarted and self._lease.use(self._renew) != "go":
+            elif not self.unstarted:
+                self._lease.renew_if_due(self._renew)
+            elif self._lease.use(self._renew) != "go":
                 self.stop_starting()
             return bool(stuck)
 
