@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow chaos lint bench
 
 demo: .venv-demo/installed
 	.venv-demo/bin/acctsched demo $(ARGS)
@@ -10,6 +10,9 @@ test: .venv/installed
 
 test-slow: .venv/installed
 	.venv/bin/pytest -n 3 tests/slow $(ARGS)
+
+chaos: .venv/installed
+	.venv/bin/python -m chaos $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .

@@ -1,0 +1,83 @@
+"""python -m chaos: see docs/faults.md."""
+
+import argparse
+import multiprocessing
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from chaos import ledger
+from chaos.judging import figures
+from chaos.judging.guarantees import CHECKS
+from chaos.judging.history import History
+from chaos.rig.run import CONTENDERS, run
+from chaos.sabotage import SABOTAGE
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m chaos")
+    parser.add_argument("--faults", type=int, default=14, help="14 makes one of each kind")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--compare", action="store_true", help="run the alternatives alongside")
+    parser.add_argument(
+        *("--break", "-b"),
+        dest="broken",
+        type=int,
+        nargs="+",
+        choices=SABOTAGE,
+        help="break each of these guarantees, and succeed only if its check fails",
+    )
+    parser.add_argument("--keep", type=Path, help="a new folder for the ledgers and logs")
+    options = parser.parse_args()
+
+    if options.broken:
+        runs = {f"broken-{each}": ("acctsched", each) for each in options.broken}
+    else:
+        runs = {name: (name, None) for name in CONTENDERS if options.compare or name == "acctsched"}
+    with tempfile.TemporaryDirectory() as scratch:
+        histories = run_all(runs, options.keep or Path(scratch), options.faults, options.seed)
+    if options.broken:
+        return all([is_caught(each, histories[f"broken-{each}"]) for each in options.broken])  # noqa: C419
+    return report(histories)
+
+
+def run_all(runs, root, faults, seed):
+    """Three at a time, so that contenders share the machine's moods."""
+    spawn, started = multiprocessing.get_context("spawn"), {}
+    with ProcessPoolExecutor(3, spawn, max_tasks_per_child=1) as pool:
+        for name, (contender, broken) in runs.items():
+            (root / name).mkdir(parents=True)
+            started[name] = pool.submit(
+                run, (root / name).resolve(), contender, faults, seed, broken
+            )
+    return {name: History(ledger.read(each.result())) for name, each in started.items()}
+
+
+def is_caught(guarantee, history):
+    violations = list(CHECKS[guarantee](history))
+    print(f"{guarantee}: {SABOTAGE[guarantee][0]}: {len(violations):,} violations")
+    print(*(f"    {line}" for line in violations[:1]))
+    return bool(violations)
+
+
+def report(histories):
+    ours = histories["acctsched"]
+    for name, history in histories.items():
+        show(f"{name}, on the 600 accounts that are compared", figures.side_by_side(history))
+    show("acctsched, in all", figures.in_all(ours))
+    show("acctsched, seconds to recover", figures.recovery_by_kind(ours))
+    found = {number: list(check(ours)) for number, check in CHECKS.items()}
+    show("Violations", {f"guarantee {number}": len(each) for number, each in found.items()})
+    for number, violations in found.items():
+        for line in violations[:10]:
+            print(f"{number}: {line}")
+    return not any(found.values())
+
+
+def show(title, rows):
+    print(f"\n## {title}", *(f"{label:<40}{value}" for label, value in rows.items()), sep="\n")
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main() else 1)

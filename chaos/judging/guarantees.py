@@ -1,0 +1,213 @@
+"""One check for each guarantee. Each yields a line for every violation."""
+
+import math
+from collections import defaultdict
+from itertools import pairwise
+
+from chaos import plan
+from chaos.judging.history import CUTS, KILLS
+from chaos.judging.turns import BATCH, extra_calls, owed_turns
+
+# Allowed beyond a time bound, for a machine that is busy starting processes.
+SLACK = 1
+# After so long without a fault, everything must be on time again.
+SETTLED = 10
+_CELERYS_KEYS = ("celery", "_kombu.", "unacked")
+
+
+def on_time(history):
+    for turn in calm_turns(history):
+        if turn.call and turn.call.start > turn.due + 1 + SLACK:
+            yield f"{turn.subject} began {turn.call.start - turn.due:.1f} s after {turn.due}"
+
+
+def never_early_or_lost(history):
+    for subject in timed_subjects(history):
+        if subject != ("broken", plan.DIES):
+            lost = (turn for turn in owed_turns(history, subject) if not turn.call)
+            yield from (f"{subject} lost its turn at {turn.due}" for turn in lost)
+        for call, earlier in extra_calls(history, subject):
+            if not any(_may_run_again(history, each) for each in earlier[-2:]):
+                yield f"{subject} was called early or again at {call.start}, with no fault to blame"
+    yield from _changing_fleet_goes_on(history)
+    yield from _one_offs_run_once(history)
+
+
+def bounded_recovery(history):
+    slots = defaultdict(list)
+    for member in plan.FLEETS["plain"].steady:
+        slots[member % plan.PERIOD] += [call.start for call in history.calls["plain", member]]
+    for outage in history.faults_within(0, history.over, {"outage"}):
+        steps = range(math.ceil(outage.began) + 1, int(outage.ended))
+        after = [[at for at in slots[step % plan.PERIOD] if at > outage.ended] for step in steps]
+        began = [min(starts, default=math.inf) for starts in after]
+        for rank, at in enumerate(sorted(began)):
+            # A sweep opened as one step ends makes its first call in the next.
+            if rank >= plan.CATCH_UP * (int(at + 0.2) - int(min(began) - 0.2) + 1):
+                yield f"overdue slot number {rank + 1} began too soon after {outage.ended}"
+        if any(later < earlier - SLACK for earlier, later in pairwise(began)):
+            yield f"overdue slots were not taken oldest first after {outage.ended}"
+    for note in history.notes["queue"]:
+        if note["refreshes"] > 20 * len(plan.FLEETS):
+            yield f"{note['refreshes']} refresh messages waited in the broker at {note['at']}"
+
+
+def failures_flagged(history):
+    [final] = history.notes["final"]
+    errors = dict(final["errors"])
+    for member, reason in plan.BROKEN.items():
+        if reason not in errors.get(member, ""):
+            yield f"broken account {member} has the error {errors.get(member)!r}"
+        if not any(
+            c.start > history.over - 3 * plan.PERIOD for c in history.calls["broken", member]
+        ):
+            yield f"broken account {member} is no longer called"
+    for member in errors.keys() - plan.BROKEN.keys():
+        yield f"sound account {member} is flagged: {errors[member]}"
+    if "no disk" not in (final["job_errors"]["failing"] or ""):
+        yield "the failing job is not flagged"
+
+
+def one_at_a_time(history):
+    for subject, first, second in overlaps(history):
+        if not _was_cut_off(history, first, second.start):
+            yield f"{subject} overlapped itself at {second.start}"
+    for subject, call, wait in reruns(history):
+        others = history.faults_within(call.end - plan.LEASE, call.end + wait)
+        if wait > plan.LEASE + 1 + SLACK and len(others) == 1 and others[0].kind != "outage":
+            yield f"{subject} ran again only {wait:.1f} s after its process died at {call.end}"
+
+
+def safe_since(history):
+    for subject in history.accounts():
+        success = None
+        for call in history.calls[subject]:
+            if call.since and (not success or call.since > success.start):
+                yield f"{subject} was given the unsafe last_success {call.since} at {call.start}"
+            elif success and _is_too_old(history, subject, success, call):
+                yield f"{subject} was given the old last_success {call.since} at {call.start}"
+            success = call if call.ok else success
+
+
+def edits_stick(history):
+    for subject, calls in list(history.calls.items()):
+        stops = history.spans(subject)[1][1:] + history.spans((subject[0], None))[1][1:]
+        for call in calls:
+            stopped = any(start + 2 < call.start < end for start, end in stops)
+            if stopped and not history.faults_within(call.start - 1, call.start, CUTS, call.pid):
+                yield f"{subject} was called at {call.start}, though removed, parked or paused"
+    [final] = history.notes["final"]
+    members = {(name, each) for name, ids in final["members"].items() for each in ids}
+    for subject in members | set(history.accounts()):
+        edits = [e.action for e in history.edits[subject] if e.action in ("add", "remove")]
+        if (subject in members) != (edits[-1:] == ["add"]):
+            yield f"the membership of {subject} is not what its last edit left"
+    for name, due in final["next_due"].items():
+        if not history.turns(("recurring", name), due - 0.002, due + 0.002):
+            yield f"deploys have moved job {name!r}"
+
+
+def good_guest(history):
+    [final] = history.notes["final"]
+    most = len(history.accounts()) + len(history.notes["planned"]) + 300
+    for key, size in final["keys"].items():
+        if not key.startswith(("acctsched:", *_CELERYS_KEYS)) or size > most:
+            yield f"the key {key!r}, of size {size}, is outside the prefix or too large"
+    if final["settings"] != ["beat_schedule"]:
+        yield f"mounting changed the settings {final['settings']}"
+    for note in history.notes["sent"]:
+        runs = len(history.calls["guest", note["id"]])
+        if runs != 1 and not history.faults_within(note["at"] - SETTLED, note["at"] + SETTLED):
+            yield f"a message of the app's own, sent at {note['at']}, ran {runs} times"
+
+
+CHECKS = {
+    1: on_time,
+    2: never_early_or_lost,
+    3: bounded_recovery,
+    4: failures_flagged,
+    5: one_at_a_time,
+    6: safe_since,
+    7: edits_stick,
+    8: good_guest,
+}
+
+
+def timed_subjects(history):
+    accounts = [subject for subject in history.accounts() if subject[0] != "changing"]
+    return accounts + [("recurring", note["id"]) for note in history.notes["series"]]
+
+
+def calm_turns(history):
+    """A handler that ends its own process delays only what that process held."""
+    for subject in timed_subjects(history):
+        for turn in owed_turns(history, subject) if subject[0] not in ("broken", "quick") else ():
+            faults = history.faults_within(turn.due - SETTLED, turn.due + 2)
+            if all(fault.kind == "own death" and fault.ended < turn.due for fault in faults):
+                yield turn
+
+
+def overlaps(history):
+    for subject, calls in history.calls.items():
+        longest = calls[0] if calls else None
+        for call in calls[1:] if subject[0] != "guest" else ():
+            if call.start < longest.end:
+                yield subject, longest, call
+            longest = max(longest, call, key=lambda each: each.end)
+
+
+def reruns(history):
+    """For each call that a death cut short, the seconds until the next began."""
+    for subject, calls in history.calls.items():
+        is_edited = any(edit.action != "add" for edit in history.edits.get(subject, ()))
+        if subject[0] not in ("guest", "changing", "broken") and not is_edited:
+            cut = (pair for pair in pairwise(calls) if pair[0].ok is None)
+            yield from ((subject, call, max(0, again.start - call.end)) for call, again in cut)
+
+
+def _may_run_again(history, call):
+    """In flight or under two seconds old when its process died or lost Redis."""
+    return call.ok is None or history.faults_within(
+        call.start, call.end + 2, KILLS | CUTS, call.pid
+    )
+
+
+def _was_cut_off(history, call, until):
+    cuts = history.faults_within(call.start - BATCH, until, CUTS, call.pid)
+    # A lease is renewed when a tenth of it has gone.
+    return cuts and until - cuts[0].began > 0.8 * plan.LEASE
+
+
+def _is_too_old(history, subject, success, call):
+    edits = (edit for edit in history.edits[subject] if edit.action == "remove")
+    removed = any(edit.ended > success.start - 2 and edit.began < call.start for edit in edits)
+    if removed or _may_run_again(history, success):
+        return False
+    if subject[0] in ("changing", "quick"):
+        return call.since is None
+    due = history.turns(subject, success.start - BATCH - plan.PERIOD, success.start - BATCH)[-1]
+    return (call.since or 0) < due
+
+
+def _changing_fleet_goes_on(history):
+    pauses = history.spans(("changing", None))[1][1:]
+    for member in plan.FLEETS["changing"].steady:
+        ends = [call.end for call in history.calls["changing", member] if call.ok]
+        added = history.edits["changing", member][0].ended
+        for earlier, later in pairwise([added, *ends, history.over]):
+            paused = sum(max(0, min(later, end) - max(earlier, start)) for start, end in pauses)
+            if later - earlier - paused > sum(plan.CHANGING_PERIODS) + plan.PERIOD:
+                yield f"{('changing', member)} was not called from {earlier} to {later}"
+
+
+def _one_offs_run_once(history):
+    for note in history.notes["planned"]:
+        subject = "once", note["id"]
+        calls = history.calls[subject]
+        if not (any(call.ok for call in calls) or note.get("perhaps") or history.edits[subject]):
+            yield f"{subject}, due at {note['due']}, never ran to its end"
+        if calls and calls[0].start < note["due"]:
+            yield f"{subject} ran before {note['due']}"
+        for call, again in pairwise(calls):
+            if not _may_run_again(history, call):
+                yield f"{subject} ran again at {again.start}, with no fault to blame"

@@ -1,0 +1,111 @@
+"""A ledger, read into calls, faults and edits."""
+
+import math
+from bisect import bisect_left
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+from chaos import plan
+
+KILLS = {"kill child", "kill worker", "outage", "own death", "worker exited"}
+# The process lives on, but may not reach Redis.
+CUTS = {
+    *("freeze worker", "cut off worker", "kill redis"),
+    *("drop connections", "lose replies", "fill memory"),
+}
+
+
+@dataclass
+class Call:
+    start: float
+    pid: int
+    since: float | None
+    # For a call that never ended, the last that is known of its process.
+    end: float = math.inf
+    ok: bool | None = None
+
+
+class Fault(NamedTuple):
+    kind: str
+    began: float
+    ended: float
+    pids: list | None
+
+
+class Edit(NamedTuple):
+    """It took effect at some time between the two."""
+
+    action: str
+    began: float
+    ended: float
+    tries: int = 1
+
+
+class History:
+    """Calls and edits are by subject: (fleet, id) for an account, (kind, name) for a job."""
+
+    def __init__(self, notes):
+        self.notes, self.calls, self.edits = defaultdict(list), defaultdict(list), defaultdict(list)
+        for note in notes:
+            self.notes[note["event"]].append(note)
+        self.over = self.notes["over"][0]["at"]
+        self.faults = sorted(
+            (Fault(n["kind"], n["began"], n["at"], n["pids"]) for n in self.notes["fault"]),
+            key=lambda fault: fault.began,
+        )
+        self._latest_ends = list(accumulate((fault.ended for fault in self.faults), max))
+        for note in self.notes["edit"]:
+            edit = Edit(note["action"], note["began"], note["at"], note.get("tries", 1))
+            for member in note["ids"]:
+                self.edits[note["group"], member].append(edit)
+        self._read_calls({note["pid"]: note["at"] for note in notes})
+
+    def faults_within(self, start, end, kinds=None, pid=None):
+        found = []
+        for fault in self.faults[bisect_left(self._latest_ends, start) :]:
+            if fault.began > end:
+                break
+            hits = pid is None or fault.pids is None or pid in fault.pids
+            if fault.ended >= start and hits and (kinds is None or fault.kind in kinds):
+                found.append(fault)
+        return found
+
+    def accounts(self):
+        return [key for key in self.edits if key[0] in plan.FLEETS and key[1] is not None]
+
+    def spans(self, subject):
+        """When it was surely to be called, and when surely not: two lists of (from, to)."""
+        on, off, state, since = [], [], None, 0
+        for edit in self.edits[subject]:
+            if edit.action != "ask":
+                (on if state else off).append((since, edit.began))
+                state, since = edit.action in ("add", "unpark", "resume"), edit.ended
+        (on if state else off).append((since, math.inf))
+        return on, off
+
+    def turns(self, subject, start, end):
+        """The instants between the two at which an account or a recurring job falls due."""
+        period, phase = self.grid(subject)
+        first, last = math.ceil((start - phase) / period), math.floor((end - phase) / period)
+        return [phase + period * count for count in range(first, last + 1)]
+
+    def grid(self, subject):
+        """Its period, and any one of its turns."""
+        group, member = subject
+        if group in plan.FLEETS:
+            return plan.FLEETS[group].period, plan.FLEETS[group].slot(member)
+        due = next(note["due"] for note in self.notes["series"] if note["id"] == member)
+        return plan.RECURRING[member][0], due
+
+    def _read_calls(self, last_seen):
+        ends = {note["token"]: note for note in self.notes["end"]}
+        for note in sorted(self.notes["start"], key=lambda note: note["at"]):
+            call = Call(note["at"], note["pid"], note.get("since"))
+            if end := ends.get(note["token"]):
+                call.end, call.ok = end["at"], end["ok"]
+            else:
+                deaths = self.faults_within(call.start, self.over, KILLS, call.pid)
+                call.end = max(deaths[0].began if deaths else 0, last_seen[call.pid])
+            self.calls[note["group"], note["id"]].append(call)

@@ -1,0 +1,54 @@
+"""Matches calls with the turns that they serve. Every contender is counted by these rules."""
+
+from bisect import bisect_left
+from typing import NamedTuple
+
+from chaos import plan
+
+# No call starts later than this after its claim.
+BATCH = 1.1
+
+
+class Turn(NamedTuple):
+    subject: tuple
+    due: float
+    # The first call that served it and ran to its end, if one began before the next turn.
+    call: object
+
+
+def owed_turns(history, subject):
+    """Those with a whole period, up to 15 s, of surely being a member after them."""
+    period, _ = history.grid(subject)
+    if subject[0] == "recurring":
+        spans = [(history.notes["series"][-1]["at"], history.over)]
+    else:
+        spans = history.spans(subject)[0]
+    finished = [call for call in history.calls[subject] if call.ok is not None]
+    ends = [call.end for call in finished]
+    for start, end in spans:
+        for due in history.turns(subject, start + 1, min(end, history.over) - plan.PERIOD):
+            # A turn merges with a call that still holds its lease.
+            at = bisect_left(ends, due)
+            if at == len(ends) or finished[at].start > due + plan.PERIOD / 2:
+                at = min(at, bisect_left(ends, due - plan.LEASE))
+            served = at < len(ends) and finished[at].start < due + max(period, plan.PERIOD)
+            yield Turn(subject, due, finished[at] if served else None)
+
+
+def extra_calls(history, subject):
+    """Yields each call that no turn, request or failure asked for, with the calls before it."""
+    period, _ = history.grid(subject)
+    calls, used = history.calls[subject], set()
+    asked = [e.began for e in history.edits[subject] if e.action == "ask" for _ in range(e.tries)]
+    for at, call in enumerate(calls):
+        # The turn before counts too: a catch-up may run into the next regular turn.
+        unused = set(history.turns(subject, call.start - 2 * period, call.start)) - used
+        reason = next((a for a in asked if call.start - 2 * period < a <= call.start), None)
+        if unused:
+            used.add(max(unused))
+        elif reason:
+            asked.remove(reason)
+        else:
+            yield call, calls[:at]
+        if call.ok is False:
+            asked.append(call.start)

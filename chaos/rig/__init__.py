@@ -1,0 +1,1 @@
+"""The processes, the faults and the edits."""

@@ -1,0 +1,120 @@
+"""Edits fleets and jobs all through the run, and notes what it was told."""
+
+import itertools
+import random
+import time
+from datetime import UTC, datetime, timedelta
+
+from acctsched import AcctschedError
+from chaos import ledger, plan
+
+
+class Operator:
+    def __init__(self, scheduler, seed):
+        self._scheduler, self._chance = scheduler, random.Random(seed)
+        self._fleets = scheduler.declared_fleets
+        self._members = {name: set() for name, each in plan.FLEETS.items() if each.restless}
+        self._parked = {name: set() for name in self._members}
+        self._labels = itertools.count()
+
+    def load(self):
+        for name, each in plan.FLEETS.items():
+            self._edit("add", name, each.steady, self._fleets[name].add, each.steady)
+        for name in plan.RECURRING:
+            ledger.note("series", id=name, due=self._scheduler.describe(name).next_due.timestamp())
+
+    def work_until(self, stop):
+        edits = [self._add, self._add, self._remove, self._sync, self._park, self._ask]
+        jobs = [self._schedule, self._schedule, self._call_later, self._cancel, self._replace]
+        while not stop.wait(0.3):
+            self._chance.choice(edits)(self._chance.choice(list(self._members)))
+            self._chance.choice(jobs)()
+            if self._chance.random() < 0.02:
+                self._pause("changing")
+
+    def _add(self, name):
+        ids = self._some(set(plan.FLEETS[name].restless) - self._members[name])
+        self._edit("add", name, ids, self._fleets[name].add, ids)
+        self._members[name].update(ids)
+
+    def _remove(self, name):
+        ids = self._some(self._members[name])
+        self._edit("remove", name, ids, self._fleets[name].remove, ids)
+        self._forget(name, ids)
+
+    def _sync(self, name):
+        fleet, members = plan.FLEETS[name], self._members[name]
+        coming, going = self._some(set(fleet.restless) - members), self._some(members)
+        members.update(coming)
+        self._forget(name, going)
+        began, _ = _until_done(self._fleets[name].sync, [*fleet.steady, *members])
+        ledger.note("edit", action="add", group=name, ids=coming, began=began)
+        ledger.note("edit", action="remove", group=name, ids=going, began=began)
+
+    def _park(self, name):
+        for each in self._some(self._members[name])[:1]:
+            action = "unpark" if each in self._parked[name] else "park"
+            self._edit(action, name, [each], getattr(self._fleets[name], action), each)
+            self._parked[name] ^= {each}
+
+    def _ask(self, name):
+        for each in self._some(self._members[name] - self._parked[name]):
+            self._edit("ask", name, [each], self._fleets[name].refresh_now, each)
+
+    def _pause(self, name):
+        self._edit("pause", name, [None], self._fleets[name].pause)
+        time.sleep(3)
+        self._edit("resume", name, [None], self._fleets[name].resume)
+
+    def _schedule(self, name=None, seconds_ahead=0):
+        label = f"job-{next(self._labels)}"
+        at = datetime.now(UTC) + timedelta(seconds=seconds_ahead + self._chance.uniform(0, 3))
+        arguments = [label, self._chance.uniform(0, 0.5)]
+        _until_done(self._scheduler.schedule, name or label, "once", at=at, args=arguments)
+        ledger.note("planned", id=label, due=at.timestamp())
+        return label
+
+    def _call_later(self):
+        label, delay = f"call-{next(self._labels)}", self._chance.uniform(0, 3)
+        due = time.time() + delay
+        try:
+            self._scheduler.call_later(delay, "once", label, 0.1)
+        except AcctschedError:  # it may or may not be stored, and a second try would be a new job
+            ledger.note("planned", id=label, due=due, perhaps=True)
+        else:
+            ledger.note("planned", id=label, due=due)
+
+    def _cancel(self):
+        label = self._schedule(seconds_ahead=0.3)
+        self._edit("remove", "once", [label], self._scheduler.cancel, label)
+
+    def _replace(self):
+        label = self._schedule(seconds_ahead=0.3)
+        began = time.time()
+        self._schedule(name=label)
+        ledger.note("edit", action="remove", group="once", ids=[label], began=began)
+
+    def _some(self, ids):
+        return self._chance.sample(sorted(ids), min(len(ids), 2))
+
+    def _forget(self, name, ids):
+        self._members[name].difference_update(ids)
+        self._parked[name].difference_update(ids)
+
+    def _edit(self, action, group, ids, method, *arguments):
+        began, tries = _until_done(method, *arguments)
+        ledger.note("edit", action=action, group=group, ids=ids, began=began, tries=tries)
+
+
+def _until_done(method, *arguments, **named):
+    """Any refusal is tried again, as the docs say is safe. Returns the start, and the tries."""
+    began, tries = time.time(), 1
+    while True:
+        try:
+            method(*arguments, **named)
+            return began, tries
+        except AcctschedError:
+            if time.time() > began + 60:
+                raise
+            tries += 1
+            time.sleep(0.1)

@@ -1,0 +1,51 @@
+"""One way to break each guarantee on purpose, to show that its check can fail."""
+
+from acctsched.store import connection
+
+# What is wrong, and the text to replace in the Lua scripts.
+SABOTAGE = {
+    1: (
+        "slots are swept three steps late",
+        {"if turn <= step then": "if false then", "'-inf', step - 1, 'W": "'-inf', step - 3, 'W"},
+    ),
+    2: (
+        "a turn whose step has passed is dropped",
+        {"'turns', too_far, '+inf'": "'turns', '-inf', step - 1"},
+    ),
+    3: ("all overdue slots start at once", {"number('catch_up') - catch_ups_spent()": "1000"}),
+    4: ("a failure is stored as a success", {"ARGV[i], ARGV[i + 1], A": "ARGV[i], 'ok', A"}),
+    5: (
+        "leases run out after a tenth of a second",
+        {"deadlines, now + args.lease, holder": "deadlines, now + 100, holder"},
+    ),
+    6: (
+        "a slot's time is the end of its sweep",
+        {"state.shared = state.began": "state.shared = now"},
+    ),
+    7: (
+        "sweeps call parked accounts",
+        {
+            "get_many(space .. 'records', keys), get_many(space .. 'parked', keys)": (
+                "get_many(space .. 'records', keys), get_many(space .. 'none', keys)"
+            )
+        },
+    ),
+    8: (
+        "each tick writes outside the key prefix",
+        {"redis.call('HSET', meta, 'last_tick', now)": "redis.call('SET', 'last_tick', now)"},
+    ),
+}
+
+
+def apply(guarantee):
+    if not guarantee:
+        return
+    sound = connection._source
+
+    def sabotaged(script):
+        source = sound(script)
+        for old, new in SABOTAGE[int(guarantee)][1].items():
+            source = source.replace(old, new)
+        return source
+
+    connection._source = sabotaged

@@ -1,0 +1,43 @@
+"""What every contender shares: Celery's settings, and the handler that is compared."""
+
+import os
+import time
+
+from celery import Celery
+
+from chaos import ledger, plan
+
+
+def new_app(name):
+    app = Celery(name)
+    app.conf.update(
+        broker_transport_options={"socket_timeout": 10, "socket_connect_timeout": 10},
+        broker_connection_max_retries=None,
+        beat_scheduler="celery.beat:Scheduler",
+        task_ignore_result=True,
+        worker_prefetch_multiplier=1,
+    )
+    return app
+
+
+def release():
+    return int(os.environ.get("CHAOS_RELEASE", 0))
+
+
+def refresh_plain(account_id, **facts):
+    with ledger.call("plain", account_id, **facts):
+        time.sleep(0.015)
+
+
+def new_alternative(name):
+    """With every setting that Celery has against losing a task."""
+    app = new_app(name)
+    app.conf.update(task_acks_late=True, task_reject_on_worker_lost=True)
+    app.conf.broker_transport_options["visibility_timeout"] = plan.LEASE
+    return app
+
+
+def refresh_slot(slot):
+    for account_id in plan.FLEETS["plain"].steady:
+        if account_id % plan.PERIOD == slot:
+            refresh_plain(account_id)

@@ -1,0 +1,35 @@
+"""RedBeat with an entry for each slot. Its lock lets a second beat stand by."""
+
+import os
+from datetime import UTC, datetime
+
+from redbeat.schedules import rrule
+
+from chaos.plan import LEASE, PERIOD
+from chaos.workloads.common import new_alternative, refresh_slot
+
+app = new_alternative("red_beat")
+first_turn = int(os.environ["CHAOS_BEGAN"]) // PERIOD * PERIOD
+app.conf.update(
+    beat_scheduler="redbeat.RedBeatScheduler",
+    beat_max_loop_interval=1,
+    redbeat_redis_url=os.environ["CELERY_BROKER_URL"],
+    redbeat_redis_options={"retry_period": -1},
+    redbeat_lock_timeout=LEASE,
+    # A rule keeps each slot to its own step, where a plain interval would drift.
+    beat_schedule={
+        f"slot-{slot}": {
+            "task": "refresh",
+            "args": [slot],
+            "schedule": rrule(
+                "SECONDLY", interval=PERIOD, dtstart=datetime.fromtimestamp(first_turn + slot, UTC)
+            ),
+        }
+        for slot in range(PERIOD)
+    },
+)
+
+
+@app.task(name="refresh")
+def refresh(slot):
+    refresh_slot(slot)
