@@ -1,0 +1,190 @@
+"""A fleet as the manual describes it, with no pages, marks, ranges or shared records.
+
+It is told what users and workers do and what the store answers, and asserts that this is allowed.
+"""
+
+from collections import Counter
+
+from acctsched import slot_of
+from tests.store.model_accounts import CATCH_UP, LEASE, TICK, Account, Lease, Sweep
+
+
+class Model:
+    def __init__(self, period):
+        self.period = self.wanted_period = period
+        self.now = self.claims = self.copy_ends = 0
+        self.accounts, self.turns, self.sweeps = {}, {}, {}
+        self.leases = []
+        self.catch_ups = Counter()
+
+    @property
+    def step(self):
+        return self.now // TICK
+
+    @property
+    def is_copying(self):
+        return self.now < self.copy_ends
+
+    def add(self, ids):
+        new = set(ids) - self.accounts.keys()
+        self.accounts |= {each: Account(each) for each in sorted(new)}
+        self._plan_turns(self.step + 1)
+        return len(new)
+
+    def remove(self, ids):
+        gone = {self.accounts.pop(each) for each in set(ids) & self.accounts.keys()}
+        for sweep in self.sweeps.values():
+            sweep.left.difference_update(gone)
+        self._plan_turns(self.step + 1)
+        return len(gone)
+
+    def refresh_now(self, account_id):
+        self.accounts[account_id].ask(self.claims + 1)
+
+    def retry(self):
+        due = [each for each in self.accounts.values() if each.error and each.may_start(self.now)]
+        for account in due:
+            account.retry_at = self.now
+        return len(due)
+
+    def claim(self, slot, ids):
+        assert not self.is_copying
+        assert len(set(ids)) == len(ids)
+        for each in ids:
+            assert each in self.accounts, f"{each} is not a member"
+            assert self.accounts[each].may_start(self.now), self.accounts[each]
+            assert not any(each in lease.accounts for lease in self.leases), f"{each} overlaps"
+        self.claims += 1
+        accounts = {each: self.accounts[each] for each in ids}
+        lease = Lease(self.claims, self.now, self.now, self.now + LEASE, slot, accounts)
+        if slot is None:
+            self._claim_alone(lease)
+        else:
+            self._claim_in_sweep(lease)
+        self.leases.append(lease)
+        return lease
+
+    def find_nothing(self):
+        """A claim came back empty-handed, so all that is owed must be waiting for a lease."""
+        if self.is_copying or (self.wanted_period != self.period and self.leases):
+            return
+        assert self.wanted_period == self.period, "the copy has not begun"
+        assert not self._startable_turns(), "a sweep is due"
+        for each, account in self.accounts.items():
+            if account.is_owed_a_call(self.now):
+                is_covered = self._is_held(each) or self._range_leases(self._slot(each))
+                assert is_covered, f"{account} is due"
+
+    def report(self, lease, endings, running, stuck):
+        """`endings` is by id. The accounts that are in none of these three never started."""
+        held, lease.accounts = lease.accounts, {}
+        for each, account in held.items():
+            has_started = each in endings or each in running or each in stuck
+            if each in running or each in stuck:
+                lease.accounts[each] = account
+            if lease.slot is not None and has_started:
+                self.sweeps[lease.slot].left.discard(account)
+            if each in endings:
+                turn = self._next_turn(self._slot(each), self.step + 1)
+                account.end_call(endings[each], lease, self.now, turn)
+                account.cursor = lease.number if endings[each] == "ok" else account.cursor
+            elif each in running:
+                account.want(lease.number)
+            elif lease.slot is None and not has_started and each not in lease.stuck:
+                account.extra_calls += 1
+        lease.slot, lease.stuck, lease.hidden = None, set(stuck), set()
+        lease.deadline = self.now + LEASE
+        if not lease.accounts:
+            self.leases.remove(lease)
+
+    def close_sweep(self, slot):
+        sweep = self.sweeps.pop(slot)
+        assert not self._range_leases(slot), "the sweep was closed under a lease"
+        assert sweep.left <= sweep.excused, f"the sweep lost {sweep.left - sweep.excused}"
+
+    def recover(self):
+        for lease in [each for each in self.leases if each.deadline <= self.now]:
+            self.leases.remove(lease)
+            if lease.slot is None:
+                for each in (lease.accounts.keys() - lease.stuck) | lease.hidden:
+                    if account := lease.accounts.get(each) or self.accounts.get(each):
+                        account.extra_calls += 1
+
+    def begin_copy(self):
+        assert self.wanted_period != self.period
+        assert not self.leases
+        assert not self.is_copying
+        self.copy_ends = self.now + LEASE
+
+    def change_layout(self):
+        first = min([self.step, *self.turns.values(), *self._open_turns().values()])
+        self.period, self.turns, self.sweeps = self.wanted_period, {}, {}
+        self._plan_turns(first)
+        for account in self.accounts.values():
+            account.earliest_success = 0
+
+    def _claim_alone(self, lease):
+        for each, account in self.accounts.items():
+            if each in lease.accounts:
+                account.claim_alone(lease.number, self.now)
+            elif not account.may_start(self.now):
+                lease.hidden.add(each)
+                if account.is_parked:
+                    account.waive(self.now)
+
+    def _claim_in_sweep(self, lease):
+        slot, startable = lease.slot, self._startable_turns()
+        turn = self.sweeps[slot].turn if slot in self.sweeps else startable.get(slot)
+        assert turn is not None, f"slot {slot} is early"
+        assert all(turn <= other for other in startable.values()), "an older turn is waiting"
+        if slot not in self.sweeps:
+            members = {
+                account for each, account in self.accounts.items() if self._slot(each) == slot
+            }
+            self.sweeps[slot] = Sweep(turn, self.now, members, set())
+            self.turns[slot] = self._next_turn(slot, self.step + 1)
+            self.catch_ups[self.step] += slot != self.step % self.period
+        sweep = self.sweeps[slot]
+        assert sweep.left >= set(lease.accounts.values()), "a call is early or repeated"
+        sweep.excused.update(
+            each for each in sweep.left if not each.may_start(self.now) or self._is_held(each.id)
+        )
+        lease.began = sweep.began
+
+    def _startable_turns(self):
+        may_catch_up = self.catch_ups[self.step] < CATCH_UP
+        due = {
+            slot: turn
+            for slot, turn in self.turns.items()
+            if turn <= self.step and (may_catch_up or slot == self.step % self.period)
+            if slot not in self.sweeps
+        }
+        return due | {
+            slot: turn for slot, turn in self._open_turns().items() if self._has_work(slot)
+        }
+
+    def _open_turns(self):
+        return {slot: sweep.turn for slot, sweep in self.sweeps.items()}
+
+    def _has_work(self, slot):
+        sweep, leases = self.sweeps[slot], self._range_leases(slot)
+        held = {account for lease in leases for account in lease.accounts.values()}
+        return not leases or bool(sweep.left - sweep.excused - held)
+
+    def _range_leases(self, slot):
+        return [lease for lease in self.leases if lease.slot == slot]
+
+    def _is_held(self, account_id):
+        """By itself, and not as part of a sweep."""
+        alone = self._range_leases(None)
+        return any(account_id in lease.accounts or account_id in lease.hidden for lease in alone)
+
+    def _plan_turns(self, first):
+        filled = {self._slot(each) for each in self.accounts}
+        self.turns = {slot: self.turns.get(slot, self._next_turn(slot, first)) for slot in filled}
+
+    def _slot(self, account_id):
+        return slot_of(account_id, self.period)
+
+    def _next_turn(self, slot, first):
+        return first + (slot - first) % self.period

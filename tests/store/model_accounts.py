@@ -1,0 +1,109 @@
+"""What the model knows of one account, and of the leases and sweeps that it can be in."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+TICK, LEASE = 60_000, 30_000
+RETRIES, CATCH_UP = 2, 1
+PUT_OFF = 70_000
+
+
+@dataclass(eq=False)
+class Account:
+    """Removing an id and adding it again makes a new one."""
+
+    id: object
+    # When its latest successful call began, and how much earlier `last_success` may be.
+    succeeded_at: int | None = None
+    earliest_success: int = 0
+    failures: int = 0
+    error: str | None = None
+    cursor: int | None = None
+    is_parked: bool = False
+    not_before: int = 0
+    retry_at: int | None = None
+    # It must be called by the claim of this number, or a later one.
+    wanted_from: int | None = None
+    # How many calls it may get outside its turns and retries.
+    extra_calls: int = 0
+    has_request: bool = False
+
+    def may_start(self, now):
+        return not self.is_parked and self.not_before <= now
+
+    def retry_is_due(self, now):
+        return self.retry_at is not None and self.retry_at <= now
+
+    def is_owed_a_call(self, now):
+        return self.may_start(now) and (self.wanted_from is not None or self.retry_is_due(now))
+
+    def want(self, claim_number):
+        self.wanted_from = max(self.wanted_from or 0, claim_number)
+
+    def ask(self, claim_number):
+        self.want(claim_number)
+        self.extra_calls += not self.has_request
+        self.has_request = True
+
+    def claim_alone(self, claim_number, now):
+        if not self.retry_is_due(now):
+            assert self.extra_calls, f"{self} was claimed though nothing is due"
+            self.extra_calls -= 1
+        self.has_request = False
+        self.want(claim_number)
+
+    def waive(self, now):
+        """What falls due while it is parked may be dropped."""
+        self.wanted_from = None
+        if self.retry_is_due(now):
+            self.retry_at = None
+            self.extra_calls += 1
+
+    def end_call(self, ending, lease, now, regular_turn):
+        self.retry_at, self.not_before = None, 0
+        if lease.number >= (self.wanted_from or 0):
+            self.wanted_from = None
+        if ending == "ok":
+            self.succeeded_at, self.earliest_success = lease.claimed_at, lease.began
+            self.failures, self.error = 0, None
+        elif ending == "parked":
+            self.is_parked = True
+        elif ending == "put off":
+            self.retry_at = self.not_before = now + PUT_OFF
+        else:
+            self.failures, self.error = self.failures + 1, ending
+            retry = now // TICK + 2 ** (self.failures - 1)
+            if self.failures <= RETRIES and retry < regular_turn:
+                self.retry_at = retry * TICK
+
+    def check(self, last_success, failures, error, cursor):
+        assert (failures, error, cursor) == (self.failures, self.error, self.cursor), self
+        if self.succeeded_at is None:
+            assert last_success is None, f"{self} has never succeeded"
+        else:
+            assert last_success is not None, f"{self} has lost its success"
+            assert self.earliest_success <= last_success <= self.succeeded_at, self
+
+
+class Sweep(NamedTuple):
+    turn: int
+    began: int
+    # The accounts that it has yet to call, and those of them that it may pass by.
+    left: set
+    excused: set
+
+
+@dataclass(eq=False)
+class Lease:
+    number: int
+    claimed_at: int
+    # When its sweep began; without one, when it was claimed.
+    began: int
+    deadline: int
+    # Until its first report, if it holds a part of a sweep.
+    slot: int | None
+    accounts: dict
+    # Their outcome is stored, but their calls go on.
+    stuck: set = field(default_factory=set)
+    # The ids that it may hold without calling them: those parked or put off at its claim.
+    hidden: set = field(default_factory=set)

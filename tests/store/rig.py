@@ -1,0 +1,215 @@
+"""Does each thing both to a real fleet and to its model, and compares them."""
+
+import dataclasses
+import itertools
+import json
+from unittest import mock
+
+import pytest
+
+from acctsched.engine.tick import run_tick
+from acctsched.store.accounts import read_accounts
+from acctsched.store.batches import claim_batch, renew_batch
+from acctsched.store.connection import FleetChanged
+from acctsched.store.fleets import declare_fleet, find_fleet
+from acctsched.store.relayout import Copy, copy_to_wanted_layout
+from tests.store.holder import Holder
+from tests.store.model import Model
+from tests.store.model_accounts import LEASE, TICK
+
+ALL = 1000
+# All that a fleet of healthy accounts keeps in its space.
+AT_REST = {"fences", "pages", "sizes", "slots", "turns", "tracebacks"}
+
+
+class Rig:
+    def __init__(self, sim, fleet, period):
+        self.sim, self.fleet, self.store = sim, fleet, sim._store
+        self.model = Model(period)
+        self.holders, self.copier, self.last_reporter = [], None, None
+        self.refreshed = 0
+        self.declare(period)
+
+    @property
+    def stored(self):
+        return find_fleet(self.store, self.fleet.name)
+
+    def add(self, ids):
+        assert self.fleet.add(ids) == self.model.add(ids)
+        self.compare_listings()
+
+    def remove(self, ids):
+        assert self.fleet.remove(ids) == self.model.remove(ids)
+        self.compare_listings()
+
+    def sync(self, ids):
+        changes = self.fleet.sync(ids, force=True)
+        assert changes.added == self.model.add(ids)
+        assert changes.removed == self.model.remove(self.model.accounts.keys() - set(ids))
+        self.compare_listings()
+
+    def refresh_now(self, ids):
+        for each in ids:
+            self.fleet.refresh_now(each)
+            self.model.refresh_now(each)
+
+    def park(self, ids):
+        for each in ids:
+            self.fleet.park(each)
+            self.model.accounts[each].is_parked = True
+
+    def unpark_all(self):
+        parked = [each for each in self.model.accounts.values() if each.is_parked]
+        assert self.fleet.unpark_all() == len(parked)
+        for account in parked:
+            account.is_parked = False
+
+    def declare(self, period):
+        self.definition = dataclasses.replace(self.fleet._code.definition, every=f"{period}m")
+        declare_fleet(self.store, self.definition, overwrite=True)
+        self.model.wanted_period = period
+        if self.stored.slots != self.model.period:
+            assert not self.model.accounts
+            self.model.change_layout()
+
+    def wait(self, ms):
+        self.sim.skip(f"{ms // 1000}s")
+        self.model.now += ms
+        for holder in self.holders:
+            if holder.is_alive:
+                assert renew_batch(holder.fleet, holder.claim.holder)
+                holder.lease.deadline = self.model.now + LEASE
+
+    def tick(self):
+        run_tick(self.sim._runtime)
+        self.model.recover()
+
+    def claim(self, size):
+        stored, model = self.stored, self.model
+        self.store.client.hset(f"{self.store.root}fleet:{stored.name}", "batch_size", size)
+        claim, _ = claim_batch(stored, self.definition, ticket=0, room=1)
+        model.recover()
+        if claim is None:
+            model.find_nothing()
+        elif claim.is_copy:
+            model.begin_copy()
+            self.copier = stored, claim.holder
+        else:
+            assert len(claim.ids) <= size
+            lease = model.claim(claim.slot, claim.ids)
+            for at, account in enumerate(lease.accounts.values()):
+                _check(account, claim.record(at), claim.cursors.get(at))
+            self.holders.append(Holder(stored, self.definition, claim, lease))
+        return claim
+
+    def report(self, holder, fates=("ok",), most_started=ALL):
+        endings, running, stuck = holder.write_report(itertools.cycle(fates), most_started)
+        model, slot = self.model, holder.lease.slot
+        if holder.lease in model.leases:
+            assert holder.send_report()
+            model.report(holder.lease, endings, running, stuck)
+            self.refreshed += list(endings.values()).count("ok")
+            if slot is not None and not holder.fleet.slot_states([slot])[0].is_open:
+                model.close_sweep(slot)
+        else:
+            self._expect_rejection(holder)
+        if holder.lease not in model.leases:
+            self.holders.remove(holder)
+        self.last_reporter = holder
+
+    def repeat_report(self):
+        holder = self.last_reporter
+        if holder.lease in self.model.leases:
+            assert holder.send_report()
+        else:
+            self._expect_rejection(holder)
+
+    def copy(self, meanwhile=lambda: None):
+        """`meanwhile` runs when the copy is made, but not yet swapped in."""
+        (stored, holder), self.copier = self.copier, None
+        if not self.model.is_copying:
+            with pytest.raises(FleetChanged):
+                copy_to_wanted_layout(stored, holder)
+            return
+        swap_in, interruptions = Copy.swap_in, [meanwhile]
+
+        def swap_in_late(copy, **options):
+            while interruptions:
+                interruptions.pop()()
+            return swap_in(copy, **options)
+
+        with mock.patch.object(Copy, "swap_in", swap_in_late):
+            copy_to_wanted_layout(stored, holder)
+        self.model.change_layout()
+        self.model.copy_ends = 0
+
+    def work(self, size=ALL, fates=("ok",)):
+        """One more worker does all that it can start."""
+        for _ in range(200):
+            if not (claim := self.claim(size)):
+                return
+            if claim.is_copy:
+                self.copy()
+            else:
+                self.report(self.holders[-1], fates)
+        pytest.fail("The work never ends.")
+
+    def compare(self):
+        stored, accounts = self.stored, self.model.accounts
+        assert stored.slots == self.model.period
+        assert stored.number("refreshed") == self.refreshed
+        assert stored.number("accounts") == len(accounts)
+        found = read_accounts(stored, [stored.key_of(each) for each in accounts])
+        for account, actual in zip(accounts.values(), found, strict=True):
+            _check(account, actual.record, actual.cursor)
+            assert (actual.parked is not None) == account.is_parked
+
+    def compare_listings(self):
+        accounts = self.model.accounts
+        assert sorted(self.fleet) == sorted(accounts)
+        assert len(self.fleet) == len(accounts)
+        failing = [each for each in accounts if accounts[each].error]
+        assert sorted(self.stored.ids_of(self.stored.members("failing"))) == sorted(failing)
+
+    def drain(self):
+        """With no more faults, every account ends up refreshed and needs nothing of its own."""
+        model = self.model
+        for holder in self.holders:
+            holder.is_alive = False
+        self.wait(LEASE)
+        self.work()
+        self.compare()
+        self.unpark_all()
+        while any(not each.may_start(model.now) for each in model.accounts.values()):
+            self.wait(TICK)
+            self.work()
+        calm_from = model.now
+        for _ in range(model.period):
+            self.wait(TICK)
+            self.work()
+        self.compare()
+        assert all(each.succeeded_at > calm_from for each in model.accounts.values())
+        space = self.stored.redis_key("")
+        assert {key.removeprefix(space) for key in self.store.client.keys(f"{space}*")} <= AT_REST
+
+    def _expect_rejection(self, holder):
+        before = self._contents()
+        try:
+            assert not holder.send_report()
+        except FleetChanged:
+            assert holder.fleet.fields["space"] != self.stored.fields["space"]
+        assert self._contents() == before
+
+    def _contents(self):
+        client = self.store.client
+        readers = {
+            "hash": client.hgetall,
+            "set": client.smembers,
+            "list": lambda key: client.lrange(key, 0, -1),
+            "zset": lambda key: client.zrange(key, 0, -1, withscores=True),
+        }
+        return {key: readers[client.type(key)](key) for key in client.keys(f"{self.store.root}*")}
+
+
+def _check(account, record, cursor):
+    account.check(record.last_success, record.failures, record.error, json.loads(cursor or "null"))

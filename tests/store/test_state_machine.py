@@ -1,0 +1,217 @@
+"""Users and workers act on a fleet in any order, and the real scripts must agree with a model.
+
+The search is short and always the same. For a long and random one, say how many histories to try:
+
+    STATE_MACHINE_EXAMPLES=2000 pytest tests/store/test_state_machine.py
+"""
+
+import contextlib
+import functools
+import logging
+import os
+import sys
+
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from acctsched.store import pages
+from acctsched.testing import simulate
+from tests.store.holder import STUCK
+from tests.store.model_accounts import CATCH_UP, LEASE, RETRIES, TICK
+from tests.store.rig import ALL, Rig
+
+LONG_SEARCH = int(os.environ.get("STATE_MACHINE_EXAMPLES", 0))
+MOST_HOLDERS = 5
+
+ENDINGS = [*["ok"] * 6, "No stock.", "No stock.", "No answer.", "put off", "parked"]
+
+picks = st.sampled_from(range(60))
+periods = st.sampled_from([2, 1, 3, 5])
+sizes = st.sampled_from([3, 1, 2, 7, ALL])
+endings = st.tuples(*[st.sampled_from(ENDINGS)] * 3)
+fates = st.tuples(*[st.sampled_from([*ENDINGS, *["running"] * 6, STUCK])] * 3)
+starts = st.sampled_from([ALL, ALL, ALL, 0, 1, 2, 5])
+claims = st.tuples(st.just("claim"), sizes)
+reports = st.tuples(st.just("report"), picks, fates, starts)
+moves = st.lists(claims | reports | st.just(("next_step",)), min_size=1, max_size=4)
+
+# An edit would wait for the copy, on a clock that stands still.
+may_edit = precondition(lambda self: not self.model.is_copying)
+
+
+def busy_rule(**arguments):
+    """A rule that workers follow with a few moves.
+
+    Hypothesis leaves some rules out of each history, and one without claims shows nothing.
+    """
+
+    def declare(action):
+        @functools.wraps(action, assigned=("__name__", "__qualname__"))
+        def act(self, then, **drawn):
+            action(self, **drawn)
+            for name, *values in then:
+                self.rig.compare()
+                getattr(self, name)(*values)
+
+        del act.__wrapped__
+        return rule(then=moves, **arguments)(act)
+
+    return declare
+
+
+class FleetMachine(RuleBasedStateMachine):
+    def __init__(self, scheduler, fleet, url, ids):
+        super().__init__()
+        self.fleet, self.ids, self.rig = fleet, ids, None
+        self.closing = contextlib.ExitStack()
+        self.sim = self.closing.enter_context(simulate(scheduler, redis_url=url))
+
+    def some_ids(self, pick, count):
+        """Mostly those that workers hold, as that is where things go wrong."""
+        held = [each for lease in self.model.leases for each in lease.accounts]
+        pool = held if held and pick % 4 else self.ids
+        return (pool[pick % len(pool) :] + pool[: pick % len(pool)])[:count]
+
+    def some_members(self, pick, count):
+        return [each for each in self.some_ids(pick, count) if each in self.model.accounts]
+
+    def holder(self, pick):
+        return self.rig.holders[pick % len(self.rig.holders)]
+
+    @initialize(period=periods, steps=st.integers(0, 3))
+    def begin(self, period, steps):
+        self.rig = Rig(self.sim, self.fleet, period)
+        self.model = self.rig.model
+        self.rig.add(self.ids)
+        for _ in range(steps):
+            self.rig.wait(TICK)
+            self.rig.work()
+        self.rig.wait(TICK)
+
+    @may_edit
+    @busy_rule(pick=picks, count=sizes)
+    def add(self, pick, count):
+        self.rig.add(self.some_ids(pick, count))
+
+    @may_edit
+    @busy_rule(pick=picks, count=sizes, add_again=st.booleans())
+    def remove(self, pick, count, add_again):
+        ids = self.some_ids(pick, count)
+        self.rig.remove(ids)
+        if add_again:
+            self.rig.add(ids)
+
+    @may_edit
+    @busy_rule(pick=picks, count=sizes)
+    def sync(self, pick, count):
+        left_out = self.some_ids(pick, count)
+        self.rig.sync([each for each in self.ids if each not in left_out])
+
+    @busy_rule(pick=picks, count=st.integers(1, 4))
+    def refresh_now(self, pick, count):
+        self.rig.refresh_now(self.some_members(pick, count))
+
+    @busy_rule()
+    def retry(self):
+        assert self.fleet.retry() == self.model.retry()
+
+    @may_edit
+    @busy_rule(pick=picks, count=st.integers(1, 4))
+    def park(self, pick, count):
+        self.rig.park(self.some_members(pick, count))
+
+    @may_edit
+    @busy_rule()
+    def unpark(self):
+        self.rig.unpark_all()
+
+    @busy_rule(period=periods)
+    def change_period(self, period):
+        self.rig.declare(period)
+
+    @precondition(lambda self: self.rig.copier)
+    @busy_rule(pick=picks, requests=st.integers(0, 2))
+    def copy(self, pick, requests):
+        self.rig.copy(meanwhile=lambda: self.rig.refresh_now(self.some_members(pick, requests)))
+
+    @busy_rule(seconds=st.sampled_from([60, 1, 20, 61, 130, 400]), tick=st.booleans())
+    def wait(self, seconds, tick):
+        self.rig.wait(seconds * 1000)
+        if tick:
+            self.rig.tick()
+
+    @busy_rule(size=sizes, endings=endings)
+    def work_until_idle(self, size, endings):
+        self.rig.work(size, endings)
+
+    @precondition(lambda self: self.rig.last_reporter)
+    @busy_rule()
+    def repeat_report(self):
+        self.rig.repeat_report()
+
+    @precondition(lambda self: self.rig.holders)
+    @busy_rule(pick=picks)
+    def crash(self, pick):
+        """Or freeze: if it reports after all, it is late."""
+        self.holder(pick).is_alive = False
+        self.rig.wait(LEASE)
+
+    def next_step(self):
+        self.rig.wait(TICK)
+
+    def claim(self, size):
+        if len(self.rig.holders) < MOST_HOLDERS:
+            self.rig.claim(size)
+
+    def report(self, pick, fates, started):
+        if self.rig.holders:
+            self.rig.report(self.holder(pick), fates, started)
+
+    @invariant()
+    def agrees_with_the_model(self):
+        self.rig.compare()
+
+    def teardown(self):
+        with self.closing:
+            if self.rig and not sys.exception():
+                self.rig.drain()
+                self.rig.compare_listings()
+
+
+@pytest.mark.parametrize(
+    ("ids", "page_bytes"),
+    [
+        pytest.param([*range(2, 14), *range(97, 103)], 16, id="integers on tiny pages"),
+        pytest.param([f"{at:-<250}" for at in range(40)], pages.PAGE_BYTES, id="long text"),
+    ],
+)
+def test_the_scripts_agree_with_the_model(
+    scheduler, shared_redis, monkeypatch, caplog, ids, page_bytes
+):
+    caplog.set_level(logging.CRITICAL, "acctsched")
+    monkeypatch.setattr(pages, "PAGE_BYTES", page_bytes)
+    monkeypatch.setattr(pages, "SMALL_PAGE_BYTES", page_bytes // 3)
+    declare = scheduler.fleet(
+        "shop", every="1m", ids=type(ids[0]), retries=RETRIES, catch_up=CATCH_UP, breaker=False
+    )
+    fleet = declare(lambda account: None)
+    run_state_machine_as_test(
+        lambda: FleetMachine(scheduler, fleet, shared_redis.url, ids),
+        settings=settings(
+            max_examples=LONG_SEARCH or 12,
+            stateful_step_count=50,
+            derandomize=not LONG_SEARCH,
+            database=None,
+            deadline=None,
+            suppress_health_check=list(HealthCheck),
+        ),
+    )
