@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import os
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -11,7 +12,8 @@ from chaos import ledger
 from chaos.judging import figures
 from chaos.judging.guarantees import CHECKS
 from chaos.judging.history import History
-from chaos.rig.run import CONTENDERS, run
+from chaos.rig.run import run
+from chaos.rig.site import CONTENDERS
 from chaos.sabotage import SABOTAGE
 
 
@@ -19,9 +21,9 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m chaos")
     parser.add_argument("--faults", type=int, default=14, help="14 makes one of each kind")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--compare", action="store_true", help="run the alternatives alongside")
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=["acctsched"])
     parser.add_argument(
-        *("--break", "-b"),
+        "--break",
         dest="broken",
         type=int,
         nargs="+",
@@ -34,7 +36,7 @@ def main():
     if options.broken:
         runs = {f"broken-{each}": ("acctsched", each) for each in options.broken}
     else:
-        runs = {name: (name, None) for name in CONTENDERS if options.compare or name == "acctsched"}
+        runs = {name: (name, None) for name in options.contenders}
     with tempfile.TemporaryDirectory() as scratch:
         histories = run_all(runs, options.keep or Path(scratch), options.faults, options.seed)
     if options.broken:
@@ -43,9 +45,8 @@ def main():
 
 
 def run_all(runs, root, faults, seed):
-    """Three at a time, so that contenders share the machine's moods."""
     spawn, started = multiprocessing.get_context("spawn"), {}
-    with ProcessPoolExecutor(3, spawn, max_tasks_per_child=1) as pool:
+    with ProcessPoolExecutor(os.cpu_count(), spawn, max_tasks_per_child=1) as pool:
         for name, (contender, broken) in runs.items():
             (root / name).mkdir(parents=True)
             started[name] = pool.submit(
@@ -62,9 +63,10 @@ def is_caught(guarantee, history):
 
 
 def report(histories):
-    ours = histories["acctsched"]
     for name, history in histories.items():
         show(f"{name}, on the 600 accounts that are compared", figures.side_by_side(history))
+    if (ours := histories.get("acctsched")) is None:
+        return True
     show("acctsched, in all", figures.in_all(ours))
     show("acctsched, seconds to recover", figures.recovery_by_kind(ours))
     found = {number: list(check(ours)) for number, check in CHECKS.items()}

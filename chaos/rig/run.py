@@ -11,13 +11,9 @@ from chaos.rig.faults import Faults
 from chaos.rig.operator import Operator
 from chaos.rig.site import Site
 
-# Each one's module and beats. Two plain beats would send everything twice.
-CONTENDERS = {"acctsched": ("shop", 2), "beat": ("plain_beat", 1), "redbeat": ("red_beat", 2)}
-
 
 def run(folder, contender, faults, seed, broken_guarantee=None):
-    module, beats = CONTENDERS[contender]
-    with Site(folder, f"chaos.workloads.{module}", beats, broken_guarantee) as site:
+    with Site(folder, contender, broken_guarantee) as site:
         ledger.note("seed", seed=seed)
         site.open()
         if contender == "acctsched":

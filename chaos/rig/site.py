@@ -17,6 +17,14 @@ from tests.support.waiting import wait_for
 
 WORKERS, PROCESSES = 3, 4
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
+# Each one's module and beats. Two plain beats would send everything twice.
+CONTENDERS = {
+    "acctsched": ("shop", 2),
+    "beat": ("plain_beat", 1),
+    "beat-late": ("plain_beat", 1),
+    "redbeat": ("red_beat", 2),
+    "redbeat-late": ("red_beat", 2),
+}
 
 
 @dataclass(eq=False)
@@ -30,15 +38,17 @@ class Service:
 
 
 class Site(contextlib.ExitStack):
-    def __init__(self, folder, app, beats, broken_guarantee=None):
+    def __init__(self, folder, contender, broken_guarantee=None):
         super().__init__()
-        self.app, self.release, self.ledger = app, 0, folder / "calls.jsonl"
+        module, beats = CONTENDERS[contender]
+        self.app, self.release, self.ledger = f"chaos.workloads.{module}", 0, folder / "calls.jsonl"
         self.redis = self.enter_context(RedisServer(folder, *DURABLE))
         self.own_link = Link(self.redis.port)
         self._deployment = self.enter_context(Deployment(folder, self.own_link.url))
         self._deployment.env |= {
             "PYTHONPATH": str(CHECKOUT),
             "ACCTSCHED_LEASE": f"{plan.LEASE}s",
+            "CHAOS_CONTENDER": contender,
             "CHAOS_LEDGER": str(self.ledger),
             "CHAOS_BEGAN": str(int(time.time())),
             "CHAOS_BREAK": str(broken_guarantee or ""),

@@ -30,10 +30,11 @@ def refresh_plain(account_id, **facts):
 
 
 def new_alternative(name):
-    """With every setting that Celery has against losing a task."""
+    """With Celery's early acknowledgement, or with its settings against losing a task."""
     app = new_app(name)
-    app.conf.update(task_acks_late=True, task_reject_on_worker_lost=True)
-    app.conf.broker_transport_options["visibility_timeout"] = plan.LEASE
+    if os.environ["CHAOS_CONTENDER"].endswith("-late"):
+        app.conf.update(task_acks_late=True, task_reject_on_worker_lost=True)
+        app.conf.broker_transport_options["visibility_timeout"] = plan.PERIOD
     return app
 
 

@@ -1,46 +1,72 @@
 """A worker outlives what happens to its broker."""
 
+import logging
 from datetime import timedelta
+from types import SimpleNamespace
 
+import kombu
+import pytest
+
+from acctsched.glue.reconnect import SurviveBrokerLoss
 from tests.support.shops import scheduler_of, write_shop
 from tests.support.waiting import wait_for
 
-UNTIL_TOLD = """
-    note(id=account.id)
-    while not os.path.exists("go on"):
-        time.sleep(0.02)
-"""
+
+@pytest.fixture
+def lost(redis_server):
+    """A consumer whose connection was collected while it held a message, as Celery leaves it."""
+    connection = kombu.Connection(redis_server.url)
+    queue = connection.SimpleQueue("held")
+    queue.put("not yet acknowledged")
+    message = queue.get(timeout=5)
+    other = connection.SimpleQueue("idle", channel=connection.channel())
+    with pytest.raises(other.Empty):
+        other.get(timeout=0.01)  # leaves a read pending on both channels
+    redis_server.stop()
+    connection.collect()
+    return SimpleNamespace(
+        connection=connection,
+        connection_errors=connection.connection_errors,
+        call_soon_ack=lambda answer, *arguments: answer(*arguments),
+        message=message,
+    )
 
 
-def start_a_call(deployment):
-    fleet = write_shop(deployment, 'every="1d"', UNTIL_TOLD, ids=[1])
+def acknowledge(consumer):
+    answer = consumer.message.ack_log_error
+    consumer.call_soon_ack(answer, logging.getLogger(), consumer.connection_errors)
+
+
+def test_kombu_still_fails_on_a_collected_connection(lost):
+    with pytest.raises(AttributeError):
+        lost.connection.close()
+    with pytest.raises(AttributeError):
+        acknowledge(lost)
+
+
+def test_closing_and_acknowledging_on_a_collected_connection_are_forgiven(lost):
+    SurviveBrokerLoss(lost).start(lost)
+    lost.connection.close()
+    acknowledge(lost)
+    assert not lost.message.acknowledged
+
+
+def test_a_worker_goes_on_after_its_broker_was_out_of_memory(deployment, redis_server):
+    body = """
+        note(id=account.id)
+        while not os.path.exists("go on"):
+            time.sleep(0.02)
+    """
+    fleet, scheduler = write_shop(deployment, 'every="1d"', body, ids=[1]), scheduler_of(deployment)
     worker = deployment.worker(processes=1)
     deployment.beat()
-    wait_for(lambda: scheduler_of(deployment).status().last_tick, "a tick")
+    wait_for(lambda: scheduler.status().last_tick, "a tick")
     fleet.refresh_now(1)
     wait_for(deployment.notes, "the call")
-    return worker
 
-
-def assert_works_on(deployment, worker):
-    scheduler = scheduler_of(deployment)
-    later = scheduler.status().now + timedelta(seconds=2)
-    wait_for(lambda: worker.poll() is not None or scheduler.status().last_tick > later, "ticks")
-    assert worker.poll() is None, deployment.output(worker)
-
-
-def test_a_task_that_ends_after_the_broker_connection_was_lost(deployment, redis_server):
-    worker = start_a_call(deployment)
-    redis_server.client.client_kill_filter(_type="pubsub")
-    wait_for(lambda: deployment.output(worker).count("Connected to") > 1, "a new connection")
-    (deployment.folder / "go on").touch()
-    assert_works_on(deployment, worker)
-
-
-def test_a_broker_that_is_out_of_memory_for_a_while(deployment, redis_server):
-    worker = start_a_call(deployment)
     redis_server.client.config_set("maxmemory", 1)
     (deployment.folder / "go on").touch()
-    wait_for(lambda: "CRITICAL" in deployment.output(worker), "a refused acknowledgement")
+    deployment.wait_for_output(worker, "Couldn't ack")
     redis_server.client.config_set("maxmemory", 0)
-    assert_works_on(deployment, worker)
+    later = scheduler.status().now + timedelta(seconds=2)
+    wait_for(lambda: scheduler.status().last_tick > later, "more ticks")

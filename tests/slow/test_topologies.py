@@ -4,11 +4,9 @@ import functools
 import re
 import time
 
-import kombu
 import pytest
 
 from acctsched import AcctschedError
-from acctsched.glue.reconnect import even_if_collected
 from acctsched.store.connection import Connection, connect
 from tests.slow.servers import Authority, Servers, wait_until_replicating
 from tests.support.deployment import CHECKOUT, Deployment
@@ -171,26 +169,6 @@ def test_work_goes_on_after_a_sentinel_failover(servers, site):
     )
     assert set(reader.get_fleet("shop")) == IDS
     assert "no Sentinel at" in store_error(acctsched_redis_url=f"{url}?master_name=main")
-
-
-def test_closing_a_lost_broker_connection_fails_in_kombu_unless_forgiven(servers):
-    def lost_connection():
-        server = servers.redis()
-        connection = kombu.Connection(server.url)
-        queue = connection.SimpleQueue("held")
-        queue.put("never acknowledged")
-        queue.get(timeout=5)
-        other = connection.SimpleQueue("idle", channel=connection.channel())
-        with pytest.raises(other.Empty):
-            other.get(timeout=0.01)  # leaves a read pending on both channels
-        server.stop()
-        connection.collect()
-        return connection
-
-    # Once this stops raising, the workaround can go.
-    with pytest.raises(AttributeError):
-        lost_connection().close()
-    even_if_collected(lost_connection().close)()
 
 
 def test_a_store_in_a_cluster_follows_its_slot_to_another_node(servers, site):
