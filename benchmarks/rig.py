@@ -14,11 +14,11 @@ ROUNDS = 3
 
 
 @contextlib.contextmanager
-def rig(tick="1s"):
+def rig(tick="1s", *redis_options):
     """Yields a Redis server and a deployment. This process gets the same settings."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        RedisServer(folder) as server,
+        RedisServer(folder, *redis_options) as server,
         Deployment(folder, server.url, tick) as deployment,
     ):
         deployment.env |= {"PYTHONPATH": str(CHECKOUT), "BENCH_LEDGER": str(Path(folder, "calls"))}

@@ -18,6 +18,11 @@ def slow(account):
     marks[account.id - FIRST_ID] = 1
 
 
+@scheduler.fleet("waiting", every="1s")
+def waiting(account):
+    time.sleep(0.05)
+
+
 @scheduler.fleet("async", every="1s", concurrency=1000)
 async def on_the_loop(account):
     await asyncio.sleep(0.05)

@@ -9,15 +9,15 @@ FIRST_ID = 10_000_000
 _CAPACITY = 3_000_000
 
 
-def _open():
-    with open(os.environ["BENCH_LEDGER"], "a+b") as file:
-        file.truncate(_CAPACITY)
-        return mmap.mmap(file.fileno(), _CAPACITY)
+def shared_bytes(name, size):
+    with open(f"{os.environ['BENCH_LEDGER']}.{name}", "a+b") as file:
+        file.truncate(size)
+        return mmap.mmap(file.fileno(), size)
 
 
 class Ledger:
     def __init__(self):
-        self.marks = _open()
+        self.marks = shared_bytes("marks", _CAPACITY)
 
     def time_until_all(self, count, start, limit=300):
         """Call `start`, and return the seconds until `count` ids have each been handled.
@@ -33,6 +33,18 @@ class Ledger:
                 raise AssertionError(f"id {FIRST_ID + missing} was never handled")
             time.sleep(0.005)
         return time.time() - began
+
+
+class Turns:
+    """For each id, its calls, and the whole seconds from the start of its step to the last one."""
+
+    def __init__(self):
+        size = int(os.environ["BENCH_ACCOUNTS"])
+        self.calls, self.lateness = shared_bytes("calls", size), shared_bytes("lateness", size)
+
+    def of_slot(self, slot):
+        members = slice((slot - FIRST_ID) % 15, None, 15)
+        return self.calls[members], self.lateness[members]
 
 
 def ids(count):
