@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from acctsched.errors import AcctschedError
 from acctsched.rules.records import Record
 from acctsched.store.accounts import StoredAccount
 from acctsched.store.connection import Connection, FleetChanged, to_dict
@@ -110,6 +109,7 @@ def read_oldest(
 
 
 def read_leases(store: Connection, names: Sequence[str]) -> Answers[list[Lease]]:
+    """Leaves out idle fleets."""
     for fleet, (_, leases) in _ask(store, "read_running", names):
         yield fleet, list(map(Lease._make, leases))
 
@@ -129,7 +129,7 @@ def _ask(store: Connection, script: str, names: Sequence[str], **named: Any) -> 
     except FleetChanged:
         return
     for name, reply in zip(names, replies, strict=True):
-        if not isinstance(reply, AcctschedError):
+        if isinstance(reply, list):
             yield StoredFleet(store, name, json.loads(reply[0])), reply[1:]
-        elif not isinstance(reply, FleetChanged):
+        elif reply and not isinstance(reply, FleetChanged):
             raise reply

@@ -1,5 +1,6 @@
 -- args: fleet
 -- Answers with {worker, since, slot, keys held by themselves, 1 if any is stuck} for each live lease.
+-- Returns nil if there is none.
 -- include: survey
 -- include: batches
 
@@ -14,4 +15,4 @@ for _, holder in ipairs(redis.call('ZRANGEBYSCORE', space .. 'leases', now, '+in
     append(running, {batch.worker, batch.began, batch.slot or false, keys, (batch.stuck or {})[1] and 1 or 0})
   end
 end
-return answer(running)
+return running[1] and answer(running)
