@@ -25,6 +25,15 @@ class Model:
     def is_copying(self):
         return self.now < self.copy_ends
 
+    def is_claimed(self, account_id):
+        return any(account_id in lease.accounts for lease in self.leases)
+
+    def due_by(self, account):
+        turn = self.turns[self._slot(account.id)] * TICK
+        if account.is_owed_a_call(self.now):
+            return self.now
+        return min(turn, account.retry_at or turn) if account.may_start(self.now) else turn
+
     def add(self, ids):
         new = set(ids) - self.accounts.keys()
         self.accounts |= {each: Account(each) for each in sorted(new)}
@@ -53,7 +62,7 @@ class Model:
         for each in ids:
             assert each in self.accounts, f"{each} is not a member"
             assert self.accounts[each].may_start(self.now), self.accounts[each]
-            assert not any(each in lease.accounts for lease in self.leases), f"{each} overlaps"
+            assert not self.is_claimed(each), f"{each} is in two claims"
         self.claims += 1
         accounts = {each: self.accounts[each] for each in ids}
         lease = Lease(self.claims, self.now, self.now, self.now + LEASE, slot, accounts)
@@ -92,7 +101,7 @@ class Model:
                 account.want(lease.number)
             elif lease.slot is None and not has_started and each not in lease.stuck:
                 account.extra_calls += 1
-        lease.slot, lease.stuck, lease.hidden = None, set(stuck), set()
+        lease.slot, lease.stuck, lease.hidden = None, set(stuck), {}
         lease.deadline = self.now + LEASE
         if not lease.accounts:
             self.leases.remove(lease)
@@ -106,9 +115,8 @@ class Model:
         for lease in [each for each in self.leases if each.deadline <= self.now]:
             self.leases.remove(lease)
             if lease.slot is None:
-                for each in (lease.accounts.keys() - lease.stuck) | lease.hidden:
-                    if account := lease.accounts.get(each) or self.accounts.get(each):
-                        account.extra_calls += 1
+                for each, account in (lease.accounts | lease.hidden).items():
+                    account.extra_calls += each not in lease.stuck
 
     def begin_copy(self):
         assert self.wanted_period != self.period
@@ -128,7 +136,7 @@ class Model:
             if each in lease.accounts:
                 account.claim_alone(lease.number, self.now)
             elif not account.may_start(self.now):
-                lease.hidden.add(each)
+                lease.hidden[each] = account
                 if account.is_parked:
                     account.waive(self.now)
 

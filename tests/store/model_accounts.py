@@ -105,5 +105,5 @@ class Lease:
     accounts: dict
     # Their outcome is stored, but their calls go on.
     stuck: set = field(default_factory=set)
-    # The ids that it may hold without calling them: those parked or put off at its claim.
-    hidden: set = field(default_factory=set)
+    # Those that it may hold without calling them: those parked or put off at its claim.
+    hidden: dict = field(default_factory=dict)

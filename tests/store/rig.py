@@ -11,7 +11,8 @@ from acctsched.engine.tick import run_tick
 from acctsched.store.accounts import read_accounts
 from acctsched.store.batches import claim_batch, renew_batch
 from acctsched.store.connection import FleetChanged
-from acctsched.store.fleets import declare_fleet, find_fleet
+from acctsched.store.declaring import declare_fleet
+from acctsched.store.fleets import find_fleet
 from acctsched.store.relayout import Copy, copy_to_wanted_layout
 from tests.store.holder import Holder
 from tests.store.model import Model
@@ -163,6 +164,10 @@ class Rig:
         for account, actual in zip(accounts.values(), found, strict=True):
             _check(account, actual.record, actual.cursor)
             assert (actual.parked is not None) == account.is_parked
+            if self.model.is_claimed(account.id):
+                assert actual.running
+            elif not actual.running:
+                assert actual.next_due <= self.model.due_by(account), account
 
     def compare_listings(self):
         accounts = self.model.accounts
@@ -193,22 +198,15 @@ class Rig:
         assert {key.removeprefix(space) for key in self.store.client.keys(f"{space}*")} <= AT_REST
 
     def _expect_rejection(self, holder):
-        before = self._contents()
+        before = self._writes()
         try:
             assert not holder.send_report()
         except FleetChanged:
             assert holder.fleet.fields["space"] != self.stored.fields["space"]
-        assert self._contents() == before
+        assert self._writes() == before
 
-    def _contents(self):
-        client = self.store.client
-        readers = {
-            "hash": client.hgetall,
-            "set": client.smembers,
-            "list": lambda key: client.lrange(key, 0, -1),
-            "zset": lambda key: client.zrange(key, 0, -1, withscores=True),
-        }
-        return {key: readers[client.type(key)](key) for key in client.keys(f"{self.store.root}*")}
+    def _writes(self):
+        return self.store.client.info("persistence")["rdb_changes_since_last_save"]
 
 
 def _check(account, record, cursor):

@@ -3,6 +3,8 @@
 The search is short and always the same. For a long and random one, say how many histories to try:
 
     STATE_MACHINE_EXAMPLES=2000 pytest tests/store/test_state_machine.py
+
+With STATE_MACHINE_SHRINK=1, a history that fails is cut down before it is shown.
 """
 
 import contextlib
@@ -12,7 +14,7 @@ import os
 import sys
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -41,7 +43,7 @@ endings = st.tuples(*[st.sampled_from(ENDINGS)] * 3)
 fates = st.tuples(*[st.sampled_from([*ENDINGS, *["running"] * 6, STUCK])] * 3)
 starts = st.sampled_from([ALL, ALL, ALL, 0, 1, 2, 5])
 claims = st.tuples(st.just("claim"), sizes)
-reports = st.tuples(st.just("report"), picks, fates, starts)
+reports = st.tuples(st.just("report"), picks, fates, starts, st.booleans())
 moves = st.lists(claims | reports | st.just(("next_step",)), min_size=1, max_size=4)
 
 # An edit would wait for the copy, on a clock that stands still.
@@ -172,9 +174,11 @@ class FleetMachine(RuleBasedStateMachine):
         if len(self.rig.holders) < MOST_HOLDERS:
             self.rig.claim(size)
 
-    def report(self, pick, fates, started):
+    def report(self, pick, fates, started, twice):
         if self.rig.holders:
             self.rig.report(self.holder(pick), fates, started)
+            if twice:
+                self.rig.repeat_report()
 
     @invariant()
     def agrees_with_the_model(self):
@@ -210,6 +214,10 @@ def test_the_scripts_agree_with_the_model(
             max_examples=LONG_SEARCH or 12,
             stateful_step_count=50,
             derandomize=not LONG_SEARCH,
+            # Shrinking a history takes minutes.
+            phases=[Phase.generate, Phase.shrink]
+            if "STATE_MACHINE_SHRINK" in os.environ
+            else [Phase.generate],
             database=None,
             deadline=None,
             suppress_health_check=list(HealthCheck),

@@ -13,6 +13,9 @@ local function write_batch(holder, batch)
   extend_lease(space .. 'leases', holder)
 end
 
+-- The keys that this script has released, and that were removed while they were held.
+local was_removed = {}
+
 local function release_batch(holder, batch)
   redis.call('HDEL', space .. 'batches', holder)
   redis.call('ZREM', space .. 'leases', holder)
@@ -22,7 +25,8 @@ local function release_batch(holder, batch)
     local holders = get_many(space .. 'busy', keys)
     call_with('HDEL', space .. 'busy', keys)
     for i, key in ipairs(keys) do
-      if holders[i] == REMOVED then unflag_if_plain(key) end
+      was_removed[key] = holders[i] == REMOVED
+      if was_removed[key] then unflag_if_plain(key) end
     end
   end
 end
@@ -33,10 +37,10 @@ local function still_speaks_for(batch, key)
   return batch.removals == number('removals') or (mark_of(key, batch.sweep) or WAITING) ~= WAITING
 end
 
--- Makes held accounts due again, unless they were removed meanwhile.
+-- Makes released accounts due again, unless they were removed meanwhile, even if added again.
 local function requeue(keys, lane, score)
-  for i, record in ipairs(get_many(space .. 'records', keys)) do
-    if record then redis.call('ZADD', space .. lane, score, keys[i]) end
+  for _, key in ipairs(keys) do
+    if not was_removed[key] then redis.call('ZADD', space .. lane, score, key) end
   end
 end
 

@@ -19,7 +19,8 @@ local function write_histories(histories)
     if history.record or history.parked then redis.call('ZADD', space .. 'flagged', 0, key) end
     index_age(key)
     if history.cause then redis.call('ZADD', space .. 'failing', history.cause, key) end
-    if history.due then redis.call('ZADD', space .. 'retry', history.due, key) end
+    -- Copies and removals look for retries only among accounts that have a record.
+    if history.due then redis.call('ZADD', space .. (history.record and 'retry' or 'asked'), history.due, key) end
     if history.cursor then redis.call('HSET', cursors, token_of(key), history.cursor) end
   end
 end
