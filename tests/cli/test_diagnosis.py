@@ -8,7 +8,7 @@ import pytest
 
 from acctsched import Quota
 from acctsched.api.worker_status import WorkerStatus
-from acctsched.cli.diagnosis.capacity import plan_for
+from acctsched.cli.diagnosis.capacity import plans_for
 from acctsched.cli.diagnosis.health import judge_health
 from acctsched.cli.diagnosis.setup import check_clocks, check_code
 from tests.cli.support import Terminal
@@ -34,7 +34,7 @@ def plan_of_shop(scheduler, worker=WORKER, **measured):
     report = scheduler.status()
     measured = {"accounts": 9000, "call_time": SECOND} | measured
     fleets = [replace(fleet, **measured) for fleet in report.fleets]
-    return plan_for(fleets[0], replace(report, fleets=fleets), [worker])
+    return plans_for(replace(report, fleets=fleets), [worker])["shop"]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from acctsched.cli.diagnosis.capacity import Limit, Plan, plan_for
+from acctsched.cli.diagnosis.capacity import Limit, Plan, plans_for
 from acctsched.cli.output import counted, json_option, print_facts, print_json, say, span
 from acctsched.cli.project import Project
 from acctsched.rules.durations import duration_ms, format_duration, whole_steps
@@ -31,11 +31,13 @@ def plan(
     if fleet_name is None and (every is not None or accounts):
         raise click.UsageError("Name the fleet that --every or --accounts is for.")
     report, workers = project.scheduler.status(), project.scheduler.workers()
-    fleets = report.fleets
-    if fleet_name is not None:
-        fleet = project.scheduler.get_fleet(fleet_name).status()
-        fleets = [_supposing(fleet, report.tick, every, accounts)]
-    plans = [plan_for(fleet, report, workers) for fleet in fleets]
+    if fleet_name is None:
+        plans = list(plans_for(report, workers).values())
+    else:
+        stored = project.scheduler.get_fleet(fleet_name).status()
+        fleets = [_supposing(stored, report.tick, every, accounts)]
+        fleets += (each for each in report.fleets if each.name != fleet_name)
+        plans = [plans_for(dataclasses.replace(report, fleets=fleets), workers)[fleet_name]]
     if as_json:
         print_json(plans)
         return

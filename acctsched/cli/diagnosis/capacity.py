@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -12,6 +13,7 @@ from acctsched.cli.diagnosis.health import workers_of
 from acctsched.rules.quota import Rate, parse_rate
 
 if TYPE_CHECKING:
+    from acctsched.api.quota_status import QuotaStatus
     from acctsched.api.status import FleetStatus, Status
     from acctsched.api.worker_status import WorkerStatus
 
@@ -48,17 +50,41 @@ class Plan:
     fits: bool | None
 
 
-def plan_for(fleet: FleetStatus, report: Status, workers: Sequence[WorkerStatus]) -> Plan:
-    """`fleet` may differ from its entry in `report`, to ask about another period or size."""
-    others = [each for each in report.fleets if each.name != fleet.name]
-    fleets = [fleet, *others]
-    limits = _quota_limits(fleet, fleets, report)
+def plans_for(report: Status, workers: Sequence[WorkerStatus]) -> dict[str, Plan]:
+    """By the fleet's name. Each allows for the others, which share workers and quotas."""
+    quota_limits = {quota.name: _quota_limits(quota, report.fleets) for quota in report.quotas}
+    limits = {fleet.name: quota_limits.get(fleet.quota or "", []) for fleet in report.fleets}
+    able = {fleet.name: workers_of(fleet, workers) for fleet in report.fleets}
+    # What its quota holds back takes no process.
+    busy = {
+        fleet.name: _processes_wanted(fleet) / max([1, *(each.load for each in limits[fleet.name])])
+        for fleet in report.fleets
+    }
+    busy_by_worker: defaultdict[str, float] = defaultdict(float)
+    for fleet in report.fleets:
+        processes = _processes(fleet, able[fleet.name])
+        for worker in able[fleet.name] if processes else ():
+            busy_by_worker[worker.name] += (
+                busy[fleet.name] * _processes(fleet, [worker]) / processes
+            )
+
+    def process_limit(fleet: FleetStatus) -> Limit:
+        own = able[fleet.name]
+        others = max(0, sum(busy_by_worker[worker.name] for worker in own) - busy[fleet.name])
+        return Limit("processes", _processes(fleet, own), _processes_wanted(fleet) + others)
+
+    return {
+        fleet.name: _plan(fleet, [process_limit(fleet), *limits[fleet.name]], report.tick)
+        for fleet in report.fleets
+    }
+
+
+def _plan(fleet: FleetStatus, limits: list[Limit], tick: timedelta) -> Plan:
     achievable = tightest = None
-    if fleet.call_time is not None:
-        limits.insert(0, _process_limit(fleet, fleets, report, workers))
-        tightest = max(limits, key=lambda limit: limit.load)
-        if tightest.available:
-            achievable = max(fleet.every * tightest.load, fleet.call_time, report.tick)
+    if fleet.call_time is None:
+        limits = [limit for limit in limits if limit.name == "rate"]
+    elif (tightest := max(limits, key=lambda limit: limit.load)).available:
+        achievable = max(fleet.every * tightest.load, fleet.call_time, tick)
     return Plan(
         fleet=fleet.name,
         wanted=fleet.every,
@@ -86,36 +112,24 @@ def _calls_at_once(fleet: FleetStatus) -> float:
     return _calls_per_second(fleet) * (fleet.call_time or timedelta()).total_seconds()
 
 
-def _quota_limits(fleet: FleetStatus, fleets: list[FleetStatus], report: Status) -> list[Limit]:
-    sharing = [each for each in fleets if each.quota == fleet.quota]
+def _processes_wanted(fleet: FleetStatus) -> float:
+    return _calls_at_once(fleet) / fleet.concurrency
+
+
+def _quota_limits(quota: QuotaStatus, fleets: list[FleetStatus]) -> list[Limit]:
+    sharing = [each for each in fleets if each.quota == quota.name]
     limits = []
-    for quota in (each for each in report.quotas if each.name == fleet.quota):
-        if quota.rate:
-            allowed = _usable_per_second(parse_rate(quota.rate))
-            limits.append(Limit("rate", allowed, sum(map(_calls_per_second, sharing))))
-        if quota.in_flight and fleet.call_time is not None:
-            limits.append(Limit("in_flight", quota.in_flight, sum(map(_calls_at_once, sharing))))
+    if quota.rate:
+        allowed = _usable_per_second(parse_rate(quota.rate))
+        limits.append(Limit("rate", allowed, sum(map(_calls_per_second, sharing))))
+    if quota.in_flight:
+        limits.append(Limit("in_flight", quota.in_flight, sum(map(_calls_at_once, sharing))))
     return limits
 
 
 def _usable_per_second(rate: Rate) -> float:
     # Calls are spaced over the window plus a margin, as in the store's quota.lua.
     return 1000 * rate.calls / (rate.window + max(25, rate.window / 200))
-
-
-def _process_limit(
-    fleet: FleetStatus, fleets: list[FleetStatus], report: Status, workers: Sequence[WorkerStatus]
-) -> Limit:
-    own = workers_of(fleet, workers)
-    needed = _calls_at_once(fleet) / fleet.concurrency
-    for other in fleets[1:]:
-        theirs = workers_of(other, workers)
-        if shared := _processes(other, [worker for worker in theirs if worker in own]):
-            # What its quota holds back takes no process.
-            held = max([1, *(limit.load for limit in _quota_limits(other, fleets, report))])
-            busy = _calls_at_once(other) / other.concurrency / held
-            needed += busy * shared / _processes(other, theirs)
-    return Limit("processes", _processes(fleet, own), needed)
 
 
 def _processes(fleet: FleetStatus, workers: Sequence[WorkerStatus]) -> int:
