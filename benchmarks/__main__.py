@@ -3,7 +3,7 @@ import importlib
 import os
 import platform
 
-SUITES = ["refreshes", "membership", "jobs", "providers", "files", "operations"]
+SUITES = ["refreshes", "membership", "jobs", "providers", "files", "operations", "untuned"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of: {', '.join(SUITES)}")

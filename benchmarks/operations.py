@@ -1,6 +1,7 @@
 """What an operator reads, with ten million accounts, 100,000 of them failing, and 100,000 jobs."""
 
 import urllib.request
+from functools import partial
 
 from benchmarks.jobs import register_in_bulk
 from benchmarks.rig import (
@@ -16,6 +17,7 @@ from tests.support.servers import free_port
 from tests.support.shops import scheduler_of, write_shop
 from tests.support.waiting import wait_for
 
+COMMAND_MS, PAGE_MS = 1000, 200
 ACCOUNTS = range(10_000_000, 20_000_000)
 HANDLER = """
     if account.id % 100 == 0:
@@ -55,24 +57,33 @@ def show_time(label, action, most):
     show(label, f"{took:.0f} ms", f"< {most} ms", took < most)
 
 
+def run_command(deployment, words):
+    ran = deployment.run("-m", "acctsched", *words.split())
+    assert ran.stdout, ran.stderr
+
+
+def start_dashboard(deployment):
+    """Returns a function that fetches each of its routes."""
+    port = free_port()
+    deployment.wait_for_output(
+        deployment.start("acctsched", "dashboard", "--port", str(port)), str(port)
+    )
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def get(path):
+        with direct.open(f"http://127.0.0.1:{port}{path}") as response:
+            assert b"acctsched_up 0" not in response.read()
+
+    return {f"GET {path}": partial(get, path) for path in ("/", "/metrics")}
+
+
 def run():
     with rig() as (server, deployment):
         load(deployment)
         slowest_commands(server)
-
-        def command(words):
-            ran = deployment.run("-m", "acctsched", *words.split())
-            assert ran.stdout, ran.stderr
-
-        show_time("acctsched --help", lambda: command("--help"), 200)
+        show_time("acctsched --help", partial(run_command, deployment, "--help"), 200)
         for words in COMMANDS:
-            show_time(f"acctsched {words}", lambda words=words: command(words), 1000)
-
-        port = free_port()
-        page = deployment.start("acctsched", "dashboard", "--port", str(port))
-        deployment.wait_for_output(page, str(port))
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        for path in ("/", "/metrics"):
-            url = f"http://127.0.0.1:{port}{path}"
-            show_time(f"GET {path}", lambda url=url: direct.open(url).read(), 200)
+            show_time(f"acctsched {words}", partial(run_command, deployment, words), COMMAND_MS)
+        for label, get in start_dashboard(deployment).items():
+            show_time(label, get, PAGE_MS)
         show_redis_latency(server, "reading")

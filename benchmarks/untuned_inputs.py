@@ -1,0 +1,94 @@
+"""Inputs of unusual shapes, and how each is put into Redis."""
+
+import contextlib
+import random
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from acctsched import Park
+from acctsched.store.workers import note_worker
+from acctsched.testing import simulate
+from tests.support.fleets import new_scheduler
+
+JOBS, WORKERS = 100, 4
+
+
+def serials(count):
+    return list(range(10_000_000, 10_000_000 + count))
+
+
+def uuids(count):
+    chance = random.Random(1)
+    return [str(uuid.UUID(int=chance.getrandbits(128), version=4)) for _ in range(count)]
+
+
+def snowflakes(count):
+    """Milliseconds, a machine number and a sequence number that is nearly always zero."""
+    chance = random.Random(1)
+    instants = chance.sample(range(2**38, 2**39), count)
+    return [at << 22 | chance.randrange(32) << 12 | (chance.random() < 0.05) for at in instants]
+
+
+def fail(account):
+    raise ConnectionError(f"503 Service Unavailable for account {account.id}")
+
+
+def fail_rarely(account):
+    if str(account.id).endswith("00"):
+        fail(account)
+
+
+def park(account):
+    raise Park(f"The grant of account {account.id} was revoked.")
+
+
+def report():
+    pass
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    about: str
+    accounts: int
+    make_ids: Callable = serials
+    handler: Callable = fail_rarely
+    fleets: int = 1
+    every: str = "15m"
+    steps_run: int = 15
+    round_trip_ms: int = 0
+
+
+INPUTS = [
+    Input("small", "1,000 accounts", 1000),
+    Input("UUID", "200,000 UUIDs", 200_000, uuids),
+    Input("Snowflake", "200,000 Snowflake ids", 200_000, snowflakes),
+    Input("fleets", "1,000 fleets of 100 accounts", 100, fleets=1000, steps_run=3),
+    Input("30 days", "200,000 accounts in 43,200 slots", 200_000, every="30d", steps_run=120),
+    Input("failing", "50,000 accounts, all failing", 50_000, handler=fail),
+    Input("parked", "50,000 accounts, all parked", 50_000, handler=park),
+    Input("2 ms", "20 fleets of 10,000, with Redis 2 ms away", 10_000, fleets=20, round_trip_ms=2),
+]
+
+
+@contextlib.contextmanager
+def loaded(case, ids, redis_url):
+    """Simulates its steps, up to the one before this. Yields the key prefix of the result."""
+    scheduler = new_scheduler()
+    options = {"every": case.every, "ids": type(ids[0]), "retries": 0, "breaker": False}
+    fleets = [scheduler.fleet(f"shop{n}", **options)(case.handler) for n in range(case.fleets)]
+    for number in range(JOBS):
+        scheduler.job(f"job{number}", every="1h")(report)
+    start = datetime.now(UTC) - timedelta(minutes=case.steps_run + 1)
+    with simulate(scheduler, start, redis_url) as sim:
+        for fleet in fleets:
+            fleet.add(ids)
+        for _ in range(case.steps_run):
+            sim.tick()
+        details = {"processes": 8, "pool": "prefork", "queues": ["celery"], "uptime": 3600}
+        details |= {"fleets": [fleet.name for fleet in fleets], "clock": sim._store.now()}
+        for number in range(WORKERS):
+            note_worker(sim._store, f"worker{number}", details)
+        yield sim._store.key_prefix
