@@ -34,7 +34,7 @@ def interrupt_overdue_calls(
 
     def on_alarm(_: int, frame: FrameType | None) -> None:
         left = time_left()
-        signal.setitimer(signal.ITIMER_REAL, left if left > 0 else REPEAT_SECONDS)
+        _set_timer(left if left > 0 else REPEAT_SECONDS)
         while left <= 0 and frame:
             if frame.f_code is caller:
                 on_timeout()
@@ -42,7 +42,7 @@ def interrupt_overdue_calls(
             frame = frame.f_back
 
     with _handling(signal.SIGALRM, on_alarm):
-        previous = signal.setitimer(signal.ITIMER_REAL, max(time_left(), 0.001))
+        previous = _set_timer(time_left())
         try:
             yield
         finally:
@@ -85,6 +85,12 @@ def defer_sigterm(on_sigterm: Callable[[], None]) -> Iterator[None]:
     finally:
         if received:
             os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _set_timer(seconds: float) -> tuple[float, float]:
+    # Python misses a signal that lands just as a system call resumes, so none is set to come at
+    # once, and each repeats.
+    return signal.setitimer(signal.ITIMER_REAL, max(seconds, 0.005), REPEAT_SECONDS)
 
 
 @contextlib.contextmanager
