@@ -54,6 +54,7 @@ class Publisher:
                 StoreUnavailable,
                 *producer.connection.connection_errors,
             )
+            channel = producer.channel
             for message in messages:
                 try:
                     self._send_one(message, producer, declare=message.policy is not declared)
@@ -61,6 +62,9 @@ class Publisher:
                 except broker_errors:
                     raise
                 except Exception as error:
+                    # After it reconnects, kombu fails in other ways on the channel that it closed.
+                    if producer.connection.default_channel is not channel:
+                        raise
                     refused[message.ticket] = f"It could not be sent. {describe_error(error)}"
         return refused
 

@@ -6,8 +6,11 @@ from types import SimpleNamespace
 
 import kombu
 import pytest
+import redis
+from kombu.transport.redis import Channel
 
 from acctsched.glue.reconnect import SurviveBrokerLoss
+from tests.support.fleets import new_scheduler
 from tests.support.shops import scheduler_of, write_shop
 from tests.support.waiting import wait_for
 
@@ -70,3 +73,23 @@ def test_a_worker_goes_on_after_its_broker_was_out_of_memory(deployment, redis_s
     redis_server.client.config_set("maxmemory", 0)
     later = scheduler.status().now + timedelta(seconds=2)
     wait_for(lambda: scheduler.status().last_tick > later, "more ticks")
+
+
+def test_a_job_is_sent_again_if_the_broker_reconnects_as_it_is_published(redis_server, monkeypatch):
+    scheduler = new_scheduler(broker_url=redis_server.url)
+    # In a queue of its own, which is declared only as the run is published.
+    scheduler.schedule("report", "report", at_step=0, options={"queue": "reports"})
+    declare, drops = Channel._size, [redis.ConnectionError()]
+
+    def drop_once(channel, queue):
+        if drops:
+            raise drops.pop()
+        return declare(channel, queue)
+
+    monkeypatch.setattr(Channel, "_size", drop_once)
+    scheduler.tick()
+    assert not drops
+    assert (scheduler.describe("report").state, scheduler.describe("report").error) == (
+        "running",
+        None,
+    )
