@@ -24,7 +24,7 @@ def on_time(history):
 def never_early_or_lost(history):
     for subject in timed_subjects(history):
         if subject != ("broken", plan.DIES):
-            lost = (turn for turn in owed_turns(history, subject) if not turn.call)
+            lost = (turn for turn in owed_turns(history, subject) if _is_lost(history, turn))
             yield from (f"{subject} lost its turn at {turn.due}" for turn in lost)
         for call, earlier in extra_calls(history, subject):
             if not any(_may_run_again(history, each) for each in earlier[-2:]):
@@ -163,6 +163,14 @@ def reruns(history):
         if subject[0] not in ("guest", "changing", "broken") and not is_edited:
             cut = (pair for pair in pairwise(calls) if pair[0].ok is None)
             yield from ((subject, call, max(0, again.start - call.end)) for call, again in cut)
+
+
+def _is_lost(history, turn):
+    """One whose call was killed, and then its rerun too, may merge with the next turn."""
+    tries = [
+        call for call in history.calls[turn.subject] if 0 <= call.start - turn.due < plan.PERIOD
+    ]
+    return not turn.call and len(tries) < 2
 
 
 def _may_run_again(history, call):

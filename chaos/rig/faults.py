@@ -61,10 +61,10 @@ class Faults:
 
     def cut_off_worker(self, chance):
         worker = chance.choice(self._site.workers)
-        pids, worker.link.is_down = self._site.pids_of(worker), True
+        pids, worker.link.is_down = self._site.pids_on_link(worker), True
         time.sleep(plan.LEASE + chance.uniform(0.5, 2))
         worker.link.is_down = False
-        return [*pids, *self._site.pids_of(worker)]
+        return [*pids, *self._site.pids_on_link(worker)]
 
     def drop_connections(self, _):
         for link in self._site.links:

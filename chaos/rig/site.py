@@ -35,6 +35,8 @@ class Service:
     # Its process and that one's children, as last seen.
     pids: list = field(default_factory=list)
     held_until: float = 0
+    # The processes that deploys have told to stop. They use its link until they have.
+    retired: list = field(default_factory=list)
 
 
 class Site(contextlib.ExitStack):
@@ -73,11 +75,12 @@ class Site(contextlib.ExitStack):
         return process and process.poll() is None and " ready." in self._deployment.output(process)
 
     def pids_of(self, service):
-        with self._lock, contextlib.suppress(psutil.Error):
-            if service.process and service.process.poll() is None:
-                children = psutil.Process(service.process.pid).children()
-                service.pids = [service.process.pid, *(child.pid for child in children)]
-        return service.pids
+        with self._lock:
+            service.pids = _family(service.process) or service.pids
+            return service.pids
+
+    def pids_on_link(self, service):
+        return [*self.pids_of(service), *(pid for old in service.retired for pid in _family(old))]
 
     def kill(self, service, stay_down=0.0):
         """Returns the ids of the processes that it had."""
@@ -92,6 +95,7 @@ class Site(contextlib.ExitStack):
         """As a deploy does: start the new worker, then ask the old one to stop."""
         with self._lock:
             old = service.process
+            service.retired += [old] if old else []
             self._start(service)
         with contextlib.suppress(AssertionError):  # another fault may keep it from starting
             wait_for(lambda: self.is_ready(service), "the new worker", 8)
@@ -121,3 +125,10 @@ class Site(contextlib.ExitStack):
             options += ["--without-mingle", "--without-gossip"]
         command = ("celery", "-A", self.app, service.role, "-l", "info", *options)
         service.process, service.pids = self._deployment.start(*command), []
+
+
+def _family(process):
+    with contextlib.suppress(psutil.Error):
+        if process and process.poll() is None:
+            return [process.pid, *(child.pid for child in psutil.Process(process.pid).children())]
+    return []
