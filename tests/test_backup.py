@@ -1,6 +1,7 @@
 import os
 from collections import Counter
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
@@ -196,3 +197,13 @@ def test_a_fleet_restored_with_an_old_period_goes_back_to_the_codes(
     newer.restore(tmp_path / "backup", replace=True)
     sim.advance("2m")
     assert (shop.fleet.status().slots, list(shop.fleet)) == (2, [1])
+
+
+def test_a_restore_does_not_wait_when_no_call_is_in_flight(
+    scheduler, recorded, tmp_path, monkeypatch
+):
+    recorded([1])
+    scheduler.export(tmp_path / "backup")
+    clock = SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: pytest.fail("It waited."))
+    monkeypatch.setattr("acctsched.backup.restore.time", clock)
+    assert scheduler.restore(tmp_path / "backup", replace=True).accounts == 1

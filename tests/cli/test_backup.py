@@ -30,6 +30,6 @@ def test_a_path_that_cannot_be_used_is_named_in_one_line(cli, words):
 def test_status_mentions_an_empty_restart_for_a_day(cli, scheduler, monkeypatch, hours, noted):
     report = scheduler.status()
     lost = dataclasses.replace(report, data_lost_at=report.now - timedelta(hours=hours))
-    monkeypatch.setattr(scheduler, "status", lambda: lost)
+    monkeypatch.setattr(scheduler, "status", lambda **_: lost)
 
     assert ("came back empty" in cli.output("status")) is noted

@@ -19,9 +19,6 @@ if TYPE_CHECKING:
     from acctsched import Fleet
     from acctsched.api.status import AccountStatus
 
-# Passing unknown options on lets a negative id through.
-TAKES_IDS = {"ignore_unknown_options": True}
-
 fleet_argument = click.argument("fleet_name", metavar="FLEET")
 
 
