@@ -1,4 +1,3 @@
-import re
 import sys
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
@@ -10,11 +9,11 @@ import pytest
 
 import acctsched
 from acctsched.testing import simulate
+from tests.docs.manual import code_blocks
 from tests.docs.orders_api import OrdersApi
-from tests.support.deployment import CHECKOUT
 
-PAGE = CHECKOUT / "docs" / "http-recipe.md"
-[CODE] = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
+PAGE = "docs/http-recipe.md"
+[CODE] = code_blocks(PAGE)
 
 
 @pytest.fixture
