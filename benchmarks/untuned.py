@@ -114,6 +114,6 @@ def run():
     rows = [[f"`{name}`", *(cell(name, each[name]) for each in columns)] for name in columns[0]]
     print_table([["milliseconds", *(case.name for case in INPUTS)], *rows])
     print(f"\nBold misses its target: {COMMAND_MS:,} ms for a command, {PAGE_MS} ms for a GET.")
-    print(f"Each input has {JOBS} jobs. One account in 100 fails, unless all fail or are parked.\n")
+    print(f"Each input has {JOBS} jobs. Unless it says otherwise, one account in 100 fails.\n")
     for case in INPUTS:
         print(f"- {case.name}: {case.about}")

@@ -3,6 +3,7 @@
 import contextlib
 import random
 import uuid
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -36,7 +37,7 @@ def fail(account):
 
 
 def fail_rarely(account):
-    if str(account.id).endswith("00"):
+    if zlib.crc32(str(account.id).encode()) % 100 == 0:
         fail(account)
 
 
@@ -75,7 +76,7 @@ INPUTS = [
 
 @contextlib.contextmanager
 def loaded(case, ids, redis_url):
-    """Simulates its steps, up to the one before this. Yields the key prefix of the result."""
+    """Simulates its steps, up to the last, and notes workers as alive. Yields its key prefix."""
     scheduler = new_scheduler()
     options = {"every": case.every, "ids": type(ids[0]), "retries": 0, "breaker": False}
     fleets = [scheduler.fleet(f"shop{n}", **options)(case.handler) for n in range(case.fleets)]

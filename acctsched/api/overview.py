@@ -18,10 +18,11 @@ from acctsched.store.workers import read_info, read_workers
 
 
 class Overview(Mounted):
-    def status(self) -> Status:
+    def status(self, *, freshness: bool = False) -> Status:
+        """With `freshness`, each fleet has that too, which takes longer to read."""
         store = self._runtime().store
         now, last_tick, lost_at = read_clock(store)
-        fleets = self._fleet_statuses(now)
+        fleets = self._fleet_statuses(now, freshness)
         quotas = sorted({fleet.quota for fleet in fleets if fleet.quota})
         return Status(
             now=to_datetime(now),
@@ -56,12 +57,12 @@ class Overview(Mounted):
     def _fleet_names(self) -> list[str]:
         return sorted({*fleet_names(self._runtime().store), *self._fleet_code})
 
-    def _fleet_statuses(self, now: int) -> list[FleetStatus]:
+    def _fleet_statuses(self, now: int, freshness: bool) -> list[FleetStatus]:
         runtime = self._runtime()
         store, queue = runtime.store, runtime.host.refresh_queue()
         found = {
             fleet.name: FleetStatus.of(fleet, counts, queue)
-            for fleet, counts in read_counts(store, fleet_names(store))
+            for fleet, counts in read_counts(store, fleet_names(store), ages=freshness)
         }
         for name in self._fleet_code.keys() - found.keys():
             unsaved = unsaved_fleet(store, self._fleet_code[name].definition)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
+from acctsched.api.insight import Freshness
 from acctsched.api.job_status import JobCounts
 from acctsched.api.quota_status import QuotaStatus
 from acctsched.rules.durations import format_ms, to_datetime
@@ -14,7 +15,7 @@ from acctsched.store.accounts import StoredAccount
 from acctsched.store.connection import SILENT_STEPS
 from acctsched.store.fleets import StoredFleet
 from acctsched.store.pages import slot_of_key
-from acctsched.store.survey import Counts
+from acctsched.store.survey import Ages, Counts
 
 AccountState = Literal["new", "ok", "failing", "parked"]
 WaitsFor = Literal["pause", "copy", "retry_after", "breaker", "quota", "worker", "backlog"]
@@ -112,6 +113,8 @@ class FleetStatus:
     bulk: int
     queue: str
     problem: str | None
+    #: Read by `scheduler.status(freshness=True)`.
+    freshness: Freshness | None
 
     @classmethod
     def of(cls, fleet: StoredFleet, counts: Counts, default_queue: str) -> "FleetStatus":
@@ -144,11 +147,13 @@ class FleetStatus:
             bulk=fleet.number("bulk") or 1,
             queue=fleet.fields.get("queue") or default_queue,
             problem=_problem(fleet, counts),
+            freshness=Freshness.of(fleet, counts.ages) if counts.ages else None,
         )
 
     @classmethod
     def of_unsaved(cls, fleet: StoredFleet, now: int, default_queue: str) -> "FleetStatus":
-        return cls.of(fleet, Counts(now, now // fleet.store.tick), default_queue)
+        counts = Counts(now, now // fleet.store.tick, ages=Ages(now, 0, 0, 0, []))
+        return cls.of(fleet, counts, default_queue)
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,9 @@ class Survey:
 
     def freshness(self) -> dict[str, Freshness]:
         return dict.fromkeys(self._names, Freshness()) | {
-            fleet.name: Freshness.of(fleet, ages)
-            for fleet, ages in stored.read_ages(self._store, self._names)
+            fleet.name: Freshness.of(fleet, counts.ages)
+            for fleet, counts in stored.read_counts(self._store, self._names, ages=True)
+            if counts.ages
         }
 
     def history(self, latest: int | None = None) -> dict[str, list[Sample]]:

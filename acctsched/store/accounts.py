@@ -25,9 +25,11 @@ class StoredAccount(NamedTuple):
         return cls(key, Record.load(record), parked, bool(running), next_due, cursor, now)
 
 
-def read_accounts(fleet: StoredFleet, keys: list[str]) -> list[StoredAccount]:
-    """Those of `keys` that are members."""
-    now, found = fleet.run("fleets/read_accounts", keys=keys)
+def read_accounts(
+    fleet: StoredFleet, keys: list[str], *, failing: bool = False
+) -> list[StoredAccount]:
+    """Those of `keys` that are members, or only those that are failing."""
+    now, found = fleet.run("fleets/read_accounts", keys=keys, failing=failing)
     return [StoredAccount.load(each, now) for each in found]
 
 
@@ -60,7 +62,7 @@ def failing_keys(fleet: StoredFleet, cause: int | None) -> Iterator[list[str]]:
 
 def failing_accounts(fleet: StoredFleet, cause: int | None) -> Iterator[StoredAccount]:
     for keys in failing_keys(fleet, cause):
-        yield from (each for each in read_accounts(fleet, keys) if each.record.error)
+        yield from read_accounts(fleet, keys, failing=True)
 
 
 def retry_accounts(fleet: StoredFleet, keys: list[str]) -> tuple[int, Wakeups]:

@@ -16,6 +16,15 @@ MOST_PARKED = 1000
 _DAY = 86_400_000
 
 
+class Ages(NamedTuple):
+    now: int
+    new: int
+    stale: int
+    judged: int
+    # Each time of a last success, with the weight of the accounts that it stands for.
+    times: list[tuple[int, int]]
+
+
 class Counts(NamedTuple):
     now: int
     oldest_turn: int
@@ -28,15 +37,7 @@ class Counts(NamedTuple):
     is_short_of_quota: bool = False
     is_paused: bool = False
     needs_copy: bool = False
-
-
-class Ages(NamedTuple):
-    now: int
-    new: int
-    stale: int
-    judged: int
-    # Each time of a last success, with the weight of the accounts that it stands for.
-    times: list[tuple[int, int]]
+    ages: Ages | None = None
 
 
 class Reading(NamedTuple):
@@ -72,12 +73,9 @@ class Lease(NamedTuple):
     is_stuck: bool
 
 
-def read_counts(store: Connection, names: Sequence[str]) -> Answers[Counts]:
-    return ((fleet, Counts(*reply)) for fleet, reply in _ask(store, "read_counts", names))
-
-
-def read_ages(store: Connection, names: Sequence[str]) -> Answers[Ages]:
-    return ((fleet, Ages(*reply)) for fleet, reply in _ask(store, "read_ages", names))
+def read_counts(store: Connection, names: Sequence[str], *, ages: bool = False) -> Answers[Counts]:
+    for fleet, (*counts, read) in _ask(store, "read_counts", names, ages=ages):
+        yield fleet, Counts._make((*counts, read and Ages(counts[0], *read)))
 
 
 def read_readings(

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from acctsched import Park, RetryAfter
+from acctsched.store import survey
 from tests.cli.support import Terminal
 from tests.support.fleets import failing
 
@@ -155,3 +156,12 @@ def test_health_passes_a_pause_and_fails_once_ticks_stop(cli, sim, recorded):
 
     assert result.exit_code == 1
     assert "No tick has run for 2m 1s" in result.stdout
+
+
+def test_errors_says_when_parked_accounts_were_sampled(cli, sim, recorded, monkeypatch):
+    monkeypatch.setattr(survey, "MOST_PARKED", 5)
+    recorded(range(11, 31), every="1m", act=troubled)
+    sim.tick()
+
+    assert "shop: about 20 accounts parked: closed" in cli.output("errors")
+    assert "shop: 20 accounts parked: closed" in cli.output("errors --exact")

@@ -20,6 +20,17 @@ def test_metrics_agree_with_the_handlers_record(client, sim, recorded):
     assert series_of(client)["acctsched_last_tick_age_seconds",] == 600
 
 
+def test_any_fleet_name_and_the_lack_of_a_tick_are_written_as_prometheus_reads_them(
+    client, recorded
+):
+    name = 'caf\N{LATIN SMALL LETTER E WITH ACUTE} "{a}" \\n'
+    recorded([1], name=name)
+    assert series_of(client)["acctsched_fleet_accounts", name] == 1
+    text = client.get("/metrics").text
+    assert "\nacctsched_last_tick_age_seconds +Inf\n" in text
+    assert "\n# TYPE acctsched_fleet_failed_total counter\n" in text
+
+
 def test_series_do_not_grow_with_accounts_errors_or_time(client, sim, recorded):
     shop = recorded(range(3), every="2m", act=failing(1, 11, 12))
     sim.advance("4m")

@@ -1,4 +1,5 @@
 import re
+from unittest import mock
 
 import pytest
 
@@ -115,6 +116,19 @@ def test_many_fleets_are_paged_with_trouble_first(client, scheduler, sim, record
     first, second = client.get("/"), client.get("/?fleets=2")
     assert re.findall(r'id="card-shop(\d)', first.text + second.text) == list("9012345678")
     assert "Paused: Stocktaking." in text_of(first)
+
+
+@pytest.mark.parametrize("store_url", ["redis"], indirect=True)
+def test_only_the_first_of_many_failing_jobs_are_read(client, scheduler, sim, store):
+    names = {f"job{number}": number for number in range(5000)}
+    with scheduler.bulk() as jobs:
+        for name in list(names)[:1500]:
+            jobs.schedule(name, "report", at_step=9, track=False)
+    store.client.zadd(f"{store.root}jobs:failing", names)
+    with mock.patch.object(store.client, "zscan", wraps=store.client.zscan) as scan:
+        assert client.get("/").status_code == 200
+    assert scan.call_count <= 2
+    assert len({job.name for job in scheduler.failing_jobs()}) == 1500
 
 
 def test_jobs_show_their_runs_and_link_to_flower(client, scheduler, sim):

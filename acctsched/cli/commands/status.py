@@ -26,7 +26,7 @@ from acctsched.rules.durations import format_duration
 
 if TYPE_CHECKING:
     from acctsched import Scheduler
-    from acctsched.api.insight import Freshness, Sample
+    from acctsched.api.insight import Sample
     from acctsched.api.job_status import JobCounts
     from acctsched.api.status import FleetStatus, Status
 
@@ -49,28 +49,27 @@ WATCH_SECONDS = 2
 @dataclass(frozen=True)
 class Reading:
     report: Status
-    freshness: dict[str, Freshness]
     #: Each fleet's latest sample, unless it is too old to describe the present.
     throughput: dict[str, Sample]
 
     @classmethod
     def of(cls, scheduler: Scheduler) -> Reading:
-        survey, report = scheduler.survey(), scheduler.status()
+        report = scheduler.status(freshness=True)
         oldest = report.now - (SILENT_TICKS + 1) * report.tick
         throughput = {
             name: sample
-            for name, samples in survey.history(latest=1).items()
+            for name, samples in scheduler.survey().history(latest=1).items()
             for sample in samples
             if sample.at >= oldest
         }
-        return cls(report, survey.freshness(), throughput)
+        return cls(report, throughput)
 
     def notes(self) -> list[str]:
         return data_loss_notes(self.report) + notes_on(self.report.fleets, self.report)
 
     def next_steps(self) -> list[str]:
         steps = []
-        if any(freshness.stale for freshness in self.freshness.values()):
+        if any(fleet.freshness and fleet.freshness.stale for fleet in self.report.fleets):
             steps.append("`acctsched stale` lists the oldest data.")
         if self.report.jobs.failing or any(fleet.failing for fleet in self.report.fleets):
             steps.append("`acctsched errors` lists what is failing.")
@@ -78,11 +77,7 @@ class Reading:
 
     def facts(self) -> dict[str, object]:
         fleets = [
-            {
-                **vars(fleet),
-                "freshness": self.freshness.get(fleet.name),
-                "throughput": self.throughput.get(fleet.name),
-            }
+            {**vars(fleet), "throughput": self.throughput.get(fleet.name)}
             for fleet in self.report.fleets
         ]
         return {**vars(self.report), "fleets": fleets, "notes": self.notes()}
@@ -124,10 +119,7 @@ def _redraw(scheduler: Scheduler, as_json: bool) -> None:
 
 def _print_reading(reading: Reading) -> None:
     report, notes = reading.report, reading.notes() + reading.next_steps()
-    for name, freshness in reading.freshness.items():
-        print_headline(name, freshness, reading.throughput.get(name))
-    if reading.freshness:
-        say()
+    _print_headlines(reading)
     last_tick = moment(report.last_tick, report.now)
     say(f"Step {report.step}, a tick every {format_duration(report.tick)}. Last tick: {last_tick}.")
     say()
@@ -146,6 +138,14 @@ def _print_reading(reading: Reading) -> None:
         say()
     for note in notes:
         say(note)
+
+
+def _print_headlines(reading: Reading) -> None:
+    for fleet in reading.report.fleets:
+        if fleet.freshness:
+            print_headline(fleet.name, fleet.freshness, reading.throughput.get(fleet.name))
+    if reading.report.fleets:
+        say()
 
 
 def _jobs_line(jobs: JobCounts) -> str:

@@ -2,7 +2,7 @@
 -- for those with a record. Parked accounts are in neither.
 -- include: pages
 
-local MOST_SLOTS, OLDEST_SLOTS = 500, 100
+local MOST_SLOTS, OLDEST_SLOTS, MOST_POINTS = 500, 100, 200
 
 local function fresh_since() return now - (slot_count + 1) * args.tick end
 
@@ -80,4 +80,19 @@ local function count_stale(ages)
     if each[1] < fresh_since() then stale = stale + each[2] end
   end
   return math.floor(stale + 0.5), math.floor(judged + 0.5)
+end
+
+-- Returns {new, stale, judged, {time, thousandths of an account} pairs}.
+local function read_ages()
+  local new, ages = slot_ages()
+  local stale, judged = count_stale(ages)
+  -- Evenly spaced ranks, from the oldest, stand for the accounts that have a time of their own.
+  local own = redis.call('ZCOUNT', space .. 'aged', 0, '+inf')
+  local points = math.min(own, MOST_POINTS)
+  for point = 0, points - 1 do
+    local rank = math.floor(point * own / points) - own
+    append(ages, {tonumber(redis.call('ZRANGE', space .. 'aged', rank, rank, 'WITHSCORES')[2]), own / points})
+  end
+  for _, each in ipairs(ages) do each[2] = math.ceil(each[2] * 1000) end
+  return {math.floor(new + 0.5), stale, judged, ages}
 end
