@@ -26,12 +26,9 @@ class Gate:
         places: Callable[[], int],
         in_flight: Callable[[], int],
     ) -> None:
-        self._runtime, self._fleet, self._places, self._in_flight = (
-            runtime,
-            fleet,
-            places,
-            in_flight,
-        )
+        self._runtime, self._fleet = runtime, fleet
+        self._places, self._in_flight = places, in_flight
+        self._renew_seconds = runtime.store.lease / 1000 / 10
         self._holder = secrets.token_hex(8)
         self._permits: deque[float] = deque()
         self._good_for = 0.0
@@ -75,9 +72,8 @@ class Gate:
 
     def tell_store(self) -> None:
         """Give back the places of calls that have ended, and keep those of the others."""
-        is_due = (
-            self._told and time.monotonic() - self._told_at > self._runtime.store.lease / 10_000
-        )
+        # Its places are held as long as a lease, and renewed as often.
+        is_due = self._told and time.monotonic() - self._told_at > self._renew_seconds
         if is_due or self._in_flight() + len(self._permits) < self._told:
             self._ask(0, 0)
 

@@ -24,11 +24,9 @@ class Tally:
     copied: int = 0
 
     def count(self, ok: int, failed: int, *, put_off: int) -> None:
-        self.ok, self.failed, self.put_off = (
-            self.ok + ok,
-            self.failed + failed,
-            self.put_off + put_off,
-        )
+        self.ok += ok
+        self.failed += failed
+        self.put_off += put_off
 
     def name_failure(self, account_id: AccountId, reason: str, error: BaseException | None) -> None:
         """Only the first few, so that an outage floods neither Flower nor the log."""

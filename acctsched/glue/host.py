@@ -67,9 +67,8 @@ class CeleryHost:
         return worker.is_stopping()
 
     def tidy(self, *, after_failure: bool) -> None:
-        with contextlib.suppress(
-            Exception
-        ):  # the next call will report a connection that is broken
+        # The next call will report a connection that is broken.
+        with contextlib.suppress(Exception):
             django.tidy_connections(after_failure=after_failure)
 
     async def tidy_async(self, *, after_failure: bool) -> None:

@@ -29,7 +29,11 @@ def describe_error(error: BaseException) -> str:
 
 
 def safe_traceback(error: BaseException) -> str:
-    text = mask_secrets("".join(traceback.format_exception(error))).rstrip()
+    """It begins where the user's own code does."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("acctsched.engine."):
+        frames = frames.tb_next
+    text = mask_secrets("".join(traceback.format_exception(type(error), error, frames))).rstrip()
     return text.encode(errors="replace").decode()
 
 

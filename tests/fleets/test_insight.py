@@ -100,6 +100,7 @@ def test_errors_are_grouped_by_cause_and_retried_or_unparked_by_it(recorded, sim
         (1, True),
     ]
     assert "in act" in down.traceback
+    assert "call_plain" not in down.traceback
     assert "abc123" not in down.traceback + down.error
     assert [each.id for each in shop.fleet.errors(down.id)] == [5, 6, 7]
 

@@ -22,12 +22,8 @@ class Inline:
         self._passes = () if host.replaces_process() else (KeyboardInterrupt,)
 
     def start(self, batch: Batch, calls: Iterator[Call]) -> None:
-        handler, running, is_bulk, cursors = (
-            self._handler,
-            batch.running,
-            batch.is_bulk,
-            batch.cursors,
-        )
+        handler, running = self._handler, batch.running
+        is_bulk, cursors = batch.is_bulk, batch.cursors
 
         def time_left() -> float:
             now = time.monotonic()
