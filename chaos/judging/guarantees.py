@@ -16,7 +16,10 @@ _CELERYS_KEYS = ("celery", "_kombu.", "unacked")
 
 
 def on_time(history):
-    for turn in calm_turns(history):
+    turns = list(calm_turns(history))
+    if not turns:
+        yield "the run had no calm in which to judge this"
+    for turn in turns:
         if turn.call and turn.call.start > turn.due + 1 + SLACK:
             yield f"{turn.subject} began {turn.call.start - turn.due:.1f} s after {turn.due}"
 
@@ -34,19 +37,15 @@ def never_early_or_lost(history):
 
 
 def bounded_recovery(history):
-    slots = defaultdict(list)
-    for member in plan.FLEETS["plain"].steady:
-        slots[member % plan.PERIOD] += [call.start for call in history.calls["plain", member]]
     for outage in history.faults_within(0, history.over, {"outage"}):
-        steps = range(math.ceil(outage.began) + 1, int(outage.ended))
-        after = [[at for at in slots[step % plan.PERIOD] if at > outage.ended] for step in steps]
-        began = [min(starts, default=math.inf) for starts in after]
-        for rank, at in enumerate(sorted(began)):
-            # A sweep opened as one step ends makes its first call in the next.
-            if rank >= plan.CATCH_UP * (int(at + 0.2) - int(min(began) - 0.2) + 1):
-                yield f"overdue slot number {rank + 1} began too soon after {outage.ended}"
-        if any(later < earlier - SLACK for earlier, later in pairwise(began)):
-            yield f"overdue slots were not taken oldest first after {outage.ended}"
+        for name in ("plain", "threads", "async", "bulk"):
+            began = _catch_up_after(history, outage, name)
+            for rank, at in enumerate(sorted(began)):
+                # A sweep opened as one step ends makes its first call in the next.
+                if rank >= plan.CATCH_UP * (int(at) - int(min(began) - 0.2) + 1):
+                    yield f"overdue slot {rank + 1} of {name!r} began too soon after {outage.ended}"
+            if any(later < earlier - SLACK for earlier, later in pairwise(began)):
+                yield f"overdue slots of {name!r} were not taken oldest first after {outage.ended}"
     for note in history.notes["queue"]:
         if note["refreshes"] > 20 * len(plan.FLEETS):
             yield f"{note['refreshes']} refresh messages waited in the broker at {note['at']}"
@@ -140,8 +139,9 @@ def timed_subjects(history):
 
 def calm_turns(history):
     """A handler that ends its own process delays only what that process held."""
-    for subject in timed_subjects(history):
-        for turn in owed_turns(history, subject) if subject[0] not in ("broken", "quick") else ():
+    subjects = (each for each in timed_subjects(history) if each[0] not in ("broken", "quick"))
+    for subject in subjects:
+        for turn in owed_turns(history, subject, horizon=6):
             faults = history.faults_within(turn.due - SETTLED, turn.due + 2)
             if all(fault.kind == "own death" and fault.ended < turn.due for fault in faults):
                 yield turn
@@ -165,12 +165,27 @@ def reruns(history):
             yield from ((subject, call, max(0, again.start - call.end)) for call, again in cut)
 
 
+def _catch_up_after(history, outage, name):
+    """When each slot that fell due during the outage had its first call, in order of turn."""
+    fleet, starts = plan.FLEETS[name], defaultdict(list)
+    for member in fleet.steady:
+        calls = history.calls[name, member]
+        # Not the retries and reruns, which wait for no sweep.
+        if all(call.ok for call in calls if outage.began - plan.PERIOD < call.start < outage.ended):
+            starts[fleet.slot(member)] += [c.start for c in calls if c.start >= outage.ended]
+    steps = range(math.ceil(outage.began) + 1, int(outage.ended))[: plan.PERIOD // 2]
+    return [min(starts[step % plan.PERIOD]) for step in steps if starts[step % plan.PERIOD]]
+
+
 def _is_lost(history, turn):
-    """One whose call was killed, and then its rerun too, may merge with the next turn."""
-    tries = [
-        call for call in history.calls[turn.subject] if 0 <= call.start - turn.due < plan.PERIOD
-    ]
-    return not turn.call and len(tries) < 2
+    """It may merge with the next turn if its call and then the rerun were killed, or no worker
+    was up until that was near."""
+    if turn.call:
+        return False
+    following = turn.due + plan.PERIOD
+    tries = [call for call in history.calls[turn.subject] if turn.due <= call.start < following]
+    outages = history.faults_within(following - plan.LEASE, following, {"outage"})
+    return len(tries) < 2 and not any(each.began < turn.due + plan.LEASE for each in outages)
 
 
 def _may_run_again(history, call):

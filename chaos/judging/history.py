@@ -51,10 +51,7 @@ class History:
         for note in notes:
             self.notes[note["event"]].append(note)
         self.over = self.notes["over"][0]["at"]
-        self.faults = sorted(
-            (Fault(n["kind"], n["began"], n["at"], n["pids"]) for n in self.notes["fault"]),
-            key=lambda fault: fault.began,
-        )
+        self.faults = sorted(map(self._to_fault, self.notes["fault"]), key=lambda each: each.began)
         self._latest_ends = list(accumulate((fault.ended for fault in self.faults), max))
         for note in self.notes["edit"]:
             edit = Edit(note["action"], note["began"], note["at"], note.get("tries", 1))
@@ -98,6 +95,12 @@ class History:
             return plan.FLEETS[group].period, plan.FLEETS[group].slot(member)
         due = next(note["due"] for note in self.notes["series"] if note["id"] == member)
         return plan.RECURRING[member][0], due
+
+    def _to_fault(self, note):
+        ended = note["at"]
+        if note["kind"] == "outage":  # it lasts until the new workers have started
+            ended = next((n["at"] for n in self.notes["start"] if n["at"] >= ended), self.over)
+        return Fault(note["kind"], note["began"], ended, note["pids"])
 
     def _read_calls(self, last_seen):
         ends = {note["token"]: note for note in self.notes["end"]}

@@ -16,8 +16,8 @@ class Turn(NamedTuple):
     call: object
 
 
-def owed_turns(history, subject):
-    """Those with a whole period, up to 15 s, of surely being a member after them."""
+def owed_turns(history, subject, horizon=plan.PERIOD):
+    """Those after which it surely stayed a member, and the run went on, for `horizon` seconds."""
     period, _ = history.grid(subject)
     if subject[0] == "recurring":
         spans = [(history.notes["series"][-1]["at"], history.over)]
@@ -26,7 +26,7 @@ def owed_turns(history, subject):
     finished = [call for call in history.calls[subject] if call.ok is not None]
     ends = [call.end for call in finished]
     for start, end in spans:
-        for due in history.turns(subject, start + 1, min(end, history.over) - plan.PERIOD):
+        for due in history.turns(subject, start + 1, min(end, history.over) - horizon):
             # A turn merges with a call that still holds its lease.
             at = bisect_left(ends, due)
             if at == len(ends) or finished[at].start > due + plan.PERIOD / 2:
