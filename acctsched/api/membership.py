@@ -1,5 +1,6 @@
 """A fleet's accounts, as a collection."""
 
+import contextlib
 import functools
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -13,8 +14,9 @@ from acctsched.rules.ids import AccountId, IdType, check_id, check_id_collection
 from acctsched.store import moving, pages
 from acctsched.store.connection import FleetChanged
 from acctsched.store.fleets import StoredFleet, declare_fleet, find_fleet, unsaved_fleet
-from acctsched.store.intake import Block, Intake
+from acctsched.store.intake import Intake
 from acctsched.store.membership import edit_members, member_ids
+from acctsched.store.pages import Block
 
 # Fewer ids say nothing about balance, and adding one must not read every slot.
 _BALANCE_CHECK_FROM = 50
@@ -115,40 +117,50 @@ class Membership:
                 time.sleep(0.05)
 
     def _edit(
+        self, ids: Iterable[AccountId], progress: Progress | None, *, removing: bool, dry_run: bool
+    ) -> int:
+        check_id_collection(ids)
+        changed = 0
+        with Intake(stored := self._stored(), ids) as intake:
+            if intake.count:
+                changed = self._apply(
+                    stored, intake.blocks(), progress, removing=removing, dry_run=dry_run
+                )
+        _raise_bad_input(intake, 0 if dry_run else changed, "removed" if removing else "added")
+        return changed
+
+    def _apply(
         self,
-        ids: Iterable[AccountId],
-        progress: Progress | None,
+        sorted_for: StoredFleet,
+        blocks: Iterator[Block],
+        progress: Progress | None = None,
         *,
         removing: bool,
         dry_run: bool = False,
         sync: str | None = None,
     ) -> int:
-        check_id_collection(ids)
+        """Add or remove `blocks`. If the layout changes, what is left is sorted for the new one."""
+        waiting: dict[int, list[str]] = {}
         done = changed = 0
 
-        def apply(sorted_for: StoredFleet, blocks: Iterator[Block]) -> None:
-            waiting: dict[int, list[str]] = {}
+        def go_on(stored: StoredFleet) -> int:
+            nonlocal sorted_for, blocks, waiting, done, changed
+            if (stored.slots, stored.placement) != (sorted_for.slots, sorted_for.placement):
+                rest = Intake(stored, self._ids_in(chain(waiting.items(), blocks)))
+                intakes.enter_context(rest)
+                if rest.error:
+                    raise rest.error
+                sorted_for, blocks, waiting = stored, rest.blocks(), {}
+            for covered, count in edit_members(
+                stored, blocks, waiting, removing=removing, dry_run=dry_run, sync=sync
+            ):
+                done, changed = done + covered, changed + count
+                if progress:
+                    progress(done)
+            return changed
 
-            def apply_on(stored: StoredFleet) -> None:
-                nonlocal done, changed
-                if (stored.slots, stored.placement) != (sorted_for.slots, sorted_for.placement):
-                    with Intake(stored, self._ids_in(chain(waiting.items(), blocks))) as rest:
-                        return apply(stored, rest.blocks())
-                for covered, count in edit_members(
-                    stored, blocks, waiting, removing=removing, dry_run=dry_run, sync=sync
-                ):
-                    done, changed = done + covered, changed + count
-                    if progress:
-                        progress(done)
-                return None
-
-            self._on_layout(apply_on, create=not (removing or dry_run))
-
-        with Intake(stored := self._stored(), ids) as intake:
-            if intake.count:
-                apply(stored, intake.blocks())
-        _raise_bad_input(intake, 0 if dry_run else changed, "removed" if removing else "added")
-        return changed
+        with contextlib.ExitStack() as intakes:
+            return self._on_layout(go_on, create=not (removing or dry_run))
 
     def _ids_in(self, blocks: Iterable[Block]) -> Iterator[Any]:
         return chain.from_iterable(pages.to_ids(tokens, self.id_type) for _, tokens in blocks)

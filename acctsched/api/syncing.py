@@ -103,15 +103,15 @@ class Syncing(Membership):
                 if intake.error:
                     raise intake.error
                 members = len(self)
-                for to_add, to_remove in differences(stored, intake.blocks()):
-                    new.put(to_add)
-                    gone.put(to_remove)
+                for slot, to_add, to_remove in differences(stored, intake.blocks()):
+                    new.put(to_add, slot)
+                    gone.put(to_remove, slot)
             if not force:
                 self._check_removal(members, gone)
             added, removed = new.count, gone.count
             if not dry_run:
-                added = self._edit(self._ids_in(new.blocks()), None, removing=False, sync=holder)
-                removed = self._edit(self._ids_in(gone.blocks()), None, removing=True, sync=holder)
+                added = self._apply(stored, new.blocks(), removing=False, sync=holder)
+                removed = self._apply(stored, gone.blocks(), removing=True, sync=holder)
                 self._warn_if_uneven(added)
         return Changes(added, removed, max(0, members - removed))
 

@@ -26,7 +26,8 @@ def all_plainly_valid(values: list[Any], id_type: IdType) -> bool:
         return False
     if id_type is int:
         return bool(min(values) >= _SMALLEST and max(values) <= _LARGEST)
-    return all(values) and max(map(len, values)) <= MAX_ID_BYTES and "".join(values).isascii()
+    lengths = set(map(len, values))
+    return min(lengths) > 0 and max(lengths) <= MAX_ID_BYTES and "".join(values).isascii()
 
 
 def check_id_collection(ids: Any) -> None:

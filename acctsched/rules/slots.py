@@ -1,10 +1,10 @@
 """The modulo slot function: which accounts a step is for."""
 
 import time
-import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, Literal, TypeVar
+from zlib import crc32
 
 from acctsched.errors import InvalidInput
 from acctsched.rules.ids import AccountId, check_id, check_id_collection
@@ -33,19 +33,22 @@ def get_account_ids_to_run(
 
 
 def place(account_id: AccountId, slots: int, placement: Placement) -> int:
-    [slot] = group_by_slot([account_id], slots, placement)
-    return slot
+    return place_all([account_id], slots, placement)[0]
+
+
+def place_all(ids: list[Any], slots: int, placement: Placement) -> list[int]:
+    """The slot of each of these checked ids, which are of one type."""
+    if ids and isinstance(ids[0], int):
+        if placement == "modulo":
+            return [each % slots for each in ids]
+        ids = list(map(str, ids))
+    return [crc32(each.encode()) % slots for each in ids]
 
 
 def group_by_slot(ids: list[Any], slots: int, placement: Placement) -> dict[int, list[Any]]:
-    """Sort checked ids of one type into their slots."""
     groups = defaultdict(list)
-    if ids and isinstance(ids[0], int) and placement == "modulo":
-        for each in ids:
-            groups[each % slots].append(each)
-    else:
-        for each in ids:
-            groups[zlib.crc32(str(each).encode()) % slots].append(each)
+    for slot, each in zip(place_all(ids, slots, placement), ids, strict=True):
+        groups[slot].append(each)
     return groups
 
 

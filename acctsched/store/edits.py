@@ -1,89 +1,94 @@
 """Works out the pages that result from adding or removing tokens in one slot. No I/O."""
 
 from bisect import bisect_left, bisect_right
-from collections import Counter
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Mapping
 
 from acctsched.store import pages
 from acctsched.store.pages import Fence
 
+# By page id. None for a page that has gone since its fence was read.
+Texts = Mapping[str, str | None]
 
-@dataclass
+
 class SlotEdit:
-    slot: int
-    sweep: int
-    tokens: list[str]
-    removing: bool
-    # Of the accounts that it adds.
-    mark: str
-    # The pages to read, in order, each with the tokens that belong in it.
-    touched: list[tuple[Fence | None, list[str]]] = field(default_factory=list)
-    covered: int = 0
-    old: list[str] = field(default_factory=list)
-    new: list[tuple[str, int, str]] = field(default_factory=list)
-    changed: list[str] = field(default_factory=list)
-    # Of the accounts that changed, by mark: how many more there are.
-    marks: Counter[str] = field(default_factory=Counter)
+    """Call `locate`, read the pages that it touched, then call `add` or `remove`."""
 
-    def locate(self, fences: list[Fence], *, ends_slot: bool, most_pages: int) -> None:
-        """Share as many tokens as these consecutive fences allow among their pages."""
+    def __init__(self, slot: int, sweep: int) -> None:
+        self.slot, self.sweep = slot, sweep
+        self.prefix = pages.slot_prefix(slot)
+        # The pages to read, in order, each with the tokens that belong in it.
+        self.touched: list[tuple[Fence | None, list[str]]] = []
+        self.covered = 0
+        self.old: list[Fence] = []
+        self.new: list[tuple[str, int, str]] = []
+        self.changed: list[str] = []
+        # By mark, how many more accounts have it.
+        self.marks: dict[str, int] = defaultdict(int)
+
+    @property
+    def growth(self) -> int:
+        return sum([size for _, size, _ in self.new]) - sum([fence.size for fence in self.old])
+
+    def locate(
+        self, tokens: list[str], fences: list[str], *, ends_slot: bool, most: int, joining: bool
+    ) -> None:
+        """Share as many tokens as these consecutive fences allow among about `most` pages.
+
+        With `joining`, each page's next comes too, since one that ends up small joins it.
+        """
         if not fences:
-            self.touched, self.covered = [(None, self.tokens)], len(self.tokens)
+            self.touched, self.covered = [(None, tokens)], len(tokens)
             return
-        last_tokens = [fence.last_token for fence in fences]
-        final = len(fences) - 1
-        shares: dict[int, list[str]] = {}
-        pages_with_tokens = 0
-        while self.covered < len(self.tokens) and pages_with_tokens < most_pages:
-            at = min(bisect_left(last_tokens, self.tokens[self.covered]), final)
+        final, start = len(fences) - 1, 0
+        shares: dict[int, tuple[Fence, list[str]]] = {}
+        while start < len(tokens) and len(shares) < most:
+            at = bisect_left(fences, self.prefix + tokens[start], 0, final)
             if at == final and not ends_slot:
                 break
-            end = len(self.tokens) if at == final else bisect_right(self.tokens, last_tokens[at])
-            shares[at], self.covered = self.tokens[self.covered : end], end
-            pages_with_tokens += 1
-            if self.removing and at < final:
-                shares[at + 1] = []  # a page that ends up small joins the next
-        self.touched = [(fences[at], tokens) for at, tokens in shares.items()]
+            fence = shares[at][0] if at in shares else Fence.load(fences[at])
+            end = len(tokens) if at == final else bisect_right(tokens, fence.last_token, start)
+            shares[at], start = (fence, tokens[start:end]), end
+            if joining and at < final:
+                shares[at + 1] = Fence.load(fences[at + 1]), []
+        self.touched, self.covered = list(shares.values()), start
 
-    def merge(self, texts: dict[str, str | None]) -> None:
+    def add(self, texts: Texts, mark: str) -> None:
+        for fence, tokens in self.touched:
+            entries = self._entries(fence, texts)
+            if fresh := pages.insert(entries, tokens, mark):
+                self.changed += fresh
+                self.old += [fence] if fence else []
+                self.new += pages.write_pages(entries)
+        self.marks[mark] = len(self.changed)
+
+    def remove(self, texts: Texts) -> None:
         carried: list[str] = []
         for position, (fence, tokens) in enumerate(self.touched, 1):
-            text = texts[fence.page_id] if fence else ""
-            entries = pages.read_entries(text, self.sweep - fence.sweep) if fence and text else []
-            changed = self._remove(entries, tokens) if self.removing else self._add(entries, tokens)
+            entries = self._entries(fence, texts)
             # A page that has gone is listed too, so that the swap finds the conflict.
-            if not (changed or carried or text is None):
+            if not (fence and (self._take_out(entries, tokens) or carried or not entries)):
                 continue
-            self.changed += changed
-            self.old += [fence.member] if fence else []
+            self.old.append(fence)
             carried += entries
             # Only after a page with tokens to remove is its neighbour sure to come next.
-            has_neighbour = self.removing and tokens and position < len(self.touched)
+            has_neighbour = tokens and position < len(self.touched)
             if not (has_neighbour and (self.touched[position][1] or _is_small(carried))):
                 self.new += pages.write_pages(carried)
                 carried = []
 
-    def _add(self, entries: list[str], tokens: list[str]) -> list[str]:
-        fresh = pages.absent(entries, tokens)
-        entries += [token + self.mark for token in fresh]
-        entries.sort()
-        self.marks[self.mark] += len(fresh)
-        return fresh
+    def _entries(self, fence: Fence | None, texts: Texts) -> list[str]:
+        if not fence:
+            return []
+        return pages.read_entries(texts[fence.page_id] or "", self.sweep - fence.sweep)
 
-    def _remove(self, entries: list[str], tokens: list[str]) -> list[str]:
-        missing = set(pages.absent(entries, tokens))
-        found = [token for token in tokens if token not in missing]
-        if len(found) < 20:
-            for token in found:
-                self.marks[entries.pop(bisect_left(entries, token))[-1]] -= 1
-        else:
-            leaving = set(found)
-            before = "".join(entries)
-            entries[:] = [entry for entry in entries if entry[:-1] not in leaving]
-            after = "".join(entries)
-            for mark in (pages.WAITING, pages.FIRST):
-                self.marks[mark] -= before.count(mark) - after.count(mark)
-        return found
+    def _take_out(self, entries: list[str], tokens: list[str]) -> bool:
+        before = len(entries)
+        for token in tokens:
+            if (at := pages.find(entries, token)) is not None:
+                self.marks[entries.pop(at)[-1]] -= 1
+                self.changed.append(token)
+        return len(entries) < before
 
 
 def _is_small(entries: list[str]) -> bool:

@@ -5,17 +5,17 @@ from typing import Any
 
 from acctsched.rules.ids import AccountId
 from acctsched.store import pages
-from acctsched.store.edits import SlotEdit
+from acctsched.store.edits import SlotEdit, Texts
 from acctsched.store.fleets import StoredFleet
-from acctsched.store.intake import Block
-from acctsched.store.pages import Fence
+from acctsched.store.pages import Block
 from acctsched.store.transfer import History
 
-# One swap takes at most this many pages, which keeps it within a few milliseconds.
-_MOST_PAGES = 64
-_MOST_FENCES = 200
+# One swap takes about this many pages, which keeps it within a few milliseconds.
+_MOST_PAGES = 128
+_MOST_FENCES = 300
 _MOST_TOKENS = 20_000
-_REMOVALS_PER_PAGE = 60
+# Redis looks up each token that is removed or synced. This many cost it as much as a page.
+_LOOKUPS_PER_PAGE = 30
 
 
 def edit_members(
@@ -39,11 +39,17 @@ def edit_members(
         return
     budget = _MOST_PAGES
     while _refill(waiting, blocks):
-        shares = _shares(waiting, budget, removing)
+        shares = _shares(waiting, budget, looked_up=removing or bool(sync))
         if "syncer" in fleet.fields and not (sync or dry_run):
             _note_touched(fleet, shares)
-        edits = _prepare(fleet, shares, budget, removing, mark)
-        swapped = dry_run or _swap(fleet, edits, histories or {}, sync)
+        edits = _locate(fleet, shares, budget, removing)
+        texts = _read_pages(fleet, edits)
+        for edit in edits:
+            if removing:
+                edit.remove(texts)
+            else:
+                edit.add(texts, mark)
+        swapped = dry_run or _swap(fleet, edits, removing, histories or {}, sync)
         if isinstance(swapped, list):
             _drop(waiting, set(swapped))
             continue
@@ -86,13 +92,13 @@ def _refill(waiting: dict[int, list[str]], blocks: Iterator[Block]) -> bool:
     return bool(waiting)
 
 
-def _shares(waiting: dict[int, list[str]], budget: int, removing: bool) -> list[Block]:
+def _shares(waiting: dict[int, list[str]], budget: int, *, looked_up: bool) -> list[Block]:
     """The tokens for one swap, from the first few slots in line."""
     shares = []
     for slot, tokens in waiting.items():
         per_page = pages.PAGE_BYTES // (max(map(len, tokens[:20])) + 2)
-        if removing:
-            per_page = min(per_page, _REMOVALS_PER_PAGE)
+        if looked_up:
+            per_page = min(per_page, _LOOKUPS_PER_PAGE)
         shares.append((slot, tokens[: budget * per_page]))
         budget -= 1 + len(shares[-1][1]) // per_page
         if budget <= 0:
@@ -100,68 +106,66 @@ def _shares(waiting: dict[int, list[str]], budget: int, removing: bool) -> list[
     return shares
 
 
-def _prepare(
-    fleet: StoredFleet, shares: list[Block], budget: int, removing: bool, mark: str
-) -> list[SlotEdit]:
+def _locate(fleet: StoredFleet, shares: list[Block], budget: int, removing: bool) -> list[SlotEdit]:
     spans = [
-        (
-            slot,
-            pages.slot_prefix(slot) + tokens[0],
-            min(2 * len(tokens), _MOST_FENCES // len(shares)) + 1,
-        )
+        (slot, tokens[0], min(2 * len(tokens), _MOST_FENCES // len(shares)) + 1)
         for slot, tokens in shares
     ]
     edits = []
     found = fleet.run("fleets/read_fences", spans=spans)
-    for (slot, tokens), (*_, asked), (sweep, members) in zip(shares, spans, found, strict=True):
-        edit = SlotEdit(slot, sweep, tokens, removing, mark)
-        fences = [Fence.load(member) for member in members]
-        edit.locate(fences, ends_slot=len(fences) < asked, most_pages=max(1, budget))
+    for (slot, tokens), (_, _, asked), (sweep, fences) in zip(shares, spans, found, strict=True):
+        edit = SlotEdit(slot, sweep)
+        ends_slot = len(fences) < asked
+        edit.locate(tokens, fences, ends_slot=ends_slot, most=max(1, budget), joining=removing)
         budget -= len(edit.touched)
         edits.append(edit)
-
-    page_ids = [fence.page_id for edit in edits for fence, _ in edit.touched if fence]
-    with fleet.store.clear_errors():
-        texts = fleet.store.client.hmget(fleet.redis_key("pages"), page_ids) if page_ids else []
-    by_id = dict(zip(page_ids, texts, strict=True))
-    for edit in edits:
-        edit.merge(by_id)  # type: ignore[arg-type]  # the client decodes replies
     return edits
 
 
+def _read_pages(fleet: StoredFleet, edits: list[SlotEdit]) -> Texts:
+    """With no script, since Lua would hash every byte."""
+    page_ids = [fence.page_id for edit in edits for fence, _ in edit.touched if fence]
+    with fleet.store.clear_errors():
+        texts: Any = page_ids and fleet.store.client.hmget(fleet.redis_key("pages"), page_ids)
+    return dict(zip(page_ids, texts, strict=True))
+
+
 def _swap(
-    fleet: StoredFleet, edits: list[SlotEdit], histories: Mapping[str, History], sync: str | None
+    fleet: StoredFleet,
+    edits: list[SlotEdit],
+    removing: bool,
+    histories: Mapping[str, History],
+    sync: str | None,
 ) -> Any:
     """True, False on a conflict, or the tokens that a sync must leave alone."""
-    described, texts, removed, brought = [], [], [], {}
-    for edit in edits:
-        if not (edit.old or edit.new):
-            continue
-        prefix = pages.slot_prefix(edit.slot)
-        new = [(prefix + last_token, size) for last_token, size, _ in edit.new]
-        described.append(
+    edits = [edit for edit in edits if edit.old or edit.new]
+    if not edits:
+        return True
+    tokens = [token for edit in edits for token in edit.changed] if sync else []
+    needs_keys = removing or histories
+    keys = [edit.prefix + token for edit in edits for token in edit.changed] if needs_keys else []
+    return fleet.run(
+        "fleets/swap_pages",
+        pages.SEPARATOR.join(tokens),
+        pages.SEPARATOR.join(keys if removing else ()),
+        *(text for edit in edits for _, _, text in edit.new),
+        slots=[
             {
                 "slot": edit.slot,
                 "sweep": edit.sweep,
-                "old": edit.old,
-                "new": new,
+                "is_empty": not edit.old,
+                "growth": edit.growth,
                 "waiting": edit.marks[pages.WAITING],
                 "firsts": edit.marks[pages.FIRST],
             }
-        )
-        texts += [text for *_, text in edit.new]
-        for token in edit.changed if histories else ():
-            brought[prefix + token] = histories[prefix + token].dump()
-        if edit.removing and edit.changed:
-            removed.append(prefix + (pages.SEPARATOR + prefix).join(edit.changed))
-    changed = (token for edit in edits for token in edit.changed)
-    return not described or fleet.run(
-        "fleets/swap_pages",
-        pages.SEPARATOR.join(changed if sync else ()),
-        *texts,
-        pages.SEPARATOR.join(removed),
-        edits=described,
-        histories=brought,
+            for edit in edits
+        ],
+        old_fences=[fence.member for edit in edits for fence in edit.old],
+        old_pages=[fence.page_id for edit in edits for fence in edit.old],
+        new=[
+            (edit.prefix + last, size, edit.sweep) for edit in edits for last, size, _ in edit.new
+        ],
+        histories={key: histories[key].dump() for key in keys} if histories else {},
         sync=sync,
         noted="syncer" in fleet.fields,
     )

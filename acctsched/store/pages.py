@@ -27,12 +27,14 @@ PREFIX_LENGTH = 7
 PAGE_BYTES = 4080
 SMALL_PAGE_BYTES = PAGE_BYTES // 3
 
-_RESERVED = re.compile("[\x00-\x05]")
+_ESCAPES = {chr(code): f"{_ESCAPE}{code}" for code in range(6)}
 _ESCAPED = re.compile("\x05([0-5])")
 # A letter for the length makes integers sort by value. Others sort as text, which is order enough.
 _LENGTH_LETTERS = ["", *"abcdefghijklmnopqrstuvwxyz", *[""] * 256]
-_NO_LETTERS = str.maketrans("", "", "".join(_LENGTH_LETTERS))
-_NO_MARKS = str.maketrans("", "", SETTLED + FIRST + WAITING)
+_ONLY_NUMBERS = str.maketrans("", "", "".join(_LENGTH_LETTERS) + SETTLED + FIRST + WAITING)
+
+# A slot, and some of its tokens in order.
+Block = tuple[int, list[str]]
 
 
 class Fence(NamedTuple):
@@ -63,16 +65,18 @@ def slot_of_key(key: str) -> int:
 def to_tokens(ids: list[Any], id_type: IdType) -> list[str]:
     if id_type is int:
         return [_LENGTH_LETTERS[len(digits)] + digits for digits in map(str, ids)]
-    if not _RESERVED.search("".join(ids)):
+    text = "".join(ids)
+    if not any(reserved in text for reserved in _ESCAPES):
         return ids
-    return [_RESERVED.sub(lambda found: f"{_ESCAPE}{ord(found[0])}", each) for each in ids]
+    table = str.maketrans(_ESCAPES)
+    return [each.translate(table) for each in ids]
 
 
 def to_ids(entries: list[str], id_type: IdType) -> list[Any]:
     """Read tokens or entries back. One that is corrupt comes back as text, whatever the type."""
     if id_type is int:
         try:
-            numbers = json.loads(f"[{','.join(entries).translate(_NO_LETTERS | _NO_MARKS)}]")
+            numbers = json.loads(f"[{','.join(entries).translate(_ONLY_NUMBERS)}]")
         except ValueError:
             numbers = []
         if len(numbers) == len(entries):
@@ -112,14 +116,19 @@ def find(entries: list[str], token: str) -> int | None:
     return at if at < len(entries) and entries[at][:-1] == token else None
 
 
-def absent(entries: list[str], tokens: list[str]) -> list[str]:
-    """The tokens that have no entry."""
-    if not entries:
-        return tokens
-    last = len(entries) - 1
-    return [
-        token for token in tokens if entries[bisect_left(entries, token, 0, last)][:-1] != token
-    ]
+def insert(entries: list[str], tokens: list[str], mark: str) -> list[str]:
+    """Give each of these sorted tokens an entry. Returns those that had none."""
+    within = bisect_left(tokens, entries[-1]) if entries else 0
+    fresh, at = [], 0
+    for token in tokens[:within]:
+        at = bisect_left(entries, token, at)
+        if entries[at][:-1] != token:
+            entries.insert(at, token + mark)
+            fresh.append(token)
+    if beyond := tokens[within:]:
+        # As one item, since `write_pages` only joins them.
+        entries.append((mark + SEPARATOR).join(beyond) + mark)
+    return fresh + beyond
 
 
 def write_pages(entries: list[str]) -> Iterator[tuple[str, int, str]]:

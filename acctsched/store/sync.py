@@ -6,7 +6,7 @@ from typing import Literal
 
 from acctsched.store import pages
 from acctsched.store.fleets import StoredFleet
-from acctsched.store.intake import Block
+from acctsched.store.pages import Block
 
 
 def lease_sync(fleet: StoredFleet, holder: str, action: Literal["begin", "renew", "end"]) -> bool:
@@ -21,28 +21,28 @@ def note_source(fleet: StoredFleet, *, error: str | None) -> None:
 
 def differences(
     fleet: StoredFleet, wanted: Iterator[Block]
-) -> Iterator[tuple[list[str], list[str]]]:
-    """Yields tokens to add and tokens to remove. A page that is as wanted costs one comparison."""
+) -> Iterator[tuple[int, list[str], list[str]]]:
+    """Yields a slot, tokens to add to it and tokens to remove from it, in key order."""
     block = next(wanted, None)
     for fence, text in fleet.pages() if fleet.is_saved else ():
-        slot, for_this_page = pages.slot_of_key(fence.last_key), set[str]()
-        stored = pages.without_marks(text).split(pages.SEPARATOR)[1:]
-        while block and block[0] <= slot:
-            tokens = block[1]
-            end = bisect_right(tokens, fence.last_token) if block[0] == slot else len(tokens)
-            share = tokens[:end]
-            if share == stored and block[0] == slot:
-                stored = []
-            elif share:
-                known = set(stored).intersection(share)
-                for_this_page |= known
-                yield [token for token in share if token not in known], []
-            del tokens[:end]
-            if tokens:
-                break
+        slot = pages.slot_of_key(fence.last_key)
+        # A corrupt token may be out of place.
+        stored = sorted(pages.without_marks(text).split(pages.SEPARATOR)[1:])
+        while block and block[0] < slot:
+            yield *block, []
             block = next(wanted, None)
-        if len(for_this_page) < len(stored):
-            yield [], [token for token in stored if token not in for_this_page]
+        while block and block[0] == slot and (listed := _pop_up_to(block[1], fence.last_token)):
+            if listed != (members := _pop_up_to(stored, listed[-1])):
+                yield slot, sorted({*listed} - {*members}), sorted({*members} - {*listed})
+            if not block[1]:
+                block = next(wanted, None)
+        yield slot, [], stored
     while block:
-        yield block[1], []
+        yield *block, []
         block = next(wanted, None)
+
+
+def _pop_up_to(tokens: list[str], last: str) -> list[str]:
+    taken = tokens[: bisect_right(tokens, last)]
+    del tokens[: len(taken)]
+    return taken

@@ -5,6 +5,8 @@ from collections import Counter
 import pytest
 
 from acctsched import AcctschedError
+from acctsched.store import intake
+from acctsched.store.spool import Spool
 
 ODD_INTEGERS = [0, -1, -15, 2**53 + 1, 2**64 + 1, -(2**70), 10**255, 9, 10]
 ODD_TEXT = ["a b", " a", "a\nb", "{a}", "café", "cafe\u0301", "007", "7", "日本", "😀", "a", "ab"]
@@ -139,10 +141,23 @@ def test_ordinary_ids_draw_no_warning(recorded, caplog):
     assert caplog.text == ""
 
 
-def test_input_larger_than_memory_allows_is_merged_from_files(recorded, monkeypatch):
+@pytest.fixture
+def small_runs(monkeypatch):
     for name, value in {"_CHUNK": 100, "_BLOCK": 7, "_RUN_BYTES": 2000}.items():
-        monkeypatch.setattr(f"acctsched.store.intake.{name}", value)
-    ids = random.Random(3).choices(range(3000), k=4000)
-    fleet = recorded(every="3m").fleet
+        monkeypatch.setattr(intake, name, value)
+
+
+@pytest.mark.parametrize(("id_type", "every"), [(int, "3m"), (str, "1m"), (int, "5h")])
+def test_input_larger_than_memory_allows_is_merged_from_runs(recorded, small_runs, id_type, every):
+    ids = [*map(id_type, random.Random(3).choices(range(3000), k=4000)), *[id_type(5)] * 300]
+    fleet = recorded(id_type=id_type, every=every).fleet
     assert fleet.add(ids, dry_run=True) == fleet.add(ids) == len(set(ids))
     assert sorted(fleet) == sorted(set(ids))
+    assert fleet.sync(ids) == 0
+
+
+def test_any_number_of_runs_take_one_temporary_file(recorded, small_runs, monkeypatch):
+    spools = []
+    monkeypatch.setattr(intake, "Spool", lambda: spools.append(Spool()) or spools[-1])
+    assert len(recorded(range(1000)).fleet) == 1000
+    assert [spool.closed for spool in spools] == [True]

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from acctsched import AcctschedError
+from acctsched.store.fleets import find_fleet
 from tests.support.fleets import failing
 
 
@@ -90,6 +91,15 @@ def test_a_bad_id_changes_nothing(recorded):
     with pytest.raises(AcctschedError, match=r"'x'.*Nothing was changed"):
         fleet.sync([2, "x"], force=True)
     assert list(fleet) == [1]
+
+
+def test_a_corrupt_id_gives_way_to_the_listed_one(recorded, store):
+    fleet = recorded([1, 16, 31, 46]).fleet
+    pages = find_fleet(store, "shop").redis_key("pages")
+    [(page_id, page)] = store.client.hgetall(pages).items()
+    store.client.hset(pages, page_id, page.replace("16", "1?"))
+    assert fleet.sync([1, 16, 31]).removed == 2
+    assert list(fleet) == [1, 16, 31]
 
 
 def half_way():

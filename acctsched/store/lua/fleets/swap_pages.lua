@@ -1,9 +1,9 @@
 -- Replaces pages with those that the caller merged, if none has changed since it read them.
--- args: fleet, space, edits ({slot, sweep, old fences, new {last key, size} pairs,
---   the change in how many are marked waiting and first} each)
+-- args: fleet, space, slots ({slot, sweep, is_empty, and how it changes: growth, waiting, firsts} each),
+--   old_fences, old_pages (their ids), new ({last key, size, sweep} for each page),
 --   histories (of added accounts that come from another fleet), sync (its holder, if this is one),
 --   noted (the caller knows of a sync in progress, and has noted what it touches)
--- ARGV[2..]: for a sync, the tokens that change; the text of each new page; the keys removed.
+-- ARGV[2..]: for a sync, the tokens that change; the keys removed; the text of each new page.
 -- Returns 1, nil on a conflict, or the tokens that a sync must leave alone.
 -- include: transfer
 
@@ -18,39 +18,35 @@ if args.sync then
 elseif is_leased('syncer') and not args.noted then
   return redis.error_reply('ACCTSCHED changed')
 end
-for _, edit in ipairs(args.edits) do
+for _, edit in ipairs(args.slots) do
   if read_slot(edit.slot).sweep ~= edit.sweep then return false end
-  if not edit.old[1] and fences_from('[' .. slot_prefix(edit.slot), edit.slot, 1)[1] then
-    return false
-  end
-  for _, member in ipairs(edit.old) do
-    if not redis.call('ZSCORE', space .. 'fences', member) then return false end
+  if edit.is_empty and fences_from('[' .. slot_prefix(edit.slot), edit.slot, 1)[1] then return false end
+end
+if args.old_fences[1] then
+  for _, score in ipairs(redis.call('ZMSCORE', space .. 'fences', unpack(args.old_fences))) do
+    if not score then return false end
   end
 end
 
-local removed = ARGV[#ARGV]
-local page_id, next_page = number('last_page'), 3
-if removed == '' then
-  -- The first write decides whether a full Redis refuses the script.
-  set_field('last_page', page_id)
+local removed, last_page = ARGV[3], number('last_page')
+-- The first write decides whether a full Redis refuses the script, and it lets a deletion through.
+if removed == '' then set_field('last_page', last_page) end
+call_with('ZREM', space .. 'fences', args.old_fences)
+call_with('HDEL', space .. 'pages', args.old_pages)
+
+local fences, pages = {}, {}
+for i, page in ipairs(args.new) do
+  local page_id = string.format('%d', last_page + i)
+  append(fences, '0', string.format('%s\1%s\1%d\1%d', page[1], page_id, page[2], page[3]))
+  append(pages, page_id, ARGV[3 + i])
 end
+call_with('ZADD', space .. 'fences', fences)
+call_with('HSET', space .. 'pages', pages)
+set_field('last_page', last_page + #args.new)
 
 local growth = 0
-for _, edit in ipairs(args.edits) do
-  local change = 0
-  for _, member in ipairs(edit.old) do
-    local fence = parse_fence(member)
-    redis.call('ZREM', space .. 'fences', member)
-    redis.call('HDEL', space .. 'pages', fence.page_id)
-    change = change - fence.size
-  end
-  for _, page in ipairs(edit.new) do
-    page_id = page_id + 1
-    redis.call('ZADD', space .. 'fences', 0, table.concat({page[1], page_id, page[2], edit.sweep}, '\1'))
-    redis.call('HSET', space .. 'pages', page_id, ARGV[next_page])
-    change, next_page = change + page[2], next_page + 1
-  end
-  if redis.call('HINCRBY', space .. 'sizes', edit.slot, change) > 0 then
+for _, edit in ipairs(args.slots) do
+  if redis.call('HINCRBY', space .. 'sizes', edit.slot, edit.growth) > 0 then
     redis.call('ZADD', space .. 'turns', 'NX', next_turn(edit.slot), edit.slot)
   else
     redis.call('HDEL', space .. 'sizes', edit.slot)
@@ -61,9 +57,8 @@ for _, edit in ipairs(args.edits) do
       redis.call('HDEL', space .. newcomers, edit.slot)
     end
   end
-  growth = growth + change
+  growth = growth + edit.growth
 end
-set_field('last_page', page_id)
 redis.call('HINCRBY', fleet_key, 'accounts', growth)
 write_histories(args.histories)
 
