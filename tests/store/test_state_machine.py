@@ -2,13 +2,12 @@
 
 The search is short and always the same. For a long and random one, say how many histories to try:
 
-    STATE_MACHINE_EXAMPLES=2000 pytest tests/store/test_state_machine.py
+    STATE_MACHINE_EXAMPLES=500 pytest tests/store/test_state_machine.py
 
-With STATE_MACHINE_SHRINK=1, a history that fails is cut down before it is shown.
+With STATE_MACHINE_SHRINK=1, a history that fails is cut down first, which takes minutes.
 """
 
 import contextlib
-import functools
 import logging
 import os
 import sys
@@ -32,6 +31,7 @@ from tests.store.model_accounts import CATCH_UP, LEASE, RETRIES, TICK
 from tests.store.rig import ALL, Rig
 
 LONG_SEARCH = int(os.environ.get("STATE_MACHINE_EXAMPLES", 0))
+SHRINK = bool(os.environ.get("STATE_MACHINE_SHRINK"))
 MOST_HOLDERS = 5
 
 ENDINGS = [*["ok"] * 6, "No stock.", "No stock.", "No answer.", "put off", "parked"]
@@ -57,14 +57,13 @@ def busy_rule(**arguments):
     """
 
     def declare(action):
-        @functools.wraps(action, assigned=("__name__", "__qualname__"))
         def act(self, then, **drawn):
             action(self, **drawn)
             for name, *values in then:
                 self.rig.compare()
                 getattr(self, name)(*values)
 
-        del act.__wrapped__
+        act.__name__ = action.__name__
         return rule(then=moves, **arguments)(act)
 
     return declare
@@ -214,10 +213,7 @@ def test_the_scripts_agree_with_the_model(
             max_examples=LONG_SEARCH or 12,
             stateful_step_count=50,
             derandomize=not LONG_SEARCH,
-            # Shrinking a history takes minutes.
-            phases=[Phase.generate, Phase.shrink]
-            if "STATE_MACHINE_SHRINK" in os.environ
-            else [Phase.generate],
+            phases=[Phase.generate, Phase.shrink] if SHRINK else [Phase.generate],
             database=None,
             deadline=None,
             suppress_health_check=list(HealthCheck),
