@@ -4,7 +4,7 @@ from acctsched.engine.dispatch import start_by_hand
 from acctsched.engine.runtime import Runtime, logger
 from acctsched.rules.jobs import Job, source_job
 from acctsched.store.clock import note_presence
-from acctsched.store.fleets import announce_fleets, declare_fleet
+from acctsched.store.declaring import announce_fleets, declare_fleet
 from acctsched.store.jobs import announce_jobs, read_jobs, save_jobs
 
 

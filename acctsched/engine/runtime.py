@@ -43,7 +43,8 @@ class Message(NamedTuple):
 class Host(Protocol):
     """Celery, or a simulation of it."""
 
-    def send_wakeups(self, wakeups: Wakeups) -> None: ...
+    def send_wakeups(self, fleets: list[Wakeups]) -> None:
+        """Logs what it cannot send."""
 
     def send_alarm(self, alarm: Alarm) -> None: ...
 
@@ -100,20 +101,20 @@ class Runtime:
         for each in list(self.process_state.values()):
             each.close()
 
-    def wake(self, wakeups: Wakeups) -> None:
-        self.set_alarm(wakeups.alarm)
-        if wakeups.slots:
-            with _may_fail_to_send():
-                self.host.send_wakeups(wakeups)
+    def wake(self, *fleets: Wakeups) -> None:
+        for wakeups in fleets:
+            self.set_alarm(wakeups.alarm)
+        if sending := [wakeups for wakeups in fleets if wakeups.slots]:
+            self.host.send_wakeups(sending)
 
     def set_alarm(self, alarm: Alarm | None) -> None:
         if alarm:
-            with _may_fail_to_send():
+            with may_fail_to_send():
                 self.host.send_alarm(alarm)
 
 
 @contextlib.contextmanager
-def _may_fail_to_send() -> Iterator[None]:
+def may_fail_to_send() -> Iterator[None]:
     """The work stays due in Redis, so a failed send only costs time."""
     try:
         yield

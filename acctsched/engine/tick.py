@@ -40,12 +40,15 @@ def run_tick(runtime: Runtime, *, from_beat: bool = False, alarm: int | None = N
 
 
 def wake_fleets(runtime: Runtime, names: list[str]) -> dict[str, list[int]]:
-    woken = {}
+    planned = []
     for name, wakeups in tick_fleets(runtime.store, names, declared=runtime.fleets).items():
         if isinstance(wakeups, AcctschedError):
             logger.error("Fleet %r was passed over. %s", name, wakeups)
-            continue
-        runtime.wake(wakeups)
-        if wakeups.slots:
-            woken[name] = list(dict.fromkeys(slot for slot in wakeups.slots if slot is not None))
-    return woken
+        else:
+            planned.append(wakeups)
+    runtime.wake(*planned)
+    return {
+        wakeups.fleet: list(dict.fromkeys(slot for slot in wakeups.slots if slot is not None))
+        for wakeups in planned
+        if wakeups.slots
+    }

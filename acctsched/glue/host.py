@@ -3,15 +3,16 @@
 import contextlib
 import functools
 import threading
+from collections import defaultdict
 from typing import Any
 
 from billiard.process import current_process
 from celery import Celery
 
-from acctsched.engine.runtime import Message, Runtime
+from acctsched.engine.runtime import Message, Runtime, may_fail_to_send
 from acctsched.glue import django, worker
 from acctsched.glue.beat import TICK_TASK
-from acctsched.glue.messages import Publisher
+from acctsched.glue.messages import Publisher, has_fixed_routes
 from acctsched.glue.settings import Settings
 from acctsched.rules.jobs import Policy
 from acctsched.store.clock import Alarm
@@ -30,18 +31,14 @@ class CeleryHost:
         self._app, self._settings = app, settings
         self._publisher = Publisher(app, functools.partial(announced_queue, store))
 
-    def send_wakeups(self, wakeups: Wakeups) -> None:
-        # Stated per message, so that the app's own time limits cannot cut a batch short.
-        limit = wakeups.timeout / 1000 + self._settings.lease.total_seconds() + _MARGIN_SECONDS
-        for ticket, slot in enumerate(wakeups.slots, wakeups.first_ticket):
-            self._send(
-                REFRESH_TASK,
-                wakeups.queue or self._settings.queue,
-                args=(wakeups.fleet, slot),
-                kwargs={"ticket": ticket},
-                soft_time_limit=limit,
-                time_limit=limit + _MARGIN_SECONDS,
-            )
+    def send_wakeups(self, fleets: list[Wakeups]) -> None:
+        by_queue = defaultdict(list)
+        for wakeups in fleets:
+            by_queue[wakeups.queue or self._settings.queue].append(wakeups)
+        # A batch for each queue, so that one which Celery refuses holds up no other.
+        for queue, its_fleets in by_queue.items():
+            with may_fail_to_send():
+                self._send_refreshes(queue, its_fleets)
 
     def send_alarm(self, alarm: Alarm) -> None:
         queue = self._settings.tick_queue
@@ -84,6 +81,28 @@ class CeleryHost:
     def replaces_process(self) -> bool:
         on_main_thread = threading.current_thread() is threading.main_thread()
         return on_main_thread and self.is_worker() and current_process().name != "MainProcess"
+
+    def _send_refreshes(self, queue: str | None, fleets: list[Wakeups]) -> None:
+        app: Any = self._app
+        margin = self._settings.lease.total_seconds() + _MARGIN_SECONDS
+        # Only the first needs to declare the queue.
+        declare: list[Any] | None = None
+        with app.producer_or_acquire() as producer, producer.batch():
+            for wakeups in fleets:
+                # Stated per message, so that the app's own time limits cannot cut a batch short.
+                limit = wakeups.timeout / 1000 + margin
+                for ticket, slot in enumerate(wakeups.slots, wakeups.first_ticket):
+                    self._send(
+                        REFRESH_TASK,
+                        queue,
+                        args=(wakeups.fleet, slot),
+                        kwargs={"ticket": ticket},
+                        soft_time_limit=limit,
+                        time_limit=limit + _MARGIN_SECONDS,
+                        producer=producer,
+                        declare=declare,
+                    )
+                    declare = [] if has_fixed_routes(app) else None
 
     def _send(self, task: str, queue: str | None, **options: Any) -> None:
         if queue:

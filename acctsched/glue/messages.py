@@ -21,6 +21,11 @@ def time_limit_of(task: Any) -> float | None:
     return limit
 
 
+def has_fixed_routes(app: Celery) -> bool:
+    """A router function may choose a queue by the arguments."""
+    return isinstance(app.conf.task_routes, Mapping | None)
+
+
 class Publisher:
     def __init__(self, app: Celery, announced_queue: Callable[[str], str | None]) -> None:
         self._app: Any = app
@@ -44,9 +49,8 @@ class Publisher:
     def send(self, messages: list[Message]) -> dict[Ticket, str]:
         """Returns why those that Celery refused were refused. Raises if the broker fails."""
         refused = {}
-        # Checking that a queue is declared is a fifth of a publish. Once for each route is enough,
-        # unless a router function may choose by the arguments.
-        routes_are_fixed = isinstance(self._app.conf.task_routes, Mapping | None)
+        # Checking that a queue is declared is a fifth of a publish. Once for each route is enough.
+        routes_are_fixed = has_fixed_routes(self._app)
         declared: Policy | None = None
         with self._app.producer_or_acquire() as producer, producer.batch():
             broker_errors = (

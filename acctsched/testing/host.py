@@ -40,9 +40,12 @@ class InlineHost:
             self.messages.popleft()(runtime)
             Workshop.of(runtime).drain()
 
-    def send_wakeups(self, wakeups: Wakeups) -> None:
-        for ticket, slot in enumerate(wakeups.slots, wakeups.first_ticket):
-            self.messages.append(partial(run_refresh, name=wakeups.fleet, slot=slot, ticket=ticket))
+    def send_wakeups(self, fleets: list[Wakeups]) -> None:
+        self.messages.extend(
+            partial(run_refresh, name=wakeups.fleet, slot=slot, ticket=ticket)
+            for wakeups in fleets
+            for ticket, slot in enumerate(wakeups.slots, wakeups.first_ticket)
+        )
 
     def send_alarm(self, alarm: Alarm) -> None:
         def ring(runtime: Runtime) -> None:

@@ -17,7 +17,8 @@ from acctsched.engine.tick import Tick, run_tick
 from acctsched.errors import AcctschedError
 from acctsched.glue.job_tasks import wrap_tasks
 from acctsched.rules.durations import Duration, duration_ms, instant_ms, to_datetime
-from acctsched.store.connection import Connection, connect
+from acctsched.store.clients import connect
+from acctsched.store.connection import Connection
 from acctsched.testing.host import InlineHost
 
 

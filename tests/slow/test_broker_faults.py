@@ -1,5 +1,6 @@
 """A worker outlives what happens to its broker."""
 
+import json
 import logging
 from datetime import timedelta
 from types import SimpleNamespace
@@ -93,3 +94,16 @@ def test_a_job_is_sent_again_if_the_broker_reconnects_as_it_is_published(redis_s
         "running",
         None,
     )
+
+
+def test_a_queue_that_celery_refuses_holds_up_no_other_fleet(redis_server):
+    scheduler = new_scheduler(
+        broker_url=redis_server.url, task_create_missing_queues=False, acctsched_tick=1
+    )
+    for name, queue in (("a", None), ("b", "unknown"), ("c", None)):
+        scheduler.fleet(name, every="1s", queue=queue)(print).add([1])
+    step = scheduler.step
+    wait_for(lambda: scheduler.step > step, "the next step")
+    scheduler.tick()
+    sent = (json.loads(each)["headers"] for each in redis_server.client.lrange("celery", 0, -1))
+    assert sorted(headers["argsrepr"] for headers in sent) == ["('a', 0)", "('c', 0)"]

@@ -7,7 +7,8 @@ import time
 import pytest
 
 from acctsched import AcctschedError
-from acctsched.store.connection import Connection, connect
+from acctsched.store.clients import connect
+from acctsched.store.connection import Connection
 from tests.slow.servers import Authority, Servers, wait_until_replicating
 from tests.support.deployment import CHECKOUT, Deployment
 from tests.support.fleets import new_scheduler
