@@ -3,11 +3,13 @@ import importlib
 import os
 import platform
 
-SUITES = ["refreshes", "membership", "jobs", "providers", "files", "operations", "untuned"]
+USUAL = ["refreshes", "membership", "jobs", "providers", "files", "operations", "untuned"]
+# These run only when named.
+SUITES = [*USUAL, "limits", "scale"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of: {', '.join(SUITES)}")
-chosen = parser.parse_args().suites or SUITES
+chosen = parser.parse_args().suites or USUAL
 if unknown := set(chosen) - set(SUITES):
     parser.error(f"no such suite: {', '.join(unknown)}")
 

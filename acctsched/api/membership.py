@@ -13,7 +13,8 @@ from acctsched.rules.balance import Balance
 from acctsched.rules.ids import AccountId, IdType, check_id, check_id_collection
 from acctsched.store import moving, pages
 from acctsched.store.connection import FleetChanged
-from acctsched.store.fleets import StoredFleet, declare_fleet, find_fleet, unsaved_fleet
+from acctsched.store.declaring import declare_fleet
+from acctsched.store.fleets import StoredFleet, find_fleet, unsaved_fleet
 from acctsched.store.intake import Intake
 from acctsched.store.membership import edit_members, member_ids
 from acctsched.store.pages import Block

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
 from celery import Celery, signals
@@ -14,9 +15,10 @@ from acctsched.glue.reconnect import SurviveBrokerLoss
 from acctsched.glue.settings import Settings
 from acctsched.glue.tasks import add_tasks
 from acctsched.glue.worker import WorkerHooks
-from acctsched.rules.durations import duration_ms
+from acctsched.rules.durations import duration_ms, to_datetime
 from acctsched.rules.jobs import Job
-from acctsched.store.connection import Connection, connect
+from acctsched.store.clients import connect
+from acctsched.store.connection import Connection
 
 MOUNT = "_acctsched"
 
@@ -45,6 +47,11 @@ class Mounted:
     @property
     def settings(self) -> Settings:
         return Settings.of(self.app)
+
+    @property
+    def now(self) -> datetime:
+        """By Redis's clock."""
+        return to_datetime(self._runtime().store.now())
 
     @property
     def step(self) -> int:

@@ -21,11 +21,13 @@ from acctsched.rules.slots import group_by_slot
 from acctsched.store import pages
 from acctsched.store.clock import forget_loss
 from acctsched.store.connection import Connection, FleetChanged
-from acctsched.store.fleets import StoredFleet, find_fleet, store_definition
+from acctsched.store.declaring import store_definition
+from acctsched.store.fleets import StoredFleet, find_fleet
 from acctsched.store.jobs import restore_jobs
 from acctsched.store.quotas import override_limits
 from acctsched.store.relayout import Copy, renew_copy
 from acctsched.store.spool import Spool
+from acctsched.store.survey import read_leases
 from acctsched.store.transfer import History, write_histories
 
 
@@ -106,7 +108,7 @@ def _restore_fleet(store: Connection, header: Line, lines: Iterator[Line]) -> Li
 def _wait_for_calls(fleet: StoredFleet) -> None:
     """None has started since the copy began. The swap would lose track of those in flight."""
     ends = time.monotonic() + (fleet.number("timeout") + fleet.store.lease) / 1000
-    while fleet.run("fleets/read_running") and time.monotonic() < ends:
+    while any(read_leases(fleet.store, [fleet.name])) and time.monotonic() < ends:
         time.sleep(0.05)
 
 

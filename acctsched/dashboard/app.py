@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from urllib.parse import quote, urlsplit
 
 from flask import Flask, Response, render_template, request, url_for
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from acctsched import AcctschedError, Scheduler
 from acctsched.dashboard import words
 from acctsched.dashboard.guard import guard
-from acctsched.dashboard.metrics import CONTENT_TYPE, read_metrics
+from acctsched.dashboard.metrics import Metrics
 from acctsched.dashboard.page import Query, read_page
 from acctsched.rules.secrets import mask_secrets
 
@@ -42,7 +43,7 @@ def create_app(
 
     @app.get("/metrics")
     def metrics() -> Response:
-        return Response(read_metrics(scheduler), content_type=CONTENT_TYPE)
+        return Response(generate_latest(Metrics(scheduler)), content_type=CONTENT_TYPE_LATEST)
 
     return app
 

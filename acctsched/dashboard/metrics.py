@@ -1,14 +1,14 @@
-"""Prometheus metrics, read from Redis at each scrape. Only a fleet's name varies in a label.
-
-The text is written here: with a thousand fleets, prometheus_client took longer than reading Redis.
-"""
+"""Prometheus metrics, read from Redis at each scrape. Only a fleet's name varies in a label."""
 
 from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from acctsched import AcctschedError, Scheduler
 from acctsched.api.insight import Freshness
@@ -18,11 +18,8 @@ if TYPE_CHECKING:
 
     from acctsched.api.status import FleetStatus, Status
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-
 logger = logging.getLogger("acctsched.dashboard")
 
-_LABEL_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 _FLEET_METRICS = {
     "accounts": "Accounts in the fleet.",
     "new_accounts": "Accounts waiting for a first call.",
@@ -53,41 +50,36 @@ _JOB_METRICS = {
 }
 
 
-def read_metrics(scheduler: Scheduler) -> str:
-    try:
-        status, workers = scheduler.status(freshness=True), len(scheduler.workers())
-        read = [*_scheduler_metrics(status, workers), *_fleet_metrics(status.fleets)]
-    except AcctschedError as error:
-        logger.warning("Metrics cannot be read. %s", error)
-        read = []
-    return _gauge("up", "1 if the store in Redis could be read.", bool(read)) + "".join(read)
+class Metrics(Collector):
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+
+    def collect(self) -> list[Metric]:
+        try:
+            status, workers = self._scheduler.status(freshness=True), self._scheduler.workers()
+            read = [*_scheduler_metrics(status, len(workers)), *_fleet_metrics(status.fleets)]
+        except AcctschedError as error:
+            logger.warning("Metrics cannot be read. %s", error)
+            read = []
+        return [_gauge("up", "1 if the store in Redis could be read.", bool(read)), *read]
 
 
-def _family(name: str, meaning: str, samples: Iterable[tuple[str, float | None]]) -> str:
-    """`samples` gives the labels of each, in their braces, and its value."""
-    name, kind = f"acctsched_{name}", "counter" if name.endswith("_total") else "gauge"
-    lines = [
-        f"{name}{labels} {'+Inf' if value == math.inf else float(value)}\n"
-        for labels, value in samples
-        if value is not None
-    ]
-    return "".join([f"# HELP {name} {meaning}\n# TYPE {name} {kind}\n", *lines])
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"acctsched_{name}", meaning, value)
 
 
-def _gauge(name: str, meaning: str, value: float) -> str:
-    return _family(name, meaning, [("", value)])
-
-
-def _fleet_metrics(fleets: list[FleetStatus]) -> Iterator[str]:
-    figures = {
-        f'{{fleet="{fleet.name.translate(_LABEL_ESCAPES)}"}}': _figures(fleet) for fleet in fleets
-    }
+def _fleet_metrics(fleets: list[FleetStatus]) -> Iterator[Metric]:
+    figures = {fleet.name: _figures(fleet) for fleet in fleets}
     for name, meaning in _FLEET_METRICS.items():
-        samples = ((labels, values[name]) for labels, values in figures.items())
-        yield _family(f"fleet_{name}", meaning, samples)
+        kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+        family = kind(f"acctsched_fleet_{name}", meaning, labels=["fleet"])
+        for fleet, values in figures.items():
+            if (value := values[name]) is not None:
+                family.add_metric([fleet], value)
+        yield family
 
 
-def _scheduler_metrics(status: Status, workers: int) -> Iterator[str]:
+def _scheduler_metrics(status: Status, workers: int) -> Iterator[Metric]:
     silence = (status.now - status.last_tick).total_seconds() if status.last_tick else math.inf
     yield _gauge("tick_seconds", "The length of a step.", status.tick.total_seconds())
     yield _gauge("last_tick_age_seconds", "Time since a tick; +Inf before the first.", silence)

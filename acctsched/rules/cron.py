@@ -49,12 +49,7 @@ def _parse(expression: str, tz: str, both_days: bool) -> Cron:
             f"The cron expression {expression!r:.80} has {len(fields)} fields. Give five (minute,"
             f" hour, day of month, month, day of week), or one of {', '.join(_ALIASES)}."
         )
-    try:
-        ZoneInfo(tz)
-    except (LookupError, ValueError, OSError):
-        raise InvalidInput(
-            f'The time zone {tz!r:.80} is unknown. Use an IANA name, such as "Europe/Paris".'
-        ) from None
+    zone_named(tz)
     cron = Cron(" ".join(fields), tz, both_days)
     try:
         matches = next_match(cron, 0) is not None
@@ -63,6 +58,15 @@ def _parse(expression: str, tz: str, both_days: bool) -> Cron:
     if not matches:
         raise InvalidInput(f"The cron expression {expression!r:.80} never matches a date.")
     return cron
+
+
+def zone_named(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        raise InvalidInput(
+            f'The time zone {name!r:.80} is unknown. Use an IANA name, such as "Europe/Paris".'
+        ) from None
 
 
 def next_match(cron: Cron, after: int) -> int | None:

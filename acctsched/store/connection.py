@@ -14,7 +14,6 @@ from redis.commands.core import Script
 from acctsched.errors import AcctschedError, IncompatibleStore
 from acctsched.rules.durations import format_ms
 from acctsched.store.clients import ROOT
-from acctsched.store.clients import connect as connect
 from acctsched.store.failures import unavailable
 
 FORMAT_VERSION = 1

@@ -10,10 +10,7 @@ from acctsched.rules.ids import AccountId, IdType
 from acctsched.rules.slots import Placement, place
 from acctsched.store import pages
 from acctsched.store.connection import Connection, optional_int, to_dict
-from acctsched.store.declaring import announce_fleets as announce_fleets
-from acctsched.store.declaring import declare_fleet as declare_fleet
 from acctsched.store.declaring import layout_of
-from acctsched.store.declaring import store_definition as store_definition
 from acctsched.store.pages import Fence
 
 

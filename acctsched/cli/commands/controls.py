@@ -110,7 +110,7 @@ def retry(
 
 
 def _count_retriable(project: Project, fleet: Fleet, cause: str | None) -> int:
-    now = project.scheduler.status().now
+    now = project.scheduler.now
     return sum(
         account.state == "failing" and (account.not_before or now) <= now
         for account in fleet.errors(cause)

@@ -31,7 +31,7 @@ def pause(
     if tz is not None and until is None:
         raise click.UsageError("--tz goes with --until.")
     ends = None if until is None else read_instant(until, tz, "--until")
-    fleet, now = project.scheduler.get_fleet(fleet_name), project.scheduler.status().now
+    fleet, now = project.scheduler.get_fleet(fleet_name), project.scheduler.now
     if length is not None:
         ends = now + parse_duration(length, "--for")
     if ends is not None and ends <= now:

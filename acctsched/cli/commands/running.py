@@ -29,7 +29,7 @@ def running(project: Project, fleet_name: str | None, as_json: bool) -> None:
         )
         return
     if batches:
-        now = project.scheduler.status().now
+        now = project.scheduler.now
         rows = (_row(*each, now) for each in batches)
         print_text_table([["fleet", "worker", "for", "holds"], *rows])
     if batches and jobs:

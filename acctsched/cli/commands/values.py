@@ -1,12 +1,13 @@
 """Reading instants, time zones and JSON from options."""
 
 import json
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime
 from typing import Any
 
 import click
 
 from acctsched.errors import InvalidInput
+from acctsched.rules.cron import zone_named
 
 
 class Json(click.ParamType):  # type: ignore[type-arg]  # not generic in older click
@@ -25,17 +26,6 @@ class Json(click.ParamType):  # type: ignore[type-arg]  # not generic in older c
         if not isinstance(parsed, self._kind):
             self.fail(advice, param, ctx)
         return parsed
-
-
-def zone_named(name: str) -> tzinfo:
-    from zoneinfo import ZoneInfo
-
-    try:
-        return ZoneInfo(name)
-    except (LookupError, ValueError, OSError):
-        raise InvalidInput(
-            f'The time zone {name!r:.80} is unknown. Use an IANA name, such as "Europe/Paris".'
-        ) from None
 
 
 def read_instant(text: str, tz: str | None, option: str) -> datetime:

@@ -41,7 +41,7 @@ class Importer:
     replace: bool
 
     def take_over(self, entries: Iterable[Entry | Unreadable], *, dry_run: bool) -> list[Outcome]:
-        now = self.scheduler.status().now
+        now = self.scheduler.now
         with self.scheduler.bulk(dry_run=dry_run) as jobs:
             return [self._outcome(entry, jobs, now, dry_run) for entry in entries]
 

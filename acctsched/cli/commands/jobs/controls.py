@@ -24,7 +24,7 @@ def resume(project: Project, name: str) -> None:
     scheduler = project.scheduler
     was_paused = scheduler.describe(name).state == "paused"
     scheduler.resume(name)
-    next_due = moment(scheduler.describe(name).next_due, scheduler.status().now)
+    next_due = moment(scheduler.describe(name).next_due, scheduler.now)
     outcome = f"Resumed {name}" if was_paused else f"{name} was not paused"
     say(f"{outcome}. Next due: {next_due}.")
 

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from acctsched.cli.commands.values import read_instant, zone_named
+from acctsched.cli.commands.values import read_instant
 from acctsched.cli.output import distance, json_option, print_json, say
 from acctsched.cli.project import Project
 from acctsched.errors import InvalidInput
+from acctsched.rules.cron import zone_named
 from acctsched.rules.durations import duration_ms, instant_ms, to_datetime
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ def preview(
         if name is not None:
             job = project.scheduler.describe(name)
             words, runs = job.schedule, project.scheduler.preview(name, count)
-            paused, now = job.state == "paused", project.scheduler.status().now
+            paused, now = job.state == "paused", project.scheduler.now
         else:
             start = now if after is None else read_instant(after, tz, "--after")
             timing = _timing(cron, every, tz, both_days)
