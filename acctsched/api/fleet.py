@@ -75,21 +75,28 @@ class Fleet(Syncing):
 
     def retry(self, cause: str | None = None) -> int:
         """Make failing accounts due now, all or those of one cause. Returns how many."""
-        stored, count = self._stored(create=True), 0
-        # Listed first, as those that succeed meanwhile would shift the rest.
-        for keys in list(accounts.failing_keys(stored, _cause_number(cause))):
-            retried, wakeups = accounts.retry_accounts(stored, keys)
-            self._runtime().wake(wakeups)
-            count += retried
-        return count
+        number = _cause_number(cause)
+
+        def retry_in(stored: StoredFleet) -> int:
+            count = 0
+            # Listed first, as those that succeed meanwhile would shift the rest.
+            for keys in list(accounts.failing_keys(stored, number)):
+                retried, wakeups = accounts.retry_accounts(stored, keys)
+                self._runtime().wake(wakeups)
+                count += retried
+            return count
+
+        return self._on_layout(retry_in, create=True)
 
     def unpark_all(self, cause: str | None = None) -> int:
-        stored, number = self._stored(create=True), _cause_number(cause)
-        parked = accounts.parked_accounts(stored)
-        keys = [
-            key for key, reason in parked.items() if number is None or number == cause_of(reason)
-        ]
-        return accounts.park(stored, keys, None)
+        number = _cause_number(cause)
+
+        def unpark_in(stored: StoredFleet) -> int:
+            parked = accounts.parked_accounts(stored).items()
+            keys = [key for key, why in parked if number is None or number == cause_of(why)]
+            return accounts.park(stored, keys, None)
+
+        return self._on_layout(unpark_in, create=True)
 
     def slots(self) -> list[SlotStatus]:
         """The slots that hold any account."""

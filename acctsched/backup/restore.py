@@ -17,7 +17,7 @@ from acctsched.engine.runtime import Runtime
 from acctsched.errors import InvalidInput
 from acctsched.rules.durations import whole_steps
 from acctsched.rules.jobs import load_policy
-from acctsched.rules.slots import group_by_slot
+from acctsched.rules.slots import place_all
 from acctsched.store import pages
 from acctsched.store.clock import forget_loss
 from acctsched.store.connection import Connection, FleetChanged
@@ -146,7 +146,7 @@ class _Accounts:
     def _note_times(self, line: Line) -> None:
         fleet, since = self._copy.fleet, line["last_success"]
         turn = line["next_due"] // fleet.store.tick
-        for slot in group_by_slot(line["ids"], fleet.slots, fleet.placement):
+        for slot in set(place_all(line["ids"], fleet.slots, fleet.placement)):
             # With another tick, its turn is the slot's first from that instant on.
             its_turn = turn + (slot - turn) % fleet.slots
             self._turns[slot] = min(its_turn, self._turns.get(slot, its_turn))

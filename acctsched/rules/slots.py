@@ -1,7 +1,6 @@
 """The modulo slot function: which accounts a step is for."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, Literal, TypeVar
 from zlib import crc32
@@ -43,13 +42,6 @@ def place_all(ids: list[Any], slots: int, placement: Placement) -> list[int]:
             return [each % slots for each in ids]
         ids = list(map(str, ids))
     return [crc32(each.encode()) % slots for each in ids]
-
-
-def group_by_slot(ids: list[Any], slots: int, placement: Placement) -> dict[int, list[Any]]:
-    groups = defaultdict(list)
-    for slot, each in zip(place_all(ids, slots, placement), ids, strict=True):
-        groups[slot].append(each)
-    return groups
 
 
 def next_turn(slot: int, step: int, slots: int) -> int:

@@ -129,7 +129,7 @@ class StoredFleet:
         self.store.run("fleets/pause", fleet=self.name, reason=reason, ends=ends)
 
     def delete(self) -> None:
-        self.store.run("fleets/delete", fleet=self.name, copy=self.copy_name)
+        self.store.run("fleets/delete", fleet=self.name)
 
 
 def find_fleet(store: Connection, name: str) -> StoredFleet | None:

@@ -57,7 +57,6 @@ class Copy:
         swapped = self._original.run(
             "fleets/end_copy",
             holder=self._holder,
-            copy=self.fleet.name,
             asked=asked,
             inherited=inherited,
             restored=restored,

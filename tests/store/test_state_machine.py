@@ -121,6 +121,7 @@ class FleetMachine(RuleBasedStateMachine):
     def refresh_now(self, pick, count):
         self.rig.refresh_now(self.some_members(pick, count))
 
+    @may_edit
     @busy_rule()
     def retry(self):
         assert self.fleet.retry() == self.model.retry()

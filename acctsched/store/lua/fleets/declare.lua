@@ -12,7 +12,8 @@ if not space then
   append(fields, 'created', now)
   append(fields, 'space', args.space)
 end
-if not space or redis.call('EXISTS', root .. space .. ':fences', root .. space .. ':sweeps') == 0 then
+local own = root .. (space or args.space)
+if redis.call('EXISTS', own .. ':fences', own .. ':sweeps', own .. ':leases') == 0 then
   for field, value in pairs(args.layout) do append(fields, field, value) end
 end
 call_with('HSET', fleet_key, fields)

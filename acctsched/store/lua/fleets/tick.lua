@@ -29,6 +29,7 @@ for _, slot in ipairs(redis.call('ZRANGEBYSCORE', space .. 'turns', too_far, '+i
 end
 
 recover_expired_batches()
+if not is_leased('copier') then drop_copy() end
 take_reading()
 local silence = fleet.announced and now - number('announced') or math.huge
 if not args.declared and silence > SILENT_STEPS * args.tick then return false end

@@ -49,6 +49,14 @@ local function drop_space(name)
   end
 end
 
+local function drop_copy()
+  if not fleet.copy then return end
+  local copy = root .. 'fleet:' .. fleet.copy
+  drop_space(redis.call('HGET', copy, 'space'))
+  redis.call('UNLINK', copy, root .. 'cursors:' .. fleet.copy)
+  redis.call('HDEL', fleet_key, 'copy')
+end
+
 -- A slot's sweeps: how many have opened, when the latest began, and when the last finished one
 -- began. The latter is the `last_success` that its healthy accounts share.
 local function read_slot(slot)

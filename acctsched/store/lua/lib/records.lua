@@ -20,9 +20,13 @@ local function read_record(key)
   return redis.call('HGET', space .. 'records', key) or implied_record(key)
 end
 
--- A record's first and last fields. An account that never succeeded counts as oldest.
+-- Records are JSON arrays, in the order of rules/records.py. One that never succeeded is oldest.
 local function last_success_of(record) return string.match(record, '^%[(%d+)') or -1 end
-local function not_before_of(record) return tonumber(string.match(record, ', (%d+)%]$') or 0) end
+
+local function not_before_of(record)
+  local readable, fields = pcall(cjson.decode, record)
+  return readable and type(fields) == 'table' and type(fields[6]) == 'number' and fields[6] or 0
+end
 
 -- `aged` orders the accounts that have a record and are not parked.
 local function index_age(key)

@@ -1,0 +1,60 @@
+"""What meets a change of period half way."""
+
+import dataclasses
+import threading
+
+import pytest
+
+from acctsched.store.batches import claim_batch
+from acctsched.store.connection import FleetChanged
+from acctsched.store.declaring import declare_fleet
+from acctsched.store.fleets import find_fleet
+from acctsched.store.relayout import Copy, copy_to_wanted_layout
+from tests.support.fleets import failing
+
+
+def claim(store, fleet):
+    return claim_batch(find_fleet(store, "shop"), fleet._code.definition, ticket=0, room=1)[0]
+
+
+def change_period(store, fleet, every):
+    declare_fleet(store, dataclasses.replace(fleet._code.definition, every=every), overwrite=True)
+
+
+def test_an_emptied_fleet_keeps_its_layout_while_a_call_goes_on(recorded, store):
+    fleet = recorded([3], every="2m").fleet
+    fleet.refresh_now(3)
+    assert claim(store, fleet).ids == [3]
+    fleet.remove([3])
+    change_period(store, fleet, "3m")
+    fleet.add([3])
+    fleet.refresh_now(3)
+    assert claim(store, fleet) is None
+
+
+def test_a_retry_waits_for_the_copy_that_would_lose_it(recorded, sim, store, monkeypatch):
+    shop = recorded([1], act=failing(1), retries=0)
+    sim.tick()
+    change_period(store, shop.fleet, "30m")
+    copier, refused, explain = claim(store, shop.fleet), threading.Event(), store._explain
+    monkeypatch.setattr(store, "_explain", lambda error: refused.set() or explain(error))
+    retry = threading.Thread(target=shop.fleet.retry)
+    retry.start()
+    assert refused.wait(10)
+    copy_to_wanted_layout(find_fleet(store, "shop"), copier.holder)
+    retry.join()
+    sim.tick()
+    assert len(shop.calls) == 2
+
+
+def test_an_abandoned_copy_is_dropped_though_no_other_follows(recorded, sim, store):
+    fleet = recorded(range(50)).fleet
+    change_period(store, fleet, "30m")
+    copier = claim(store, fleet)
+    copy = Copy(find_fleet(store, "shop"), copier.holder)
+    copy.add(range(50), have_succeeded=False)
+    change_period(store, fleet, "15m")
+    sim.advance("2m")
+    assert store.client.keys(copy.fleet.redis_key("*")) == []
+    with pytest.raises(FleetChanged):
+        copy.add([99], have_succeeded=False)
