@@ -1,6 +1,7 @@
 """Checks of plain arguments."""
 
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from acctsched.errors import InvalidInput
 
@@ -24,3 +25,12 @@ def check_count(value: Any, what: str, least: int = 0, most: int = 10**9) -> Non
 def check_choice(value: Any, what: str, *choices: str) -> None:
     if value not in choices:
         raise InvalidInput(f"{what} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+
+
+def zone_named(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        raise InvalidInput(
+            f'The time zone {name!r:.80} is unknown. Use an IANA name, such as "Europe/Paris".'
+        ) from None

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 
 from acctsched.errors import InvalidInput
+from acctsched.rules.checks import zone_named
 
 _ALIASES = {
     "@yearly": "0 0 1 1 *",
@@ -58,15 +59,6 @@ def _parse(expression: str, tz: str, both_days: bool) -> Cron:
     if not matches:
         raise InvalidInput(f"The cron expression {expression!r:.80} never matches a date.")
     return cron
-
-
-def zone_named(name: str) -> ZoneInfo:
-    try:
-        return ZoneInfo(name)
-    except (LookupError, ValueError, OSError):
-        raise InvalidInput(
-            f'The time zone {name!r:.80} is unknown. Use an IANA name, such as "Europe/Paris".'
-        ) from None
 
 
 def next_match(cron: Cron, after: int) -> int | None:

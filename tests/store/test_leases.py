@@ -119,6 +119,26 @@ def test_a_second_death_names_the_culprit_which_then_runs_alone(recorded, sim, s
     assert list(shop.fleet.errors()) == []
 
 
+def test_a_stalled_fleet_takes_no_second_process_beside_one_that_it_has(recorded, sim, store):
+    definition = recorded(range(1, 150, 15)).fleet._code.definition
+    sim.skip("1m")
+    stored = find_fleet(store, "shop")
+
+    def claim_one():
+        return claim_batch(stored, definition, ticket=0, room=1)[0]
+
+    def time_out(claim):
+        report_batch(stored, claim.holder, Report(number=1, stalls=1, batch_size=1))
+
+    first, second = claim_one(), claim_one()
+    time_out(first)
+    third = claim_one()
+    time_out(second)
+    assert claim_one() is None
+    time_out(third)
+    assert claim_one()
+
+
 def test_a_retry_held_by_a_dead_worker_is_restored(recorded, sim, claim):
     shop = recorded([1], act=failing(1))
     sim.tick()

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from acctsched.errors import InvalidInput
-from acctsched.rules.cron import zone_named
+from acctsched.rules.checks import zone_named
 
 
 class Json(click.ParamType):  # type: ignore[type-arg]  # not generic in older click

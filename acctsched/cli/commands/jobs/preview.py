@@ -10,7 +10,7 @@ from acctsched.cli.commands.values import read_instant
 from acctsched.cli.output import distance, json_option, print_json, say
 from acctsched.cli.project import Project
 from acctsched.errors import InvalidInput
-from acctsched.rules.cron import zone_named
+from acctsched.rules.checks import zone_named
 from acctsched.rules.durations import duration_ms, instant_ms, to_datetime
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import click
 from acctsched.cli.output import dry_run_option, json_option, print_json, print_text_table, say
 from acctsched.cli.project import Project
 from acctsched.errors import AcctschedError
-from acctsched.rules.cron import zone_named
+from acctsched.rules.checks import zone_named
 from acctsched.rules.durations import parse_duration
 
 if TYPE_CHECKING:

@@ -28,7 +28,9 @@ end
 note_calls(args, batch.probe)
 if args.stalls > 0 or number('stalls') > 0 then
   set_field('stalls', args.succeeded > 0 and 0 or number('stalls') + args.stalls)
-  if not args.running[1] then set_field('stalled_until', 0) end
+  -- Another batch may have been claimed just before the fleet counted as stalled.
+  local is_busy = args.running[1] or redis.call('ZCARD', space .. 'leases') > 1
+  set_field('stalled_until', is_busy and now + number('timeout') + 3000 or 0)
 end
 
 local function store_outcomes()
