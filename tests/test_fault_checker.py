@@ -115,6 +115,14 @@ def test_a_death_excuses_repeating_only_its_last_two_seconds(killed_at, broken):
     assert ledger.broken() == broken
 
 
+def test_a_call_that_began_on_time_is_not_late_for_being_killed():
+    ledger = Ledger()
+    ledger.notes.remove(ledger.calls["plain", 0, 30][1])
+    ledger.note("fault", 33, kind="kill child", began=33, pids=[1])
+    ledger.call(36, since=15)
+    assert 1 not in ledger.broken()
+
+
 def test_missed_and_repeated_refreshes_are_counted():
     ledger = Ledger()
     ledger.drop(45)

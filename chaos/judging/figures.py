@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 from chaos import plan
 from chaos.judging import guarantees
-from chaos.judging.turns import extra_calls, owed_turns
+from chaos.judging.turns import extra_calls, lateness, owed_turns
 
 COMPARED = [("plain", member) for member in plan.FLEETS["plain"].steady]
 # Faults that the rig did not make.
@@ -28,7 +28,7 @@ def side_by_side(history):
 
 
 def in_all(history):
-    calm = [turn for turn in guarantees.calm_turns(history) if turn.call]
+    calm = list(guarantees.calm_turns(history))
     one_offs = [history.calls["once", note["id"]] for note in history.notes["planned"]]
     kinds = Counter(group for (group, _), calls in history.calls.items() for _ in calls)
     return {
@@ -39,7 +39,7 @@ def in_all(history):
         "one-off jobs repeated": sum(max(0, len(calls) - 1) for calls in one_offs),
         "overlaps, those allowed included": sum(1 for _ in guarantees.overlaps(history)),
         "turns in a calm": len(calm),
-        "of those, begun after their step": sum(turn.call.start >= turn.due + 1 for turn in calm),
+        "of those, begun after their step": sum(lateness(history, turn) >= 1 for turn in calm),
         "seconds from a death to the rerun": _spread([e[2] for e in guarantees.reruns(history)]),
         "exits that the rig did not cause": dict(
             Counter(fault.kind for fault in history.faults if fault.kind in _SUFFERED)

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from chaos import plan
 from chaos.judging.history import CUTS, KILLS
-from chaos.judging.turns import BATCH, extra_calls, owed_turns
+from chaos.judging.turns import BATCH, extra_calls, lateness, owed_turns
 
 # Allowed beyond a time bound, for a machine that is busy starting processes.
 SLACK = 1
@@ -20,8 +20,8 @@ def on_time(history):
     if not turns:
         yield "the run had no calm in which to judge this"
     for turn in turns:
-        if turn.call and turn.call.start > turn.due + 1 + SLACK:
-            yield f"{turn.subject} began {turn.call.start - turn.due:.1f} s after {turn.due}"
+        if (late := lateness(history, turn)) > 1 + SLACK:
+            yield f"{turn.subject} began {late:.1f} s after {turn.due}"
 
 
 def never_early_or_lost(history):
@@ -143,7 +143,8 @@ def calm_turns(history):
     for subject in subjects:
         for turn in owed_turns(history, subject, horizon=6):
             faults = history.faults_within(turn.due - SETTLED, turn.due + 2)
-            if all(fault.kind == "own death" and fault.ended < turn.due for fault in faults):
+            is_calm = all(fault.kind == "own death" and fault.ended < turn.due for fault in faults)
+            if is_calm and turn.call:
                 yield turn
 
 

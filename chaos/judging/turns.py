@@ -35,6 +35,12 @@ def owed_turns(history, subject, horizon=plan.PERIOD):
             yield Turn(subject, due, finished[at] if served else None)
 
 
+def lateness(history, turn):
+    """Of the first try at a turn that was served, though a death may have cut that try short."""
+    starts = (call.start for call in history.calls[turn.subject] if call.start >= turn.due)
+    return min(next(starts, turn.call.start), turn.call.start) - turn.due
+
+
 def extra_calls(history, subject):
     """Yields each call that no turn, request or failure asked for, with the calls before it."""
     period, _ = history.grid(subject)
