@@ -15,11 +15,10 @@ from acctsched.engine.runtime import FleetCode, Runtime, logger
 from acctsched.engine.tally import Tally
 from acctsched.rules.batches import BATCH_SECONDS, REPORT_SECONDS, list_size
 from acctsched.rules.durations import to_datetime
-from acctsched.rules.records import UNREADABLE, safe_since
+from acctsched.rules.records import DIED, UNREADABLE, safe_since
 from acctsched.store.batches import Claim, renew_batch, report_batch
 from acctsched.store.fleets import StoredFleet
 
-DIED = "Its worker process died during the call (a crash, a kill, a freeze or no memory)."
 CORRUPT_ID = "Its stored id is corrupt."
 
 # A call's first position in the claim, and what the handler gets: an account, or a list of them.

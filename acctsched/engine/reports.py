@@ -6,6 +6,7 @@ from acctsched.engine.results import Results
 from acctsched.engine.tally import Tally
 from acctsched.rules.batches import batch_limit, next_batch_size
 from acctsched.rules.definition import FleetDefinition
+from acctsched.rules.records import DIED
 from acctsched.store.batches import Claim, Report
 from acctsched.store.fleets import StoredFleet
 
@@ -54,6 +55,8 @@ class Reporter:
         resume_after = claim.key(started - 1) if started else claim.low
         with_cursor = list(results.cursors) if first else named & results.cursors.keys()
         busy = [self.busy.pop() for _ in range(len(self.busy))]
+        # One more death then settles it. Any other account is run again first.
+        has_just_killed = any(claim.record(at).error == DIED for at in running)
         self.count += 1
         self.unreported, self.stuck = running, stuck
         return Report(
@@ -77,8 +80,7 @@ class Reporter:
             unstarted=[claim.key(at) for at in unstarted] if claim.slot is None else [],
             running=[claim.key(at) for at in running],
             stuck=[claim.key(at) for at in stuck],
-            deaths=(self._definition.fatal_deaths - 1)
-            * any(claim.record(at).alone for at in running),
+            deaths=self._definition.fatal_deaths - 1 if has_just_killed else 0,
         )
 
     def _resize(self, started: int, seconds: float) -> None:

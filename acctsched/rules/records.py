@@ -3,6 +3,7 @@
 import json
 from typing import NamedTuple
 
+DIED = "Its worker process died during the call (a crash, a kill, a freeze or no memory)."
 UNREADABLE = "Its stored record was corrupt, so its history starts again."
 
 

@@ -119,6 +119,18 @@ def test_a_second_death_names_the_culprit_which_then_runs_alone(recorded, sim, s
     assert list(shop.fleet.errors()) == []
 
 
+def test_one_death_is_not_blamed_on_a_past_culprit_whose_last_call_did_not_kill(recorded, sim):
+    shop = recorded([1], act=kill_on(1), retries=0)
+    run_despite_deaths(sim, 15)
+    shop.act = failing(1)
+    sim.advance("15m")
+    shop.act = kill_on(1)
+    run_despite_deaths(sim, 1)
+    shop.act = None
+    sim.advance("2m")
+    assert (shop.minutes_of(1)[-2:], shop.fleet.describe(1).state) == ([31, 32], "ok")
+
+
 def test_a_stalled_fleet_takes_no_second_process_beside_one_that_it_has(recorded, sim, store):
     definition = recorded(range(1, 150, 15)).fleet._code.definition
     sim.skip("1m")
