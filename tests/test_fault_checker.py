@@ -123,6 +123,15 @@ def test_a_call_that_began_on_time_is_not_late_for_being_killed():
     assert 1 not in ledger.broken()
 
 
+def test_a_call_does_not_live_on_in_a_later_process_with_the_same_id():
+    ledger = Ledger()
+    ledger.call(2, member=99)
+    ledger.notes.pop()
+    ledger.notes[-1]["pid"] = 7
+    ledger.note("sent", 70, id=0, pid=7)
+    assert History(ledger.notes).calls["plain", 99][0].end == 2
+
+
 def test_missed_and_repeated_refreshes_are_counted():
     ledger = Ledger()
     ledger.drop(45)

@@ -48,7 +48,9 @@ class History:
 
     def __init__(self, notes):
         self.notes, self.calls, self.edits = defaultdict(list), defaultdict(list), defaultdict(list)
+        self._times_by_pid = defaultdict(list)
         for note in notes:
+            self._times_by_pid[note["pid"]].append(note["at"])
             self.notes[note["event"]].append(note)
         self.over = self.notes["over"][0]["at"]
         self.faults = sorted(map(self._to_fault, self.notes["fault"]), key=lambda each: each.began)
@@ -57,7 +59,7 @@ class History:
             edit = Edit(note["action"], note["began"], note["at"], note.get("tries", 1))
             for member in note["ids"]:
                 self.edits[note["group"], member].append(edit)
-        self._read_calls({note["pid"]: note["at"] for note in notes})
+        self._read_calls()
 
     def faults_within(self, start, end, kinds=None, pid=None):
         found = []
@@ -102,13 +104,20 @@ class History:
             ended = next((n["at"] for n in self.notes["start"] if n["at"] >= ended), self.over)
         return Fault(note["kind"], note["began"], ended, note["pids"])
 
-    def _read_calls(self, last_seen):
+    def _last_of_process(self, call):
+        # Much later, another process may have the same id.
+        until = call.start + 30
+        if deaths := self.faults_within(call.start, until, KILLS, call.pid):
+            until = deaths[0].ended
+        seen = (at for at in self._times_by_pid[call.pid] if at <= until)
+        return max([*seen, *(death.began for death in deaths[:1])])
+
+    def _read_calls(self):
         ends = {note["token"]: note for note in self.notes["end"]}
         for note in sorted(self.notes["start"], key=lambda note: note["at"]):
             call = Call(note["at"], note["pid"], note.get("since"))
             if end := ends.get(note["token"]):
                 call.end, call.ok = end["at"], end["ok"]
             else:
-                deaths = self.faults_within(call.start, self.over, KILLS, call.pid)
-                call.end = max(deaths[0].began if deaths else 0, last_seen[call.pid])
+                call.end = self._last_of_process(call)
             self.calls[note["group"], note["id"]].append(call)
