@@ -103,6 +103,11 @@ class Batch:
         self._lease.lost = True
         self.running.clear()
 
+    def close(self) -> None:
+        """Once it is released. Left to the cycle collector, its ids would pile up for minutes."""
+        self.calls = iter(())
+        self._results.stop_starting = lambda: None
+
     def watch(self) -> bool:
         """Keep the lease, and save progress around slow calls. True if one cannot be stopped."""
         with self._reporting:

@@ -183,6 +183,8 @@ class _Refresh:
         released = {batch for batch in batches if batch.is_released}
         self._batches -= released
         self._workshop.batches -= released
+        for batch in released:
+            batch.close()
         if self._gate:
             self._gate.tell_store()
         return was_running or bool(self._batches)

@@ -48,7 +48,7 @@ class Results:
         stop_starting: Callable[[], None],
     ) -> None:
         self._definition, self._fleet, self._claim = definition, fleet, claim
-        self._lease, self._tally, self._stop_starting = lease, tally, stop_starting
+        self._lease, self._tally, self.stop_starting = lease, tally, stop_starting
         self.problems: dict[int, _Failure | Outcome] = {}
         self.cursors: dict[int, str] = {}
         self.cursor_bytes = sum(map(len, claim.cursors.values()))
@@ -87,7 +87,7 @@ class Results:
             len(self.problems) >= MAX_FAILURES
             or _ALARMING <= self._alarm > at * self.shares.get(at, 1) / 2
         ):
-            self._stop_starting()
+            self.stop_starting()
 
     def time_out(self, at: int, *, fatal: bool = False) -> None:
         self.timeouts.add(at)
@@ -105,7 +105,7 @@ class Results:
             self.cursors[at] = text
             self.cursor_bytes += len(text)
             if len(self.cursors) >= MAX_CURSORS or self.cursor_bytes > 2 * MAX_CURSOR_BYTES:
-                self._stop_starting()
+                self.stop_starting()
 
     def stored_cursor(self, at: int) -> Any:
         try:
@@ -156,7 +156,7 @@ class Results:
         # A thousand calls in flight may all be told the same; one script says it for them all.
         if request.scope == "quota" and ends > self._held_until + 0.02:
             self._held_until = ends
-            self._stop_starting()
+            self.stop_starting()
             self._lease.use(lambda: hold_calls(self._fleet, delay=request.delay_ms), extends=False)
         # Counted from before the claim was asked for, so that it cannot come out early.
         now = self._fleet.store.later(claim.claimed_at, time.monotonic() - claim.asked_at + 0.002)
