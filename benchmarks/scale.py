@@ -89,5 +89,5 @@ def plot(steps):
             axes.plot(range(1, len(steps) + 1), values, marker=".", label=label)
         axes.set(title=title, xlabel="Minute", ylim=(0, axes.get_ylim()[1] * 1.3))
         axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower right")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper right", ncols=2)
     figure.savefig(PLOT, dpi=110)
