@@ -4,7 +4,7 @@ import time
 
 from benchmarks.jobs import JOBS, register_in_bulk
 from benchmarks.rig import quiet_worker, rig, seconds_of, show, show_redis_latency, slowest_commands
-from benchmarks.scale import SLOTS, large_fleet
+from benchmarks.scale import large_fleet
 from benchmarks.sweeps import load_paused
 from benchmarks.usage import cpu_seconds, own_megabytes, redis_megabytes
 from benchmarks.workloads.ledger import Ledger, Turns, ids
@@ -17,7 +17,7 @@ PROCESSES = 16
 
 def hundred_million():
     with large_fleet(ACCOUNTS) as (server, _, worker, scheduler):
-        fleet, first_slot = scheduler.get_fleet("shop"), (scheduler.step + 1) % SLOTS
+        fleet = scheduler.get_fleet("shop")
         seconds = seconds_of(lambda: fleet.add(ids(ACCOUNTS)))
         show(f"add {len(fleet):,} accounts", f"{seconds:.0f} s")
         show("Redis memory", f"{redis_megabytes(server):,.0f} MB")
@@ -32,8 +32,9 @@ def hundred_million():
         seconds, used = time.time() - began, cpu_seconds(server.process) - used
         fleet.pause()
         wait_for(lambda: not fleet.status().running, "the last batches")
-        calls, count = Turns().of_slot(first_slot)[0], Turns().calls[:].count(1)
-        assert calls.count(1) == len(calls)
+        for slot in (slot for slot in fleet.slots() if slot.last_swept):
+            assert Turns().of_slot(slot.slot)[0].count(1) == slot.accounts
+        count = Turns().calls[:].count(1)
         assert count == fleet.status().refreshed, "an account was called twice, or not at all"
         show(f"sweep {count:,} of them", f"{seconds:.1f} s")
         show("  Redis CPU for a batch of 10,000", f"{used / count * 1e7:.2f} ms")
