@@ -25,7 +25,7 @@ def run():
             fleet = load_paused(deployment, "noop", count)
             slowest_commands(server)
             rate = count / seconds_per_pass(deployment, fleet)
-            show_ratio(f"acctsched, {count:,} no-op accounts", rate, careful, 6, "careful batch")
+            show_ratio(f"acctsched, {count:,} no-op accounts", rate, careful, 10, "careful batch")
         show_redis_latency(server, "sweeping")
 
         deployment.kill(worker)
