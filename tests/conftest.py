@@ -1,5 +1,4 @@
 import functools
-import os
 
 import pytest
 from celery import Celery
@@ -8,14 +7,14 @@ from acctsched import Scheduler
 from acctsched.testing import simulate
 from tests.support.deployment import Deployment
 from tests.support.fleets import Recorded
+from tests.support.programs import skip_or_fail
 from tests.support.servers import REDIS_PROGRAM, RedisServer
 
 
 @pytest.fixture(scope="session")
 def redis_program():
     if not REDIS_PROGRAM:
-        missing = pytest.fail if os.environ.get("REQUIRE_SERVERS") else pytest.skip
-        missing("no redis-server or valkey-server on PATH")
+        skip_or_fail("no redis-server or valkey-server on PATH")
 
 
 @pytest.fixture(scope="session")

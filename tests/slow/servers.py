@@ -7,9 +7,9 @@ import signal
 import socket
 import subprocess
 
-import pytest
 import redis
 
+from tests.support.programs import skip_or_fail
 from tests.support.servers import RedisServer, free_port
 from tests.support.waiting import wait_for
 
@@ -20,8 +20,7 @@ _RABBITMQ_FOLDER = "/usr/lib/rabbitmq/bin"
 def program(name):
     found = shutil.which(name, path=os.pathsep.join([_RABBITMQ_FOLDER, os.environ["PATH"]]))
     if not found:
-        missing = pytest.fail if os.environ.get("REQUIRE_SERVERS") else pytest.skip
-        missing(f"no {name} on PATH")
+        skip_or_fail(f"no {name} on PATH")
     return found
 
 

@@ -1,4 +1,3 @@
-import os
 import shutil
 import threading
 
@@ -7,6 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 from werkzeug.serving import make_server
 
 from acctsched.dashboard import create_app
+from tests.support.programs import skip_or_fail
 from tests.support.waiting import wait_for
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -21,8 +21,7 @@ def store_url(shared_redis):
 @pytest.fixture
 def page():
     if not CHROMIUM:
-        missing = pytest.fail if os.environ.get("REQUIRE_SERVERS") else pytest.skip
-        missing("no chromium on PATH")
+        skip_or_fail("no chromium on PATH")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-quic"])
         yield browser.new_page(viewport={"width": 375, "height": 700})
