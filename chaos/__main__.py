@@ -9,9 +9,10 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from chaos import ledger
-from chaos.judging import figures
+from chaos.judging import conditions, figures
 from chaos.judging.guarantees import CHECKS
 from chaos.judging.history import History
+from chaos.rig.faults import KINDS
 from chaos.rig.run import run
 from chaos.rig.site import CONTENDERS
 from chaos.sabotage import SABOTAGE
@@ -19,7 +20,9 @@ from chaos.sabotage import SABOTAGE
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m chaos")
-    parser.add_argument("--faults", type=int, default=14, help="14 makes one of each kind")
+    parser.add_argument(
+        "--faults", type=int, default=len(KINDS) + 1, help="by default, one of each kind"
+    )
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=["acctsched"])
     parser.add_argument(
@@ -74,7 +77,10 @@ def report(histories):
     for number, violations in found.items():
         for line in violations[:10]:
             print(f"{number}: {line}")
-    return not any(found.values())
+    unmet = list(conditions.unmet(ours))
+    for line in unmet:
+        print(f"The run proves too little: {line}.")
+    return not (unmet or any(found.values()))
 
 
 def show(title, rows):

@@ -6,6 +6,13 @@ import os
 import secrets
 import time
 
+from chaos import plan
+
+
+def environment():
+    """The one that this process belongs to."""
+    return os.environ.get("CHAOS_ENVIRONMENT", plan.MAIN)
+
 
 def note(event, **facts):
     line = json.dumps({"event": event, "at": time.time(), "pid": os.getpid(), **facts})
@@ -15,14 +22,15 @@ def note(event, **facts):
 
 
 @contextlib.contextmanager
-def call(group, member, **facts):
+def call(group, member, owner=None, **facts):
     """A call of a fleet's handler for an account, or a run of a job."""
     token = secrets.token_hex(6)
+    facts |= {"owner": owner or plan.owner_of(group, member), "environment": environment()}
     note("start", token=token, group=group, id=member, **facts)
     try:
         yield
-    except BaseException:
-        note("end", token=token, ok=False)
+    except BaseException as error:
+        note("end", token=token, ok=False, error=type(error).__name__)
         raise
     note("end", token=token, ok=True)
 

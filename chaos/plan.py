@@ -34,10 +34,52 @@ FLEETS = {
     "quick": _fleet(3, 15, restless=0),
     "changing": _fleet(None, 60),
     "broken": _fleet(PERIOD, 30, restless=0),
+    "stuck": _fleet(PERIOD, 30, restless=0),
 }
-# Accounts of the fleet "broken", with what their error must say.
+# Accounts of the fleet "broken", and of the threaded fleet "stuck".
 RAISES, HANGS, DIES = 1, 6, 11
-BROKEN = {RAISES: "ValueError", HANGS: "Timed out", DIES: "process died"}
+OVERRUNS, NEVER_RETURNS = 3, 13
+# What the error of each must say.
+BROKEN = {
+    ("broken", RAISES): "ValueError",
+    ("broken", HANGS): "Timed out",
+    ("broken", DIES): "process died",
+    ("stuck", OVERRUNS): "Timed out",
+    ("stuck", NEVER_RETURNS): "Timed out",
+}
 
 # Recurring jobs: their interval, and how long a run takes. One outlasts the lease.
 RECURRING = {"short": (PERIOD, 0.3), "long": (PERIOD, 4), "failing": (PERIOD, 0), "cron": (60, 0.3)}
+
+
+class OwnTask(NamedTuple):
+    # So many are sent at once, every so many steps.
+    burst: int
+    every: int
+    seconds: float
+    options: dict
+
+
+HARD_LIMIT = 1
+# The intervals share no factor with the period, so each task meets every slot in time.
+OWN_TASKS = {
+    "quick": OwnTask(1, 1, 0, {}),
+    "slow": OwnTask(1, 7, 3, {}),
+    "rate limit": OwnTask(3, 7, 0, {"rate_limit": "1/s"}),
+    "soft limit": OwnTask(1, 7, 30, {"soft_time_limit": 1}),
+    "hard limit": OwnTask(1, 4, 30, {"time_limit": HARD_LIMIT}),
+}
+
+# Two environments run the same code on one Redis. Only Celery's global_keyprefix differs.
+MAIN, STAGING = "main", "staging"
+STAGING_KEY_PREFIX = "staging:"
+# No id is in both environments, so a call shows whose work it is.
+STAGING_ACCOUNTS = {
+    "plain": list(range(10_010, 10_025)),
+    "threads": [f"staging-{number}" for number in range(5)],
+    "async": list(range(10_010, 10_015)),
+}
+
+
+def owner_of(fleet, account_id):
+    return STAGING if account_id in STAGING_ACCOUNTS.get(fleet, ()) else MAIN

@@ -1,5 +1,7 @@
 """One way to break each guarantee on purpose, to show that its check can fail."""
 
+import os
+
 from acctsched.store import connection
 
 # What is wrong, and the text to replace in the Lua scripts.
@@ -34,7 +36,24 @@ SABOTAGE = {
         "each tick writes outside the key prefix",
         {"redis.call('HSET', meta, 'last_tick', now)": "redis.call('SET', 'last_tick', now)"},
     ),
+    9: (
+        "a run is let through without its claim being stored",
+        {"write_run(args.token, run)\n  extend_lease(jobs .. 'leases', args.token)\n": "\n"},
+    ),
+    10: ("the second environment has no global_keyprefix", {}),
+    11: (
+        "ticks, fleets and workers always look as if they had just been active",
+        {
+            "return {now, redis.call('HGET', meta, 'last_tick'),": "return {now, now,",
+            "set_field('progress', now)": "set_field('progress', now + 60000)",
+            "now, args.name)": "now + 60000, args.name)",
+        },
+    ),
 }
+
+
+def merges_environments():
+    return os.environ.get("CHAOS_BREAK") == "10"
 
 
 def apply(guarantee):

@@ -7,12 +7,14 @@ import pytest
 
 import acctsched.store
 from chaos import plan
+from chaos.judging.conditions import unmet
 from chaos.judging.figures import side_by_side
 from chaos.judging.guarantees import CHECKS
 from chaos.judging.history import History
 from chaos.sabotage import SABOTAGE
 
 OVER = 80
+STAGING_ACCOUNT = 10_020
 
 
 class Ledger:
@@ -20,23 +22,36 @@ class Ledger:
 
     def __init__(self):
         self.notes, self.calls, self._tokens = [], {}, itertools.count()
-        members = {"plain": range(15), "broken": plan.BROKEN, "changing": range(60)}
+        members = {"plain": range(15), "changing": range(60), "broken": [], "stuck": []}
+        for group, member in plan.BROKEN:
+            members[group].append(member)
         for group, ids in members.items():
-            self.note("edit", 0.5, action="add", group=group, ids=list(ids), began=0.4)
-            for member in ids:
-                for turn in range(member % 15 or 15, OVER, 15):
-                    since = turn - 15 if turn > 15 and group != "broken" else None
-                    self.call(turn + 0.1, group, member, since, ok=group != "broken")
+            self.add(group, list(ids))
+        self.add("plain", [STAGING_ACCOUNT], owner=plan.STAGING, environment=plan.STAGING)
         self.final = self.note(
             "final",
             OVER,
             members={group: list(ids) for group, ids in members.items()},
-            errors=[list(each) for each in plan.BROKEN.items()],
+            errors=[[*subject, reason] for subject, reason in plan.BROKEN.items()],
             job_errors={"failing": "ValueError: no disk"},
             next_due={},
             keys={"acctsched:{s}:meta": 4},
             settings=["beat_schedule"],
         )
+        self.status = self.note_status(plan.MAIN, accounts=15, jobs=1)
+        self.staging_status = self.note_status(plan.STAGING, accounts=1, jobs=0)
+        self.note("planned", 1, id="mail", due=5)
+        self.call(5.1, "once", "mail")
+        self.claim = self.note("claim", 5.2, group="once", id="mail", claimed=True)
+        self.health = {
+            during: self.note("health", 70, during=during, code=code, state=state, problems=[])
+            for during, code, state in [("outage", 1, "unhealthy"), ("calm", 0, "healthy")]
+        }
+        for label, (kind, each) in enumerate(plan.OWN_TASKS.items()):
+            self.note("sent", 50, id=label, kind=kind)
+            self.call(50, "guest", label, kind=kind, pid=2, seconds=min(each.seconds, 1))
+        self.calls["guest", 3, 50][1].update(ok=False, error="SoftTimeLimitExceeded")
+        self.collected = self.note("collected", OVER, reports={"Sentry": 9, "OpenTelemetry": 9})
         self.note("seed", 0)
         self.note("over", OVER)
 
@@ -44,11 +59,31 @@ class Ledger:
         self.notes.append({"event": event, "at": at, "pid": 1, **facts})
         return self.notes[-1]
 
-    def call(self, at, group="plain", member=0, since=None, ok=True):
+    def note_status(self, owner, accounts, jobs):
+        counts = {"accounts": {"plain": accounts}, "jobs": jobs, "job_owners": [owner] * jobs}
+        return self.note("status", OVER, owner=owner, workers=[f"{owner}@1"], **counts)
+
+    def add(self, group, ids, **facts):
+        self.note("edit", 0.5, action="add", group=group, ids=ids, began=0.4, **facts)
+        for member in ids:
+            ok = (group, member) not in plan.BROKEN
+            for turn in range(member % 15 or 15, OVER, 15):
+                since = turn - 15 if turn > 15 and ok else None
+                self.call(turn + 0.1, group, member, since, ok, **facts)
+
+    def call(self, at, group="plain", member=0, since=None, ok=True, seconds=0.2, **facts):
         token = next(self._tokens)
         self.calls[group, member, int(at)] = (
-            self.note("start", at, token=token, group=group, id=member, since=since),
-            self.note("end", at + 0.2, token=token, ok=ok),
+            self.note("start", at, token=token, group=group, id=member, since=since, **facts),
+            self.note("end", at + seconds, token=token, ok=ok, pid=facts.get("pid", 1)),
+        )
+
+    def never_end(self, call, pid, until, exited=True):
+        start, end = self.calls[call]
+        start["pid"] = pid
+        self.notes.remove(end)
+        self.note(
+            "last seen", until + 0.1, process=pid, first_seen=0, alive_at=until, exited=exited
         )
 
     def move(self, member, turn, to):
@@ -56,12 +91,18 @@ class Ledger:
             note["at"] += to - turn
 
     def drop(self, turn):
-        for note in self.calls["plain", 0, turn]:
-            self.notes.remove(note)
+        self.erase(("plain", 0, turn))
         self.calls["plain", 0, turn + 15][0]["since"] = turn - 15
 
+    def erase(self, call):
+        for note in self.calls[call]:
+            self.notes.remove(note)
+
+    def history(self):
+        return History(sorted(self.notes, key=lambda note: note["at"]))
+
     def broken(self):
-        history = History(sorted(self.notes, key=lambda note: note["at"]))
+        history = self.history()
         return {number for number, check in CHECKS.items() if any(check(history))}
 
 
@@ -81,6 +122,23 @@ def call_a_parked_account(ledger):
     ledger.note("edit", 20, action="park", group="plain", ids=[0], began=20)
 
 
+def kill_a_call_at_the_hard_limit(ledger):
+    ledger.never_end(("plain", 5, 50), pid=2, until=51)
+    ledger.call(54, member=5, since=35)
+
+
+def flag_a_sound_account(ledger):
+    ledger.note("flagged", 55, group="plain", id=5, error="Its process died.", failed_at=54)
+
+
+def call_again_while_a_thread_hangs(ledger):
+    ledger.never_end(("stuck", plan.NEVER_RETURNS, 28), pid=3, until=44)
+
+
+def run_in_the_other_environment(call, environment):
+    return lambda ledger: ledger.calls[call][0].update(environment=environment)
+
+
 WRONGS = {
     "late": (1, lambda ledger: ledger.move(0, 30, to=34)),
     "lost": (2, lambda ledger: ledger.drop(30)),
@@ -94,6 +152,31 @@ WRONGS = {
     "park ignored": (7, call_a_parked_account),
     "revived": (7, lambda ledger: ledger.final["members"]["plain"].append(99)),
     "stray key": (8, lambda ledger: ledger.final["keys"].update(stray=1)),
+    "stray key of staging": (8, lambda ledger: ledger.final["keys"].update({"staging:x": 1})),
+    "killed by a hard limit": (4, kill_a_call_at_the_hard_limit),
+    "blamed for a hard limit": (4, flag_a_sound_account),
+    "overlap with a hung thread": (5, call_again_while_a_thread_hangs),
+    "hung thread not tried again": (2, lambda ledger: ledger.erase(("stuck", 13, 28))),
+    "own task lost": (8, lambda ledger: ledger.erase(("guest", 0, 50))),
+    "own task repeated": (8, lambda ledger: ledger.call(52, "guest", 0)),
+    "unclaimed": (9, lambda ledger: ledger.claim.update(claimed=False)),
+    "claims never seen": (9, lambda ledger: ledger.notes.remove(ledger.claim)),
+    "call in staging": (10, run_in_the_other_environment(("plain", 0, 30), plan.STAGING)),
+    "run in staging": (10, run_in_the_other_environment(("once", "mail", 5), plan.STAGING)),
+    "call in main": (10, run_in_the_other_environment(("plain", STAGING_ACCOUNT, 30), plan.MAIN)),
+    "staging's turn lost": (10, lambda ledger: ledger.erase(("plain", STAGING_ACCOUNT, 30))),
+    "staging's job lost": (
+        10,
+        lambda ledger: ledger.note("planned", 1, id="report", due=5, owner=plan.STAGING),
+    ),
+    "foreign account": (10, lambda ledger: ledger.status["accounts"].update(plain=16)),
+    "foreign job listed": (10, lambda ledger: ledger.status["job_owners"].append(plan.STAGING)),
+    "foreign job counted": (10, lambda ledger: ledger.staging_status.update(jobs=1)),
+    "foreign worker": (10, lambda ledger: ledger.staging_status["workers"].append("main@1")),
+    "outage unnoticed": (11, lambda ledger: ledger.health["outage"].update(code=0)),
+    "health crashed": (11, lambda ledger: ledger.health["outage"].update(state=None)),
+    "false alarm": (11, lambda ledger: ledger.health["calm"].update(code=1, state="unhealthy")),
+    "health never asked": (11, lambda ledger: ledger.notes.remove(ledger.health["calm"])),
 }
 
 
@@ -115,6 +198,75 @@ def test_a_death_excuses_repeating_only_its_last_two_seconds(killed_at, broken):
     assert ledger.broken() == broken
 
 
+@pytest.mark.parametrize(
+    ("kind", "broken"),
+    [("cut off worker", set()), ("freeze broker", {2, 5}), ("cut off broker", {2, 5})],
+)
+def test_a_fault_of_the_broker_alone_excuses_no_overlap_or_repeat(kind, broken):
+    ledger = Ledger()
+    ledger.calls["plain", 0, 30][1]["at"] = 35
+    ledger.note("fault", 35, kind=kind, began=30.2, pids=None)
+    ledger.call(34, since=30)
+    assert ledger.broken() == broken
+
+
+@pytest.mark.parametrize(("exited", "broken"), [(True, set()), (False, {2, 5})])
+def test_a_hung_thread_serves_its_turn_only_if_its_process_exits(exited, broken):
+    ledger = Ledger()
+    ledger.never_end(("stuck", plan.NEVER_RETURNS, 28), 3, 32 if exited else OVER, exited)
+    assert ledger.broken() == broken
+
+
+@pytest.mark.parametrize("spoil", [kill_a_call_at_the_hard_limit, flag_a_sound_account])
+def test_a_hard_limit_is_not_blamed_for_what_a_fault_did(spoil):
+    spoil(ledger := Ledger())
+    ledger.note("fault", 51, kind="kill child", began=51, pids=[2])
+    assert ledger.broken() == set()
+
+
+@pytest.mark.parametrize(("kind", "broken"), [("own death", {8}), ("kill worker", set())])
+def test_a_handler_that_kills_its_process_excuses_no_lost_task(kind, broken):
+    ledger = Ledger()
+    ledger.erase(("guest", 0, 50))
+    ledger.note("fault", 50, kind=kind, began=50, pids=[9])
+    assert ledger.broken() == broken
+
+
+@pytest.mark.parametrize(
+    ("kind", "began", "broken"),
+    [("freeze worker", 2, set()), ("freeze worker", 4, {9}), ("freeze broker", 2, {9})],
+)
+def test_a_claim_may_end_only_with_its_lease(kind, began, broken):
+    ledger = Ledger()
+    ledger.claim["claimed"] = False
+    ledger.note("fault", 5.1, kind=kind, began=began, pids=[1])
+    assert ledger.broken() == broken
+
+
+def test_an_outage_of_the_main_environment_excuses_nothing_in_the_second():
+    ledger = Ledger()
+    ledger.erase(("plain", STAGING_ACCOUNT, 30))
+    ledger.note("fault", 44, kind="outage", began=31, pids=[])
+    assert 10 in ledger.broken()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "complaint"),
+    [
+        (lambda ledger: ledger.collected["reports"].update(Sentry=0), "Sentry received nothing"),
+        (lambda ledger: ledger.erase(("guest", 1, 50)), "'slow' never ran"),
+        (lambda ledger: ledger.calls["guest", 3, 50][1].pop("error"), "soft time limit"),
+        (lambda ledger: ledger.calls["guest", 4, 50][1].update(at=50.1), "hard time limit"),
+    ],
+)
+def test_a_run_must_meet_its_conditions(spoil, complaint):
+    ledger = Ledger()
+    assert list(unmet(ledger.history())) == []
+    spoil(ledger)
+    [line] = unmet(ledger.history())
+    assert complaint in line
+
+
 def test_a_call_that_began_on_time_is_not_late_for_being_killed():
     ledger = Ledger()
     ledger.notes.remove(ledger.calls["plain", 0, 30][1])
@@ -128,7 +280,8 @@ def test_a_call_does_not_live_on_in_a_later_process_with_the_same_id():
     ledger.call(2, member=99)
     ledger.notes.pop()
     ledger.notes[-1]["pid"] = 7
-    ledger.note("sent", 70, id=0, pid=7)
+    ledger.note("queue", 70, refreshes=0, pid=7)
+    ledger.note("last seen", 71, process=7, first_seen=69, alive_at=71, exited=True)
     assert History(ledger.notes).calls["plain", 99][0].end == 2
 
 

@@ -5,7 +5,7 @@ import statistics
 from collections import Counter, defaultdict
 
 from chaos import plan
-from chaos.judging import guarantees
+from chaos.judging import guarantees, own_tasks
 from chaos.judging.turns import extra_calls, lateness, owed_turns
 
 COMPARED = [("plain", member) for member in plan.FLEETS["plain"].steady]
@@ -35,6 +35,11 @@ def in_all(history):
         "calls of handlers": sum(kinds[name] for name in plan.FLEETS),
         "runs of jobs": kinds["once"] + kinds["recurring"],
         "edits": len(history.notes["edit"]),
+        "tasks of the app's own": kinds["guest"],
+        "of those, judged in a calm": len([*own_tasks.sent_in_a_calm(history, guarantees.SETTLED)]),
+        "hard time limits reached": len([*own_tasks.hard_limits(history)]),
+        "calls in the second environment": len(history.staging.notes["start"]),
+        "reports collected": history.notes["collected"][0]["reports"],
         "calls repeated": _repeats(history, guarantees.timed_subjects(history)),
         "one-off jobs repeated": sum(max(0, len(calls) - 1) for calls in one_offs),
         "overlaps, those allowed included": sum(1 for _ in guarantees.overlaps(history)),

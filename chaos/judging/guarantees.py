@@ -5,6 +5,7 @@ from collections import defaultdict
 from itertools import pairwise
 
 from chaos import plan
+from chaos.judging import environments, own_tasks
 from chaos.judging.history import CUTS, KILLS
 from chaos.judging.turns import BATCH, extra_calls, lateness, owed_turns
 
@@ -13,6 +14,10 @@ SLACK = 1
 # After so long without a fault, everything must be on time again.
 SETTLED = 10
 _CELERYS_KEYS = ("celery", "_kombu.", "unacked")
+_ALLOWED_KEYS = (
+    *("acctsched:", *_CELERYS_KEYS),
+    *(plan.STAGING_KEY_PREFIX + key for key in _CELERYS_KEYS),
+)
 
 
 def on_time(history):
@@ -25,13 +30,7 @@ def on_time(history):
 
 
 def never_early_or_lost(history):
-    for subject in timed_subjects(history):
-        if subject != ("broken", plan.DIES):
-            lost = (turn for turn in owed_turns(history, subject) if _is_lost(history, turn))
-            yield from (f"{subject} lost its turn at {turn.due}" for turn in lost)
-        for call, earlier in extra_calls(history, subject):
-            if not any(_may_run_again(history, each) for each in earlier[-2:]):
-                yield f"{subject} was called early or again at {call.start}, with no fault to blame"
+    yield from _each_turn_is_served_once(history)
     yield from _changing_fleet_goes_on(history)
     yield from _one_offs_run_once(history)
 
@@ -53,18 +52,18 @@ def bounded_recovery(history):
 
 def failures_flagged(history):
     [final] = history.notes["final"]
-    errors = dict(final["errors"])
-    for member, reason in plan.BROKEN.items():
-        if reason not in errors.get(member, ""):
-            yield f"broken account {member} has the error {errors.get(member)!r}"
-        if not any(
-            c.start > history.over - 3 * plan.PERIOD for c in history.calls["broken", member]
-        ):
-            yield f"broken account {member} is no longer called"
-    for member in errors.keys() - plan.BROKEN.keys():
-        yield f"sound account {member} is flagged: {errors[member]}"
+    errors = {(fleet, member): error for fleet, member, error in final["errors"]}
+    for subject, reason in plan.BROKEN.items():
+        if reason not in errors.get(subject, ""):
+            yield f"broken account {subject} has the error {errors.get(subject)!r}"
+        if not any(call.start > history.over - 3 * plan.PERIOD for call in history.calls[subject]):
+            yield f"broken account {subject} is no longer called"
+    for subject in errors.keys() - plan.BROKEN.keys():
+        yield f"sound account {subject} is flagged: {errors[subject]}"
     if "no disk" not in (final["job_errors"]["failing"] or ""):
         yield "the failing job is not flagged"
+    yield from own_tasks.calls_killed_by_hard_limits(history)
+    yield from own_tasks.accounts_blamed_for_hard_limits(history)
 
 
 def one_at_a_time(history):
@@ -98,8 +97,7 @@ def edits_stick(history):
     [final] = history.notes["final"]
     members = {(name, each) for name, ids in final["members"].items() for each in ids}
     for subject in members | set(history.accounts()):
-        edits = [e.action for e in history.edits[subject] if e.action in ("add", "remove")]
-        if (subject in members) != (edits[-1:] == ["add"]):
+        if (subject in members) != history.is_member(subject):
             yield f"the membership of {subject} is not what its last edit left"
     for name, due in final["next_due"].items():
         if not history.turns(("recurring", name), due - 0.002, due + 0.002):
@@ -110,14 +108,44 @@ def good_guest(history):
     [final] = history.notes["final"]
     most = len(history.accounts()) + len(history.notes["planned"]) + 300
     for key, size in final["keys"].items():
-        if not key.startswith(("acctsched:", *_CELERYS_KEYS)) or size > most:
+        if not key.startswith(_ALLOWED_KEYS) or size > most:
             yield f"the key {key!r}, of size {size}, is outside the prefix or too large"
     if final["settings"] != ["beat_schedule"]:
         yield f"mounting changed the settings {final['settings']}"
-    for note in history.notes["sent"]:
-        runs = len(history.calls["guest", note["id"]])
-        if runs != 1 and not history.faults_within(note["at"] - SETTLED, note["at"] + SETTLED):
-            yield f"a message of the app's own, sent at {note['at']}, ran {runs} times"
+    for note in own_tasks.sent_in_a_calm(history, SETTLED):
+        if (runs := len(history.calls["guest", note["id"]])) != 1:
+            yield f"the app's own task {note['kind']!r}, sent at {note['at']}, ran {runs} times"
+
+
+def claimed_or_not_run(history):
+    if not history.notes["claim"]:
+        yield "no job could ask whether its run was claimed"
+    for each in (history, history.staging):
+        for note in each.notes["claim"]:
+            if not note["claimed"] and not _may_have_lost_its_claim(each, note):
+                yield f"{note['group'], note['id']} ran at {note['at']} without a claim"
+
+
+def own_work_only(history):
+    staging = history.staging
+    for each in (history, staging):
+        yield from environments.calls_in_the_wrong_place(each)
+        yield from environments.miscounts(each)
+    if not staging.notes["start"]:
+        yield "none of the second environment's work ran"
+    for line in (*_each_turn_is_served_once(staging), *_one_offs_run_once(staging)):
+        yield f"in the second environment, {line}"
+
+
+def nothing_unattended(history):
+    for during, expected in {"outage": (1, "unhealthy"), "calm": (0, "healthy")}.items():
+        notes = [note for note in history.notes["health"] if note["during"] == during]
+        if not notes:
+            yield f"health was not asked in any {during}"
+        for note in notes:
+            if (note["code"], note["state"]) != expected:
+                answer = f"{note['state']!r} with exit code {note['code']}"
+                yield f"health said {answer} in the {during} at {note['at']}: {note['problems']}"
 
 
 CHECKS = {
@@ -129,6 +157,9 @@ CHECKS = {
     6: safe_since,
     7: edits_stick,
     8: good_guest,
+    9: claimed_or_not_run,
+    10: own_work_only,
+    11: nothing_unattended,
 }
 
 
@@ -166,6 +197,16 @@ def reruns(history):
             yield from ((subject, call, max(0, again.start - call.end)) for call, again in cut)
 
 
+def _each_turn_is_served_once(history):
+    for subject in timed_subjects(history):
+        if subject != ("broken", plan.DIES):
+            lost = (turn for turn in owed_turns(history, subject) if _is_lost(history, turn))
+            yield from (f"{subject} lost its turn at {turn.due}" for turn in lost)
+        for call, earlier in extra_calls(history, subject):
+            if not any(_may_run_again(history, each) for each in earlier[-2:]):
+                yield f"{subject} was called early or again at {call.start}, with no fault to blame"
+
+
 def _catch_up_after(history, outage, name):
     """When each slot that fell due during the outage had its first call, in order of turn."""
     fleet, starts = plan.FLEETS[name], defaultdict(list)
@@ -200,6 +241,15 @@ def _was_cut_off(history, call, until):
     cuts = history.faults_within(call.start - BATCH, until, CUTS, call.pid)
     # A lease is renewed when a tenth of it has gone.
     return cuts and until - cuts[0].began > 0.8 * plan.LEASE
+
+
+def _may_have_lost_its_claim(history, note):
+    """Between the claim and the question, its job was cancelled or replaced, or its lease ended."""
+    subject, at = (note["group"], note["id"]), note["at"]
+    if any(edit.began < at < edit.ended + 2 for edit in history.edits.get(subject, ())):
+        return True
+    cuts = history.faults_within(at - BATCH, at, CUTS, note["pid"])
+    return cuts and at - cuts[0].began > 0.8 * plan.LEASE
 
 
 def _is_too_old(history, subject, success, call):

@@ -4,17 +4,20 @@ import math
 from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
 from chaos import plan
 
 KILLS = {"kill child", "kill worker", "outage", "own death", "worker exited"}
-# The process lives on, but may not reach Redis.
+# The process lives on, but may not reach the store. A fault of the broker alone is no such cut.
 CUTS = {
     *("freeze worker", "cut off worker", "kill redis"),
     *("drop connections", "lose replies", "fill memory"),
 }
+# Notes of these events are about the main environment, unless they name another owner.
+_OWNED = {"start", "claim", "edit", "planned", "series", "status"}
 
 
 @dataclass
@@ -25,6 +28,9 @@ class Call:
     # For a call that never ended, the last that is known of its process.
     end: float = math.inf
     ok: bool | None = None
+    # The name of what it raised.
+    error: str | None = None
+    process_exited: bool = False
 
 
 class Fault(NamedTuple):
@@ -44,14 +50,19 @@ class Edit(NamedTuple):
 
 
 class History:
-    """Calls and edits are by subject: (fleet, id) for an account, (kind, name) for a job."""
+    """What concerns one environment's work, in whichever process it ran.
 
-    def __init__(self, notes):
+    Calls and edits are by subject: (fleet, id) for an account, (kind, name) for a job.
+    """
+
+    def __init__(self, notes, owner=plan.MAIN):
+        self._ledger, self.owner = notes, owner
         self.notes, self.calls, self.edits = defaultdict(list), defaultdict(list), defaultdict(list)
         self._times_by_pid = defaultdict(list)
         for note in notes:
             self._times_by_pid[note["pid"]].append(note["at"])
-            self.notes[note["event"]].append(note)
+            if _concerns(note, owner):
+                self.notes[note["event"]].append(note)
         self.over = self.notes["over"][0]["at"]
         self.faults = sorted(map(self._to_fault, self.notes["fault"]), key=lambda each: each.began)
         self._latest_ends = list(accumulate((fault.ended for fault in self.faults), max))
@@ -60,6 +71,10 @@ class History:
             for member in note["ids"]:
                 self.edits[note["group"], member].append(edit)
         self._read_calls()
+
+    @cached_property
+    def staging(self):
+        return History(self._ledger, plan.STAGING)
 
     def faults_within(self, start, end, kinds=None, pid=None):
         found = []
@@ -73,6 +88,11 @@ class History:
 
     def accounts(self):
         return [key for key in self.edits if key[0] in plan.FLEETS and key[1] is not None]
+
+    def is_member(self, subject):
+        """By its last edit."""
+        edits = [edit.action for edit in self.edits[subject] if edit.action in ("add", "remove")]
+        return edits[-1:] == ["add"]
 
     def spans(self, subject):
         """When it was surely to be called, and when surely not: two lists of (from, to)."""
@@ -104,20 +124,39 @@ class History:
             ended = next((n["at"] for n in self.notes["start"] if n["at"] >= ended), self.over)
         return Fault(note["kind"], note["began"], ended, note["pids"])
 
-    def _last_of_process(self, call):
-        # Much later, another process may have the same id.
-        until = call.start + 30
+    def _last_sighting(self, call):
+        for note in self.notes["last seen"]:
+            if note["process"] == call.pid and note["first_seen"] - 5 < call.start <= note["at"]:
+                return note
+        return None
+
+    def _end_with_process(self, call):
+        last = self._last_sighting(call)
+        # A process may die too young to be seen. Much later, another may have the same id.
+        until = last["at"] if last else call.start + 30
         if deaths := self.faults_within(call.start, until, KILLS, call.pid):
             until = deaths[0].ended
-        seen = (at for at in self._times_by_pid[call.pid] if at <= until)
-        return max([*seen, *(death.began for death in deaths[:1])])
+        alive = [*self._times_by_pid[call.pid], *([last["alive_at"]] if last else [])]
+        seen = (at for at in alive if at <= until)
+        call.end = max([*seen, *(death.began for death in deaths[:1])])
+        call.process_exited = bool(deaths or (last and last["exited"]))
 
     def _read_calls(self):
         ends = {note["token"]: note for note in self.notes["end"]}
         for note in sorted(self.notes["start"], key=lambda note: note["at"]):
+            subject = note["group"], note["id"]
             call = Call(note["at"], note["pid"], note.get("since"))
             if end := ends.get(note["token"]):
-                call.end, call.ok = end["at"], end["ok"]
+                call.end, call.ok, call.error = end["at"], end["ok"], end.get("error")
             else:
-                call.end = self._last_of_process(call)
-            self.calls[note["group"], note["id"]].append(call)
+                self._end_with_process(call)
+                # Its process's exit is the only way in which this call can fail and serve a turn.
+                if subject == ("stuck", plan.NEVER_RETURNS) and call.process_exited:
+                    call.ok = False
+            self.calls[subject].append(call)
+
+
+def _concerns(note, owner):
+    if note["event"] in _OWNED or note.get("kind") == "outage":
+        return note.get("owner", plan.MAIN) == owner
+    return note.get("owner", owner) == owner

@@ -13,13 +13,21 @@ QUEUE = "celery"
 # After so many faults come an outage of every worker and a calm, in which timing is judged.
 ROUND = 50
 OUTAGE_SECONDS, CALM_SECONDS = 8, 20
+# By then the last tick is older than `health` allows, with steps to spare.
+HEALTH_AFTER_SECONDS = 4.5
+KINDS = (
+    *("kill_child", "kill_worker", "kill_beat", "kill_redis"),
+    *("freeze_worker", "cut_off_worker", "drop_connections", "lose_replies"),
+    *("purge_messages", "repeat_messages", "flush_scripts", "fill_memory"),
+    *("deploy", "freeze_broker", "cut_off_broker"),
+)
 
 
 class Faults:
     """Each method makes one fault, and returns the processes that it hit; None means all."""
 
-    def __init__(self, site):
-        self._site = site
+    def __init__(self, site, note_health):
+        self._site, self._note_health = site, note_health
         self._lasting = []
 
     def run(self, count, seed):
@@ -29,9 +37,10 @@ class Faults:
                 self._calm_down(plan.LEASE + 5)
                 self._make(self.outage, chance)
                 self._calm_down(CALM_SECONDS)
+                self._note_health("calm")
                 continue
-            deck = deck or chance.sample(self._kinds(), len(self._kinds()))
-            self._make(deck.pop(), chance)
+            deck = deck or chance.sample(KINDS, len(KINDS))
+            self._make(getattr(self, deck.pop()), chance)
             time.sleep(chance.uniform(0.5, 2.5))
 
     def kill_child(self, chance):
@@ -61,10 +70,19 @@ class Faults:
 
     def cut_off_worker(self, chance):
         worker = chance.choice(self._site.workers)
-        pids, worker.link.is_down = self._site.pids_on_link(worker), True
+        pids = self._site.pids_on_links(worker)
+        _take_down(worker.links, plan.LEASE + chance.uniform(0.5, 2))
+        return [*pids, *self._site.pids_on_links(worker)]
+
+    def freeze_broker(self, chance):
+        for link in self._site.broker_links:
+            link.freeze()
         time.sleep(plan.LEASE + chance.uniform(0.5, 2))
-        worker.link.is_down = False
-        return [*pids, *self._site.pids_on_link(worker)]
+        for link in self._site.broker_links:
+            link.thaw()
+
+    def cut_off_broker(self, chance):
+        _take_down(self._site.broker_links, plan.LEASE + chance.uniform(0.5, 2))
 
     def drop_connections(self, _):
         for link in self._site.links:
@@ -98,17 +116,15 @@ class Faults:
             self._site.replace(worker)
 
     def outage(self, _):
-        pids = [pid for each in self._site.workers for pid in self._site.kill(each, OUTAGE_SECONDS)]
-        time.sleep(OUTAGE_SECONDS)
+        """The workers stay down until `health` has answered, however slowly it starts."""
+        pids = [pid for each in self._site.workers for pid in self._site.kill(each, stay_down=True)]
+        ends = time.time() + OUTAGE_SECONDS
+        time.sleep(HEALTH_AFTER_SECONDS)
+        self._note_health("outage")
+        time.sleep(max(0, ends - time.time()))
+        for worker in self._site.workers:
+            worker.stays_down = False
         return pids
-
-    def _kinds(self):
-        return [
-            *(self.kill_child, self.kill_worker, self.kill_beat, self.kill_redis),
-            *(self.freeze_worker, self.cut_off_worker, self.drop_connections, self.lose_replies),
-            *(self.purge_messages, self.repeat_messages, self.flush_scripts, self.fill_memory),
-            self.deploy,
-        ]
 
     def _make(self, fault, chance):
         own_chance = random.Random(chance.random())
@@ -137,6 +153,15 @@ class Faults:
             if (taken := client.brpop(QUEUE, 0.1)) and copies:
                 client.lpush(QUEUE, *[taken[1]] * (1 if taken in seen else copies))
                 seen.add(taken)
+
+
+def _take_down(links, seconds):
+    cut = object()
+    for link in links:
+        link.cuts.add(cut)
+    time.sleep(seconds)
+    for link in links:
+        link.cuts.remove(cut)
 
 
 def _signal(pids, number):

@@ -47,7 +47,7 @@ class Operator:
         coming, going = self._some(set(fleet.restless) - members), self._some(members)
         members.update(coming)
         self._forget(name, going)
-        began, _ = _until_done(self._fleets[name].sync, [*fleet.steady, *members])
+        began, _ = until_done(self._fleets[name].sync, [*fleet.steady, *members])
         ledger.note("edit", action="add", group=name, ids=coming, began=began)
         ledger.note("edit", action="remove", group=name, ids=going, began=began)
 
@@ -70,7 +70,7 @@ class Operator:
         label = f"job-{next(self._labels)}"
         at = datetime.now(UTC) + timedelta(seconds=seconds_ahead + self._chance.uniform(0, 3))
         arguments = [label, self._chance.uniform(0, 0.5)]
-        _until_done(self._scheduler.schedule, name or label, "once", at=at, args=arguments)
+        until_done(self._scheduler.schedule, name or label, "once", at=at, args=arguments)
         ledger.note("planned", id=label, due=at.timestamp())
         return label
 
@@ -102,11 +102,11 @@ class Operator:
         self._parked[name].difference_update(ids)
 
     def _edit(self, action, group, ids, method, *arguments):
-        began, tries = _until_done(method, *arguments)
+        began, tries = until_done(method, *arguments)
         ledger.note("edit", action=action, group=group, ids=ids, began=began, tries=tries)
 
 
-def _until_done(method, *arguments, **named):
+def until_done(method, *arguments, **named):
     """Any refusal is tried again, as the docs say is safe. Returns the start, and the tries."""
     began, tries = time.time(), 1
     while True:

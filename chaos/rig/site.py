@@ -3,6 +3,8 @@
 import contextlib
 import os
 import secrets
+import subprocess
+import sys
 import threading
 import time
 from dataclasses import dataclass, field
@@ -10,12 +12,15 @@ from dataclasses import dataclass, field
 import psutil
 
 from chaos import ledger, plan
-from chaos.rig.link import Link
+from chaos.rig.exits import Exits
+from chaos.rig.link import Link, Links
+from tests.support.collectors import Collector
 from tests.support.deployment import CHECKOUT, Deployment
 from tests.support.servers import RedisServer
 from tests.support.waiting import wait_for
 
 WORKERS, PROCESSES = 3, 4
+STAGING_PROCESSES = 2
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
 # Each one's module and beats. Two plain beats would send everything twice.
 CONTENDERS = {
@@ -30,12 +35,15 @@ CONTENDERS = {
 @dataclass(eq=False)
 class Service:
     role: str
-    link: Link
+    links: Links
+    environment: str = plan.MAIN
+    # It outlives the process, as a persistent beat's file must.
+    name: str = field(default_factory=lambda: secrets.token_hex(4))
     process: object = None
     # Its process and that one's children, as last seen.
     pids: list = field(default_factory=list)
-    held_until: float = 0
-    # The processes that deploys have told to stop. They use its link until they have.
+    stays_down: bool = False
+    # The processes that deploys have told to stop. They use its links until they have.
     retired: list = field(default_factory=list)
 
 
@@ -45,9 +53,15 @@ class Site(contextlib.ExitStack):
         module, beats = CONTENDERS[contender]
         self.app, self.release, self.ledger = f"chaos.workloads.{module}", 0, folder / "calls.jsonl"
         self.redis = self.enter_context(RedisServer(folder, *DURABLE))
-        self.own_link = Link(self.redis.port)
-        self._deployment = self.enter_context(Deployment(folder, self.own_link.url))
-        self._deployment.env |= {
+        self.collectors = {
+            name: self.enter_context(Collector()) for name in ("Sentry", "OpenTelemetry")
+        }
+        self.links, self.broker_links = [], []
+        own_links = self._new_links()
+        self._deployment = self.enter_context(Deployment(folder, own_links.broker.url))
+        self._env = self._deployment.env | own_links.variables()
+        self._env |= {
+            "no_proxy": "127.0.0.1",
             "PYTHONPATH": str(CHECKOUT),
             "ACCTSCHED_LEASE": f"{plan.LEASE}s",
             "CHAOS_CONTENDER": contender,
@@ -55,20 +69,32 @@ class Site(contextlib.ExitStack):
             "CHAOS_BEGAN": str(int(time.time())),
             "CHAOS_BREAK": str(broken_guarantee or ""),
         }
-        os.environ.update(self._deployment.env)
-        self.workers = [Service("worker", Link(self.redis.port)) for _ in range(WORKERS)]
-        self.beats = [Service("beat", Link(self.redis.port)) for _ in range(beats)]
-        self.links = [self.own_link, *(each.link for each in self.workers + self.beats)]
-        for link in self.links:
-            self.callback(link.close)
+        os.environ.update(self._env)
+        self.workers = [Service("worker", self._new_links()) for _ in range(WORKERS)]
+        self.beats = [Service("beat", self._new_links()) for _ in range(beats)]
+        self._staging, self._exits = [], Exits()
         self._lock, self._closing = threading.RLock(), threading.Event()
 
     def open(self):
-        supervisor = threading.Thread(target=self._supervise)
-        supervisor.start()
-        self.callback(supervisor.join)
+        for work in (self._supervise, self._exits.note_until):
+            thread = threading.Thread(target=work, args=[self._closing])
+            thread.start()
+            self.callback(thread.join)
         self.callback(self._closing.set)
         wait_for(lambda: all(map(self.is_ready, self.workers)), "the workers", 90)
+
+    def open_staging(self):
+        worker, beat = (Service(r, self._new_links(), plan.STAGING) for r in ("worker", "beat"))
+        self._staging = [worker, beat]
+        wait_for(lambda: self.is_ready(worker), "the second environment's worker", 90)
+
+    def command_line(self, *arguments):
+        """Runs acctsched's own command on the main environment."""
+        command = [sys.executable, "-m", "acctsched", "-A", self.app, *arguments]
+        folder = self._deployment.folder
+        return subprocess.run(
+            command, cwd=folder, env=self._env, capture_output=True, text=True, timeout=60
+        )
 
     def is_ready(self, service):
         process = service.process
@@ -79,13 +105,13 @@ class Site(contextlib.ExitStack):
             service.pids = _family(service.process) or service.pids
             return service.pids
 
-    def pids_on_link(self, service):
+    def pids_on_links(self, service):
         return [*self.pids_of(service), *(pid for old in service.retired for pid in _family(old))]
 
-    def kill(self, service, stay_down=0.0):
+    def kill(self, service, stay_down=False):
         """Returns the ids of the processes that it had."""
         with self._lock:
-            pids, service.held_until = self.pids_of(service), time.time() + stay_down
+            pids, service.stays_down = self.pids_of(service), stay_down
             if service.process:
                 self._deployment.kill(service.process)
             service.process = None
@@ -102,27 +128,43 @@ class Site(contextlib.ExitStack):
         if old:
             old.terminate()
 
-    def _supervise(self):
-        while not self._closing.wait(0.2):
-            for service in self.workers + self.beats:
+    def _new_links(self):
+        links = Links(Link(self.redis.port), Link(self.redis.port))
+        self.links += links
+        self.broker_links.append(links.broker)
+        for link in links:
+            self.callback(link.close)
+        return links
+
+    def _supervise(self, stop):
+        while not stop.wait(0.2):
+            for service in self.workers + self.beats + self._staging:
                 with self._lock:
                     self._look_after(service)
 
     def _look_after(self, service):
         if service.process and service.process.poll() is not None:
-            pids = self.kill(service)
-            ledger.note("fault", kind=f"{service.role} exited", began=time.time() - 0.3, pids=pids)
-        if service.process is None and time.time() >= service.held_until:
+            kind, pids = f"{service.role} exited", self.kill(service)
+            began = time.time() - 0.3
+            ledger.note("fault", kind=kind, began=began, pids=pids, owner=service.environment)
+        if service.process is None and not service.stays_down:
             self._start(service)
-        self.pids_of(service)
+        self._exits.watch(self.pids_on_links(service))
 
     def _start(self, service):
-        env = self._deployment.env
-        env |= {"CELERY_BROKER_URL": service.link.url, "CHAOS_RELEASE": str(self.release)}
-        options = []
+        self._deployment.env = self._env | service.links.variables()
+        self._deployment.env |= {
+            "CHAOS_ENVIRONMENT": service.environment,
+            "CHAOS_RELEASE": str(self.release),
+            "CHAOS_SENTRY_DSN": self.collectors["Sentry"].sentry_dsn,
+            "CHAOS_OTLP_URL": self.collectors["OpenTelemetry"].otlp_traces_url,
+        }
         if service.role == "worker":
-            options = ["-c", str(PROCESSES), "-n", secrets.token_hex(4)]
+            processes = PROCESSES if service.environment == plan.MAIN else STAGING_PROCESSES
+            options = ["-c", str(processes), "-n", f"{service.environment}@{secrets.token_hex(4)}"]
             options += ["--without-mingle", "--without-gossip"]
+        else:
+            options = ["--schedule", f"beat-{service.name}"]
         command = ("celery", "-A", self.app, service.role, "-l", "info", *options)
         service.process, service.pids = self._deployment.start(*command), []
 

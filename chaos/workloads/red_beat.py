@@ -13,7 +13,8 @@ first_turn = int(os.environ["CHAOS_BEGAN"]) // PERIOD * PERIOD
 app.conf.update(
     beat_scheduler="redbeat.RedBeatScheduler",
     beat_max_loop_interval=1,
-    redbeat_redis_url=os.environ["CELERY_BROKER_URL"],
+    # Its data takes the store's relay, so that a fault of the broker spares it too.
+    redbeat_redis_url=os.environ["ACCTSCHED_REDIS_URL"],
     redbeat_redis_options={"retry_period": -1},
     redbeat_lock_timeout=LEASE,
     # A rule keeps each slot to its own step, where a plain interval would drift.

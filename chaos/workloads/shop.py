@@ -2,19 +2,33 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import random
 import signal
+import threading
 import time
 
-from acctsched import Quota, Scheduler
+from acctsched import AcctschedError, Quota, Scheduler
 from chaos import ledger, plan, sabotage
+from chaos.workloads import own_tasks
 from chaos.workloads.common import new_app, refresh_plain, release
 
 sabotage.apply(os.environ.get("CHAOS_BREAK"))
 
-app = new_app("shop")
+# Only workers and beats are given the address. The rig and the command line start faster without.
+if "CHAOS_SENTRY_DSN" in os.environ:
+    from chaos.workloads import telemetry
+
+    telemetry.instrument()
+
+app = new_app("shop", ledger.environment())
 scheduler = Scheduler(app)
+own_tasks.add_to(app)
+
+logger = logging.getLogger(__name__)
+# If an interrupted call left this held, or logging's lock, the process's other calls would hang.
+database = threading.Lock()
 
 
 def fleet(name, **options):
@@ -30,6 +44,12 @@ def call(name, account):
     return ledger.call(name, account.id, since=since(account))
 
 
+def save_rows(account, count=1):
+    with database:
+        for row in range(count):
+            logger.info("Saved row %d of account %s.", row, account.id)
+
+
 def fail_now_and_then():
     if random.random() < 0.03:
         raise ConnectionError("503 Service Unavailable")
@@ -38,12 +58,14 @@ def fail_now_and_then():
 @fleet("plain")
 def plain(account):
     refresh_plain(account.id, since=since(account))
+    save_rows(account)
 
 
 @fleet("threads", ids=str, concurrency=4)
 def threads(account):
     with call("threads", account):
         account.checkpoint(time.time())
+        save_rows(account)
         time.sleep(0.05)
         fail_now_and_then()
 
@@ -53,6 +75,7 @@ async def on_the_loop(account):
     with call("async", account):
         # Some outlast their batch, and some the lease.
         await asyncio.sleep({7: 2, 8: 4}.get(account.id % 100, 0.05))
+        logger.info("Fetched account %s.", account.id)
         fail_now_and_then()
 
 
@@ -80,6 +103,7 @@ def changing(account):
 @fleet("broken", timeout="1s", retries=0)
 def broken(account):
     with call("broken", account):
+        save_rows(account)
         if account.id == plan.RAISES:
             raise ValueError("no such shop")
         if account.id == plan.HANGS:
@@ -89,27 +113,41 @@ def broken(account):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
+@fleet("stuck", concurrency=4, timeout="1s", retries=0)
+def stuck(account):
+    with call("stuck", account):
+        save_rows(account)
+        ends = time.monotonic() + 2
+        while account.id == plan.OVERRUNS and time.monotonic() < ends:
+            save_rows(account, 10)
+            time.sleep(0.01)
+        if account.id == plan.NEVER_RETURNS:
+            threading.Event().wait()
+
+
+def note_claim(group, label, owner):
+    """Asks the store whether it knows that this job is running."""
+    with contextlib.suppress(AcctschedError):
+        claimed = any(job.args[:1] == [label] for job in scheduler.running_jobs())
+        ledger.note("claim", group=group, id=label, owner=owner, claimed=claimed)
+
+
 @app.task(name="recurring")
-def recurring(name):
-    with ledger.call("recurring", name):
+def recurring(name, owner):
+    with ledger.call("recurring", name, owner):
+        note_claim("recurring", name, owner)
         time.sleep(plan.RECURRING[name][1])
         if name == "failing":
             raise ValueError("no disk")
 
 
 @app.task(name="once")
-def once(label, seconds):
-    with ledger.call("once", label):
+def once(label, seconds, owner=plan.MAIN):
+    with ledger.call("once", label, owner):
+        note_claim("once", label, owner)
         time.sleep(seconds)
-
-
-@app.task(name="guest")
-def guest(label):
-    """Sent without acctsched."""
-    with ledger.call("guest", label):
-        pass
 
 
 for name, (interval, _) in plan.RECURRING.items():
     when = {"cron": "* * * * *"} if name == "cron" else {"every": f"{interval}s"}
-    scheduler.job(name, args=[name], **when)(recurring)
+    scheduler.job(name, args=[name, ledger.environment()], **when)(recurring)

@@ -1,0 +1,18 @@
+"""A run passes only if it really met the conditions that it is meant to be made under."""
+
+from chaos import plan
+from chaos.judging.own_tasks import hard_limits
+
+
+def unmet(history):
+    [collected] = history.notes["collected"]
+    for name, count in collected["reports"].items():
+        if not count:
+            yield f"the stand-in for {name} received nothing"
+    started = {note.get("kind") for note in history.notes["start"]}
+    for kind in sorted(plan.OWN_TASKS.keys() - started):
+        yield f"the app's own task {kind!r} never ran"
+    if not any(note.get("error") == "SoftTimeLimitExceeded" for note in history.notes["end"]):
+        yield "no task reached its soft time limit"
+    if not any(hard_limits(history)):
+        yield "no task reached its hard time limit"
