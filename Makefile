@@ -1,6 +1,7 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.11
 
-.PHONY: demo test test-slow chaos lint bench
+.PHONY: demo test test-slow test-oldest chaos lint bench
 
 demo: .venv-demo/installed
 	.venv-demo/bin/acctsched demo $(ARGS)
@@ -10,6 +11,9 @@ test: .venv/installed
 
 test-slow: .venv/installed
 	.venv/bin/pytest -n 3 tests/slow $(ARGS)
+
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/pytest -n 3 tests/processes tests/celery_app tests/slow/test_broker_faults.py $(ARGS)
 
 chaos: .venv/installed
 	.venv/bin/python -m chaos $(ARGS)
@@ -26,9 +30,14 @@ bench: .venv-bench/installed
 .venv-demo/installed: EXTRAS = testing
 .venv/installed: EXTRAS = dev
 .venv-bench/installed: EXTRAS = dev,bench
+# The dev extra would need newer versions, so this takes only what the worker tests use.
+.venv-oldest/installed: EXTRAS = flower,testing
+.venv-oldest/installed: PIP_ARGS = --constraint .ci/oldest.txt gevent psutil pytest pytest-xdist
+.venv-oldest/installed: override PYTHON = $(OLDEST_PYTHON)
+.venv-oldest/installed: .ci/oldest.txt
 
 %/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Name one, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $*
-	$*/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[$(EXTRAS)]'
+	$*/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[$(EXTRAS)]' $(PIP_ARGS)
 	@touch $@
