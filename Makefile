@@ -7,10 +7,10 @@ demo: .venv-demo/installed
 	.venv-demo/bin/acctsched demo $(ARGS)
 
 test: .venv/installed
-	.venv/bin/pytest -n 4 --ignore=tests/slow $(ARGS)
+	.venv/bin/pytest -n 4 --ignore=tests/slow --ignore=tests/celery_app $(ARGS)
 
 test-slow: .venv/installed
-	.venv/bin/pytest -n 3 tests/slow $(ARGS)
+	.venv/bin/pytest -n 3 tests/slow tests/celery_app $(ARGS)
 
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/pytest -n 3 tests/processes tests/celery_app tests/slow/test_broker_faults.py $(ARGS)
@@ -32,7 +32,7 @@ bench: .venv-bench/installed
 .venv-bench/installed: EXTRAS = dev,bench
 # The dev extra would need newer versions, so this takes only what the worker tests use.
 .venv-oldest/installed: EXTRAS = flower,testing
-.venv-oldest/installed: PIP_ARGS = --constraint .ci/oldest.txt gevent psutil pytest pytest-xdist
+.venv-oldest/installed: PIP_ARGS = --constraint .ci/oldest.txt gevent psutil pytest pytest-xdist sentry-sdk==2.54.0
 .venv-oldest/installed: override PYTHON = $(OLDEST_PYTHON)
 .venv-oldest/installed: .ci/oldest.txt
 

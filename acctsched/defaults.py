@@ -5,7 +5,8 @@ from typing import Any
 
 from celery import Celery, signals
 
-from acctsched.glue.beat import TICK_TASK, add_beat_entry, beat_entry
+from acctsched.glue.beat import add_beat_entry, beat_entry
+from acctsched.glue.names import TICK_TASK
 from acctsched.glue.settings import broker_url as _broker_url_of
 
 LOCAL_BROKER = "redis://localhost:6379/0"
@@ -39,7 +40,7 @@ __all__ = [
 
 
 _VERIFIED: dict[str, dict[str, Any]] = {
-    "rediss": {"ssl_cert_reqs": ssl.CERT_REQUIRED},
+    "rediss": {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True},
     # None stands for the host in the URL.
     "amqps": {"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": None},
 }

@@ -20,6 +20,10 @@ class StoreUnavailable(AcctschedError):
     """Redis cannot be reached, or refuses writes for now."""
 
 
+class ScriptFailed(AcctschedError):
+    """One of acctsched's Redis scripts has hit a bug or damaged data. Waiting will not help."""
+
+
 class IncompatibleStore(AcctschedError):
     """Redis holds data that this code or these settings would misread."""
 

@@ -86,11 +86,13 @@ class RunningBatch:
     #: Up to ten of the accounts that it holds by themselves, as it does those whose calls are slow.
     ids: list[AccountId]
     stuck: bool
+    stuck_since: datetime | None
 
     @classmethod
     def of(cls, fleet: StoredFleet, lease: Lease) -> "RunningBatch":
         since, ids = to_datetime(lease.since), fleet.ids_of(lease.keys)
-        return cls(lease.worker, since, lease.slot, ids, bool(lease.is_stuck))
+        stuck_since = to_datetime(lease.stuck_since)
+        return cls(lease.worker, since, lease.slot, ids, stuck_since is not None, stuck_since)
 
 
 def _share(stale: int, judged: int) -> float | None:

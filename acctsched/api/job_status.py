@@ -74,6 +74,15 @@ class JobStatus:
 
 
 @dataclass(frozen=True)
+class HaltedJob:
+    name: str
+    since: datetime
+    error: str
+    #: The process in which a run has timed out and not ended, if that is the cause.
+    stuck_in: str | None
+
+
+@dataclass(frozen=True)
 class JobCounts:
     total: int
     pending: int

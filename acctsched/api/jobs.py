@@ -2,11 +2,11 @@
 
 import contextlib
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, Unpack
 
-from acctsched.api.job_status import JobStatus
+from acctsched.api.job_status import HaltedJob, JobStatus
 from acctsched.api.mounted import Mounted
 from acctsched.api.scheduling import Bulk, Scheduling, Target, job_for, named_job
 from acctsched.engine.definitions import create_missing_jobs
@@ -70,26 +70,39 @@ class Jobs(Mounted, Scheduling):
 
     def pending(self) -> list[str]:
         """The jobs that have a turn to come, in the order that they were first scheduled."""
-        return table.pending_names(self._job_store())
+        unsaved = (job.name for job in self._unsaved_jobs(self._declared_jobs) if job.pending)
+        return [*table.pending_names(self._runtime().store), *unsaved]
 
     def jobs(self, offset: int = 0, limit: int = 50) -> list[JobStatus]:
-        """A page of jobs: those pending by their next turn, then the others."""
+        """A page of jobs: those pending by their next turn, the others, and any not stored yet."""
         check_count(offset, "offset")
         check_count(limit, "limit")
-        return list(
-            map(JobStatus.of, table.read_page(self._job_store(), offset=offset, limit=limit))
-        )
+        store = self._runtime().store
+        page = list(table.read_page(store, offset=offset, limit=limit))
+        if len(page) < limit and (unsaved := self._unsaved_jobs(self._declared_jobs)):
+            first = max(0, offset - table.count_jobs(store)[0])
+            page += unsaved[first : first + limit - len(page)]
+        return list(map(JobStatus.of, page))
 
     def failing_jobs(self) -> Iterator[JobStatus]:
-        return map(JobStatus.of, table.failing_jobs(self._job_store()))
+        return map(JobStatus.of, table.failing_jobs(self._runtime().store))
 
     def abandoned_jobs(self) -> list[str]:
         """The names of those that code declared once, and no worker does now."""
-        return table.abandoned_names(self._job_store())
+        return table.abandoned_names(self._runtime().store)
+
+    def halted_jobs(self) -> list[HaltedJob]:
+        """The first few that cannot run: stuck, without their task, or unreadable."""
+        found = table.halted_jobs(self._runtime().store)
+        return [HaltedJob(name, to_datetime(since), error, at) for name, since, error, at in found]
+
+    def jobs_undispatched_since(self) -> datetime | None:
+        """When a tick began that has not got through the due jobs, if no later one has."""
+        return to_datetime(table.undispatched_since(self._runtime().store))
 
     def running_jobs(self) -> list[JobStatus]:
         """Those with a run in progress on a worker."""
-        return list(map(JobStatus.of, table.running_jobs(self._job_store())))
+        return list(map(JobStatus.of, table.running_jobs(self._runtime().store)))
 
     def describe(self, name: str) -> JobStatus:
         return JobStatus.of(self._stored_job(name))
@@ -106,7 +119,7 @@ class Jobs(Mounted, Scheduling):
 
     def cancel(self, name: str) -> bool:
         """Forget a job, and return whether there was one. A run in progress goes on."""
-        return table.cancel_job(self._job_store(), name=str(name))
+        return table.cancel_job(self._store_with(name), name=str(name))
 
     def pause(self, name: str) -> None:
         """Skip a job's turns until `resume`. A one-off waits instead."""
@@ -117,6 +130,7 @@ class Jobs(Mounted, Scheduling):
 
     def run_now(self, name: str) -> None:
         """Run a job once more, even if it is paused or done, without moving its turns."""
+        self._store_with(name)
         while True:
             job = self._stored_job(name)
             with _readable(name):
@@ -133,26 +147,34 @@ class Jobs(Mounted, Scheduling):
         self._save_all([job])
 
     def _save_all(self, jobs: Sequence[Job], delay: int = 0) -> None:
-        for alarm in table.save_jobs(self._job_store(), jobs, delay=delay):
+        for alarm in table.save_jobs(self._runtime().store, jobs, delay=delay):
             self._runtime().set_alarm(alarm)
 
-    def _job_store(self) -> Connection:
-        create_missing_jobs(runtime := self._runtime())
+    def _store_with(self, name: str) -> Connection:
+        """For a change to a job that code declares, which no worker may have stored yet."""
+        create_missing_jobs(runtime := self._runtime(), [str(name)])
         return runtime.store
 
+    def _unsaved_jobs(self, names: Iterable[str]) -> list[table.StoredJob]:
+        store, declared = self._runtime().store, self._declared_jobs
+        missing = table.missing_jobs(store, [name for name in names if name in declared])
+        now = store.now() if missing else 0
+        return [table.unsaved_job(declared[name], now) for name in missing]
+
     def _stored_job(self, name: str) -> table.StoredJob:
-        if found := table.read_jobs(self._job_store(), [str(name)]):
+        names = [str(name)]
+        if found := table.read_jobs(self._runtime().store, names) or self._unsaved_jobs(names):
             return found[0]
         raise self._unknown_job(name)
 
     def _set_paused(self, name: str, paused: bool) -> None:
-        found, alarm = table.pause_job(self._job_store(), name=str(name), paused=paused)
+        found, alarm = table.pause_job(self._store_with(name), name=str(name), paused=paused)
         if not found:
             raise self._unknown_job(name)
         self._runtime().set_alarm(alarm)
 
     def _unknown_job(self, name: str) -> AcctschedError:
-        some = table.some_names(self._job_store())
+        some = table.some_names(self._runtime().store)
         return unknown_name("job", name, some, "It may have been cancelled, or ended long ago.")
 
 

@@ -2,13 +2,14 @@
 
 import contextlib
 import functools
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, TypeVar
 
 from acctsched.engine.runtime import FleetCode, Runtime, logger
-from acctsched.errors import IncompatibleStore, InvalidInput, NotFound
+from acctsched.errors import IncompatibleStore, InvalidInput, NotFound, StoreUnavailable
 from acctsched.rules.balance import Balance
 from acctsched.rules.ids import AccountId, IdType, check_id, check_id_collection
 from acctsched.store import moving, pages
@@ -21,6 +22,9 @@ from acctsched.store.pages import Block
 
 # Fewer ids say nothing about balance, and adding one must not read every slot.
 _BALANCE_CHECK_FROM = 50
+# How long an edit waits for a change of period. A web request may be behind one of few accounts.
+_SHORT_WAIT, _LONG_WAIT = 10.0, 600.0
+_FEW_ACCOUNTS = 1000
 
 # Told how many ids have been applied so far.
 Progress = Callable[[int], None]
@@ -71,7 +75,7 @@ class Membership:
         with Intake(self._stored(create=True), ids) as intake:
             in_order = self._ids_in(intake.blocks())
             while some := list(islice(in_order, moving.AT_ONCE)):
-                moved += self._on_layout(functools.partial(move_some, some))
+                moved += self._on_layout(functools.partial(move_some, some), accounts=intake.count)
         _raise_bad_input(intake, moved, "moved")
         return moved
 
@@ -108,13 +112,21 @@ class Membership:
         return stored or unsaved_fleet(store, code.definition)
 
     def _on_layout(
-        self, action: Callable[[StoredFleet], Result], *, create: bool = False
+        self, action: Callable[[StoredFleet], Result], *, create: bool = False, accounts: float = 1
     ) -> Result:
-        """Run `action` on the current layout, waiting out a change of it."""
+        """Run `action`, an edit of so many accounts, on the current layout. It waits out a copy."""
+        patience = _SHORT_WAIT if accounts <= _FEW_ACCOUNTS else _LONG_WAIT
+        deadline = None
         while True:
             try:
                 return action(self._stored(create=create))
             except FleetChanged:
+                deadline = deadline or time.monotonic() + patience
+                if time.monotonic() > deadline:
+                    raise StoreUnavailable(
+                        f"Fleet {self.name!r} has taken no edit for {patience:g} s, as it is being"
+                        " copied to a new period or restored. Running this again is safe."
+                    ) from None
                 time.sleep(0.05)
 
     def _edit(
@@ -125,7 +137,12 @@ class Membership:
         with Intake(stored := self._stored(), ids) as intake:
             if intake.count:
                 changed = self._apply(
-                    stored, intake.blocks(), progress, removing=removing, dry_run=dry_run
+                    stored,
+                    intake.blocks(),
+                    progress,
+                    removing=removing,
+                    dry_run=dry_run,
+                    accounts=intake.count,
                 )
         _raise_bad_input(intake, 0 if dry_run else changed, "removed" if removing else "added")
         return changed
@@ -139,6 +156,7 @@ class Membership:
         removing: bool,
         dry_run: bool = False,
         sync: str | None = None,
+        accounts: float = math.inf,
     ) -> int:
         """Add or remove `blocks`. If the layout changes, what is left is sorted for the new one."""
         waiting: dict[int, list[str]] = {}
@@ -161,7 +179,7 @@ class Membership:
             return changed
 
         with contextlib.ExitStack() as intakes:
-            return self._on_layout(go_on, create=not (removing or dry_run))
+            return self._on_layout(go_on, create=not (removing or dry_run), accounts=accounts)
 
     def _ids_in(self, blocks: Iterable[Block]) -> Iterator[Any]:
         return chain.from_iterable(pages.to_ids(tokens, self.id_type) for _, tokens in blocks)

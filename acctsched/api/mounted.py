@@ -1,6 +1,7 @@
 """What mounting on a Celery app takes, and the runtime that results."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
@@ -10,13 +11,17 @@ from celery import Celery, signals
 from acctsched.engine.runtime import FleetCode, Hooks, Host, Runtime
 from acctsched.errors import InvalidInput
 from acctsched.glue.beat import add_beat_entry
+from acctsched.glue.checks import SettingFault, find_setting_faults
 from acctsched.glue.host import CeleryHost
+from acctsched.glue.identity import locator_of
+from acctsched.glue.messages import Publisher
+from acctsched.glue.pool import ReplaceProcesses
 from acctsched.glue.reconnect import SurviveBrokerLoss
 from acctsched.glue.settings import Settings
 from acctsched.glue.tasks import add_tasks
 from acctsched.glue.worker import WorkerHooks
 from acctsched.rules.durations import duration_ms, to_datetime
-from acctsched.rules.jobs import Job
+from acctsched.rules.jobs import Job, load_policy
 from acctsched.store.clients import connect
 from acctsched.store.connection import Connection
 
@@ -34,10 +39,16 @@ class Mounted:
         self._current_runtime: Runtime | None = None
         self._hooks = Hooks()
         self._worker_hooks = WorkerHooks(
-            app, self._fleet_code, self._runtime, self._new_runtime, owns_app=owns_app
+            app,
+            self._fleet_code,
+            self._runtime,
+            self._new_runtime,
+            self.setting_faults,
+            owns_app=owns_app,
         )
         add_tasks(app, self._runtime)
         app.steps["consumer"].add(SurviveBrokerLoss)
+        app.steps["worker"].add(ReplaceProcesses)
         # As late as can be: an earlier entry is lost if the user then assigns beat_schedule.
         app.on_after_finalize.connect(self._add_beat_entry)
         signals.import_modules.connect(self._add_beat_entry, sender=app)
@@ -59,6 +70,22 @@ class Mounted:
         store = self._runtime().store
         return store.now() // store.tick
 
+    def queues(self) -> list[str]:
+        """The queues that workers must consume, for ticks and what code declares."""
+        settings = self.settings
+        wanted = [code.definition.queue or settings.queue for code in self._fleet_code.values()]
+        policies = (load_policy(job.texts[1]) for job in self._declared_jobs.values())
+        wanted += map(Publisher(self.app, lambda _: None).queue_of, policies)
+        default = self.app.conf.task_default_queue
+        return sorted({queue or default for queue in (settings.tick_queue, None, *wanted)})
+
+    def setting_faults(self) -> list[SettingFault]:
+        """The app's Celery settings that are unsafe or cannot work, each with its fix."""
+        return list(find_setting_faults(self.app, self.queues()))
+
+    def _declares_work(self) -> bool:
+        return bool(self._fleet_code or self._declared_jobs)
+
     def _add_beat_entry(self, **_: Any) -> None:
         add_beat_entry(self.app)
 
@@ -69,8 +96,13 @@ class Mounted:
 
     def _new_runtime(self) -> Runtime:
         settings = self.settings
+        new_client = functools.partial(
+            connect, settings.redis_url, settings.redis_options, settings.key_prefix
+        )
         store = Connection(
-            connect(settings.redis_url, settings.redis_options, settings.key_prefix),
+            new_client(),
+            heartbeat_client=new_client(),
+            locator=locator_of(self.app, settings, self._declares_work),
             key_prefix=settings.key_prefix,
             tick=duration_ms(settings.tick),
             lease=duration_ms(settings.lease),

@@ -50,6 +50,15 @@ class Overview(Mounted):
             key=lambda each: each.name,
         )
 
+    def ownership_problem(self) -> str | None:
+        """Why this app's workers run nothing, if its data may be another app's."""
+        return self._runtime().store.refusal_of_workers()
+
+    @property
+    def key_prefix(self) -> str:
+        """What this app's keys begin with: the setting, and more if another app had that first."""
+        return self._runtime().store.key_prefix
+
     def redis_info(self) -> dict[str, Any]:
         """What INFO says, or nothing if the server forbids it."""
         return read_info(self._runtime().store)

@@ -22,12 +22,12 @@ from acctsched.backup.restore import Contents, check_backup, restore_backup
 from acctsched.engine.runtime import FleetCode, Handler
 from acctsched.engine.tick import Tick, run_tick
 from acctsched.errors import InvalidInput, NotFound, unknown_name
-from acctsched.glue.messages import Publisher
 from acctsched.glue.settings import read_tick
+from acctsched.glue.tasks import own_task_options
 from acctsched.rules.definition import FleetDefinition
 from acctsched.rules.durations import Duration, duration_ms
 from acctsched.rules.ids import IdType
-from acctsched.rules.jobs import load_policy, source_job
+from acctsched.rules.jobs import source_job
 from acctsched.rules.quota import Quota
 from acctsched.rules.slots import Placement
 from acctsched.rules.timing import Timing
@@ -129,15 +129,6 @@ class Scheduler(Jobs, Overview):
         names = self._fleet_names() if fleet is None else [self.get_fleet(fleet).name]
         return Survey(self._runtime().store, names)
 
-    def queues(self) -> list[str]:
-        """The queues that workers must consume, for ticks and what code declares."""
-        settings = self.settings
-        wanted = [code.definition.queue or settings.queue for code in self._fleet_code.values()]
-        policies = (load_policy(job.texts[1]) for job in self._declared_jobs.values())
-        wanted += map(Publisher(self.app, lambda _: None).queue_of, policies)
-        default = self.app.conf.task_default_queue
-        return sorted({queue or default for queue in (settings.tick_queue, None, *wanted)})
-
     def tick(self) -> Tick:
         """Start whatever is due now, as beat's task does. It never moves the clock."""
         tick = run_tick(runtime := self._runtime())
@@ -177,9 +168,7 @@ class Scheduler(Jobs, Overview):
         def source() -> Any:
             return body()
 
-        task = self.app.task(name=f"acctsched.source[{fleet}]", shared=False, ignore_result=True)(
-            source
-        )
+        task = self.app.task(name=f"acctsched.source[{fleet}]", **own_task_options())(source)
         self._declare_job(named_job(name, task, timing, {"timeout": timeout, "retries": 3}))
 
     def _declare_fleet(self, definition: FleetDefinition, handler: Handler) -> Fleet:

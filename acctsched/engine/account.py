@@ -1,6 +1,8 @@
 """What a handler receives, and what it may raise."""
 
+import asyncio
 from collections.abc import Generator
+from concurrent.futures import Future
 from datetime import UTC, datetime
 from typing import Any, Literal, Protocol
 
@@ -34,16 +36,22 @@ class Park(Exception):
 
 
 class Keeper(Protocol):
-    def checkpoint(self, account: "Account", cursor: Any) -> None: ...
+    def checkpoint(self, account: "Account", cursor: Any) -> Future[None] | None:
+        """Returns a future if the save goes on in the background."""
 
     def fail(self, account: "Account", cause: BaseException | str) -> None: ...
 
 
-class _Done:
-    """Lets an async handler `await` what has already happened."""
+class Checkpoint:
+    """An async handler awaits this to know that its cursor is saved."""
 
-    def __await__(self) -> Generator[None, None, None]:
-        yield from ()
+    def __init__(self, saving: Future[None] | None) -> None:
+        self._saving = saving
+
+    def __await__(self) -> Generator[Any, None, None]:
+        if self._saving:
+            # The save goes ahead even if the call is cancelled.
+            yield from asyncio.shield(asyncio.wrap_future(self._saving)).__await__()
 
 
 class Account:
@@ -72,12 +80,11 @@ class Account:
     def __repr__(self) -> str:
         return f"Account({self.id!r}, last_success={self.last_success}, failures={self.failures})"
 
-    def checkpoint(self, cursor: Any) -> _Done:
+    def checkpoint(self, cursor: Any) -> Checkpoint:
         """Set the cursor and save it at once, so that it survives a failure of this call."""
-        if self._keeper:
-            self._keeper.checkpoint(self, cursor)
+        saving = self._keeper.checkpoint(self, cursor) if self._keeper else None
         self.cursor = cursor
-        return _Done()
+        return Checkpoint(saving)
 
     def fail(self, cause: BaseException | str) -> None:
         """For one member of a bulk call: as if `cause` were raised for it alone."""

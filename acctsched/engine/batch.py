@@ -1,17 +1,20 @@
 """One leased batch in progress: hands out its calls, keeps its lease and reports on it."""
 
+import logging
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from itertools import islice, repeat
 from typing import Any
 
-from acctsched.engine.account import Account
+from acctsched.engine.account import Account, Checkpoint
 from acctsched.engine.lease import Lease
+from acctsched.engine.outbox import log_without_waiting
 from acctsched.engine.process import GRACE_SECONDS
 from acctsched.engine.reports import Reporter
 from acctsched.engine.results import Results
-from acctsched.engine.runtime import FleetCode, Runtime, logger
+from acctsched.engine.runtime import FleetCode, Runtime
 from acctsched.engine.tally import Tally
 from acctsched.rules.batches import BATCH_SECONDS, REPORT_SECONDS, list_size
 from acctsched.rules.durations import to_datetime
@@ -37,6 +40,7 @@ class Batch:
         tally: Tally,
         *,
         holds_task: bool,
+        executor: Executor | None,
     ) -> None:
         self._runtime, self._code, self._fleet, self._claim = runtime, code, fleet, claim
         definition = code.definition
@@ -48,7 +52,11 @@ class Batch:
         self.last_start = min(self._began + BATCH_SECONDS, self._lease.deadline - BATCH_SECONDS)
         self._started = 0
         self._lists: dict[int, list[Call]] = {}
-        self._results = Results(definition, fleet, claim, self._lease, tally, self.stop_starting)
+        self._results = Results(
+            definition, fleet, claim, self._lease, tally, self.stop_starting, executor
+        )
+        self.checkpoints = self._results.checkpoints
+        self.is_async = definition.is_async
         self._reporter = Reporter(
             definition, fleet, claim, self._results, tally, holds_task=holds_task
         )
@@ -91,9 +99,17 @@ class Batch:
                 self._results.keep_cursor(position, account)
             del self.running[position]
 
-    def time_out(self, at: int) -> None:
-        for position, _ in self._lists.get(at) or [(at, None)]:
+    def time_out(self, at: int, *, goes_on: bool = False) -> None:
+        """A call that `goes_on` is not interrupted, so it is reported as stuck at once."""
+        for position in self._positions_in(at):
             self._results.time_out(position)
+            if goes_on:
+                self._results.abandoned.add(position)
+
+    async def finish_checkpoints(self, at: int) -> None:
+        """A handler need not await its checkpoints, but its call ends only after them."""
+        for position in self._positions_in(at):
+            await Checkpoint(self.checkpoints.pop(position, None))
 
     def stop_starting(self) -> None:
         self.last_start = -1.0
@@ -114,15 +130,16 @@ class Batch:
             now, running, reporter = time.monotonic(), self.running.copy(), self._reporter
             overdue = now - self.timeout - GRACE_SECONDS
             stuck = {at for at, began in running.items() if began < overdue}
+            stuck |= running.keys() & self._results.abandoned.copy()
             for at in stuck - reporter.stuck:
                 # It may have blocked the event loop; running alone next time will tell.
-                self._results.time_out(at, fatal=self._code.definition.is_async)
+                self._results.time_out(at, fatal=self.is_async)
             if reporter.count:
                 if (running.keys() - stuck, stuck) != (reporter.unreported, reporter.stuck):
                     self.report(stuck)
                 elif running:
                     self._lease.renew_if_due(self._renew)
-            elif now > self._began + REPORT_SECONDS or not (running or self.unstarted):
+            elif stuck or now > self._began + REPORT_SECONDS or not (running or self.unstarted):
                 self.report(stuck)
             elif not self.unstarted:
                 self._lease.renew_if_due(self._renew)
@@ -145,12 +162,14 @@ class Batch:
             was_lost = self._lease.lost
             wakeups = self._lease.use(lambda: report_batch(self._fleet, self._claim.holder, report))
             if wakeups:
-                self._runtime.wake(wakeups)
+                self._runtime.wake_in_background(wakeups)
             elif not was_lost:
-                logger.warning(
-                    "A lease of fleet %r was lost; its work runs again.", self._fleet.name
-                )
+                message = "A lease of fleet %r was lost; its work runs again."
+                log_without_waiting(logging.WARNING, message, self._fleet.name)
             self._reporter.is_settled = not report.running
+
+    def _positions_in(self, at: int) -> list[int]:
+        return [position for position, _ in self._lists.get(at) or [(at, None)]]
 
     def _renew(self) -> str | None:
         return renew_batch(self._fleet, self._claim.holder)

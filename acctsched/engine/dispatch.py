@@ -1,5 +1,6 @@
 """A tick's work on jobs: opens the runs that are due, and publishes those there is room for."""
 
+import functools
 import time
 from typing import Literal
 
@@ -13,8 +14,8 @@ from acctsched.rules.jobs import (
     load_policy,
     load_timing,
 )
-from acctsched.rules.secrets import describe_error
-from acctsched.rules.timing import take_turns
+from acctsched.rules.secrets import describe_error, safe_traceback
+from acctsched.rules.timing import Timing, take_turns
 from acctsched.store.clock import set_alarm
 from acctsched.store.jobs import StoredJob
 from acctsched.store.runs import (
@@ -78,6 +79,11 @@ def publish(runtime: Runtime, sends: list[Send]) -> bool:
     return True
 
 
+def publish_in_background(runtime: Runtime, sends: list[Send]) -> None:
+    if sends:
+        runtime.host.send_in_background(functools.partial(publish, runtime, sends))
+
+
 def start_by_hand(runtime: Runtime, job: StoredJob) -> bool:
     """False if the job has changed since it was read."""
     policy = load_policy(job.policy)
@@ -97,14 +103,20 @@ def queue_for(runtime: Runtime, policy: Policy) -> str:
 
 
 def _plan(runtime: Runtime, job: DueJob, now: int) -> Plan:
+    failed = Plan(job.name, job.version, job.score, 0, 0, "failed")
     try:
-        return _plan_readable(runtime, job, now)
+        timing, policy = load_timing(job.timing), load_policy(job.policy)
     except Exception:
-        return Plan(job.name, job.version, job.score, 0, 0, "corrupt")
+        return failed._replace(error=CORRUPT)
+    try:
+        return _plan_turns(runtime, job, timing, policy, now)
+    except Exception as error:
+        logger.error("Job %r could not be planned.\n%s", job.name, safe_traceback(error))
+        return failed._replace(error=f"It could not be planned. {describe_error(error)}")
 
 
-def _plan_readable(runtime: Runtime, job: DueJob, now: int) -> Plan:
-    timing, policy, tick = load_timing(job.timing), load_policy(job.policy), runtime.store.tick
+def _plan_turns(runtime: Runtime, job: DueJob, timing: Timing, policy: Policy, now: int) -> Plan:
+    tick = runtime.store.tick
     due, overlaps = round(float(job.score) * tick), policy.overlap == "allow"
     runs, skipped = 0, 0
     if due > now:  # the clock has fallen back

@@ -1,5 +1,6 @@
 """A refresh task's way through its fleet's quota: one permit for each call."""
 
+import functools
 import secrets
 import threading
 import time
@@ -107,5 +108,7 @@ class Gate:
                 self._permits.extend(
                     now + permits.first_in + n * permits.spacing for n in range(permits.granted)
                 )
-        self._runtime.set_alarm(permits.alarm)
+        if permits.alarm:
+            runtime = self._runtime
+            runtime.host.send_in_background(functools.partial(runtime.set_alarm, permits.alarm))
         return permits

@@ -1,18 +1,18 @@
 """One run of a job, around its task's body: claimed once, kept under a lease, and timed."""
 
 import contextlib
-import os
 import secrets
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
-from acctsched.engine.dispatch import publish
+from acctsched.engine.dispatch import publish_in_background
 from acctsched.engine.lease import Lease
-from acctsched.engine.process import GRACE_SECONDS, interrupt_overdue_calls
+from acctsched.engine.process import GRACE_SECONDS, Interrupter
 from acctsched.engine.pulse import on_each_pulse
-from acctsched.engine.runtime import Runtime, logger
+from acctsched.engine.retirement import retire_process
+from acctsched.engine.runtime import Runtime
 from acctsched.engine.watchdog import watchdog
 from acctsched.rules.durations import format_ms
 from acctsched.rules.jobs import load_policy, timeout_of
@@ -56,7 +56,7 @@ class JobRun:
         started, sends = start_run(
             runtime.store, ticket, holder=holder, task_id=task_id, retries=retries
         )
-        publish(runtime, sends)
+        publish_in_background(runtime, sends)
         lease = Lease(runtime.store.lease, asked_at)
         if started is None or time.monotonic() > lease.deadline:
             return None
@@ -64,12 +64,20 @@ class JobRun:
 
     def call(self, body: Callable[[], Any]) -> Any:
         on_each_pulse(self._watch)
-        lease = self._runtime.store.lease
-        with (
-            watchdog.guarding(lease) if self._replaceable else contextlib.nullcontext(),
-            interrupt_overdue_calls(self._time_left, _call.__code__, self._time_out),
-        ):
-            return _call(body)
+        interrupter = Interrupter(self._time_left, _call.__code__, self._time_out)
+        store, host = self._runtime.store, self._runtime.host
+        try:
+            with (
+                watchdog.guarding(store.lease, host.crash_log())
+                if self._replaceable
+                else contextlib.nullcontext(),
+                interrupter.armed(),
+            ):
+                return _call(body)
+        finally:
+            if interrupter.has_raised and self._replaceable:
+                reason = f"Job {self._started.name!r} was interrupted by its timeout."
+                retire_process(self._runtime, reason)
 
     def end(self, error: str | None) -> None:
         error = self.timed_out or error
@@ -81,7 +89,10 @@ class JobRun:
 
     def give_up(self) -> None:
         """The process is told to exit, so another must run it."""
-        self._report("died")
+        if self.timed_out:
+            self.end(None)
+        else:
+            self._report("interrupted")
 
     def _now(self) -> int:
         return self._runtime.store.later(self._started.at, time.monotonic() - self._began)
@@ -97,8 +108,8 @@ class JobRun:
             self._time_out()
             self._report("stuck", self.timed_out)
             if self._replaceable and self._reported == "stuck":
-                logger.error("Job %r ignores its timeout; ending its process.", self._started.name)
-                os._exit(1)
+                reason = f"Job {self._started.name!r} ignores its timeout."
+                retire_process(self._runtime, reason, lambda: self._reported == "stuck")
         with self._reporting:
             if self._reported in (None, "stuck"):
                 store = self._runtime.store
@@ -138,7 +149,7 @@ class JobRun:
                 )
             )
         if reply:
-            publish(self._runtime, reply[0])
+            publish_in_background(self._runtime, reply[0])
 
 
 def _call(body: Callable[[], Any]) -> Any:

@@ -1,13 +1,15 @@
 """A lease as its holder sees it."""
 
 import contextlib
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from acctsched.engine.outbox import log_without_waiting
 from acctsched.engine.pulse import on_each_pulse
-from acctsched.errors import StoreUnavailable
+from acctsched.errors import IncompatibleStore, ScriptFailed, StoreUnavailable
 from acctsched.store.connection import FleetChanged
 
 Reply = TypeVar("Reply")
@@ -36,6 +38,9 @@ class Lease:
             try:
                 reply = script()
             except FleetChanged:
+                break
+            except (IncompatibleStore, ScriptFailed) as error:
+                log_without_waiting(logging.ERROR, "%s", str(error))
                 break
             except StoreUnavailable:
                 if time.monotonic() > self.deadline:

@@ -4,12 +4,15 @@ import contextlib
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 
 REPEAT_SECONDS = 1.0
 # How long a call may outlive its timeout before it counts as one that cannot be stopped.
 GRACE_SECONDS = 2.5
+# How long an interrupt waits for a call to leave code in which it could do lasting harm.
+_FRAGILE_SECONDS = 1.0
 
 
 class CallTimeout(BaseException):
@@ -20,71 +23,76 @@ def can_take_signals() -> bool:
     return hasattr(signal, "SIGALRM") and threading.current_thread() is threading.main_thread()
 
 
-@contextlib.contextmanager
-def interrupt_overdue_calls(
-    time_left: Callable[[], float], caller: CodeType, on_timeout: Callable[[], None]
-) -> Iterator[None]:
-    """Raise CallTimeout whenever `time_left()` has run out, but only inside a frame of `caller`.
+class Interrupter:
+    """Raises CallTimeout whenever `time_left()` has run out, but only inside a frame of `caller`.
 
     One timer serves any number of calls, so a call that ends in time costs nothing.
     """
-    if not can_take_signals():
-        yield
-        return
 
-    def on_alarm(_: int, frame: FrameType | None) -> None:
-        left = time_left()
-        _set_timer(left if left > 0 else REPEAT_SECONDS)
-        while left <= 0 and frame:
-            if frame.f_code is caller:
-                on_timeout()
-                raise CallTimeout
-            frame = frame.f_back
+    def __init__(
+        self, time_left: Callable[[], float], caller: CodeType, on_timeout: Callable[[], None]
+    ) -> None:
+        self._time_left, self._caller, self._on_timeout = time_left, caller, on_timeout
+        self._waiting_since: float | None = None
+        #: The exception can land anywhere, so after it a lock may be held by nobody.
+        self.has_raised = False
 
-    with _handling(signal.SIGALRM, on_alarm):
-        previous = _set_timer(time_left())
-        try:
+    @contextlib.contextmanager
+    def armed(self) -> Iterator[None]:
+        if not can_take_signals():
             yield
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-    signal.setitimer(signal.ITIMER_REAL, *previous)
+            return
+        with _handling(signal.SIGALRM, self._on_alarm):
+            previous = _set_timer(self._time_left())
+            try:
+                yield
+            finally:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.setitimer(signal.ITIMER_REAL, *previous)
+
+    def _on_alarm(self, _: int, frame: FrameType | None) -> None:
+        left, now = self._time_left(), time.monotonic()
+        waiting_since, self._waiting_since = self._waiting_since or now, None
+        _set_timer(left if left > 0 else REPEAT_SECONDS)
+        is_fragile = False
+        while left <= 0 and frame and frame.f_code is not self._caller:
+            is_fragile, frame = is_fragile or _is_fragile(frame), frame.f_back
+        if left > 0 or frame is None:
+            return
+        self._on_timeout()
+        if is_fragile and now < waiting_since + _FRAGILE_SECONDS:
+            self._waiting_since = waiting_since
+            _set_timer(0)
+            return
+        self.has_raised = True
+        raise CallTimeout
+
+
+def _is_fragile(frame: FrameType) -> bool:
+    """Whether an exception here could skip a cleanup, or leave a lock that others need held."""
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    return package in ("logging", "redis") or frame.f_code.co_name in ("__enter__", "__exit__")
 
 
 @contextlib.contextmanager
-def noticing_sigterm() -> Iterator[Callable[[], bool]]:
-    """Tells a pool's order to exit, which arrives as SystemExit, from a task's own sys.exit()."""
-    received = False
-    previous = signal.getsignal(signal.SIGTERM)
-    if not (callable(previous) and can_take_signals()):
-        yield lambda: False
-        return
+def defer_exit_signals(on_signal: Callable[[], None]) -> Iterator[None]:
+    """An order to exit would otherwise cut a call short and lose a report."""
+    received: list[int] = []
 
-    def note(number: int, frame: FrameType | None) -> None:
-        nonlocal received
-        received = True
-        previous(number, frame)
-        received = False  # it did not interrupt the task
-
-    with _handling(signal.SIGTERM, note):
-        yield lambda: received
-
-
-@contextlib.contextmanager
-def defer_sigterm(on_sigterm: Callable[[], None]) -> Iterator[None]:
-    """A SIGTERM for the whole process group would otherwise cut a call short and lose a report."""
-    received = False
-
-    def note(*_: object) -> None:
-        nonlocal received
-        received = True
-        on_sigterm()
+    def note(number: int, _: object) -> None:
+        received.append(number)
+        on_signal()
 
     try:
-        with _handling(signal.SIGTERM, note) if can_take_signals() else contextlib.nullcontext():
+        with contextlib.ExitStack() as handlers:
+            # With REMAP_SIGTERM, the pool sends its processes SIGQUIT, and they ignore SIGTERM.
+            for number in (signal.SIGTERM, signal.SIGQUIT) if can_take_signals() else ():
+                if signal.getsignal(number) != signal.SIG_IGN:
+                    handlers.enter_context(_handling(number, note))
             yield
     finally:
         if received:
-            os.kill(os.getpid(), signal.SIGTERM)
+            os.kill(os.getpid(), received[0])
 
 
 def _set_timer(seconds: float) -> tuple[float, float]:

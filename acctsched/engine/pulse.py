@@ -1,10 +1,17 @@
-"""One thread for each process, which watches over whatever is in progress."""
+"""One thread for each process, which watches over whatever is in progress.
+
+A watcher may wait for Redis and for nothing else, so it publishes and logs through an outbox.
+"""
 
 import logging
 import os
 import threading
 import time
 from collections.abc import Callable
+
+from acctsched.engine.outbox import log_without_waiting
+from acctsched.rules.secrets import safe_traceback
+from acctsched.store.connection import this_thread
 
 _PULSE_SECONDS = 0.1
 
@@ -30,6 +37,7 @@ class Pulse:
                 self._beating = True
 
     def _beat(self) -> None:
+        this_thread.is_heartbeat = True
         while True:
             time.sleep(_PULSE_SECONDS)
             with self._lock:
@@ -45,8 +53,8 @@ class Pulse:
 def _goes_on(watcher: Watcher) -> bool:
     try:
         return watcher()
-    except Exception:
-        logging.getLogger("acctsched").exception("A heartbeat failed.")
+    except Exception as error:
+        log_without_waiting(logging.ERROR, "A heartbeat failed.\n%s", safe_traceback(error))
         return True
 
 

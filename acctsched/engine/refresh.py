@@ -2,15 +2,15 @@
 
 import contextlib
 import functools
-import os
 import time
 
 from acctsched.engine.batch import Batch, Call
 from acctsched.engine.gate import Gate
-from acctsched.engine.process import defer_sigterm
+from acctsched.engine.process import defer_exit_signals
 from acctsched.engine.pulse import on_each_pulse
 from acctsched.engine.relayout import lay_out_anew
-from acctsched.engine.runtime import FleetCode, Runtime, logger
+from acctsched.engine.retirement import retire_process
+from acctsched.engine.runtime import FleetCode, Runtime
 from acctsched.engine.tally import Tally
 from acctsched.engine.watchdog import watchdog
 from acctsched.engine.workshop import Caller, Workshop
@@ -35,7 +35,7 @@ def run_refresh(runtime: Runtime, name: str, slot: int | None, ticket: int) -> T
         contextlib.suppress(FleetChanged),
         Workshop.of(runtime).caller_for(code, patience) as caller,
     ):
-        if caller:
+        if caller and not runtime.host.is_stopping():
             _Refresh(runtime, code, fleet, tally, caller, patience).run(ticket)
         else:
             runtime.wake(claim_batch(fleet, code.definition, ticket=ticket, room=0)[1])
@@ -70,8 +70,9 @@ class _Refresh:
         with contextlib.ExitStack() as guards:
             guards.callback(self._finish)
             if self._replaceable:
-                guards.enter_context(defer_sigterm(self._wind_up))
-                guards.enter_context(watchdog.guarding(self._runtime.store.lease))
+                guards.enter_context(defer_exit_signals(self._wind_up))
+                crash_log = self._runtime.host.crash_log()
+                guards.enter_context(watchdog.guarding(self._runtime.store.lease, crash_log))
             on_each_pulse(self._watch)
             claim = self._claim(ticket, None)
             if claim and claim.is_copy:
@@ -94,7 +95,7 @@ class _Refresh:
         )
         # While stuck calls take every place, passing the wake-up on would go round without end.
         if claim or not caller.is_clogged:
-            self._runtime.wake(wakeups)
+            self._runtime.wake_in_background(wakeups)
         return claim
 
     def _work_through(self, claim: Claim) -> bool:
@@ -107,6 +108,7 @@ class _Refresh:
             claim,
             self._tally,
             holds_task=not caller.detaches,
+            executor=caller.executor,
         )
         self._batches.add(batch)
         self._workshop.batches.add(batch)
@@ -124,8 +126,11 @@ class _Refresh:
                     self._workshop.report_finished()  # or its death would count against them
                 caller.start(batch, calls)
         batch.stop_starting()
-        if not caller.detaches:
-            caller.wait_for_places(1, time.monotonic() + batch.timeout + BATCH_SECONDS)
+        # A batch that runs alone keeps its task, or a later task's death would be blamed on it.
+        if not caller.detaches or (batch.is_solo and batch.running):
+            caller.wait_for_places(caller.size, time.monotonic() + batch.timeout + BATCH_SECONDS)
+        if caller.has_interrupted:
+            self._retire("was interrupted by its timeout")
         if not batch.running:
             batch.report()
         return went_on
@@ -156,6 +161,11 @@ class _Refresh:
         if self._gate:
             self._gate.close()
 
+    def _retire(self, what_happened: str) -> None:
+        if self._replaceable:
+            reason = f"A call of fleet {self._fleet.name!r} {what_happened}."
+            retire_process(self._runtime, reason)
+
     def _patience_ends(self) -> float:
         return time.monotonic() + self._patience
 
@@ -174,12 +184,14 @@ class _Refresh:
         if self._runtime.host.is_stopping():
             self._wind_up()
         was_running, batches = self._task_is_running, self._batches.copy()
-        is_wedged = self._caller.watch(any([batch.watch() for batch in batches]))  # noqa: C419
-        if is_wedged and self._replaceable and (was_running or self._runtime.host.is_idle()):
-            logger.error(
-                "Calls of fleet %r ignore their timeout; ending their process.", self._fleet.name
-            )
-            os._exit(1)
+        is_stuck = self._caller.watch()
+        any_stuck = any([batch.watch() for batch in batches])  # noqa: C419
+        if any_stuck and not self._caller.detaches and self._replaceable:
+            # The call is in the task's own thread, so the task cannot end before it does.
+            reason = f"A call of fleet {self._fleet.name!r} ignores its timeout."
+            retire_process(self._runtime, reason, lambda: self._task_is_running)
+        elif is_stuck:
+            self._retire("has not ended after its timeout")
         released = {batch for batch in batches if batch.is_released}
         self._batches -= released
         self._workshop.batches -= released

@@ -1,9 +1,11 @@
 """How each call of a batch went, and what that makes of its account."""
 
+import asyncio
 import functools
 import json
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import Executor, Future, wait
 from typing import Any, NamedTuple
 
 from acctsched.engine.account import Account, Park, RetryAfter
@@ -46,6 +48,7 @@ class Results:
         lease: Lease,
         tally: Tally,
         stop_starting: Callable[[], None],
+        executor: Executor | None = None,
     ) -> None:
         self._definition, self._fleet, self._claim = definition, fleet, claim
         self._lease, self._tally, self.stop_starting = lease, tally, stop_starting
@@ -54,6 +57,11 @@ class Results:
         self.cursor_bytes = sum(map(len, claim.cursors.values()))
         self.tracebacks: dict[int, str] = {}
         self.timeouts: set[int] = set()
+        #: The calls that have timed out on a thread, where nothing can interrupt them.
+        self.abandoned: set[int] = set()
+        #: The latest save of each account that has made a checkpoint on the event loop.
+        self.checkpoints: dict[int, Future[None]] = {}
+        self._executor = executor
         # The part of a call that a failure at this position counts as, where that is not all.
         self.shares: dict[int, float] = {}
         self._alarm = 0.0
@@ -117,13 +125,16 @@ class Results:
             self.note(at, "Its stored cursor was corrupt, and has been dropped.")
             return None
 
-    def checkpoint(self, account: Account, cursor: Any) -> None:
+    def checkpoint(self, account: Account, cursor: Any) -> Future[None] | None:
         at, text = self._positions[account.id], to_json(cursor, "A cursor", _MOST_CURSOR_BYTES)
-        if not self._lease.use(
-            lambda: save_checkpoint(self._fleet, self._claim, at, text), extends=False
-        ):
-            raise AcctschedError("This call has lost its lease, so its checkpoint was not saved.")
-        self._claim.cursors[at] = text
+        if at in self.abandoned:
+            raise AcctschedError("This call has timed out, so its checkpoint was not saved.")
+        save = functools.partial(self._save_checkpoint, at, text, self.checkpoints.get(at))
+        if self._executor and _is_on_event_loop():
+            self.checkpoints[at] = saving = self._executor.submit(save)
+            return saving
+        save()
+        return None
 
     def fail(self, account: Account, cause: BaseException | str) -> None:
         self.note(self._positions[account.id], cause)
@@ -151,6 +162,15 @@ class Results:
     def _positions(self) -> dict[Any, int]:
         return {account_id: at for at, account_id in enumerate(self._claim.ids)}
 
+    def _save_checkpoint(self, at: int, text: str, earlier: Future[None] | None) -> None:
+        if earlier:
+            wait([earlier])
+        if not self._lease.use(
+            lambda: save_checkpoint(self._fleet, self._claim, at, text), extends=False
+        ):
+            raise AcctschedError("This call has lost its lease, so its checkpoint was not saved.")
+        self._claim.cursors[at] = text
+
     def _put_off(self, at: int, request: RetryAfter) -> Outcome:
         claim, ends = self._claim, time.monotonic() + request.delay_ms / 1000
         # A thousand calls in flight may all be told the same; one script says it for them all.
@@ -162,3 +182,11 @@ class Results:
         now = self._fleet.store.later(claim.claimed_at, time.monotonic() - claim.asked_at + 0.002)
         due = now + request.delay_ms
         return Outcome(claim.key(at), "deferred", claim.record(at)._replace(not_before=due), due)
+
+
+def _is_on_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

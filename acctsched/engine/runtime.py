@@ -1,11 +1,12 @@
 """What the engine needs from its surroundings: a store, declared code, and a way to send."""
 
 import contextlib
-import logging
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from acctsched.engine.outbox import logger as logger
 from acctsched.rules.definition import FleetDefinition
 from acctsched.rules.jobs import Job, Policy
 from acctsched.rules.secrets import describe_error
@@ -13,8 +14,6 @@ from acctsched.store.clock import Alarm
 from acctsched.store.connection import Connection
 from acctsched.store.runs import Ticket
 from acctsched.store.wakeups import Wakeups
-
-logger = logging.getLogger("acctsched")
 
 Handler = Callable[[Any], object]
 
@@ -51,6 +50,9 @@ class Host(Protocol):
     def send_runs(self, messages: list[Message]) -> dict[Ticket, str]:
         """Returns why any were refused. Raises if the broker fails."""
 
+    def send_in_background(self, send: Callable[[], object]) -> None:
+        """Call `send` so that a frozen broker cannot cost the caller its lease."""
+
     def run_messages(self, runtime: "Runtime") -> None:
         """Run what has been sent, where no worker will."""
 
@@ -62,21 +64,34 @@ class Host(Protocol):
     def task_queues(self) -> dict[str, str]:
         """Each task that this process has, with the queue that its own code names, or ""."""
 
-    def is_stopping(self) -> bool: ...
+    def is_stopping(self) -> bool:
+        """Whether the worker, or this process of it, is to start no more work."""
 
     def tidy(self, *, after_failure: bool) -> None:
         """Let a framework look after this thread's database connections, between calls."""
 
     async def tidy_async(self, *, after_failure: bool) -> None: ...
 
-    def is_idle(self) -> bool:
-        """Whether this process is between tasks."""
+    def protect_calls(self, any_in_flight: Callable[[], bool]) -> None:
+        """Keep the process's later tasks from harming calls that outlive the current one."""
+
+    def is_running_app_task(self) -> bool:
+        """Whether this process is in a task that is not a tick or a refresh."""
 
     def is_worker(self) -> bool:
         """Whether this process runs handlers."""
 
     def replaces_process(self) -> bool:
         """Whether this process may be ended to stop a call, as another will take its place."""
+
+    def stop_taking_tasks(self) -> bool:
+        """Ask the pool to replace this process. False if that was asked before."""
+
+    def exit_if_idle(self) -> None:
+        """Begin this process's orderly exit, unless it has accepted a task."""
+
+    def crash_log(self) -> int:
+        """A file descriptor that never blocks, for the stacks of a process that has frozen."""
 
 
 @dataclass(frozen=True)
@@ -88,8 +103,6 @@ class Runtime:
     hooks: Hooks
     # What lasts as long as the process, by its class.
     process_state: dict[type, Any] = field(default_factory=dict)
-    # Those of `jobs` that this process has made sure of.
-    jobs_stored: set[str] = field(default_factory=set)
 
     @property
     def turn_seconds(self) -> float:
@@ -106,6 +119,10 @@ class Runtime:
             self.set_alarm(wakeups.alarm)
         if sending := [wakeups for wakeups in fleets if wakeups.slots]:
             self.host.send_wakeups(sending)
+
+    def wake_in_background(self, wakeups: Wakeups) -> None:
+        if wakeups.slots or wakeups.alarm:
+            self.host.send_in_background(functools.partial(self.wake, wakeups))
 
     def set_alarm(self, alarm: Alarm | None) -> None:
         if alarm:

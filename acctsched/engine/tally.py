@@ -1,10 +1,11 @@
 """What one refresh task did, for its result and the log."""
 
+import functools
 import logging
 from dataclasses import dataclass, field
 from typing import Any
 
-from acctsched.engine.runtime import logger
+from acctsched.engine.outbox import log_outbox, logger
 from acctsched.rules.ids import AccountId
 from acctsched.rules.secrets import safe_traceback
 
@@ -32,7 +33,12 @@ class Tally:
         """Only the first few, so that an outage floods neither Flower nor the log."""
         if len(self.failed_ids) < _MOST_NAMED:
             self.failed_ids.append(account_id)
-            log_failure(f"Account {account_id!r} of fleet {self.fleet!r}", reason, error)
+            subject = f"Account {account_id!r} of fleet {self.fleet!r}"
+            if error:
+                log_failure(subject, reason, error)
+            else:
+                # The heartbeat or a signal handler may be the one that found this failure.
+                log_outbox.put(functools.partial(log_failure, subject, reason, None))
 
     def result(self) -> dict[str, Any]:
         optional = ("put_off", "running", "copied")

@@ -22,7 +22,7 @@ class Tick:
 def run_tick(runtime: Runtime, *, from_beat: bool = False, alarm: int | None = None) -> Tick:
     store = runtime.store
     if not runtime.host.is_worker():
-        create_missing_jobs(runtime)
+        create_missing_jobs(runtime, runtime.jobs)
     elif alarm is None:
         announce_definitions(runtime)
     now, names = begin_tick(store, alarm=alarm)

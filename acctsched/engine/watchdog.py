@@ -15,13 +15,14 @@ class _Watchdog:
         # Not the usual pulse, which may be waiting on Redis.
         self._pulse = Pulse()
         self._lock = threading.Lock()
-        self._seconds = 0.0
+        self._seconds, self._crash_log = 0.0, 2
         self._guarding = self._armed = self._watched = False
 
     @contextlib.contextmanager
-    def guarding(self, lease: int) -> Iterator[None]:
+    def guarding(self, lease: int, crash_log: int) -> Iterator[None]:
         with self._lock:
             self._seconds, self._guarding = lease / 1000 * 0.8, True
+            self._crash_log = crash_log
             if not self._armed:
                 self._arm()
             if not self._watched:
@@ -45,7 +46,7 @@ class _Watchdog:
             return self._watched
 
     def _arm(self) -> None:
-        faulthandler.dump_traceback_later(self._seconds, exit=True, file=2)
+        faulthandler.dump_traceback_later(self._seconds, exit=True, file=self._crash_log)
         self._armed = True
 
     def _disarm(self) -> None:

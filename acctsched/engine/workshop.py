@@ -13,6 +13,7 @@ from acctsched.engine.callers.coroutines import CoroutineCrew, Loop
 from acctsched.engine.callers.crew import Crew
 from acctsched.engine.callers.inline import Inline
 from acctsched.engine.callers.threads import ThreadCrew
+from acctsched.engine.outbox import log_outbox
 from acctsched.engine.process import can_take_signals
 from acctsched.engine.runtime import FleetCode, Runtime
 from acctsched.engine.tally import log_failure
@@ -63,10 +64,22 @@ class Workshop:
         except queue.Empty:
             yield None
             return
+        if crew.detaches:
+            self._runtime.host.protect_calls(self.has_live_calls)
         try:
             yield crew
         finally:
             self._idle[name].put(crew)
+
+    @property
+    def loop_is_blocked(self) -> bool:
+        return self._loop is not None and self._loop.is_blocked
+
+    def has_live_calls(self) -> bool:
+        """Whether any call is in flight that may still end in time."""
+        is_blocked = self.loop_is_blocked
+        batches = self.batches.copy()
+        return any(not (each.is_settled or (is_blocked and each.is_async)) for each in batches)
 
     def report_finished(self) -> None:
         for batch in self.batches.copy():
@@ -78,6 +91,7 @@ class Workshop:
         while not all(batch.is_settled for batch in self.batches.copy()):
             time.sleep(0.002)
             self.report_finished()
+        log_outbox.flush(0.2)
 
     def close(self) -> None:
         self.drain()
@@ -115,5 +129,7 @@ class Workshop:
 
     def _new_crew(self, code: FleetCode, size: int, is_shared: bool) -> Crew:
         if code.definition.is_async:
-            return CoroutineCrew(code.handler, self._runtime.host, size, self._event_loop())
+            longest = max(each.definition.timeout_ms for each in self._runtime.fleets.values())
+            loop = self._event_loop()
+            return CoroutineCrew(code.handler, self._runtime.host, size, loop, longest / 1000)
         return ThreadCrew(code.handler, self._runtime.host, size, detaches=is_shared)

@@ -1,22 +1,25 @@
 """The one beat entry."""
 
+import functools
+from datetime import UTC, datetime
 from typing import Any
 
 from celery import Celery
 from celery.schedules import schedule
 
+from acctsched.glue.names import TICK_TASK
 from acctsched.glue.settings import Settings, read_tick
 
-TICK_TASK = "acctsched.tick"
+# Before 5.7, Celery adds an interval to local time, and stalls an hour when daylight saving ends.
+_utc_now = functools.partial(datetime.now, UTC)
 
 
 def beat_entry(app: Celery | None) -> dict[str, Any]:
     queue = Settings.of(app).tick_queue if app else None
     return {
         "task": TICK_TASK,
-        # Unlike crontab(), this is not silent for an hour when daylight saving ends. Ticks do
-        # not expire: a stale one is a cheap no-op, and all would expire behind a long queue.
-        "schedule": schedule(read_tick(app) / 1000, relative=True),
+        # Ticks do not expire: a stale one is a cheap no-op, and all would expire in a long queue.
+        "schedule": schedule(read_tick(app) / 1000, relative=True, nowfun=_utc_now),
         "options": {"queue": queue} if queue else {},
     }
 

@@ -1,6 +1,8 @@
 """Django's connections, in threads and processes that outlive any one request or task."""
 
+import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 
@@ -17,6 +19,26 @@ async def tidy_async_connections(*, after_failure: bool) -> None:
     """The async ORM works in one thread of asgiref's."""
     if db := _django_db():
         await sys.modules["asgiref.sync"].sync_to_async(_tidy_shared)(db, after_failure)
+
+
+def keep_pools_open(any_in_flight: Callable[[], bool]) -> None:
+    """Celery closes a connection pool around each task, which would fail the calls that use it."""
+    db = _django_db()
+    for connection in db.connections.all() if db else ():
+        backend = type(connection)
+        has_pool = connection.settings_dict.get("OPTIONS", {}).get("pool")
+        if has_pool and hasattr(backend, "close_pool"):
+            close = getattr(backend.close_pool, "__wrapped__", backend.close_pool)
+            backend.close_pool = _unless(any_in_flight, close)
+
+
+def _unless(is_in_use: Callable[[], bool], close: Callable[[Any], None]) -> Callable[[Any], None]:
+    @functools.wraps(close)
+    def close_if_unused(connection: Any) -> None:
+        if not is_in_use():
+            close(connection)
+
+    return close_if_unused
 
 
 def _tidy_shared(db: Any, after_failure: bool) -> None:

@@ -4,26 +4,30 @@ import contextlib
 import functools
 import threading
 from collections import defaultdict
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from billiard.process import current_process
 from celery import Celery
 
+from acctsched.engine.outbox import message_outbox
 from acctsched.engine.runtime import Message, Runtime, may_fail_to_send
-from acctsched.glue import django, worker
-from acctsched.glue.beat import TICK_TASK
+from acctsched.glue import celery_internals, django, worker_files
 from acctsched.glue.messages import Publisher, has_fixed_routes
+from acctsched.glue.names import REFRESH_TASK, TICK_TASK
+from acctsched.glue.pool_process import this_process
 from acctsched.glue.settings import Settings
 from acctsched.rules.jobs import Policy
 from acctsched.store.clock import Alarm
-from acctsched.store.connection import Connection
+from acctsched.store.connection import Connection, this_thread
 from acctsched.store.jobs import announced_queue
 from acctsched.store.runs import Ticket
 from acctsched.store.wakeups import Wakeups
 
-REFRESH_TASK = "acctsched.refresh"
 # What a refresh may take beyond one account's timeout: its turn, and a last report.
 _MARGIN_SECONDS = 60
+# A task waits this long for its message to go out, so that a sound broker gets it without delay.
+_SEND_SECONDS = 0.2
 
 
 class CeleryHost:
@@ -41,11 +45,17 @@ class CeleryHost:
                 self._send_refreshes(queue, its_fleets)
 
     def send_alarm(self, alarm: Alarm) -> None:
+        # On quorum queues, Celery cuts a countdown to whole seconds and refuses one under a second.
+        eta = datetime.now(UTC) + timedelta(milliseconds=alarm.wait)
+        headers = {"eta": eta.isoformat()} if alarm.wait else None
         queue = self._settings.tick_queue
-        self._send(TICK_TASK, queue, kwargs={"alarm": alarm.at}, countdown=alarm.wait / 1000)
+        self._send(TICK_TASK, queue, kwargs={"alarm": alarm.at}, headers=headers)
 
     def send_runs(self, messages: list[Message]) -> dict[Ticket, str]:
         return self._publisher.send(messages)
+
+    def send_in_background(self, send: Callable[[], object]) -> None:
+        message_outbox.put(send, wait=0 if this_thread.is_heartbeat else _SEND_SECONDS)
 
     def run_messages(self, runtime: Runtime) -> None:
         """Workers do."""
@@ -61,7 +71,7 @@ class CeleryHost:
         return {name: getattr(queue, "name", queue) or "" for name, queue in queues.items()}
 
     def is_stopping(self) -> bool:
-        return worker.is_stopping()
+        return this_process.is_retiring or worker_files.stopping().is_set()
 
     def tidy(self, *, after_failure: bool) -> None:
         # The next call will report a connection that is broken.
@@ -72,22 +82,36 @@ class CeleryHost:
         with contextlib.suppress(Exception):
             await django.tidy_async_connections(after_failure=after_failure)
 
-    def is_idle(self) -> bool:
-        return not worker.tasks_in_progress
+    def protect_calls(self, any_in_flight: Callable[[], bool]) -> None:
+        django.keep_pools_open(any_in_flight)
+        if self.replaces_process():
+            this_process.announce_calls(any_in_flight)
+
+    def is_running_app_task(self) -> bool:
+        return this_process.is_running_app_task
 
     def is_worker(self) -> bool:
-        return worker.is_worker()
+        return worker_files.is_worker()
 
     def replaces_process(self) -> bool:
         on_main_thread = threading.current_thread() is threading.main_thread()
-        return on_main_thread and self.is_worker() and current_process().name != "MainProcess"
+        return on_main_thread and self.is_worker() and celery_internals.is_pool_process()
+
+    def stop_taking_tasks(self) -> bool:
+        return this_process.stop_taking_tasks()
+
+    def exit_if_idle(self) -> None:
+        this_process.exit_if_idle()
+
+    def crash_log(self) -> int:
+        return this_process.crash_log()
 
     def _send_refreshes(self, queue: str | None, fleets: list[Wakeups]) -> None:
         app: Any = self._app
         margin = self._settings.lease.total_seconds() + _MARGIN_SECONDS
         # Only the first needs to declare the queue.
         declare: list[Any] | None = None
-        with app.producer_or_acquire() as producer, producer.batch():
+        with app.producer_or_acquire() as producer, celery_internals.batched(producer):
             for wakeups in fleets:
                 # Stated per message, so that the app's own time limits cannot cut a batch short.
                 limit = wakeups.timeout / 1000 + margin

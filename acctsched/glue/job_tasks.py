@@ -12,11 +12,13 @@ from celery.exceptions import Ignore, Reject, Retry, TimeLimitExceeded
 
 from acctsched.engine.dispatch import publish
 from acctsched.engine.job_run import JobRun
-from acctsched.engine.process import CallTimeout, noticing_sigterm
+from acctsched.engine.process import CallTimeout
 from acctsched.engine.runtime import Runtime, logger
 from acctsched.engine.watchdog import watchdog
 from acctsched.errors import AcctschedError
-from acctsched.glue.messages import HEADER, time_limit_of
+from acctsched.glue import celery_internals, worker_files
+from acctsched.glue.messages import time_limit_of
+from acctsched.glue.names import TICKET_HEADER
 from acctsched.rules.secrets import describe_error
 from acctsched.store.runs import Ticket, end_runs
 
@@ -24,39 +26,61 @@ _WRAPPED = "_acctsched_wrapped"
 _RETRY = "_acctsched_retry"
 
 
-def wrap_tasks(app: Celery, runtime: Callable[[], Runtime]) -> list[Any]:
-    """Returns the tasks that were not wrapped yet. Signals cannot stop a duplicate; this can."""
-    fresh = [task for task in app.tasks.values() if _WRAPPED not in vars(task)]
-    for task in fresh:
+def wrap_tasks(app: Celery, runtime: Callable[[], Runtime], hostname: str | None = None) -> None:
+    for task in list(app.tasks.values()):
+        wrap_task(app, task, runtime, hostname)
+
+
+def wrap_task(app: Celery, task: Any, runtime: Callable[[], Runtime], hostname: str | None) -> None:
+    """Make it claim its run first, unless it does. Signals cannot stop a duplicate; this can."""
+    if _WRAPPED not in vars(task):
         _wrap(task, runtime)
-    signals.task_postrun.connect(_after_task)
-    return fresh
+        signals.task_postrun.connect(_after_task)
+        if task.__trace__:
+            celery_internals.rebuild_tracer(task, app, hostname)
+
+
+def ticket_of(request: Any) -> Ticket | None:
+    """Sentry and ddtrace add a header named "headers", which displaces `request.headers`."""
+    text = request.get(TICKET_HEADER) or (request.headers or {}).get(TICKET_HEADER)
+    return Ticket.load(text) if text else None
 
 
 def end_undelivered(
-    runtime: Runtime, headers: Any, *, error: str | None = None, unknown_task: str | None = None
+    runtime: Runtime,
+    ticket: Ticket | None,
+    *,
+    error: str | None = None,
+    unknown_task: str | None = None,
 ) -> None:
     """For a message that a worker discards without running it."""
-    if header := (headers or {}).get(HEADER):
-        sends = end_runs(
-            runtime.store, [Ticket.load(header)], error=error, unknown_task=unknown_task
-        )
-        publish(runtime, sends)
+    if ticket:
+        publish(runtime, end_runs(runtime.store, [ticket], error=error, unknown_task=unknown_task))
 
 
-def _wrap(task: Any, runtime: Callable[[], Runtime]) -> None:
-    body, retry = task.run, task.retry
-
+def _claiming(body: Callable[..., Any], task_of_call: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(body)
-    def run(*args: Any, **kwargs: Any) -> Any:
-        request = task.request
-        header = (request.headers or {}).get(HEADER)
-        if header is None or hasattr(request, _RETRY):
+    def claim_and_call(*args: Any, **kwargs: Any) -> Any:
+        task = task_of_call(*args)
+        request, runtime = task.request, vars(task).get(_WRAPPED)
+        if not runtime or hasattr(request, _RETRY) or (ticket := ticket_of(request)) is None:
             watchdog.rest()
             return body(*args, **kwargs)
         setattr(request, _RETRY, None)
-        job_run = _start(runtime(), task, Ticket.load(header))
+        # `task.retry` sends these headers on, and the retry must claim the run too.
+        request.headers = {**(request.headers or {}), TICKET_HEADER: ticket.dump()}
+        job_run = _start(runtime(), task, ticket)
         return _run_body(job_run, request, lambda: body(*args, **kwargs))
+
+    return claim_and_call
+
+
+def _wrap(task: Any, runtime: Callable[[], Runtime]) -> None:
+    run, retry = _claiming(task.run, lambda *_: task), task.retry
+    if celery_internals.has_own_call(task) and _WRAPPED not in vars(task_class := type(task)):
+        # A `__call__` may do the task's work itself, and never reach `run`.
+        task_class.__call__ = _claiming(task_class.__call__, lambda itself, *_: itself)
+        setattr(task_class, _WRAPPED, True)
 
     @functools.wraps(retry)
     def noted_retry(*args: Any, **kwargs: Any) -> Any:
@@ -70,12 +94,12 @@ def _wrap(task: Any, runtime: Callable[[], Runtime]) -> None:
 
 
 def _after_task(task: Any, state: str | None, retval: Any, **_: Any) -> None:
-    """A `before_start` hook or a base class's `__call__` can end a task before its body."""
+    """A `before_start` hook can end a task before its body."""
     request, runtime = task.request, vars(task).get(_WRAPPED)
-    header = (request.headers or {}).get(HEADER)
-    if header and runtime and not hasattr(request, _RETRY) and state != states.REJECTED:
+    is_unclaimed = runtime and not hasattr(request, _RETRY) and state not in (None, states.REJECTED)
+    if is_unclaimed and runtime and (ticket := ticket_of(request)):
         with contextlib.suppress(Ignore):
-            job_run = _start(runtime(), task, Ticket.load(header))
+            job_run = _start(runtime(), task, ticket)
             if isinstance(retval, Retry):
                 _expect_retry(job_run, request, retval)
             job_run.end(describe_error(retval) if state == states.FAILURE else None)
@@ -100,25 +124,24 @@ def _start(runtime: Runtime, task: Any, ticket: Ticket) -> JobRun:
 
 
 def _run_body(job_run: JobRun, request: Any, body: Callable[[], Any]) -> Any:
-    with noticing_sigterm() as was_terminated:
-        try:
-            result = job_run.call(body)
-        except Retry as retry:
-            _expect_retry(job_run, request, retry)
-            raise
-        except CallTimeout:
-            result = None
-        except BaseException as error:
-            if was_terminated() or isinstance(error, KeyboardInterrupt):
-                job_run.give_up()
-            elif isinstance(error, Reject) and error.requeue:  # type: ignore[attr-defined]
-                job_run.expect_again(seconds=0, retries=request.retries)
-            else:
-                job_run.end(None if isinstance(error, Ignore) else describe_error(error))
-                if not isinstance(error, Exception):
-                    # Left as it is, it would take the worker's process with it.
-                    raise RuntimeError(describe_error(error)) from error
-            raise
+    try:
+        result = job_run.call(body)
+    except Retry as retry:
+        _expect_retry(job_run, request, retry)
+        raise
+    except CallTimeout:
+        result = None
+    except BaseException as error:
+        if _is_order_to_stop(error):
+            job_run.give_up()
+        elif isinstance(error, Reject) and error.requeue:  # type: ignore[attr-defined]
+            job_run.expect_again(seconds=0, retries=request.retries)
+        else:
+            job_run.end(None if isinstance(error, Ignore) else describe_error(error))
+            if not isinstance(error, Exception):
+                # Left as it is, it would take the worker's process with it.
+                raise RuntimeError(describe_error(error)) from error
+        raise
     if job_run.timed_out:
         job_run.end(None)
         raise TimeLimitExceeded(job_run.timed_out)
@@ -126,6 +149,16 @@ def _run_body(job_run: JobRun, request: Any, body: Callable[[], Any]) -> Any:
         _expect_retry(job_run, request, retry_asked)
     job_run.end(None)
     return result
+
+
+def _is_order_to_stop(error: BaseException) -> bool:
+    """Tells the worker's ways to end a task from the task's own errors and `sys.exit`."""
+    return (
+        celery_internals.was_told_to_exit()
+        or isinstance(error, KeyboardInterrupt)
+        or type(error).__name__ == "GreenletExit"
+        or (isinstance(error, SystemExit) and worker_files.stopping().is_set())
+    )
 
 
 def _expect_retry(job_run: JobRun, request: Any, retry: Retry) -> None:

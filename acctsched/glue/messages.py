@@ -1,4 +1,4 @@
-"""Publishes runs of jobs as their tasks' own messages."""
+"""Publishes runs of jobs as their tasks' own messages, which only acctsched's workers accept."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,11 +9,23 @@ from kombu.exceptions import OperationalError
 from acctsched.engine.process import GRACE_SECONDS
 from acctsched.engine.runtime import Message
 from acctsched.errors import StoreUnavailable
+from acctsched.glue.celery_internals import app_wide_soft_limits, batched, queue_of_task
+from acctsched.glue.names import RUN_TASK, TARGET_HEADER, TICKET_HEADER
 from acctsched.rules.jobs import Policy, timeout_of
 from acctsched.rules.secrets import describe_error
 from acctsched.store.runs import Ticket
 
-HEADER = "acctsched"
+
+def rename_job_message(sender: str, headers: dict[str, Any], body: Any, **_: Any) -> None:
+    """Receives `before_task_publish`, which comes after routing, and for Celery's retries too."""
+    if headers and TICKET_HEADER in headers:
+        headers[TARGET_HEADER] = sender
+        set_task_name(headers, body, RUN_TASK)
+
+
+def set_task_name(headers: dict[str, Any], body: Any, name: str) -> None:
+    # Celery's first protocol has the name in the body.
+    (headers if "task" in headers else body)["task"] = name
 
 
 def time_limit_of(task: Any) -> float | None:
@@ -36,11 +48,8 @@ class Publisher:
         """Where its runs go, as far as the task's name tells."""
         key = policy.task, repr(policy.options)
         if key not in self._queues:
-            task = self._app.tasks.get(policy.task)
             try:
-                options = (task._get_exec_options() if task else {}) | (policy.options or {})
-                route = self._app.amqp.router.route(options, policy.task, (), {}, task)
-                self._queues[key] = route["queue"].name
+                self._queues[key] = queue_of_task(self._app, policy.task, policy.options or {})
             except Exception:
                 # A router that needs the arguments. Publishing will show any real fault.
                 self._queues[key] = policy.task
@@ -52,7 +61,7 @@ class Publisher:
         # Checking that a queue is declared is a fifth of a publish. Once for each route is enough.
         routes_are_fixed = has_fixed_routes(self._app)
         declared: Policy | None = None
-        with self._app.producer_or_acquire() as producer, producer.batch():
+        with self._app.producer_or_acquire() as producer, batched(producer):
             broker_errors = (
                 OperationalError,
                 StoreUnavailable,
@@ -79,19 +88,27 @@ class Publisher:
         if task and not declare:
             options["declare"] = []
         if policy.track:
-            options["headers"] = {**options.get("headers", {}), HEADER: message.ticket.dump()}
+            ticket = message.ticket.dump()
+            options["headers"] = {**options.get("headers", {}), TICKET_HEADER: ticket}
             options["retries"] = message.retries
-        if (
-            policy.track
-            and task
-            and (policy.timeout or time_limit_of(task) or "time_limit" in options)
-        ):
-            # Celery's kill comes after our own timeout, which can still record the reason.
-            timeout = timeout_of(policy, time_limit_of(task))
-            options["time_limit"] = timeout / 1000 + GRACE_SECONDS + 1
+            options |= self._time_limits(policy, task)
         if task:
             task.apply_async(message.args, message.kwargs, **options)
         else:
             if "queue" not in options and (queue := self._announced_queue(policy.task)):
                 options["queue"] = queue
             self._app.send_task(policy.task, message.args, message.kwargs, **options)
+
+    def _time_limits(self, policy: Policy, task: Any) -> dict[str, float]:
+        given, task_limit = policy.options or {}, task and time_limit_of(task)
+        if not (policy.timeout or task_limit or "time_limit" in given):
+            return {}
+        # Celery's kill comes after our own timeout, which can still record the reason.
+        limit = timeout_of(policy, task_limit) / 1000 + GRACE_SECONDS + 1
+        has_own_soft_limit = "soft_time_limit" in given or (
+            task and task.soft_time_limit not in {None, *app_wide_soft_limits(self._app)}
+        )
+        if policy.timeout and not has_own_soft_limit:
+            # A message cannot switch the app's soft limit off, but it can put it last.
+            return {"time_limit": limit, "soft_time_limit": limit}
+        return {"time_limit": limit}

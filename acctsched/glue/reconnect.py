@@ -1,12 +1,13 @@
-"""Keeps a worker going when its Redis broker drops out or fills up: Celery 5.7 exits or stalls."""
+"""Keeps a worker going when its Redis broker drops out, fills up or turns into a replica."""
 
 import contextlib
 from collections.abc import Callable
 from typing import Any
 
 from celery import bootsteps
-from kombu.transport.virtual import QoS
-from redis.exceptions import OutOfMemoryError
+from redis.exceptions import ResponseError
+
+from acctsched.glue.celery_internals import free_prefetch_place, wrap_acknowledgements
 
 
 class SurviveBrokerLoss(bootsteps.StartStopStep):
@@ -14,12 +15,9 @@ class SurviveBrokerLoss(bootsteps.StartStopStep):
 
     def __init__(self, parent: Any, **options: Any) -> None:
         super().__init__(parent, **options)
-        # The worker then connects again until there is room, as after any other outage.
-        parent.connection_errors += (OutOfMemoryError,)
-        call_soon = parent.call_soon_ack
-        parent.call_soon_ack = lambda answer, *args, **named: call_soon(
-            even_if_collected(_freeing_its_place(answer)), *args, **named
-        )
+        # Celery exits when Redis refuses a command. Now it connects again, as after any outage.
+        parent.connection_errors += (ResponseError,)
+        wrap_acknowledgements(parent, lambda answer: even_if_collected(_freeing_its_place(answer)))
 
     def start(self, parent: Any) -> None:
         parent.connection.close = even_if_collected(parent.connection.close)
@@ -44,7 +42,7 @@ def _freeing_its_place(answer: Any) -> Callable[..., None]:
 
     def answer_and_free(*args: Any, **named: Any) -> None:
         answer(*args, **named)
-        if not message.acknowledged and isinstance(message.channel.qos, QoS):
-            QoS.ack(message.channel.qos, message.delivery_tag)
+        if not message.acknowledged:
+            free_prefetch_place(message)
 
     return answer_and_free

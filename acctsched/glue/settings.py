@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
+import redis
 from celery import Celery
 
 from acctsched.errors import InvalidInput
 from acctsched.rules.durations import format_ms, seconds_or_duration_ms
-from acctsched.store.clients import SCHEMES
+from acctsched.store.clients import SCHEMES, connect
 
 _SHORTEST = {"tick": 1000, "lease": 3000}
 _SENTINEL_OPTIONS = ("master_name", "min_other_sentinels", "sentinel_kwargs")
@@ -19,6 +20,7 @@ _SENTINEL_OPTIONS = ("master_name", "min_other_sentinels", "sentinel_kwargs")
 @dataclass(frozen=True)
 class Settings:
     key_prefix: str
+    owner: str | None
     tick: timedelta
     lease: timedelta
     queue: str | None
@@ -34,6 +36,7 @@ class Settings:
         options = {} if own_url else _broker_options(app, broker)
         return cls(
             key_prefix=_read(app, "key_prefix") or "acctsched",
+            owner=_read(app, "owner"),
             tick=timedelta(milliseconds=tick),
             lease=timedelta(milliseconds=lease),
             queue=_read(app, "queue"),
@@ -44,10 +47,7 @@ class Settings:
 
     @property
     def redis_url(self) -> str:
-        url = self._url
-        if url.startswith("redis+socket://"):
-            return url.replace("redis+socket", "unix", 1).replace("virtual_host=", "db=")
-        if url.partition("://")[0] not in SCHEMES:
+        if (url := _as_redis_url(self._url)) is None:
             raise InvalidInput(
                 "acctsched keeps its data in Redis, and found no Redis URL in its settings or the"
                 " broker's. Set ACCTSCHED_REDIS_URL or acctsched_redis_url to redis://host:6379/0."
@@ -56,16 +56,30 @@ class Settings:
 
 
 def broker_url(app: Celery) -> str:
-    urls = app.conf.broker_url or ""
+    urls = app.conf.broker_url or app.conf.broker_write_url or ""
     return urls if isinstance(urls, str) else ";".join(urls)
+
+
+def connect_to_broker(app: Celery) -> redis.Redis | None:
+    """None if the broker is not one Redis."""
+    urls = broker_url(app)
+    url = _as_redis_url(urls if urls.startswith("sentinel://") else urls.partition(";")[0])
+    return connect(url, _broker_options(app, urls)) if url else None
+
+
+def _as_redis_url(url: str) -> str | None:
+    if url.startswith("redis+socket://"):
+        return url.replace("redis+socket", "unix", 1).replace("virtual_host=", "db=")
+    return url if url.partition("://")[0] in SCHEMES else None
 
 
 def _broker_options(app: Celery, url: str) -> dict[str, Any]:
     """What Celery needs beyond the URL to reach its Redis."""
-    options = {}
+    login = {"username": app.conf.broker_user, "password": app.conf.broker_password}
+    options = {name: value for name, value in login.items() if value}
     if url.startswith("sentinel://"):
         transport = app.conf.broker_transport_options or {}
-        options = {name: transport[name] for name in _SENTINEL_OPTIONS if name in transport}
+        options |= {name: transport[name] for name in _SENTINEL_OPTIONS if name in transport}
     tls = app.conf.broker_use_ssl
     # As in Celery, any TLS option in the URL replaces the whole setting.
     if isinstance(tls, dict) and not re.search("[?&]ssl_", url):

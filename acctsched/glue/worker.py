@@ -2,45 +2,27 @@
 
 import contextlib
 import functools
-import os
-import secrets
-import tempfile
+import logging
 import threading
 import time
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from celery import Celery, current_app, signals
-from celery.app.trace import build_tracer
+from celery import Celery, signals
 
 from acctsched.engine.definitions import publish_definitions, stay_present
+from acctsched.engine.outbox import message_outbox
 from acctsched.engine.runtime import FleetCode, Runtime, logger
 from acctsched.errors import AcctschedError, InvalidInput, StoreUnavailable
-from acctsched.glue.job_tasks import end_undelivered, wrap_tasks
-from acctsched.store.workers import note_worker, read_info
+from acctsched.glue import celery_internals, worker_files
+from acctsched.glue.checks import SettingFault
+from acctsched.glue.job_tasks import end_undelivered, ticket_of, wrap_tasks
+from acctsched.glue.names import TICKET_HEADER
+from acctsched.glue.pool_process import this_process
+from acctsched.store.runs import Ticket
+from acctsched.store.workers import note_worker, read_info, release_definitions
 
-# Celery does not tell pool processes that the worker is stopping. A file does, whether they were
-# forked or spawned. The variable holds its path.
-_STOP_FILE = "_ACCTSCHED_STOP_FILE"
-
-tasks_in_progress: set[str] = set()
-
-
-def _note_start(task_id: str, **_: Any) -> None:
-    tasks_in_progress.add(task_id)
-
-
-def _note_end(task_id: str, **_: Any) -> None:
-    tasks_in_progress.discard(task_id)
-
-
-def is_worker() -> bool:
-    return _STOP_FILE in os.environ
-
-
-def is_stopping() -> bool:
-    return is_worker() and os.path.exists(os.environ[_STOP_FILE])
+_LOG_LEVELS = {"warning": logging.WARNING, "problem": logging.ERROR}
 
 
 def _check_eviction(runtime: Runtime) -> None:
@@ -58,6 +40,7 @@ class WorkerHooks:
         fleets: Mapping[str, FleetCode],
         runtime: Callable[[], Runtime],
         new_runtime: Callable[[], Runtime],
+        setting_faults: Callable[[], Iterable[SettingFault]],
         *,
         owns_app: bool,
     ) -> None:
@@ -65,7 +48,9 @@ class WorkerHooks:
         self._task_runtime, self._own_runtime = runtime, functools.cache(new_runtime)
         self._worker: Any = None
         self._ready_at = 0.0
-        self._published = False
+        self._setting_faults = setting_faults
+        # When it published its definitions, by Redis's clock.
+        self._started: int | None = None
         self._problem: str | None = None
         self._stopped = threading.Event()
         signals.worker_init.connect(self._on_init)
@@ -75,9 +60,7 @@ class WorkerHooks:
     def _on_init(self, sender: Any, **_: Any) -> None:
         if sender.app is not self._app:
             return
-        os.environ[_STOP_FILE] = str(
-            Path(tempfile.gettempdir(), f"acctsched-{secrets.token_hex()}")
-        )
+        worker_files.begin_worker()
         self._worker = sender
         signals.worker_ready.connect(self._on_ready)
         signals.worker_shutting_down.connect(self._on_stopping)
@@ -85,59 +68,68 @@ class WorkerHooks:
         signals.task_unknown.connect(self._on_unknown_task)
         signals.task_revoked.connect(self._on_revoked)
         wrap_tasks(self._app, self._task_runtime)
-        # A pool process that is spawned, as on macOS, imports only the modules listed here.
-        handlers = (code.handler for code in self._fleets.values())
-        modules = {getattr(each, "__module__", "__main__") for each in handlers} - {"__main__"}
-        self._app.conf.include = (*self._app.conf.include, *sorted(modules))
+        if celery_internals.spawns_processes(sender):
+            # A pool process that is spawned, as on macOS, imports only the modules listed here.
+            handlers = (code.handler for code in self._fleets.values())
+            modules = {getattr(each, "__module__", "__main__") for each in handlers} - {"__main__"}
+            self._app.conf.include = (*self._app.conf.include, *sorted(modules))
         error = self._announce()
         # On a user's own app, their other tasks must go on whatever is wrong here.
         if error and self._owns_app and not isinstance(error, StoreUnavailable):
             raise SystemExit(f"Error: {error}")
 
     def _on_process_exit(self, **_: Any) -> None:
-        if is_worker():
+        if worker_files.is_worker():
+            this_process.retire_if_calls_remain()
             self._close_runtime()
 
     def _on_process_init(self, sender: str | None, **_: Any) -> None:
-        signals.task_prerun.connect(_note_start)
-        signals.task_postrun.connect(_note_end)
-        # A spawned process runs a copy of the app, whose tasks nothing has wrapped yet.
-        copy: Any = current_app._get_current_object()  # type: ignore[attr-defined]
-        if is_worker() and copy is not self._app and copy.main == self._app.main:
-            for task in wrap_tasks(copy, self._task_runtime):
-                task.__trace__ = build_tracer(task.name, task, copy.loader, sender, app=copy)
+        # A spawned process runs a copy of the app, and a forked one may have gained tasks.
+        app = celery_internals.real_current_app()
+        if celery_internals.is_pool_process() and app.main == self._app.main:
+            this_process.begin()
+            wrap_tasks(app, self._task_runtime, sender)
 
     def _on_ready(self, **_: Any) -> None:
         self._ready_at = time.monotonic()
         threading.Thread(target=self._keep_announcing, name="acctsched", daemon=True).start()
 
     def _on_stopping(self, **_: Any) -> None:
-        Path(os.environ[_STOP_FILE]).touch()
+        worker_files.stopping().set()
 
     def _on_stopped(self, **_: Any) -> None:
         self._close_runtime()
         self._stopped.set()
         with contextlib.suppress(AcctschedError):
             note_worker(self._own_runtime().store, self._worker.hostname, None)
-        Path(os.environ[_STOP_FILE]).unlink(missing_ok=True)
+            if self._started:
+                release_definitions(self._own_runtime().store, self._started)
+        worker_files.end_worker()
 
     def _on_unknown_task(self, message: Any, name: str, **_: Any) -> None:
-        end_undelivered(self._own_runtime(), message.headers, unknown_task=name)
+        if text := message.headers.get(TICKET_HEADER):
+            end_undelivered(self._own_runtime(), Ticket.load(text), unknown_task=name)
 
     def _on_revoked(self, request: Any, expired: bool, **_: Any) -> None:
         error = "Its message expired before a worker took it." if expired else "It was revoked."
-        end_undelivered(self._own_runtime(), request.headers, error=error)
+        end_undelivered(self._own_runtime(), ticket_of(request), error=error)
 
     def _close_runtime(self) -> None:
         with contextlib.suppress(InvalidInput):  # settings that never gave a runtime
             self._task_runtime().close()
+        message_outbox.flush(1)
 
     def _keep_announcing(self) -> None:
+        with contextlib.suppress(AcctschedError):  # The loop below reports such an error.
+            for fault in self._setting_faults():
+                logger.log(_LOG_LEVELS[fault.level], "%s", fault.message)
         seconds = 0.0
         while not self._stopped.wait(seconds):
             if (error := self._announce()) and str(error) != self._problem:
                 logger.error("%s", error)
             self._problem = str(error) if error else None
+            if stacks := worker_files.take_crash_log():
+                logger.error("A pool process froze for most of a lease, and was ended.\n%s", stacks)
             seconds = 1 if error else self._own_runtime().store.tick / 2000
 
     def _details(self) -> dict[str, Any]:
@@ -156,10 +148,11 @@ class WorkerHooks:
         try:
             # A connection of its own, so that no fork copies a lock that this thread holds.
             runtime = self._own_runtime()
-            (stay_present if self._published else publish_definitions)(runtime)
-            if not self._published:
+            if self._started is None:
+                publish_definitions(runtime)
                 _check_eviction(runtime)
-            self._published = True
+                self._started = runtime.store.now()
+            stay_present(runtime, self._started)
             if self._ready_at:
                 note_worker(runtime.store, self._worker.hostname, self._details())
         except AcctschedError as error:

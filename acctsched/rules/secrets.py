@@ -4,8 +4,10 @@ import re
 import traceback
 
 _MAX_ERROR_LENGTH = 500
+_MAX_TRACEBACK_PART = 2000
+# Each repeat that can fail after a long scan is bounded, which keeps the time linear.
 _SECRETS = re.compile(
-    r"""(://[^\s/:@]*:)[^\s]+(?=@)
+    r"""(://[^\s/:@]{0,256}:)[^\s]{1,2000}(?=@)
     | (://)[\w.~%-]{16,}(?=@)
     | (\b(?:bearer|basic|token)\s+)(?=[a-z.]*[\d~+/=_-]|[a-z.]{16})[\w~+/.=-]{6,}
     | ((?:token|secret|passw(?:or)?d|pwd|signature|(?:api|access|secret|private)[_-]?key|[?&]key)
@@ -33,11 +35,12 @@ def safe_traceback(error: BaseException) -> str:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("acctsched.engine."):
         frames = frames.tb_next
-    text = mask_secrets("".join(traceback.format_exception(type(error), error, frames))).rstrip()
-    return text.encode(errors="replace").decode()
+    parts = traceback.format_exception(type(error), error, frames)
+    # Each frame and message is cut by itself, so that a huge message leaves room for the frames.
+    return "\n".join(safe_text(part.rstrip(), _MAX_TRACEBACK_PART) for part in parts)
 
 
-def safe_text(text: str) -> str:
+def safe_text(text: str, length: int = _MAX_ERROR_LENGTH) -> str:
     # Masked before the final cut, which could otherwise split a URL ahead of its "@".
-    masked = mask_secrets(text[: 8 * _MAX_ERROR_LENGTH])[:_MAX_ERROR_LENGTH]
+    masked = mask_secrets(text[: 8 * length])[:length]
     return masked.encode(errors="replace").decode()

@@ -1,8 +1,6 @@
 """Claims batches of accounts under a lease, and reports how they went."""
 
-import os
 import secrets
-import socket
 import time
 from dataclasses import dataclass, field
 from itertools import chain
@@ -14,8 +12,7 @@ from acctsched.rules.records import Record
 from acctsched.store import pages
 from acctsched.store.fleets import StoredFleet
 from acctsched.store.wakeups import COPY, INDIVIDUAL, Wakeups
-
-_HOST = socket.gethostname()
+from acctsched.store.workers import process_name
 
 
 class Outcome(NamedTuple):
@@ -107,7 +104,7 @@ def claim_batch(
         "fleets/claim_batch",
         holder=holder,
         ticket=ticket,
-        worker=f"{_HOST}:{os.getpid()}",
+        worker=process_name(),
         seed=1 + secrets.randbelow(2**30),
         room=min(room * bulk, MAX_AT_ONCE),
         group=definition.group,

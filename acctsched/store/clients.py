@@ -1,7 +1,9 @@
 """A Redis client for each topology. None opens a connection until it is used."""
 
 import os
+import pkgutil
 import re
+import ssl
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +12,8 @@ from redis.connection import parse_url
 from redis.sentinel import Sentinel, SentinelConnectionPool
 
 from acctsched.errors import InvalidInput
-from acctsched.store.cluster import SlotFinder, cluster_client
+from acctsched.rules.secrets import describe_error
+from acctsched.store.cluster import BlockingPool, MasterPool, SlotFinder, client_of, cluster_client
 
 # Each scheme, and the one that redis-py reads in its place.
 SCHEMES = {
@@ -27,6 +30,14 @@ ROOT = "{prefix}:{{s}}:"
 _BETWEEN_URLS = re.compile(r";(?=[a-z+]+://)")
 _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _SENTINEL_PORT = 26379
+# Stated here, as redis-py's own differ by version: before 7 it waits for a reply without end.
+_TIMEOUTS = {"socket_timeout": 5, "socket_connect_timeout": 5}
+# A caller that finds every connection in use waits for one, for up to `timeout` seconds.
+_POOL = {"max_connections": 100, "timeout": 20}
+
+
+def meta_key(key_prefix: str) -> str:
+    return f"{ROOT.format(prefix=key_prefix)}meta"
 
 
 def connect(
@@ -63,16 +74,22 @@ def address_of(client: redis.Redis) -> str:
 def _new_client(url: str, given: Mapping[str, Any], key_prefix: str) -> redis.Redis:
     scheme = url.partition("://")[0]
     servers = [_parse(each) for each in _BETWEEN_URLS.split(url.rstrip(";"))]
-    options = {**given, **servers[0], "decode_responses": True, "encoding_errors": "replace"}
+    options = {**_TIMEOUTS, **_POOL, **given, **servers[0]}
+    options |= {"decode_responses": True, "encoding_errors": "replace"}
+    _settle_credentials(options)
     if _settle_tls(options):
         options.setdefault("connection_class", redis.SSLConnection)
+    if options.get("connection_class") is redis.SSLConnection:
+        # Before version 6, redis-py does not check the host name unless it is told to.
+        checks = options.get("ssl_cert_reqs", "required")
+        options.setdefault("ssl_check_hostname", checks not in (None, "none", ssl.CERT_NONE))
     if scheme != "sentinel" and not scheme.endswith("+cluster"):
         if len(servers) > 1:
             raise InvalidInput(
                 "The Redis URL names several servers, and the data can be in only one. Set"
                 " ACCTSCHED_REDIS_URL to that one, or use Sentinel."
             )
-        return redis.Redis.from_pool(redis.ConnectionPool(**options))
+        return client_of(BlockingPool(**options))
     usual_port = _SENTINEL_PORT if scheme == "sentinel" else 6379
     addresses = [(each.get("host", "localhost"), each.get("port", usual_port)) for each in servers]
     tls = options.pop("connection_class", None) is redis.SSLConnection
@@ -85,6 +102,23 @@ def _new_client(url: str, given: Mapping[str, Any], key_prefix: str) -> redis.Re
 def _parse(url: str) -> dict[str, Any]:
     scheme, _, rest = url.partition("://")
     return dict(parse_url(f"{SCHEMES.get(scheme, scheme)}://{rest}"))  # type: ignore[no-untyped-call]
+
+
+def _settle_credentials(options: dict[str, Any]) -> None:
+    """As in Celery, a provider may be given by the name of its class, and replaces a password."""
+    if not (provider := options.get("credential_provider")):
+        return
+    if isinstance(provider, str):
+        try:
+            provider = options["credential_provider"] = pkgutil.resolve_name(provider)()
+        except Exception as error:
+            raise InvalidInput(
+                f"Cannot make Redis's credential_provider {provider!r}: {describe_error(error)}"
+            ) from None
+    if not isinstance(provider, redis.CredentialProvider):
+        raise InvalidInput("Redis's credential_provider must be a redis.CredentialProvider.")
+    options.pop("username", None)
+    options.pop("password", None)
 
 
 def _settle_tls(options: dict[str, Any]) -> bool:
@@ -106,6 +140,7 @@ def _sentinel_client(
             " broker_transport_options, or end ACCTSCHED_REDIS_URL with ?master_name=NAME."
         )
     peers = int(options.pop("min_other_sentinels", 0))
-    sentinels: Any = Sentinel(addresses, peers, options.pop("sentinel_kwargs", None), **options)
-    client: redis.Redis = sentinels.master_for(name, ssl=tls)
+    own_options = options.pop("sentinel_kwargs", None)
+    sentinels: Any = Sentinel(addresses, peers, own_options and _TIMEOUTS | own_options, **options)
+    client: redis.Redis = sentinels.master_for(name, connection_pool_class=MasterPool, ssl=tls)
     return client

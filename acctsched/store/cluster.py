@@ -4,6 +4,7 @@ redis-py's cluster client connects when it is made, sends a script again after a
 cannot load scripts in a pipeline. As every key is in one slot, its Sentinel pool does the job.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import redis
@@ -11,16 +12,30 @@ from redis.crc import key_slot
 from redis.exceptions import MovedError
 from redis.sentinel import SentinelConnectionPool, SentinelManagedConnection
 
+# redis-py leaves this class's constructor untyped.
+BlockingPool: Callable[..., redis.ConnectionPool] = redis.BlockingConnectionPool
+
+
+class MasterPool(SentinelConnectionPool, redis.BlockingConnectionPool):
+    """Follows a master, and makes callers wait when every connection is in use."""
+
+
+def client_of(pool: redis.ConnectionPool, kind: type[redis.Redis] = redis.Redis) -> redis.Redis:
+    """Closing the client closes the pool. `Redis.from_pool` does that, but only from 5.0.1."""
+    client = kind(connection_pool=pool)
+    client.auto_close_connection_pool = True
+    return client
+
 
 def cluster_client(
     seeds: list[tuple[str, int]], key: str, options: dict[str, Any], tls: bool
 ) -> redis.Redis:
     plain_class = redis.SSLConnection if tls else redis.Connection
     finder = SlotFinder(seeds, options | {"connection_class": plain_class})
-    pool = SentinelConnectionPool(  # type: ignore[no-untyped-call]
+    pool = MasterPool(  # type: ignore[no-untyped-call]
         key, finder, connection_class=_TLSNodeConnection if tls else _NodeConnection, **options
     )
-    return _NodeClient.from_pool(pool)
+    return client_of(pool, _NodeClient)
 
 
 class SlotFinder:
@@ -48,8 +63,8 @@ class SlotFinder:
 
     def _ask(self, host: str, port: int) -> dict[range, list[tuple[str, int]]]:
         """For each range of slots, its master and then its replicas."""
-        pool = redis.ConnectionPool(host=host, port=port, **self._options)
-        client: Any = redis.Redis.from_pool(pool)
+        pool = BlockingPool(host=host, port=port, **self._options)
+        client: Any = client_of(pool)
         with client:
             return {
                 # A node that does not know its own address leaves it empty.

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import re
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 from typing import Any
@@ -13,8 +14,9 @@ from redis.commands.core import Script
 
 from acctsched.errors import AcctschedError, IncompatibleStore
 from acctsched.rules.durations import format_ms
-from acctsched.store.clients import ROOT
-from acctsched.store.failures import unavailable
+from acctsched.store.clients import ROOT, meta_key
+from acctsched.store.failures import explain_failure
+from acctsched.store.ownership import Location, Locator
 
 FORMAT_VERSION = 1
 # What no worker has announced for this many steps has left the code.
@@ -24,8 +26,19 @@ _INCLUDE = re.compile(r"^-- include: (\w+)$", re.MULTILINE)
 _REFUSAL = re.compile(r"ACCTSCHED (\w+) ?(\w*)")
 
 
+class _ThisThread(threading.local):
+    is_heartbeat = False
+
+
+this_thread = _ThisThread()
+
+
 class FleetChanged(AcctschedError):
     """The fleet was deleted or laid out anew since it was looked up."""
+
+
+class _OwnerChanged(AcctschedError):
+    """The data has another owner than when it was located."""
 
 
 class Connection:
@@ -36,15 +49,20 @@ class Connection:
         key_prefix: str,
         tick: int,
         lease: int,
+        locator: Locator | None = None,
+        heartbeat_client: redis.Redis | None = None,
         manual_clock: Callable[[], int] | None = None,
     ) -> None:
         self.client = client
         self.tick = tick
         self.lease = lease
-        self.key_prefix = key_prefix
-        self.root = ROOT.format(prefix=key_prefix)
         # The store's time as of some earlier reply, if one has told it.
         self.last_reading: int | None = None
+        self._configured_prefix = key_prefix
+        self._locator = locator
+        self._location = None if locator else Location(key_prefix)
+        # A pool of its own, which users' code can neither use up nor leave locked.
+        self._heartbeat_client = heartbeat_client or client
         self._constants = {
             "format": FORMAT_VERSION,
             "tick": tick,
@@ -54,20 +72,48 @@ class Connection:
         self._manual_clock = manual_clock
         self._scripts: dict[str, Script] = {}
 
+    @property
+    def key_prefix(self) -> str:
+        """The one in use, which is longer than the setting if another app owns that."""
+        return self._located().key_prefix
+
+    @property
+    def root(self) -> str:
+        return ROOT.format(prefix=self.key_prefix)
+
+    def refusal_of_workers(self) -> str | None:
+        """Why this app's workers run nothing here, if they do not. It changes nothing."""
+        if self._locator is None:
+            return None
+        with self.clear_errors():
+            return self._locator.locate(self.client, self._configured_prefix, "worker").refusal
+
     def run(self, script: str, /, *bulk: str | int, **named: Any) -> Any:
         """Run lua/<script>.lua. It sees `named` as `args`, and `bulk` from ARGV[2] on."""
-        with self.clear_errors():
-            return self._call(self.client, script, bulk, named)
+        while True:
+            location = self._location_for(script)
+            try:
+                with self.clear_errors(script):
+                    return self._call(self._threads_client(), location, script, bulk, named)
+            except _OwnerChanged:
+                self._location = None
 
     def run_each(self, script: str, calls: Sequence[dict[str, Any]]) -> list[Any]:
         """Run a script many times in one round trip. A call that fails gives its exception."""
-        with self.clear_errors(), self.client.pipeline(transaction=False) as pipeline:
+        location = self._location_for(script)
+        with self.clear_errors(script), self.client.pipeline(transaction=False) as pipeline:
             for named in calls:
-                self._call(pipeline, script, (), named)
+                self._call(pipeline, location, script, (), named)
             replies: list[Any] = pipeline.execute(raise_on_error=False)
-        return [
-            self._explain(each) if isinstance(each, redis.RedisError) else each for each in replies
+        replies = [
+            self._explain(each, script) if isinstance(each, redis.RedisError) else each
+            for each in replies
         ]
+        for at, reply in enumerate(replies):
+            if isinstance(reply, _OwnerChanged):
+                self._location = None
+                return replies[:at] + self.run_each(script, calls[at:])
+        return replies
 
     def now(self) -> int:
         return int(self.run("read_clock")[0])
@@ -77,30 +123,70 @@ class Connection:
         return self._manual_clock() if self._manual_clock else instant + int(seconds * 1000)
 
     @contextlib.contextmanager
-    def clear_errors(self) -> Iterator[None]:
+    def clear_errors(self, script: str | None = None) -> Iterator[None]:
         try:
             yield
         except redis.RedisError as error:
-            raise self._explain(error) from None
+            raise self._explain(error, script) from None
+
+    def _threads_client(self) -> redis.Redis:
+        return self._heartbeat_client if this_thread.is_heartbeat else self.client
+
+    def _location_for(self, script: str) -> Location:
+        location = self._located()
+        if location.refusal and not script.rpartition("/")[2].startswith("read"):
+            self._location = None  # The owner may have been settled meanwhile.
+            location = self._located()
+            if location.refusal:
+                raise IncompatibleStore(location.refusal)
+        return location
+
+    def _located(self) -> Location:
+        location, locator = self._location, self._locator
+        while location is None or (locator and location.role != locator.role()):
+            assert locator
+            client = self._threads_client()
+            with contextlib.suppress(_OwnerChanged), self.clear_errors():
+                found = locator.locate(client, self._configured_prefix, locator.role())
+                is_to_claim = found.role == "worker" and found.stored_owner != found.new_owner
+                if is_to_claim and not found.refusal:
+                    self._call(client, found, "set_owner", (), {"new_owner": found.new_owner})
+                    found = found._replace(stored_owner=found.new_owner)
+                location = self._location = found
+        return location
 
     def _call(
-        self, client: redis.Redis, script: str, bulk: Sequence[str | int], named: dict[str, Any]
+        self,
+        client: redis.Redis,
+        location: Location,
+        script: str,
+        bulk: Sequence[str | int],
+        named: dict[str, Any],
     ) -> Any:
         if script not in self._scripts:
             self._scripts[script] = self.client.register_script(_source(script))
         args = {name: value for name, value in named.items() if value is not None}
         args |= self._constants
+        if self._locator:
+            args["owner"] = location.stored_owner
+            if location.stored_owner is None:
+                args |= {"owner": True, "new_owner": location.new_owner}
+            if location.own_meta_key:
+                args["own_meta_key"] = location.own_meta_key
         if self._manual_clock:
             args["now"] = self._manual_clock()
-        return self._scripts[script]([self.root + "meta"], [json.dumps(args), *bulk], client)
+        meta = meta_key(location.key_prefix)
+        return self._scripts[script]([meta], [json.dumps(args), *bulk], client)
 
-    def _explain(self, error: redis.RedisError) -> AcctschedError:
+    def _explain(self, error: redis.RedisError, script: str | None) -> AcctschedError:
         if refusal := _REFUSAL.search(str(error)):
             return self._refusal(*refusal.groups())
-        return unavailable(self.client, error)
+        return explain_failure(self.client, error, script)
 
     def _refusal(self, kind: str, stored: str) -> AcctschedError:
-        data = f"The data under the key prefix {self.key_prefix!r}"
+        if kind == "owner":
+            return _OwnerChanged()
+        data = f"The data under the key prefix {self._configured_prefix!r}"
         if kind == "format":
             return IncompatibleStore(
                 f"{data} has format version {stored}, and this acctsched reads version"

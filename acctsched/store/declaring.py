@@ -9,7 +9,9 @@ from acctsched.rules.quota import Quota, parse_rate
 from acctsched.store.connection import Connection
 
 
-def declare_fleet(store: Connection, definition: FleetDefinition, *, overwrite: bool) -> None:
+def declare_fleet(
+    store: Connection, definition: FleetDefinition, *, overwrite: bool, with_limits: bool = True
+) -> None:
     fields = {
         "timeout": definition.timeout_ms,
         "catch_up": definition.catch_up,
@@ -19,7 +21,8 @@ def declare_fleet(store: Connection, definition: FleetDefinition, *, overwrite: 
         "breaker": int(bool(definition.breaker)),
         "quota": definition.quota.name if definition.quota else "",
     }
-    layout, limits = layout_of(definition, store.tick), limit_fields(definition.quota)
+    layout = layout_of(definition, store.tick)
+    limits = limit_fields(definition.quota) if with_limits else {}
     store_definition(store, definition.name, layout, fields, limits, overwrite=overwrite)
 
 

@@ -1,17 +1,33 @@
 """What to tell the user when Redis cannot be reached, or refuses."""
 
+import re
+
 import redis
 from redis.exceptions import MovedError, NoPermissionError
 from redis.sentinel import MasterNotFoundError
 
-from acctsched.errors import StoreUnavailable
-from acctsched.rules.secrets import mask_secrets
+from acctsched.errors import ScriptFailed, StoreUnavailable
+from acctsched.rules.secrets import mask_secrets, safe_text
 from acctsched.store.clients import address_of
 
 _URL_SETTINGS = "CELERY_BROKER_URL or ACCTSCHED_REDIS_URL"
+# Redis refuses with these for its own state or its user's rights, also in the middle of a script.
+_SERVER_STATE = re.compile(
+    "maxmemory|read.only|MISCONF|BUSY|NOREPLICAS|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|LOADING"
+    "|NOPERM|ACL|permissions|user executing|killed"
+)
 
 
-def unavailable(client: redis.Redis, error: redis.RedisError) -> StoreUnavailable:
+def explain_failure(
+    client: redis.Redis, error: redis.RedisError, script: str | None
+) -> ScriptFailed | StoreUnavailable:
+    text = str(error)
+    is_in_script = "user_script" in text or (script and text.startswith("WRONGTYPE"))
+    if is_in_script and type(error) is redis.ResponseError and not _SERVER_STATE.search(text):
+        return ScriptFailed(
+            f"acctsched's Redis script {script}.lua failed: {safe_text(text).rstrip('.')}. Its"
+            " data may have been changed from outside. If it was not, report this as a bug."
+        )
     return StoreUnavailable(_describe(address_of(client), error))
 
 
@@ -28,6 +44,11 @@ def _describe(address: str, error: redis.RedisError) -> str:
         return (
             f"Cannot reach Redis: no Sentinel at {address} names a live master. Unless a failover"
             " is under way, check the Sentinels, master_name and the password in sentinel_kwargs."
+        )
+    if cause == "No connection available":
+        return (
+            f"Every connection of this process to Redis at {address} stayed in use. Raise"
+            " max_connections in acctsched_redis_options."
         )
     if isinstance(error, redis.ConnectionError | redis.TimeoutError):
         refused = isinstance(error, redis.AuthenticationError)

@@ -4,7 +4,7 @@ import json
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from acctsched.rules.jobs import CALL_PREFIX, Job
 from acctsched.store.clock import Alarm, to_alarm
@@ -42,9 +42,12 @@ def save_jobs(
     *,
     delay: int = 0,
     declared: bool = False,
-    keep: bool = False,
+    only: Literal["missing", "declared"] | None = None,
 ) -> list[Alarm]:
-    """`delay` is for jobs that have no timing of their own. `keep` leaves stored jobs alone."""
+    """`delay` is for jobs that have no timing of their own.
+
+    `only` saves just the jobs that Redis lacks, or just those that it holds as declared in code.
+    """
     alarms = []
     for some in _portions(jobs):
         stored = False
@@ -60,7 +63,7 @@ def save_jobs(
                 nonce=new_nonce(),
                 planned_at=known,
                 declared=declared or None,
-                keep=keep or None,
+                only=only,
             )
             stored = bool(stored_and_alarm)
         if alarm := to_alarm(stored_and_alarm[1]):
@@ -70,6 +73,43 @@ def save_jobs(
 
 def announce_jobs(store: Connection, *, jobs: Iterable[str], tasks: dict[str, str]) -> list[str]:
     return list(store.run("jobs/announce", jobs=list(jobs), tasks=tasks))
+
+
+def missing_jobs(store: Connection, names: list[str]) -> list[str]:
+    """Those of the declared jobs that no worker has stored yet."""
+    return list(store.run("jobs/read_missing", names=names)) if names else []
+
+
+def unsaved_job(job: Job, now: int) -> StoredJob:
+    """What a declared job would be once stored, so that reading it need not write."""
+    next_turn = now if job.timing.at_once else job.timing.first_due(now)
+    return StoredJob(
+        job.name,
+        "",
+        *job.texts,
+        runs=0,
+        skipped=0,
+        paused=False,
+        error=None,
+        history=[],
+        pending=next_turn is not None,
+        next_turn=next_turn,
+        next_retry=None,
+        open_runs=0,
+        declared=True,
+        left_code=False,
+        read_at=now,
+    )
+
+
+def halted_jobs(store: Connection) -> list[tuple[str, int, str, str | None]]:
+    """The first few: each one's name, since when, error, and the process that it is stuck in."""
+    return list(map(tuple, store.run("jobs/read_halted")))
+
+
+def undispatched_since(store: Connection) -> int | None:
+    with store.clear_errors():
+        return int(store.client.hget(f"{store.root}meta", "undispatched_since") or 0) or None
 
 
 def announced_queue(store: Connection, task: str) -> str | None:

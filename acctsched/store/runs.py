@@ -3,17 +3,17 @@
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
-from acctsched.rules.jobs import CORRUPT
 from acctsched.store.clock import Alarm, to_alarm
 from acctsched.store.connection import Connection
 from acctsched.store.jobs import new_nonce
+from acctsched.store.workers import process_name
 
 # The queue of runs that are only sent.
 UNTRACKED = ""
 # Lifts the number of runs that may wait in a broker queue whatever its pace. For benchmarks.
 LEAST_UNDER_WAY: int | None = None
 
-Ending = Literal["done", "error", "stuck", "again", "died"]
+Ending = Literal["done", "error", "stuck", "again", "interrupted"]
 
 
 class DueJob(NamedTuple):
@@ -33,9 +33,10 @@ class Plan(NamedTuple):
     score: str
     runs: int
     skipped: int
-    next_turn: int | Literal["end", "hold", "corrupt"]
+    next_turn: int | Literal["end", "hold", "failed"]
     queue: str = UNTRACKED
     overlaps: int = 0
+    error: str = ""
 
 
 class Ticket(NamedTuple):
@@ -84,7 +85,6 @@ def dispatch(
         plans=plans,
         may_probe=may_probe,
         least=LEAST_UNDER_WAY,
-        corrupt=CORRUPT,
     )
     return started, _to_sends(sends), to_alarm(alarm)
 
@@ -126,6 +126,7 @@ def finish_run(
         outcome=outcome,
         error=error,
         at=at,
+        worker=process_name() if outcome == "stuck" else None,
         retries=retries,
     )
     return (_to_sends(reply[0]),) if reply else None

@@ -70,7 +70,7 @@ class Lease(NamedTuple):
     since: int
     slot: int | None
     keys: list[str]
-    is_stuck: bool
+    stuck_since: int | None
 
 
 def read_counts(store: Connection, names: Sequence[str], *, ages: bool = False) -> Answers[Counts]:

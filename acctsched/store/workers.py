@@ -2,16 +2,33 @@
 
 import contextlib
 import json
+import os
+import socket
 from typing import Any
 
 import redis
 
 from acctsched.store.connection import Connection, to_dict
 
+_HOST = socket.gethostname()
+
+
+def process_name() -> str:
+    return f"{_HOST}:{os.getpid()}"
+
 
 def note_worker(store: Connection, name: str, details: dict[str, Any] | None) -> None:
     """With no details, it has left."""
     store.run("note_worker", name=name, details=details and json.dumps(details))
+
+
+def claim_definitions(store: Connection, started: int, names: list[str]) -> set[str]:
+    """Returns those of the names that no live worker with a later start has."""
+    return set(store.run("claim_definitions", started=started, names=names))
+
+
+def release_definitions(store: Connection, started: int) -> None:
+    store.run("claim_definitions", started=started, leaving=True)
 
 
 def read_workers(store: Connection) -> list[tuple[str, int, dict[str, Any]]]:

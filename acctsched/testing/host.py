@@ -8,15 +8,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from celery.app.trace import build_tracer
 from celery.exceptions import Retry
 
 from acctsched.engine.refresh import run_refresh
 from acctsched.engine.runtime import Message, Runtime
 from acctsched.engine.tick import run_tick
 from acctsched.engine.workshop import Workshop
+from acctsched.glue.celery_internals import trace_eagerly
 from acctsched.glue.job_tasks import end_undelivered, seconds_until
-from acctsched.glue.messages import HEADER
+from acctsched.glue.names import TICKET_HEADER
 from acctsched.rules.jobs import Policy
 from acctsched.store.clock import Alarm
 from acctsched.store.runs import Ticket
@@ -57,6 +57,9 @@ class InlineHost:
         self.messages.extend(partial(self._deliver, message) for message in messages)
         return {}
 
+    def send_in_background(self, send: Callable[[], object]) -> None:
+        send()
+
     def queue_of(self, policy: Policy) -> str:
         return "inline"
 
@@ -75,7 +78,10 @@ class InlineHost:
     async def tidy_async(self, *, after_failure: bool) -> None:
         """Likewise."""
 
-    def is_idle(self) -> bool:
+    def protect_calls(self, any_in_flight: Callable[[], bool]) -> None:
+        """Nothing: no other task shares the process."""
+
+    def is_running_app_task(self) -> bool:
         return False
 
     def is_worker(self) -> bool:
@@ -83,6 +89,15 @@ class InlineHost:
 
     def replaces_process(self) -> bool:
         return False
+
+    def stop_taking_tasks(self) -> bool:
+        return False
+
+    def exit_if_idle(self) -> None:
+        """Nothing: the test's process is never replaced."""
+
+    def crash_log(self) -> int:
+        return 2
 
     def _send_later(self, wait: int, delivery: Delivery) -> None:
         if wait:
@@ -92,16 +107,13 @@ class InlineHost:
 
     def _deliver(self, message: Message, runtime: Runtime) -> None:
         name = message.policy.task
-        headers = {HEADER: message.ticket.dump()} if message.policy.track else None
+        ticket = message.ticket if message.policy.track else None
         if (task := self.tasks().get(name)) is None:
-            end_undelivered(runtime, headers, unknown_task=name)
+            end_undelivered(runtime, ticket, unknown_task=name)
             return
-        # Not task.apply(), which would run a retry at once, whatever its countdown.
-        task_id = str(uuid.uuid4())
-        request = {"id": task_id, "retries": message.retries, "is_eager": True, "headers": headers}
-        trace: Any = build_tracer(name, task, eager=True, app=task.app)
-        traced = trace(task_id, message.args, message.kwargs, request)
-        retry = traced.info.retval if traced.info else traced.retval
+        request = {"id": str(uuid.uuid4()), "retries": message.retries, "is_eager": True}
+        request["headers"] = ticket and {TICKET_HEADER: ticket.dump()}
+        retry = trace_eagerly(task, message.args, message.kwargs, request)
         if isinstance(retry, Retry) and (again := getattr(retry, "sig", None)):
             following = message._replace(
                 retries=message.retries + 1, args=again.args, kwargs=again.kwargs

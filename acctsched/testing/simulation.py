@@ -9,12 +9,12 @@ from datetime import datetime
 from typing import Any
 
 import redis
-from celery import current_app
 
 from acctsched.api.scheduler import Scheduler
 from acctsched.engine.definitions import note_loss, publish_definitions
 from acctsched.engine.tick import Tick, run_tick
 from acctsched.errors import AcctschedError
+from acctsched.glue.celery_internals import real_current_app
 from acctsched.glue.job_tasks import wrap_tasks
 from acctsched.rules.durations import Duration, duration_ms, instant_ms, to_datetime
 from acctsched.store.clients import connect
@@ -82,7 +82,7 @@ class Simulation:
         self._deployed.callback(setattr, app.conf, "task_always_eager", app.conf.task_always_eager)
         app.conf.task_always_eager = True
         # As in a worker, so that a @shared_task is this app's.
-        self._deployed.callback(current_app._get_current_object().set_current)  # type: ignore[attr-defined]
+        self._deployed.callback(real_current_app().set_current)
         app.set_current()
         publish_definitions(self._runtime)
 

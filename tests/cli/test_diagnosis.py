@@ -1,6 +1,7 @@
 """Judgements on setups that would be slow or impossible to build for real."""
 
 import functools
+import json
 from dataclasses import replace
 from datetime import timedelta
 
@@ -11,6 +12,7 @@ from acctsched.api.worker_status import WorkerStatus
 from acctsched.cli.diagnosis.capacity import plans_for
 from acctsched.cli.diagnosis.health import judge_health
 from acctsched.cli.diagnosis.setup import check_clocks, check_code
+from acctsched.errors import ScriptFailed
 from tests.cli.support import Terminal
 from tests.support.fleets import EPOCH, new_scheduler
 
@@ -111,7 +113,81 @@ def test_jobs_that_wait_on_a_queue_with_no_consumer_are_unhealthy(scheduler, sim
 
     [problem] = problems(WORKER)
     assert "Jobs have waited 3m on queue inline, which no worker consumes" in problem
-    assert problems(replace(WORKER, queues=["inline"])) == []
+    [problem] = problems(replace(WORKER, queues=["inline"]))
+    assert "none is running. Look at w1" in problem
+
+
+@pytest.mark.parametrize("waits_for", ["quota", "breaker", "copy"])
+def test_a_fleet_that_no_worker_can_take_is_unhealthy_whatever_else_holds_it(
+    scheduler, sim, recorded, waits_for
+):
+    recorded([1], every="1m")
+    sim.tick()
+    report = scheduler.status()
+    fleet = replace(report.fleets[0], waits_for=waits_for, lag=600 * SECOND, last_progress=None)
+
+    health = judge_health(replace(report, fleets=[fleet]), [replace(WORKER, fleets=[])], "q", {})
+
+    assert "Start a worker that imports its handler" in health.problems[0]
+
+
+def test_jobs_that_can_never_run_fail_health_until_they_are_cancelled(scheduler, sim, store):
+    @scheduler.job("dropped", every="1h")
+    def dropped(): ...
+
+    sim.deploy(scheduler)
+    sim.deploy(scheduler := new_scheduler())
+    for name in ("taskless", "corrupt"):
+        scheduler.schedule_every(name, "no such task", every="1m")
+    table = f"{store.root}jobs:table"
+    store.client.hset(table, "corrupt", store.client.hget(table, "corrupt").replace("{", "["))
+    sim.advance("5m")
+
+    health = Terminal(scheduler.app).run("health")
+
+    assert health.exit_code == 1
+    for cause in ("taskless has been unable", "corrupt has been unable", "declares job dropped"):
+        assert cause in health.stdout
+    for name in ("taskless", "corrupt", "dropped"):
+        scheduler.cancel(name)
+    assert Terminal(scheduler.app).run("health").exit_code == 0
+
+
+def test_ticks_that_fail_before_they_start_jobs_fail_health(scheduler, sim, store):
+    store.client.set(f"{store.root}jobs:due", "of the wrong type")
+    for _ in range(5):
+        with pytest.raises(ScriptFailed, match=r"script jobs/read_due\.lua failed.*WRONGTYPE"):
+            sim.tick()
+    store.client.delete(f"{store.root}jobs:due")
+
+    assert "ticks have failed" in Terminal(scheduler.app).run("health").stdout
+    sim.tick()
+    assert Terminal(scheduler.app).run("health").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("url", "settings", "levels"),
+    [
+        ("rediss://host", {}, ["problem"]),
+        ("rediss://host?ssl_cert_reqs=required", {}, []),
+        ("rediss://host", {"broker_use_ssl": {"ssl_ca_certs": "ca.pem"}}, []),
+        ("redis://host", {"task_always_eager": True}, ["warning"]),
+    ],
+)
+def test_unsafe_celery_settings_are_found(url, settings, levels):
+    faults = new_scheduler(broker_url=url, **settings).setting_faults()
+
+    assert [fault.level for fault in faults] == levels
+
+
+def test_doctor_reports_a_broker_whose_certificate_goes_unchecked(scheduler, sim):
+    scheduler.app.conf.broker_url = "rediss://host"
+
+    findings = json.loads(Terminal(scheduler.app).run("doctor --json").stdout)
+
+    finding = next(each for each in findings if each["check"] == "settings")
+    assert finding["level"] == "problem"
+    assert "?ssl_cert_reqs=required" in finding["message"]
 
 
 def test_doctor_still_reports_when_a_fleet_is_at_odds_with_its_code(sim, recorded):

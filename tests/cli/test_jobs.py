@@ -35,7 +35,7 @@ def test_jobs_run_on_a_real_worker_and_failures_show_everywhere(deployment):
     output_of(
         deployment, '-I shop jobs add hi greet --in 1s --args ["Ada"] --kwargs {"loudly":true}'
     )
-    output_of(deployment, "jobs run broken")
+    output_of(deployment, "-I shop jobs run broken")
     deployment.worker()
 
     [note] = wait_for(deployment.notes, "the one-off to run")

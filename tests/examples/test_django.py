@@ -174,3 +174,33 @@ def test_under_redbeat_no_kind_of_handler_leaks_a_connection_or_keeps_a_dropped_
     assert set(failures) == {"kept"}
     assert len(failures) <= PROBE_THREADS
     assert len({note["pid"] for note in deployment.notes()}) == 1
+
+
+POOL = """
+CELERY_IMPORTS = ["pooled"]
+DATABASES["default"]["OPTIONS"] = {"pool": {"min_size": 1, "max_size": 4}}
+"""
+
+POOLED = """
+from django.db import connection
+from ledger import note
+from shop.celery import scheduler
+
+@scheduler.fleet("pooled", every="1s", concurrency=20, breaker=False)
+def pooled(account):
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_sleep(0.4)")
+    note(id=account.id)
+
+pooled.source(every="1s")(lambda: range(20))
+"""
+
+
+def test_threads_share_djangos_pool_while_other_tasks_come_and_go(django_shop, deployment):
+    scheduler = django_shop(POOL)
+    deployment.write("pooled", POOLED)
+    deployment.beat("shop")
+    deployment.worker(app="shop", module=None, processes=1)
+    fleet = scheduler.get_fleet("pooled")
+    wait_for(lambda: len(deployment.notes()) >= 40 or fleet.status().failed, "two rounds")
+    assert fleet.status().failed == 0

@@ -6,14 +6,17 @@ import time
 
 import pytest
 
-from acctsched import Account, AcctschedError, Park, Quota
+from acctsched import Account, AcctschedError, Park, Quota, RetryAfter
+from acctsched.engine import results
 from acctsched.testing import simulate
 from tests.support.fleets import minute_of
+from tests.support.waiting import wait_for
 
 
 class Gauge:
     def __init__(self):
         self.now, self.peak, self.ids = 0, 0, []
+        self.is_closed = False
         self._lock = threading.Lock()
 
     def enter(self, account):
@@ -28,13 +31,13 @@ class Gauge:
 
 
 def waiting_fleet(scheduler, kind, gauge, seconds, **options):
-    """Each call waits `seconds(account)`, in small steps so that a thread can be interrupted."""
+    """Each call waits `seconds(account)`, or on a thread until the gauge is closed."""
 
     def on_a_thread(account):
         gauge.enter(account)
         try:
             ends = time.monotonic() + seconds(account)
-            while time.monotonic() < ends:
+            while time.monotonic() < ends and not gauge.is_closed:
                 time.sleep(0.005)
         finally:
             gauge.leave()
@@ -77,7 +80,57 @@ def test_a_hung_account_holds_one_place_until_its_timeout(scheduler, sim, kind):
     assert sorted(gauge.ids) == list(range(40))
     assert max(others_done_at) - min(others_done_at) < 0.7
     assert [(each.id, each.error) for each in fleet.errors()] == [(0, "Timed out after 700ms.")]
-    assert gauge.now == 0
+    assert gauge.now == (kind == "threads")
+    gauge.is_closed = True
+    wait_for(lambda: not (gauge.now or fleet.status().stuck), "the thread to end and be released")
+
+
+def test_a_checkpoint_on_the_loop_holds_up_only_its_own_call(scheduler, sim, monkeypatch):
+    other_has_run, save = threading.Event(), results.save_checkpoint
+    monkeypatch.setattr(results, "save_checkpoint", lambda *a: other_has_run.wait(5) and save(*a))
+
+    @scheduler.fleet("shop", every="1m")
+    async def shop(account):
+        if account.id == 0:
+            await account.checkpoint("saved")
+        other_has_run.set()
+
+    shop.add([0, 1])
+    sim.tick()
+    assert (shop.describe(0).state, shop.describe(0).cursor) == ("ok", "saved")
+
+
+def test_checkpoints_that_are_not_awaited_are_saved_in_order_and_survive_a_failure(scheduler, sim):
+    @scheduler.fleet("shop", every="1m")
+    async def shop(account):
+        for page in range(30):
+            account.checkpoint(page)
+        raise ValueError
+
+    shop.add([1])
+    sim.tick()
+    assert (shop.describe(1).state, shop.describe(1).cursor) == ("failing", 29)
+
+
+def test_a_hold_from_the_loop_holds_up_only_its_own_call(scheduler, sim, monkeypatch):
+    other_has_run, hold, waits = threading.Event(), results.hold_calls, []
+
+    def slow_hold(*arguments, **named):
+        waits.append(other_has_run.wait(5))
+        return hold(*arguments, **named)
+
+    monkeypatch.setattr(results, "hold_calls", slow_hold)
+
+    @scheduler.fleet("shop", every="1m")
+    async def shop(account):
+        if account.id == 0:
+            raise RetryAfter("1h", scope="quota")
+        await asyncio.sleep(0.05)
+        other_has_run.set()
+
+    shop.add([0, 1])
+    sim.tick()
+    assert (waits, shop.status().waits_for) == ([True], "retry_after")
 
 
 @pytest.mark.parametrize("error", [SystemExit(1), asyncio.CancelledError(), KeyboardInterrupt()])

@@ -79,7 +79,8 @@ def test_mounting_adds_tasks_and_one_beat_entry_and_nothing_else():
     assert {key for key in plain.conf if plain.conf[key] != host.conf[key]} == {"beat_schedule"}
     assert list(host.conf.beat_schedule) == ["mine", "acctsched.tick"]
     assert host.conf.beat_schedule["acctsched.tick"]["schedule"].seconds == 60
-    assert set(host.tasks) - set(plain.tasks) == {"acctsched.tick", "acctsched.refresh"}
+    added = set(host.tasks) - set(plain.tasks)
+    assert added == {"acctsched.tick", "acctsched.refresh", "acctsched.run"}
 
 
 def test_simulations_start_empty_and_leave_nothing(scheduler, redis_server):

@@ -150,3 +150,26 @@ def test_a_fleet_that_lost_its_handler_is_flagged_and_stays_manageable(recorded,
     assert gone.remove(range(10)) == 10
     gone.delete()
     assert [fleet.name for fleet in deployed.fleets()] == ["kept"]
+
+
+def test_an_error_that_quotes_a_huge_reply_is_flagged_with_its_frames(recorded, sim):
+    def quote_the_reply(_):
+        raise RuntimeError(
+            "unexpected: " + '{"site":"https://shop.example","plan":"gold"},' * 10**5
+        )
+
+    shop = recorded([1], act=quote_the_reply, timeout="2s")
+    sim.tick()
+    [cause] = shop.fleet.causes()
+    assert cause.error.startswith("RuntimeError: unexpected: ")
+    assert "in quote_the_reply" in cause.traceback
+
+
+def test_a_script_that_fails_under_a_lease_is_logged_and_not_retried(recorded, sim, store, caplog):
+    def damage_the_store(_):
+        store.client.set(find_fleet(store, "shop").redis_key("failing"), "of the wrong type")
+        raise ValueError
+
+    recorded([1], act=damage_the_store)
+    sim.tick()
+    assert caplog.text.count("script fleets/report_batch.lua failed") == 1

@@ -80,6 +80,35 @@ def test_it_comes_back_when_redis_has_lost_it(deploy, sim, store, minutes):
     assert minutes == [3]
 
 
+def test_a_branch_that_is_not_deployed_stores_only_the_jobs_that_it_changes(redis_server):
+    branch = new_scheduler(broker_url=redis_server.url)
+
+    @branch.app.task(name="report", shared=False)
+    def task(): ...
+
+    for name in ("first", "second"):
+        branch.job(name, cron="@daily")(task)
+
+    assert [job.name for job in branch.jobs()] == branch.pending() == ["first", "second"]
+    assert [job.name for job in branch.jobs(offset=1)] == ["second"]
+    assert branch.describe("first").next_due == branch.preview("first")[0]
+    assert (list(branch.failing_jobs()), redis_server.client.keys()) == ([], [])
+
+    branch.pause("first")
+    branch.schedule_every("by hand", task, every="1h")
+    assert new_scheduler(broker_url=redis_server.url).pending() == ["first", "by hand"]
+
+
+def test_an_error_while_planning_is_logged_and_not_called_corruption(
+    deploy, sim, monkeypatch, caplog
+):
+    scheduler = deploy(every="1m")
+    monkeypatch.setattr("acctsched.engine.dispatch.take_turns", lambda *_, **__: 1 / 0)
+    sim.tick()
+    assert "could not be planned. ZeroDivisionError" in scheduler.describe("report").error
+    assert "Traceback" in caplog.text
+
+
 def test_bad_declarations_are_refused(scheduler):
     def plain(): ...
 

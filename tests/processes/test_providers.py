@@ -121,9 +121,7 @@ def test_a_stalled_provider_does_not_hold_up_a_healthy_one(deployment, provider,
     assert provider.calls(fleet="stalling")
 
 
-@pytest.mark.parametrize(
-    ("pool", "concurrency"), [("threads", None), ("gevent", None), ("solo", None), ("prefork", 3)]
-)
+@pytest.mark.parametrize(("pool", "concurrency"), [("gevent", None), ("gevent", 3), ("solo", None)])
 def test_an_account_that_drips_forever_is_stopped_and_holds_one_place(
     deployment, provider, pool, concurrency
 ):

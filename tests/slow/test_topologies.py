@@ -5,10 +5,12 @@ import re
 import time
 
 import pytest
+import redis
 
 from acctsched import AcctschedError
 from acctsched.store.clients import connect
 from acctsched.store.connection import Connection
+from tests.celery_app.support import OwnApp, from_celery
 from tests.slow.servers import Authority, Servers, wait_until_replicating
 from tests.support.deployment import CHECKOUT, Deployment
 from tests.support.fleets import new_scheduler
@@ -218,6 +220,54 @@ def test_rabbitmq_carries_the_messages_and_its_certificate_is_checked(servers, s
     assert "mismatch" in connect_to("127.1").stderr  # the same address, under another name
 
 
+@from_celery(5, 5)
+def test_on_quorum_queues_short_waits_work_and_an_alarm_holds_no_prefetch(servers, site, authority):
+    source = """
+    app.conf.update(
+        task_default_queue_type="quorum",
+        task_default_exchange_type="topic",
+        worker_prefetch_multiplier=1,
+        broker_transport_options={"confirm_publish": True},
+    )
+
+    @scheduler.fleet("shop", every="1h", quota=Quota("api", rate="1/s"))
+    def shop(account):
+        note(ran=account.id)
+
+    @app.task
+    def own():
+        note(ran="own")
+    """
+    port, _ = servers.rabbitmq(authority)
+    site.env |= {"CELERY_BROKER_URL": f"amqp://127.0.0.1:{port}//", "ACCTSCHED_TICK": "10m"}
+    site.env["ACCTSCHED_REDIS_URL"] = servers.redis().url
+    app = OwnApp(site, source)
+    app.worker(processes=1)
+    app.evaluate("[scheduler.call_later(300, own), own.delay().id]")
+    wait_for(lambda: site.notes(ran="own"), "the app's task, behind an alarm")
+    app.evaluate("[shop.add(range(5)), [shop.refresh_now(each) for each in range(5)]]")
+    app.evaluate("scheduler.call_later(0.3, own)")
+    wait_for(lambda: len(site.notes()) == 7, "every call, with no beat")
+
+
+class Login(redis.CredentialProvider):
+    def get_credentials(self):
+        return (PASSWORD,)
+
+
+@pytest.mark.parametrize(
+    ("query", "settings"),
+    [
+        ("", {"broker_password": PASSWORD}),
+        ("", {"broker_user": "default", "broker_password": PASSWORD}),
+        ("?credential_provider=tests.slow.test_topologies.Login", {}),
+    ],
+)
+def test_the_store_logs_in_as_the_broker_does(servers, query, settings):
+    url = servers.redis(password=PASSWORD).url + query
+    assert new_scheduler(broker_url=url, **settings).fleet("shop", every="1h")(print).add(IDS) == 3
+
+
 def test_valkey_serves_broker_and_store(servers, site):
     site.launch(servers.valkey())
     site.assert_all_runs()
@@ -230,6 +280,7 @@ def test_valkey_serves_broker_and_store(servers, site):
         ("redis://{server}/0;redis://{server}/1", "several servers"),
         ("rediss://{server}?ssl_ca_certs=missing.pem", "Cannot read missing.pem"),
         ("rediss://{server}?ssl_cert_reqs=maybe", "maybe"),
+        ("redis://{server}?credential_provider=no.Such", "credential_provider 'no.Such'"),
         ("redis+cluster://{server}", "cluster support disabled"),
     ],
 )

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from acctsched.errors import StoreUnavailable
 from acctsched.store.batches import claim_batch
 from acctsched.store.connection import FleetChanged
 from acctsched.store.declaring import declare_fleet
@@ -37,7 +38,7 @@ def test_a_retry_waits_for_the_copy_that_would_lose_it(recorded, sim, store, mon
     sim.tick()
     change_period(store, shop.fleet, "30m")
     copier, refused, explain = claim(store, shop.fleet), threading.Event(), store._explain
-    monkeypatch.setattr(store, "_explain", lambda error: refused.set() or explain(error))
+    monkeypatch.setattr(store, "_explain", lambda *error: refused.set() or explain(*error))
     retry = threading.Thread(target=shop.fleet.retry)
     retry.start()
     assert refused.wait(10)
@@ -45,6 +46,18 @@ def test_a_retry_waits_for_the_copy_that_would_lose_it(recorded, sim, store, mon
     retry.join()
     sim.tick()
     assert len(shop.calls) == 2
+
+
+@pytest.mark.parametrize("edit", [lambda f: f.add([2]), lambda f: f.park(1)], ids=["add", "park"])
+def test_a_small_edit_gives_up_on_a_copy_that_does_not_end(recorded, store, monkeypatch, edit):
+    monkeypatch.setattr("acctsched.api.membership._SHORT_WAIT", 0.1)
+    fleet = recorded([1]).fleet
+    change_period(store, fleet, "30m")
+    copier = claim(store, fleet)
+    with pytest.raises(StoreUnavailable, match=r"no edit for 0\.1 s, as it is being copied"):
+        edit(fleet)
+    copy_to_wanted_layout(find_fleet(store, "shop"), copier.holder)
+    edit(fleet)
 
 
 def test_an_abandoned_copy_is_dropped_though_no_other_follows(recorded, sim, store):

@@ -9,13 +9,15 @@ from acctsched.cli.project import Project
 @json_option
 @click.pass_obj
 def doctor(project: Project, as_json: bool) -> None:
-    """Check Redis, queues, clocks, slots and code for faults."""
+    """Check Redis, settings, queues, clocks, slots and code for faults."""
     scheduler = project.scheduler
     fleets, workers, info = scheduler.status().fleets, scheduler.workers(), scheduler.redis_info()
     abandoned_jobs = scheduler.abandoned_jobs()
     findings = [
         *setup.check_eviction(info),
         *setup.check_persistence(info),
+        *setup.check_owner(scheduler.ownership_problem(), scheduler.key_prefix),
+        *setup.check_settings(scheduler.setting_faults()),
         *setup.check_queues([*scheduler.queues(), *(fleet.queue for fleet in fleets)], workers),
         *setup.check_clocks(workers),
         *setup.check_balance(scheduler.survey().balance()),

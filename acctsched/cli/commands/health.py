@@ -1,6 +1,6 @@
 import click
 
-from acctsched.cli.diagnosis.health import Health, judge_health
+from acctsched.cli.diagnosis.health import Health, judge_health, stopped_work
 from acctsched.cli.output import json_option, print_json, say
 from acctsched.cli.project import Project
 from acctsched.errors import StoreUnavailable
@@ -16,12 +16,9 @@ VERDICTS = {
 @json_option
 @click.pass_obj
 def health(project: Project, as_json: bool) -> None:
-    """Exit with 1 if ticks have stopped or due work is not taken."""
+    """Exit with 1 if ticks have stopped, due work is not taken, or work is stuck."""
     try:
-        scheduler = project.scheduler
-        verdict = judge_health(
-            scheduler.status(), scheduler.workers(), project.tick_queue, scheduler.waiting_queues()
-        )
+        verdict = _judge(project)
     except StoreUnavailable as error:
         verdict = Health("unhealthy", [str(error)])
     if as_json:
@@ -31,3 +28,13 @@ def health(project: Project, as_json: bool) -> None:
             say(line)
     if verdict.problems:
         raise SystemExit(1)
+
+
+def _judge(project: Project) -> Health:
+    scheduler = project.scheduler
+    if problem := scheduler.ownership_problem():
+        return Health("unhealthy", [problem])
+    report = scheduler.status()
+    stopped = list(stopped_work(scheduler, report))
+    waits = scheduler.waiting_queues()
+    return judge_health(report, scheduler.workers(), project.tick_queue, waits, stopped)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TYPE_CHECKING, Literal
 
 from acctsched.cli.notes import SILENT_TICKS
@@ -12,8 +13,11 @@ from acctsched.cli.output import span
 if TYPE_CHECKING:
     from datetime import datetime
 
+    from acctsched import Scheduler
     from acctsched.api.status import FleetStatus, Status
     from acctsched.api.worker_status import WorkerStatus
+
+_REPLACEMENT = timedelta(seconds=5)
 
 
 @dataclass(frozen=True)
@@ -27,16 +31,16 @@ def judge_health(
     workers: Sequence[WorkerStatus],
     tick_queue: str,
     waiting_queues: Mapping[str, datetime],
+    stopped: Sequence[str] = (),
 ) -> Health:
+    """`stopped` tells of work that has stopped for good, which `stopped_work` finds."""
     problems = [
-        _stall(fleet, report, workers) for fleet in report.fleets if _is_stalled(fleet, report)
+        _stall(fleet, report, workers)
+        for fleet in report.fleets
+        if _is_stalled(fleet, report, workers)
     ]
-    problems += (
-        f"Jobs have waited {span(report.now - since)} on queue {queue}, which no worker consumes."
-        f" Start one with -Q {queue}."
-        for queue, since in waiting_queues.items()
-        if report.now - since > SILENT_TICKS * report.tick and not consumers_of(queue, workers)
-    )
+    problems += _job_waits(report, workers, waiting_queues)
+    problems += stopped
     if report.last_tick is None or report.now - report.last_tick > SILENT_TICKS * report.tick:
         is_young = workers and all(each.uptime <= SILENT_TICKS * report.tick for each in workers)
         if report.last_tick is None and is_young and not (problems or report.jobs.overdue):
@@ -44,6 +48,41 @@ def judge_health(
         # Without ticks every fleet stalls, and naming each would bury the cause.
         problems = [_silence(report, workers, tick_queue)]
     return Health("unhealthy" if problems else "healthy", problems)
+
+
+def stopped_work(scheduler: Scheduler, report: Status) -> Iterator[str]:
+    """Calls and jobs that will not run again unless someone acts."""
+    # By then a prefork worker has replaced the process, and its lease has run out.
+    long_ago = report.now - SILENT_TICKS * report.tick - scheduler.settings.lease - _REPLACEMENT
+    for fleet in (each for each in report.fleets if each.stuck):
+        for batch in scheduler.get_fleet(fleet.name).running():
+            if batch.stuck_since and batch.stuck_since < long_ago:
+                yield (
+                    f"A call of {fleet.name} (account {batch.ids[0]}) timed out"
+                    f" {span(report.now - batch.stuck_since)} ago and has not ended, so it is not"
+                    f" tried again. End process {batch.worker}, or restart its worker."
+                )
+    for job in scheduler.halted_jobs():
+        waited = span(report.now - job.since)
+        if job.stuck_in and job.since < long_ago:
+            yield (
+                f"A run of job {job.name} timed out {waited} ago and has not ended, so later turns"
+                f" are skipped. End process {job.stuck_in}, or restart its worker."
+            )
+        elif not job.stuck_in and report.now - job.since > SILENT_TICKS * report.tick:
+            yield f"Job {job.name} has been unable to run for {waited}. {job.error}"
+    if (since := scheduler.jobs_undispatched_since()) and since < long_ago:
+        yield (
+            f"For {span(report.now - since)}, ticks have failed before they could start jobs."
+            " The workers' log says why."
+        )
+    yield from map(abandoned_job_fault, scheduler.abandoned_jobs())
+
+
+def abandoned_job_fault(name: str) -> str:
+    return (
+        f"No worker declares job {name} any more. Start one that does, or `acctsched jobs cancel`."
+    )
 
 
 def consumers_of(queue: str, workers: Sequence[WorkerStatus]) -> list[WorkerStatus]:
@@ -59,11 +98,29 @@ def names_of(workers: Sequence[WorkerStatus]) -> str:
     return ", ".join(worker.name for worker in workers[:3]) + more
 
 
-def _is_stalled(fleet: FleetStatus, report: Status) -> bool:
+def _job_waits(
+    report: Status, workers: Sequence[WorkerStatus], waiting_queues: Mapping[str, datetime]
+) -> Iterator[str]:
+    for queue, since in waiting_queues.items():
+        if report.now - since <= SILENT_TICKS * report.tick:
+            continue
+        wait = f"Jobs have waited {span(report.now - since)} on queue {queue}"
+        if not (consumers := consumers_of(queue, workers)):
+            yield f"{wait}, which no worker consumes. Start one with -Q {queue}."
+        elif not report.jobs.running:
+            yield (
+                f"{wait}, and none is running. Look at {names_of(consumers)}, which may be hung or"
+                " busy with other tasks."
+            )
+
+
+def _is_stalled(fleet: FleetStatus, report: Status, workers: Sequence[WorkerStatus]) -> bool:
     patience = SILENT_TICKS * report.tick
+    # A quota or a breaker explains a wait only while some worker could take the work.
+    is_unattended = fleet.waits_for in ("quota", "breaker") and not workers_of(fleet, workers)
     # Lag counts from the end of the step in which the work fell due.
     return (
-        fleet.waits_for in ("worker", "backlog")
+        (fleet.waits_for in ("worker", "backlog", "copy") or is_unattended)
         and fleet.lag + report.tick > patience
         and (fleet.last_progress is None or report.now - fleet.last_progress > patience)
     )

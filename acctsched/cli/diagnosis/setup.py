@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal
 
-from acctsched.cli.diagnosis.health import consumers_of, workers_of
+from acctsched.cli.diagnosis.health import abandoned_job_fault, consumers_of, workers_of
 from acctsched.cli.output import span
 
 if TYPE_CHECKING:
     from acctsched.api.status import FleetStatus
     from acctsched.api.worker_status import WorkerStatus
+    from acctsched.glue.checks import SettingFault
     from acctsched.rules.balance import Balance
 
 Level = Literal["ok", "unknown", "warning", "problem"]
@@ -55,6 +56,16 @@ def check_persistence(info: Mapping[str, Any]) -> list[Finding]:
     return [Finding("persistence", "warning", message)]
 
 
+def check_owner(problem: str | None, key_prefix: str) -> list[Finding]:
+    fine = f"This app's data is under the key prefix {key_prefix}."
+    return _findings("owner", "problem", [problem] if problem else [], fine)
+
+
+def check_settings(faults: Sequence[SettingFault]) -> list[Finding]:
+    fine = Finding("settings", "ok", "None of the app's Celery settings is in the way.")
+    return [Finding("settings", *fault) for fault in faults] or [fine]
+
+
 def check_queues(queues: Iterable[str], workers: Sequence[WorkerStatus]) -> list[Finding]:
     names = sorted(set(queues))
     faults = [
@@ -93,10 +104,7 @@ def check_code(
     fleets: Sequence[FleetStatus], workers: Sequence[WorkerStatus], abandoned_jobs: Sequence[str]
 ) -> list[Finding]:
     faults = [fault for fleet in fleets if (fault := _code_fault(fleet, workers))]
-    faults += (
-        f"No worker declares job {name} any more. Start one that does, or `acctsched jobs cancel`."
-        for name in abandoned_jobs
-    )
+    faults += map(abandoned_job_fault, abandoned_jobs)
     return _findings("code", "problem", faults, "Workers have the code of what is stored.")
 
 

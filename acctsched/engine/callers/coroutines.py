@@ -5,8 +5,10 @@ import contextlib
 import threading
 import time
 from collections.abc import Awaitable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from acctsched.engine.account import RetryAfter
 from acctsched.engine.callers.crew import Crew, Flight
 from acctsched.engine.process import GRACE_SECONDS
 from acctsched.engine.runtime import Handler, Host
@@ -17,6 +19,8 @@ class Loop:
 
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
+        #: For requests to Redis. The loop's default executor is the handlers' to fill.
+        self.executor = ThreadPoolExecutor(16, "acctsched-store")
         self._closing = False
         self._asked_at: float | None = None
         self._thread = threading.Thread(target=self._run, name="acctsched-loop", daemon=True)
@@ -44,6 +48,7 @@ class Loop:
         self._closing = True
         self.loop.call_soon_threadsafe(self.loop.stop)
         self._thread.join(1)
+        self.executor.shutdown(wait=False)
 
     def _run(self) -> None:
         while not self._closing:
@@ -66,16 +71,22 @@ class _Task:
 
 
 class CoroutineCrew(Crew):
-    def __init__(self, handler: Handler, host: Host, size: int, loop: Loop) -> None:
+    def __init__(
+        self, handler: Handler, host: Host, size: int, loop: Loop, longest_call: float
+    ) -> None:
         super().__init__(handler, host, size, detaches=True)
-        self._loop = loop
+        self._loop, self.executor = loop, loop.executor
+        self._longest_call = longest_call
+        self._tidying_since: float | None = None
         self._tidied_for: object = None
         self._tidying: dict[bool, asyncio.Task[None]] = {}
         # The loop itself keeps only weak references to its tasks.
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def _is_blocked(self) -> bool:
-        return self._loop.is_blocked
+    def watch(self) -> bool:
+        # A cancelled call leaves its hung query on the one thread that all async queries share.
+        since, limit = self._tidying_since, self._longest_call + GRACE_SECONDS
+        return super().watch() or (since is not None and time.monotonic() > since + limit)
 
     def _open_places(self, flights: list[Flight]) -> None:
         self._loop.loop.call_soon_threadsafe(self._create_tasks, flights)
@@ -96,10 +107,20 @@ class CoroutineCrew(Crew):
                     # Places that start meanwhile wait for the same tidying.
                     await self._tidy(after_failure=False)
                     self._tidied_for = flight.batch
-                await handler(flight.payload)
+                try:
+                    await handler(flight.payload)
+                finally:
+                    if flight.batch.checkpoints:
+                        await flight.batch.finish_checkpoints(flight.at)
             except BaseException as error:
                 failure = error
-            if not self._land(flight, failure):
+            if isinstance(failure, RetryAfter) and failure.scope == "quota":
+                # This outcome is stored at once, and the loop must not wait for Redis.
+                flight.batch.stop_starting()
+                landing = self._loop.executor.submit(self._land, flight, failure)
+                if not await asyncio.wrap_future(landing):
+                    return
+            elif not self._land(flight, failure):
                 return
             if failure:
                 await self._tidy(after_failure=True)
@@ -111,6 +132,11 @@ class CoroutineCrew(Crew):
         """It may queue behind another call's hung query, so no call waits long for it."""
         task = self._tidying.get(after_failure)
         if task is None or task.done():
-            task = asyncio.create_task(self._host.tidy_async(after_failure=after_failure))
+            task = asyncio.create_task(self._tidy_and_time(after_failure))
             self._tidying[after_failure] = task
         await asyncio.wait([task], timeout=0.5)
+
+    async def _tidy_and_time(self, after_failure: bool) -> None:
+        self._tidying_since = self._tidying_since or time.monotonic()
+        await self._host.tidy_async(after_failure=after_failure)
+        self._tidying_since = None

@@ -4,6 +4,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -29,7 +30,13 @@ class Flight:
 
 
 class Crew(ABC):
-    """A place whose call times out is interrupted and retired, and a new one takes over."""
+    """A place whose call times out is retired, and a new one takes over."""
+
+    #: Only a signal can interrupt a call at a point that leaves the process unsound.
+    has_interrupted = False
+    #: Where its calls' requests to Redis run, if not on their own thread.
+    executor: Executor | None = None
+    _can_interrupt = True
 
     def __init__(self, handler: Handler, host: Host, size: int, *, detaches: bool) -> None:
         self.size = size
@@ -76,12 +83,12 @@ class Crew(ABC):
         with self._changed:
             self._changed.wait(seconds)
 
-    def watch(self, any_stuck: bool) -> bool:
-        """Time calls out. True if this process can no longer make calls."""
+    def watch(self) -> bool:
+        """Time calls out. True if one has gone on past its grace."""
         now = time.monotonic()
         for flight in list(self._flights):
             if now > flight.deadline and self._flights.pop(flight, False):
-                flight.batch.time_out(flight.at)
+                flight.batch.time_out(flight.at, goes_on=not self._can_interrupt)
                 flight.batch.note_time(flight.batch.timeout)
                 self._lingering.append(flight)
                 self._retire_place()
@@ -94,17 +101,13 @@ class Crew(ABC):
             elif flight.place and now > flight.interrupted_at + REPEAT_SECONDS:
                 flight.interrupted_at = now
                 flight.place.interrupt()
-        stuck = sum(now > flight.deadline + GRACE_SECONDS + 0.5 for flight in self._lingering)
-        return stuck >= max(self.size, 4) or bool(stuck and self._is_blocked())
+        return any(now > flight.deadline + GRACE_SECONDS + 0.5 for flight in self._lingering)
 
     @abstractmethod
     def _open_places(self, flights: list[Flight]) -> None: ...
 
     def close(self) -> None:  # noqa: B027
         """Let idle places go."""
-
-    def _is_blocked(self) -> bool:
-        return False
 
     def _board(self, flight: Flight, place: Place) -> bool:
         """False if the call timed out while it waited for its place."""

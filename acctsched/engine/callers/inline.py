@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from acctsched.engine.batch import Batch, Call
-from acctsched.engine.process import interrupt_overdue_calls
+from acctsched.engine.process import Interrupter
 from acctsched.engine.runtime import Handler, Host
 
 
@@ -15,11 +15,14 @@ class Inline:
     size = free = 1
     lingering = 0
     detaches = is_clogged = False
+    executor = None
 
     def __init__(self, handler: Handler, host: Host) -> None:
         self._handler, self._host = handler, host
+        self._is_replaceable = host.replaces_process()
         # Meant for the process, and not blamed on an account.
-        self._passes = () if host.replaces_process() else (KeyboardInterrupt,)
+        self._passes = () if self._is_replaceable else (KeyboardInterrupt,)
+        self.has_interrupted = False
 
     def start(self, batch: Batch, calls: Iterator[Call]) -> None:
         handler, running = self._handler, batch.running
@@ -32,8 +35,11 @@ class Inline:
         def time_out() -> None:
             for at in list(running):
                 batch.time_out(at)
+            if self._is_replaceable:
+                batch.stop_starting()
 
-        with _timed(batch), interrupt_overdue_calls(time_left, call_plain.__code__, time_out):
+        interrupter = Interrupter(time_left, call_plain.__code__, time_out)
+        with _timed(batch), interrupter.armed():
             for at, payload in calls:
                 try:
                     call_plain(handler, payload)
@@ -48,6 +54,7 @@ class Inline:
                     batch.end(at, payload, None)
                 else:
                     del running[at]  # all that `end` would do
+        self.has_interrupted |= interrupter.has_raised
 
     def wait_for_places(self, count: int, until: float) -> bool:
         return True
@@ -55,8 +62,9 @@ class Inline:
     def pause(self, seconds: float) -> None:
         time.sleep(seconds)
 
-    def watch(self, any_stuck: bool) -> bool:
-        return any_stuck
+    def watch(self) -> bool:
+        """The batch finds a call that ignores the signal, as the heartbeat watches it."""
+        return False
 
 
 @contextlib.contextmanager

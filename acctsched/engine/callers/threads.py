@@ -1,10 +1,10 @@
 """Calls a plain handler on threads that last, so that their connections do."""
 
 import contextlib
-import ctypes
 import queue
 import sys
 import threading
+from typing import Any
 
 from acctsched.engine.callers.crew import Crew, Flight
 from acctsched.engine.callers.inline import call_plain
@@ -12,24 +12,26 @@ from acctsched.engine.process import CallTimeout
 from acctsched.engine.runtime import Handler, Host
 
 
+def _gevent() -> Any:
+    monkey = sys.modules.get("gevent.monkey")
+    return sys.modules["gevent"] if monkey and monkey.is_module_patched("threading") else None
+
+
 class _Thread:
     """The current thread, which under gevent is a greenlet."""
 
     def __init__(self) -> None:
         self._thread = threading.current_thread()
-        monkey = sys.modules.get("gevent.monkey")
-        self._gevent = (
-            sys.modules["gevent"] if monkey and monkey.is_module_patched("threading") else None
-        )
+        self._gevent = _gevent()
         self._greenlet = self._gevent and self._gevent.getcurrent()
 
     def interrupt(self) -> None:
+        """A greenlet gets the exception only where it waits, which is safe.
+
+        A real thread is left alone: it could get one between taking a lock and its `try`.
+        """
         if self._gevent:
             self._gevent.kill(self._greenlet, CallTimeout)
-        else:
-            # Takes effect at its next Python instruction, so not during a blocking C call.
-            ident = ctypes.c_ulong(self._thread.ident or 0)
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(CallTimeout))
 
     def has_ended(self) -> bool:
         return not self._thread.is_alive()
@@ -40,6 +42,7 @@ class ThreadCrew(Crew):
         super().__init__(handler, host, size, detaches=detaches)
         self._inbox: queue.Queue[Flight | None] = queue.Queue()
         self._threads = 0
+        self._can_interrupt = bool(_gevent())
 
     def close(self) -> None:
         for _ in range(self._threads):
@@ -61,7 +64,7 @@ class ThreadCrew(Crew):
 
     def _work(self) -> None:
         place = _Thread()
-        # An interrupt may land after the handler has returned. Its thread is retired either way.
+        # A greenlet's interrupt may land after the handler has returned. It is retired either way.
         with contextlib.suppress(CallTimeout):
             while (flight := self._inbox.get()) and self._work_from(flight, place):
                 self._host.tidy(after_failure=False)

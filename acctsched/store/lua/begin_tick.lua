@@ -5,6 +5,8 @@
 
 stamp_store()
 redis.call('HSET', meta, 'last_tick', now)
+-- The tick's last script clears this, so it shows when ticks run but fail part way.
+redis.call('HSETNX', meta, 'undispatched_since', now)
 redis.call('ZREMRANGEBYSCORE', alarms, '-inf', now)
 redis.call('ZREMRANGEBYSCORE', alarms, now + MAX_STEPS_BACK * args.tick, '+inf')
 if args.alarm then redis.call('ZREMRANGEBYSCORE', alarms, args.alarm, args.alarm) end

@@ -1,5 +1,5 @@
 -- args: fleet
--- Answers with {worker, since, slot, keys held by themselves, 1 if any is stuck} for each live lease.
+-- Answers with {worker, since, slot, keys held by themselves, since when any is stuck} for each live lease.
 -- Returns nil if there is none.
 -- include: survey
 -- include: batches
@@ -12,7 +12,7 @@ for _, holder in ipairs(redis.call('ZRANGEBYSCORE', space .. 'leases', now, '+in
     for i = 1, math.min(#list, 10 - #keys) do append(keys, list[i]) end
   end
   if batch.worker then
-    append(running, {batch.worker, batch.began, batch.slot or false, keys, (batch.stuck or {})[1] and 1 or 0})
+    append(running, {batch.worker, batch.began, batch.slot or false, keys, (batch.stuck or {})[1] and (batch.stuck_since or batch.began) or false})
   end
 end
 return running[1] and answer(running)

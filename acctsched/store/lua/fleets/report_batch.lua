@@ -115,7 +115,7 @@ if next(holders) then
   call_with('SADD', space .. 'stuck', args.stuck)
   write_batch(args.holder, {keys = args.running, stuck = args.stuck, reported = args.number,
     slot = batch.slot, sweep = batch.sweep, lane = batch.lane, since = batch.since, probe = batch.probe,
-    worker = batch.worker, began = batch.began,
+    worker = batch.worker, began = batch.began, stuck_since = args.stuck[1] and (batch.stuck_since or now),
     deaths = math.max(batch.deaths, args.deaths)})
 end
 return plan_wakeups()

@@ -1,15 +1,12 @@
 -- Notes what a live worker has, and forgets what none has had for a day.
 -- args: jobs (names that its code declares), tasks ({name: the queue that its code names, or ''})
--- Returns those jobs that Redis has lost. One that was cancelled is not among them.
+-- Returns those jobs that Redis has lost.
 -- include: jobs
 
 local missing, tasks, routes, unrouted = {}, {}, {}, {}
 for _, name in ipairs(args.jobs) do
-  if redis.call('ZSCORE', jobs .. 'declared', name) then
-    redis.call('ZADD', jobs .. 'declared', now, name)
-  elseif redis.call('HEXISTS', jobs .. 'table', name) == 0 then
-    append(missing, name)
-  end
+  redis.call('ZADD', jobs .. 'declared', 'XX', now, name)
+  if is_missing(name) then append(missing, name) end
 end
 for name, queue in pairs(args.tasks) do
   append(tasks, now, name)

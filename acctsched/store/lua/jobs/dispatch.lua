@@ -1,12 +1,12 @@
 -- The second half: opens each job's runs and plans its next turn in one change, unless the job has
 -- changed since it was read. Then takes the runs that there is room to publish.
 -- args: nonce, may_probe, least, plans: {name, version, score as read, runs, skipped,
---   next turn (an instant, "end", "hold" or "corrupt"), queue, 1 if its runs may overlap} each;
---   corrupt (the error for such a job)
+--   next turn (an instant, "end", "hold" or "failed"), queue, 1 if its runs may overlap,
+--   why it failed} each
 -- Returns {names whose runs were opened, runs to publish, alarm to send}.
 -- include: sending
 
-local function apply(job, due, runs, skipped, next_turn, queue, overlaps)
+local function apply(job, due, runs, skipped, next_turn, queue, overlaps, error)
   for _ = 1, runs do open_run(job, {queue = queue, due = due, overlaps = overlaps == 1 or nil}) end
   if runs + skipped > 0 then
     local state = read_state(job.name)
@@ -18,15 +18,15 @@ local function apply(job, due, runs, skipped, next_turn, queue, overlaps)
     redis.call('ZADD', jobs .. 'planned', now, job.name)
   elseif next_turn == 'hold' then
     if read_state(job.name).paused then redis.call('ZADD', jobs .. 'due', NEVER, job.member) end
-  elseif next_turn == 'corrupt' and job.sequence then
+  elseif next_turn == 'failed' and job.sequence then
     -- Looked at again each step: another worker may be able to read it.
     redis.call('ZADD', jobs .. 'due', step + 1, job.member)
-    set_error(job.name, args.corrupt)
+    halt(job.name, error)
   else
     redis.call('ZREM', jobs .. 'due', job.member)
     redis.call('ZADD', jobs .. 'ended', NEVER, job.name)
-    if next_turn == 'corrupt' then
-      set_error(job.name, args.corrupt)
+    if next_turn == 'failed' then
+      halt(job.name, error)
     elseif runs == 0 and not open_runs(job.name)[1] then
       start_expiry(job.name, read_state(job.name))
     end
@@ -51,4 +51,6 @@ for _, from in ipairs({'-inf', '(' .. (step + 1)}) do
   local due = to_instant(first[2])
   alarm = alarm or (due and (due > now or not args.plans[1]) and alarm_for(due)) or false
 end
-return {started, take_ready_everywhere(args.may_probe), alarm}
+local sends = take_ready_everywhere(args.may_probe)
+redis.call('HDEL', meta, 'undispatched_since')
+return {started, sends, alarm}

@@ -11,7 +11,12 @@ for _, each in ipairs(args.runs) do
   local token, run = each[1], read_run(each[1])
   note_arrival(open_queue(each[3]), each[2])
   if run and not (args.task and (run.holder or is_elsewhere)) then
+    local halted_at = redis.call('ZSCORE', jobs .. 'halted', run.name)
     record_outcome(run, reason and 'error' or 'sent', reason)
+    -- Every later turn would end the same way.
+    if args.task and is_current(run) and redis.call('ZSCORE', jobs .. 'due', read_job(run.name).member) then
+      redis.call('ZADD', jobs .. 'halted', halted_at or now, run.name)
+    end
     close_run(token, run)
   elseif run and not run.holder then
     run.sends = run.sends + 1

@@ -1,6 +1,6 @@
--- args: token, holder, error, at, and an outcome:
+-- args: token, holder, error, at, worker (if it is stuck), and an outcome:
 --   done or error (`at`: when to retry, if at all); stuck (an error, though the call goes on);
---   again (Celery retries it `at`, with the count `retries`); died (its process is told to exit)
+--   again (Celery retries it `at`, with the count `retries`); interrupted (its process is told to exit)
 -- Returns {runs to publish}, or nil if the lease is lost.
 -- include: sending
 
@@ -8,8 +8,8 @@ local run = read_run(args.token)
 if not run or run.holder ~= args.holder then return false end
 extend_lease(jobs .. 'leases', args.token)
 
-if args.outcome == 'died' then
-  note_death(args.token, run)
+if args.outcome == 'interrupted' and not run.flagged then
+  note_interruption(args.token, run)
 elseif args.outcome == 'again' and not run.flagged and is_current(run) then
   run.retries, run.sends = args.retries, 0
   send_again(args.token, run, args.at + args.lease)
@@ -18,7 +18,13 @@ else
     record_outcome(run, args.error and 'error' or 'done', args.error)
     run.flagged, run.retry_at = true, args.error and args.at
   end
-  if args.outcome == 'stuck' then write_run(args.token, run) else retry_or_close(args.token, run) end
+  if args.outcome == 'stuck' then
+    run.worker, run.error = args.worker, args.error
+    write_run(args.token, run)
+    redis.call('ZADD', jobs .. 'stuck', now, args.token)
+  else
+    retry_or_close(args.token, run)
+  end
 end
 
 local sends = {}

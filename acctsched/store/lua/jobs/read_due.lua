@@ -28,7 +28,7 @@ for _, token in ipairs(unclaimed) do
     run.sends, run.backs_off, run.stranded = run.sends + 1, nil, task and not has_live_worker(task) or nil
     write_run(token, run)
     if run.stranded then
-      set_error(run.name, unknown_task_error(task))
+      halt(run.name, unknown_task_error(task))
       redis.call('ZADD', jobs .. 'resend', now + args.lease, token)
     else
       make_ready(token, run)

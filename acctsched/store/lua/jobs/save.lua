@@ -1,6 +1,7 @@
 -- Stores jobs. One that is stored unchanged keeps its times, and so does one whose timing is.
 -- args: nonce, planned_at (when the first turns of cron jobs were reckoned from), declared,
---   keep (leave stored jobs as they are)
+--   only ("missing": leave stored jobs as they are; "declared": leave all but the stored jobs
+--   that still come from code)
 -- ARGV[2..]: for each job, name, first turn, timing, policy and arguments, joined by separators.
 --   A first turn is an instant, "+N" or "sN" for N ms from now or from this step's start, "cN" for
 --   a cron's instant, or "" for none.
@@ -37,6 +38,7 @@ local function save(job, old)
   job.sequence, job.version = waits and old.sequence or string.format('%010x', counter), tostring(counter)
   redis.call('HSET', jobs .. 'table', job.name,
     table.concat({job.sequence, job.version, job.timing, job.policy, job.arguments}, '\1'))
+  if old then redis.call('ZREM', jobs .. 'halted', job.name) end
   local dropped = old and drop_waiting_runs(job.name)
   if waits and old.timing == job.timing then
     -- Their messages carry the old arguments, but their turns still stand.
@@ -54,9 +56,14 @@ local function save(job, old)
   end
 end
 
+local function is_wanted(job, old)
+  if args.only == 'declared' then return old and redis.call('ZSCORE', jobs .. 'declared', job.name) end
+  return not (old and args.only == 'missing')
+end
+
 for _, job in ipairs(given) do
   local old = read_job(job.name)
-  if not (old and args.keep) then
+  if is_wanted(job, old) then
     if args.declared then
       redis.call('ZADD', jobs .. 'declared', now, job.name)
     else

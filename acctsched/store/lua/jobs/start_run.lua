@@ -17,6 +17,7 @@ local function claim(run)
   if not (run.manual or run.holder) and read_state(run.name).paused then return nil end
   run.holder, run.retries, run.task_id, run.started = args.holder, args.retries, args.task_id, now
   run.stranded = nil
+  redis.call('ZREM', jobs .. 'halted', run.name)
   write_run(args.token, run)
   extend_lease(jobs .. 'leases', args.token)
   return job

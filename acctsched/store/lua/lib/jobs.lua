@@ -44,6 +44,11 @@ local function has_left_code(name)
     tonumber(announced) < tonumber(redis.call('HGET', meta, 'last_tick') or 0) - SILENT_STEPS * args.tick
 end
 
+-- Whether Redis lacks a job that code declares. One that was cancelled is not missing.
+local function is_missing(name)
+  return not redis.call('ZSCORE', jobs .. 'declared', name) and redis.call('HEXISTS', jobs .. 'table', name) == 0
+end
+
 local function has_live_worker(task)
   local announced = redis.call('ZSCORE', jobs .. 'tasks', task)
   return announced and tonumber(announced) >= now - SILENT_STEPS * args.tick
@@ -57,6 +62,6 @@ local function delete_job(job)
   redis.call('HDEL', jobs .. 'table', job.name)
   redis.call('HDEL', jobs .. 'states', job.name)
   redis.call('ZREM', jobs .. 'due', job.member)
-  for _, set in ipairs({'ended', 'failing', 'planned'}) do redis.call('ZREM', jobs .. set, job.name) end
+  for _, set in ipairs({'ended', 'failing', 'halted', 'planned'}) do redis.call('ZREM', jobs .. set, job.name) end
   redis.call('DEL', jobs .. 'history:' .. job.name)
 end

@@ -5,6 +5,8 @@
 -- include: leases
 
 local HISTORY_LENGTH, MOST_DEATHS = 20, 3
+-- An order to exit is no fault of the run's, unless it comes every time.
+local MOST_INTERRUPTIONS = 20
 local MINUTE, DAY = 60000, 86400000
 
 local function read_run(token)
@@ -70,6 +72,7 @@ end
 
 local function close_run(token, run)
   redis.call('HDEL', jobs .. 'runs', token)
+  if run.worker then redis.call('ZREM', jobs .. 'stuck', token) end
   redis.call('ZREM', jobs .. (run.holder and 'leases' or 'resend'), token)
   if not run.holder then redis.call('ZREM', jobs .. 'ready:' .. run.queue, token) end
   local others = {}
@@ -114,10 +117,17 @@ local function set_error(name, error)
   redis.call('ZREM', jobs .. 'failing', name)
 end
 
+-- Flags a job that cannot run until someone acts, which fails `health`.
+local function halt(name, error)
+  set_error(name, error)
+  redis.call('ZADD', jobs .. 'halted', 'NX', now, name)
+end
+
 -- The end of a run whose job was replaced or cancelled changes nothing.
 local function record_outcome(run, outcome, error)
   if not is_current(run) then return false end
   set_error(run.name, error)
+  redis.call('ZREM', jobs .. 'halted', run.name)
   local history = jobs .. 'history:' .. run.name
   local entry = {state = outcome, started = run.started or now, ended = now, error = error, task_id = run.task_id}
   if redis.call('LPUSH', history, cjson.encode(entry)) > HISTORY_LENGTH then redis.call('RPOP', history) end
@@ -125,10 +135,19 @@ local function record_outcome(run, outcome, error)
 end
 
 local function retry_or_close(token, run)
+  if run.worker then redis.call('ZREM', jobs .. 'stuck', token) end
+  run.worker, run.error = nil, nil
   if not (run.retry_at and is_current(run)) then return close_run(token, run) end
   run.failures, run.retries, run.sends, run.deaths = run.failures + 1, 0, 0, 0
   run.backs_off = run.retry_at
   send_again(token, run, run.retry_at)
+end
+
+local function note_interruption(token, run)
+  run.interruptions = (run.interruptions or 0) + 1
+  if run.interruptions < MOST_INTERRUPTIONS and is_current(run) then return send_again(token, run, now) end
+  record_outcome(run, 'error', 'Its worker process was told to exit in each of ' .. MOST_INTERRUPTIONS .. ' tries.')
+  close_run(token, run)
 end
 
 local function note_death(token, run)

@@ -4,7 +4,12 @@ local meta = KEYS[1]
 local root = string.sub(meta, 1, -5)
 local args = cjson.decode(ARGV[1])
 
-local stamp = redis.call('HMGET', meta, 'format', 'tick')
+local stamp = redis.call('HMGET', meta, 'format', 'tick', 'owner')
+-- The caller chose this key prefix by who owned it then. `owner` is true for nobody.
+if args.owner and (args.owner ~= (stamp[3] or true)
+  or (args.own_meta_key and redis.call('EXISTS', args.own_meta_key) == 1)) then
+  return redis.error_reply('ACCTSCHED owner')
+end
 if stamp[1] and tonumber(stamp[1]) ~= args.format then
   return redis.error_reply('ACCTSCHED format ' .. stamp[1])
 end
@@ -24,7 +29,8 @@ local MAX_STEPS_BACK = 5
 local SILENT_STEPS = args.silent_steps
 
 local function stamp_store()
-  if not stamp[1] then redis.call('HSET', meta, 'format', args.format, 'tick', args.tick) end
+  if stamp[1] then return end
+  redis.call('HSET', meta, 'format', args.format, 'tick', args.tick, 'owner', args.new_owner or '')
 end
 
 -- A hash, read once. `set` writes through.

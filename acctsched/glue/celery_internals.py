@@ -1,0 +1,207 @@
+"""Every use of what Celery, kombu and billiard do not document, for Celery 5.3 to 5.7.
+
+tests/celery_app/test_internals.py has a test for each, which fails if upstream changes it.
+"""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, NoReturn
+
+import billiard
+from billiard import common as billiard_common
+from billiard import pool as billiard_pool
+from celery import Celery, current_app
+from celery.app import trace
+from celery.utils.imports import symbol_by_name
+from kombu import Message
+from kombu.transport.virtual import QoS
+
+# Takes a message, its body, the callbacks that acknowledge and reject it, and further callbacks.
+Receiver = Callable[..., object]
+
+
+def is_registered(app: Celery, task_name: str) -> bool:
+    """Unlike `app.tasks`, this does not finalize the app."""
+    return task_name in app._tasks  # type: ignore[attr-defined]
+
+
+def real_current_app() -> Celery:
+    app: Celery = current_app._get_current_object()  # type: ignore[attr-defined]
+    return app
+
+
+def queue_of_task(app: Any, task_name: str, options: dict[str, Any]) -> str:
+    """Where `apply_async` with these options would send it, if its arguments do not matter."""
+    task = app.tasks.get(task_name)
+    options = (task._get_exec_options() if task else {}) | options
+    return str(app.amqp.router.route(options, task_name, (), {}, task)["queue"].name)
+
+
+def app_wide_soft_limits(app: Any) -> set[float | None]:
+    """The soft time limits that a task may have without asking for one."""
+    annotations = (each.annotate_any() or {} for each in app.annotations)
+    return {app.conf.task_soft_time_limit, *(each.get("soft_time_limit") for each in annotations)}
+
+
+def has_own_call(task: Any) -> bool:
+    """Whether a worker calls the task's `__call__` rather than its `run`."""
+    return bool(trace.task_has_custom(task, "__call__"))
+
+
+def rebuild_tracer(task: Any, app: Celery, hostname: str | None) -> None:
+    """A worker calls a task through a tracer, which keeps the `run` that it was built with."""
+    task.__trace__ = trace.build_tracer(task.name, task, app.loader, hostname, app=app)
+
+
+def trace_eagerly(task: Any, args: Any, kwargs: Any, request: dict[str, Any]) -> object:
+    """Returns the result or exception. `task.apply` would also run a retry at once."""
+    tracer: Any = trace.build_tracer(task.name, task, eager=True, app=task.app)
+    traced = tracer(request["id"], args, kwargs, request)
+    return traced.info.retval if traced.info else traced.retval
+
+
+def batched(producer: Any) -> contextlib.AbstractContextManager[object]:
+    """Pipelines what the producer publishes. Before kombu 5.7, each message goes by itself."""
+    return producer.batch() if hasattr(producer, "batch") else contextlib.nullcontext()
+
+
+def default_receiver(task: Any, app: Any, consumer: Any) -> Receiver:
+    """What the worker would do with the task's messages if it had no `Strategy` of its own."""
+    receiver: Receiver = symbol_by_name(app.Task.Strategy)(task, app, consumer)
+    return receiver
+
+
+def receiver_of(consumer: Any, task_name: str) -> Receiver:
+    """What the worker does with a message for this task, which it may not know."""
+
+    def refuse(message: Any, *_: object) -> None:
+        consumer.on_unknown_task(None, message, KeyError(task_name))
+
+    receiver: Receiver = consumer.strategies.get(task_name, refuse)
+    return receiver
+
+
+def wrap_acknowledgements(consumer: Any, wrap: Callable[[Any], Callable[..., None]]) -> None:
+    """`wrap` gets each bound method that is to acknowledge or reject a message."""
+    name = "call_soon_ack" if hasattr(consumer, "call_soon_ack") else "call_soon"
+    call_soon = getattr(consumer, name)
+
+    def call_wrapped_soon(callback: Any, *args: Any, **named: Any) -> Any:
+        is_answer = isinstance(getattr(callback, "__self__", None), Message)
+        return call_soon(wrap(callback) if is_answer else callback, *args, **named)
+
+    setattr(consumer, name, call_wrapped_soon)
+
+
+def free_prefetch_place(message: Any) -> None:
+    """Stop counting a message against the prefetch limit, without telling the broker."""
+    if isinstance(qos := getattr(message.channel, "qos", None), QoS):
+        QoS.ack(qos, message.delivery_tag)
+
+
+def spawns_processes(worker: Any) -> bool:
+    """Whether pool processes start afresh, as on macOS, rather than by a fork."""
+    methods = getattr(worker, "pool_start_method", "fork"), billiard.get_start_method()
+    return methods != ("fork", "fork")
+
+
+def is_pool_process() -> bool:
+    return isinstance(_pool_loop(), billiard_pool.Worker)
+
+
+def most_tasks_of_process() -> int | None:
+    limit: int | None = _pool_loop().maxtasks
+    return limit
+
+
+def was_told_to_exit() -> bool:
+    """Whether this pool process has raised SystemExit on a signal from its pool."""
+    return bool(billiard_common._should_have_exited[0])  # type: ignore[attr-defined]
+
+
+def is_waiting_for_task(frame: FrameType | None) -> bool:
+    """A task is accepted only after this wait, so the pool resends one that an exit cuts off."""
+    while frame:
+        if (frame.f_globals.get("__name__"), frame.f_code.co_name) == ("billiard.pool", "receive"):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def exit_to_be_replaced() -> NoReturn:
+    """The pool takes this exit code as routine, and logs no error."""
+    sys.exit(billiard_pool.EX_RECYCLE)
+
+
+def _pool_loop() -> Any:
+    return getattr(billiard.current_process(), "_target", None)
+
+
+class PreforkPool:
+    """The worker's side of a prefork pool that runs on an event loop."""
+
+    def __init__(self, pool: Any) -> None:
+        self._pool = pool
+        self._kill: Callable[[Any], None] = pool._timeout_handler._trywaitkill
+
+    @classmethod
+    def of(cls, worker: Any) -> "PreforkPool | None":
+        pool = getattr(worker.pool, "_pool", None)
+        return cls(pool) if hasattr(pool, "_busy_workers") else None
+
+    @property
+    def processes(self) -> list[Any]:
+        return list(self._pool._pool)
+
+    @property
+    def size(self) -> int:
+        return int(self._pool._processes)
+
+    def set_busy(self, process: Any, is_busy: bool) -> None:
+        """A busy process is sent no task."""
+        busy = self._pool._busy_workers
+        (busy.add if is_busy else busy.discard)(process.inqW_fd)
+
+    def admit_another_task(self) -> None:
+        """The worker hands the pool only as many tasks as its size, whichever process has them."""
+        self._pool._putlock.release()
+
+    def kill(self, process: Any) -> None:
+        """As at a hard time limit: SIGTERM, and SIGKILL a tenth of a second later."""
+        self._kill(process)
+
+    def start_missing_processes(self) -> None:
+        self._pool.maintain_pool()
+
+    def on_hard_time_limit(self, instead_of_kill: Callable[[Any], None]) -> None:
+        self._pool._timeout_handler._trywaitkill = instead_of_kill
+
+    def on_task_done(self, callback: Callable[[Any], None]) -> None:
+        """`callback` gets the process before it can be sent another task."""
+        pool, mark_free = self._pool, self._pool._mark_worker_as_available
+
+        def mark_free_and_tell(descriptor: int) -> None:
+            mark_free(descriptor)
+            if process := pool._fileno_to_inq.get(descriptor):
+                callback(process)
+
+        pool._mark_worker_as_available = mark_free_and_tell
+
+    def keep_extra_processes(self, count: Callable[[], int]) -> None:
+        """Whenever the pool starts processes, it aims for `count()` above its size."""
+        pool, repopulate = self._pool, self._pool._repopulate_pool
+
+        @functools.wraps(repopulate)
+        def repopulate_with_extras(exit_codes: list[int]) -> None:
+            extra = count()
+            pool._processes += extra
+            try:
+                pool.on_grow(extra)
+                repopulate(exit_codes)
+            finally:
+                pool._processes -= extra
+
+        pool._repopulate_pool = repopulate_with_extras

@@ -1,0 +1,89 @@
+"""The worker's part in replacing a pool process without killing the calls that it still has."""
+
+from typing import Any
+
+from celery import bootsteps
+
+from acctsched.glue import worker_files
+from acctsched.glue.celery_internals import PreforkPool
+
+_CHECK_SECONDS = 0.2
+# A process that has not told of its calls for this long has none, or is frozen.
+_SILENT_SECONDS = 2.0
+
+
+class ReplaceProcesses(bootsteps.StartStopStep):
+    """A retiring process gets no more tasks, and another starts at once to take its place."""
+
+    requires = ("celery.worker.components:Pool",)
+
+    def __init__(self, parent: Any, **options: Any) -> None:
+        super().__init__(parent, **options)
+        self._pool: PreforkPool | None = None
+        self._timer: Any = None
+        self._known: set[Any] = set()
+        self._retiring: set[Any] = set()
+        self._past_time_limit: set[Any] = set()
+
+    def start(self, parent: Any) -> None:
+        if pool := PreforkPool.of(parent):
+            self._pool = pool
+            pool.on_task_done(lambda process: self._hold_if_retiring(pool, process))
+            pool.on_hard_time_limit(lambda process: self._end_task(pool, process))
+            pool.keep_extra_processes(lambda: self._count_extras(pool))
+
+    def register_with_event_loop(self, _: Any, hub: Any) -> None:
+        """Celery calls this again after each reconnection."""
+        if self._timer:
+            self._timer.cancel()
+        if self._pool:
+            self._timer = hub.call_repeatedly(_CHECK_SECONDS, self._check, self._pool)
+
+    def _check(self, pool: PreforkPool) -> None:
+        self._forget_exited(pool)
+        for process in pool.processes:
+            self._hold_if_retiring(pool, process)
+        for process in [each for each in self._past_time_limit if not _has_calls(each)]:
+            self._past_time_limit.remove(process)
+            pool.kill(process)
+        if self._retiring:
+            pool.start_missing_processes()
+
+    def _hold_if_retiring(self, pool: PreforkPool, process: Any) -> None:
+        if process in self._retiring or worker_files.retiring(process.pid).is_set():
+            self._hold(pool, process)
+
+    def _hold(self, pool: PreforkPool, process: Any) -> None:
+        pool.set_busy(process, True)
+        if process not in self._retiring:
+            self._retiring.add(process)
+            pool.admit_another_task()
+
+    def _end_task(self, pool: PreforkPool, process: Any) -> None:
+        """The signal ends the task at its hard time limit. The kill waits for the calls."""
+        if not _has_calls(process):
+            pool.kill(process)
+            return
+        process.terminate()
+        self._hold(pool, process)
+        self._past_time_limit.add(process)
+
+    def _count_extras(self, pool: PreforkPool) -> int:
+        self._forget_exited(pool)
+        # The pool at most doubles, however many retire.
+        return min(len(self._retiring), pool.size)
+
+    def _forget_exited(self, pool: PreforkPool) -> None:
+        alive = set(pool.processes)
+        for process in self._retiring - alive:
+            pool.set_busy(process, False)  # A later process may get the same pipe.
+        for process in (self._known | self._retiring) - alive:
+            worker_files.retiring(process.pid).clear()
+            worker_files.calls_in_flight(process.pid).clear()
+        self._known = alive
+        self._retiring &= alive
+        self._past_time_limit &= alive
+
+
+def _has_calls(process: Any) -> bool:
+    return worker_files.calls_in_flight(process.pid).was_set_within(_SILENT_SECONDS)

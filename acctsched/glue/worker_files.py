@@ -1,0 +1,91 @@
+"""The files by which a worker and its pool processes tell each other what Celery does not.
+
+Files work whether a process was forked or spawned, and using one never blocks.
+"""
+
+import contextlib
+import os
+import secrets
+import tempfile
+import time
+from pathlib import Path
+
+# This variable holds the path that all of one worker's files begin with.
+_VARIABLE = "_ACCTSCHED_WORKER_FILES"
+
+
+class Flag:
+    """A file that stands for a fact while it exists."""
+
+    def __init__(self, name: str) -> None:
+        self._path = f"{os.environ.get(_VARIABLE, os.devnull)}.{name}"
+
+    def set(self) -> None:
+        with contextlib.suppress(OSError):
+            Path(self._path).touch()
+
+    def clear(self) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(self._path)
+
+    def is_set(self) -> bool:
+        return os.path.exists(self._path)
+
+    def was_set_within(self, seconds: float) -> bool:
+        try:
+            return time.time() - os.stat(self._path).st_mtime < seconds
+        except OSError:
+            return False
+
+
+def begin_worker() -> None:
+    try:
+        folder = tempfile.gettempdir()
+    except FileNotFoundError:  # A container with a read-only root still has this one.
+        folder = "/dev/shm"
+    os.environ[_VARIABLE] = os.path.join(folder, f"acctsched-{secrets.token_hex(16)}")
+
+
+def end_worker() -> None:
+    start = Path(os.environ[_VARIABLE])
+    for path in start.parent.glob(f"{start.name}.*"):
+        path.unlink(missing_ok=True)
+
+
+def is_worker() -> bool:
+    return _VARIABLE in os.environ
+
+
+def stopping() -> Flag:
+    return Flag("stopping")
+
+
+def retiring(pid: int) -> Flag:
+    """The process is to get no more tasks."""
+    return Flag(f"{pid}.retiring")
+
+
+def calls_in_flight(pid: int) -> Flag:
+    """The process sets this again and again while it has calls that no task holds."""
+    return Flag(f"{pid}.calls")
+
+
+def open_crash_log() -> int:
+    """Standard error would not do, as a write to a full pipe blocks."""
+    try:
+        return os.open(_crash_log(), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    except OSError:
+        return os.open(os.devnull, os.O_WRONLY)
+
+
+def take_crash_log() -> str:
+    """Returns what has been written since the last call."""
+    with contextlib.suppress(OSError), open(_crash_log(), "r+", errors="replace") as log:
+        if text := log.read():
+            log.truncate(0)
+        return text
+    return ""
+
+
+def _crash_log() -> str:
+    return f"{os.environ[_VARIABLE]}.crashes"
