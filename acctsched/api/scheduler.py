@@ -163,13 +163,13 @@ class Scheduler(Jobs, Overview):
         self, fleet: str, every: Duration, timeout: Duration | None, body: Callable[[], Any]
     ) -> None:
         timing = Timing.interval_of(duration_ms(every, "The interval"))._replace(at_once=True)
-        name = source_job(fleet)
+        name, limit = source_job(fleet), "1h" if timeout is None else timeout
 
         def source() -> Any:
             return body()
 
         task = self.app.task(name=f"acctsched.source[{fleet}]", **own_task_options())(source)
-        self._declare_job(named_job(name, task, timing, {"timeout": timeout, "retries": 3}))
+        self._declare_job(named_job(name, task, timing, {"timeout": limit, "retries": 3}))
 
     def _declare_fleet(self, definition: FleetDefinition, handler: Handler) -> Fleet:
         name = definition.name

@@ -129,7 +129,5 @@ class Workshop:
 
     def _new_crew(self, code: FleetCode, size: int, is_shared: bool) -> Crew:
         if code.definition.is_async:
-            longest = max(each.definition.timeout_ms for each in self._runtime.fleets.values())
-            loop = self._event_loop()
-            return CoroutineCrew(code.handler, self._runtime.host, size, loop, longest / 1000)
+            return CoroutineCrew(code.handler, self._runtime.host, size, self._event_loop())
         return ThreadCrew(code.handler, self._runtime.host, size, detaches=is_shared)

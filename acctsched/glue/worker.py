@@ -53,9 +53,11 @@ class WorkerHooks:
         self._started: int | None = None
         self._problem: str | None = None
         self._stopped = threading.Event()
-        signals.worker_init.connect(self._on_init)
-        signals.worker_process_init.connect(self._on_process_init)
-        signals.worker_process_shutdown.connect(self._on_process_exit)
+        # Before 5.7, Celery would take two schedulers' methods for one, and keep only the first.
+        uid = f"acctsched-{id(self)}"
+        signals.worker_init.connect(self._on_init, dispatch_uid=uid)
+        signals.worker_process_init.connect(self._on_process_init, dispatch_uid=uid)
+        signals.worker_process_shutdown.connect(self._on_process_exit, dispatch_uid=uid)
 
     def _on_init(self, sender: Any, **_: Any) -> None:
         if sender.app is not self._app:

@@ -47,8 +47,9 @@ def finish_slow_call(deployment, fleet):
         ")\n    def hangs(account):\n        note(fleet='hangs'); time.sleep(600)",
         ")\n    def hangs(account):\n        note(fleet='hangs'); ignore_interrupts()",
         ")\n    async def hangs(account):\n        note(fleet='hangs'); await ignore_cancelling()",
+        ")\n    async def hangs(account):\n        note(fleet='hangs'); await on_a_thread()",
     ],
-    ids=["thread", "plain", "plain that ignores it", "async that ignores it"],
+    ids=["thread", "plain", "plain that ignores it", "async that ignores it", "async on a thread"],
 )
 def test_a_process_with_a_timed_out_call_takes_no_work_finishes_its_calls_and_is_replaced(
     deployment, hanging
@@ -57,6 +58,9 @@ def test_a_process_with_a_timed_out_call_takes_no_work_finishes_its_calls_and_is
     def ignore_interrupts():
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
         threading.Event().wait()
+
+    def on_a_thread():
+        return asyncio.to_thread(time.sleep, 600)
 
     async def ignore_cancelling():
         while True:

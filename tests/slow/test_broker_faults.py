@@ -11,6 +11,7 @@ import redis
 from kombu.transport.redis import Channel
 
 from acctsched.glue.reconnect import SurviveBrokerLoss
+from tests.celery_app.support import from_celery
 from tests.support.fleets import new_scheduler
 from tests.support.shops import scheduler_of, write_shop
 from tests.support.waiting import wait_for
@@ -41,6 +42,7 @@ def acknowledge(consumer):
     consumer.call_soon_ack(answer, logging.getLogger(), consumer.connection_errors)
 
 
+@from_celery(5, 7)
 def test_kombu_still_fails_on_a_collected_connection(lost):
     with pytest.raises(AttributeError):
         lost.connection.close()

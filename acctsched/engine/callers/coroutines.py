@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import threading
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Any
 
 from acctsched.engine.account import RetryAfter
@@ -19,6 +20,7 @@ class Loop:
 
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
+        _note_threads(self.loop)
         #: For requests to Redis. The loop's default executor is the handlers' to fill.
         self.executor = ThreadPoolExecutor(16, "acctsched-store")
         self._closing = False
@@ -62,31 +64,48 @@ class _Task:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self.task: asyncio.Task[None]
+        #: Its work on threads, as by `asyncio.to_thread`, which cancelling does not stop.
+        self.threads: set[int] = set()
 
     def interrupt(self) -> None:
         self._loop.cancel(self.task)
 
     def has_ended(self) -> bool:
-        return self.task.done()
+        return self.task.done() and not self.threads
+
+
+_current_place: ContextVar[_Task | None] = ContextVar("acctsched_place", default=None)
+
+
+def _note_threads(loop: Any) -> None:
+    """Make the loop record which call each piece of work on a thread belongs to."""
+    run_in_executor = loop.run_in_executor
+
+    def run_and_note(executor: Any, function: Callable[..., Any], *args: Any) -> Any:
+        place = _current_place.get()
+        if place is None or not isinstance(executor, ThreadPoolExecutor | None):
+            return run_in_executor(executor, function, *args)
+
+        def run() -> Any:
+            place.threads.add(thread := threading.get_ident())
+            try:
+                return function(*args)
+            finally:
+                place.threads.discard(thread)
+
+        return run_in_executor(executor, run)
+
+    loop.run_in_executor = run_and_note
 
 
 class CoroutineCrew(Crew):
-    def __init__(
-        self, handler: Handler, host: Host, size: int, loop: Loop, longest_call: float
-    ) -> None:
+    def __init__(self, handler: Handler, host: Host, size: int, loop: Loop) -> None:
         super().__init__(handler, host, size, detaches=True)
         self._loop, self.executor = loop, loop.executor
-        self._longest_call = longest_call
-        self._tidying_since: float | None = None
         self._tidied_for: object = None
         self._tidying: dict[bool, asyncio.Task[None]] = {}
         # The loop itself keeps only weak references to its tasks.
         self._tasks: set[asyncio.Task[None]] = set()
-
-    def watch(self) -> bool:
-        # A cancelled call leaves its hung query on the one thread that all async queries share.
-        since, limit = self._tidying_since, self._longest_call + GRACE_SECONDS
-        return super().watch() or (since is not None and time.monotonic() > since + limit)
 
     def _open_places(self, flights: list[Flight]) -> None:
         self._loop.loop.call_soon_threadsafe(self._create_tasks, flights)
@@ -100,6 +119,7 @@ class CoroutineCrew(Crew):
 
     async def _work(self, place: _Task, flight: Flight | None) -> None:
         handler: Any = self._handler
+        _current_place.set(place)
         while flight and self._board(flight, place):
             failure = None
             try:
@@ -132,11 +152,6 @@ class CoroutineCrew(Crew):
         """It may queue behind another call's hung query, so no call waits long for it."""
         task = self._tidying.get(after_failure)
         if task is None or task.done():
-            task = asyncio.create_task(self._tidy_and_time(after_failure))
+            task = asyncio.create_task(self._host.tidy_async(after_failure=after_failure))
             self._tidying[after_failure] = task
         await asyncio.wait([task], timeout=0.5)
-
-    async def _tidy_and_time(self, after_failure: bool) -> None:
-        self._tidying_since = self._tidying_since or time.monotonic()
-        await self._host.tidy_async(after_failure=after_failure)
-        self._tidying_since = None
