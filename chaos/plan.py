@@ -39,6 +39,7 @@ FLEETS = {
 # Accounts of the fleet "broken", and of the threaded fleet "stuck".
 RAISES, HANGS, DIES = 1, 6, 11
 OVERRUNS, NEVER_RETURNS = 3, 13
+STUCK_TIMEOUT = 1
 # What the error of each must say.
 BROKEN = {
     ("broken", RAISES): "ValueError",

@@ -13,29 +13,41 @@ from acctsched.engine.workshop import Workshop
 # How long an orderly exit may take. Its hooks may need a lock that a stuck call holds.
 _EXIT_SECONDS = 10
 
-# This is not the heartbeat's thread, which may be waiting for Redis.
-_pulse = Pulse()
 
+class _Retirement:
+    def __init__(self) -> None:
+        # This is not the heartbeat's thread, which may be waiting for Redis.
+        self._pulse = Pulse()
+        self._task_is_stuck: Callable[[], bool] = lambda: False
+        self._has_begun = False
+        self._needed_at = 0.0
 
-def retire_process(
-    runtime: Runtime, reason: str, task_is_stuck: Callable[[], bool] = lambda: False
-) -> None:
-    """Take no new work, let the other calls finish, and exit. Celery starts another process."""
-    host, workshop = runtime.host, Workshop.of(runtime)
-    if not host.stop_taking_tasks():
-        return
-    log_without_waiting(logging.WARNING, "%s Its process %d will be replaced.", reason, os.getpid())
-    needed_at = time.monotonic()
+    def begin(
+        self, runtime: Runtime, reason: str, task_is_stuck: Callable[[], bool] | None = None
+    ) -> None:
+        """Take no new work, let the other calls finish, and exit. Celery starts another process.
 
-    def exit_when_done() -> bool:
-        nonlocal needed_at
-        host.exit_if_idle()
-        is_stuck = task_is_stuck()
-        if workshop.has_live_calls() or (host.is_running_app_task() and not is_stuck):
-            needed_at = time.monotonic()
-        elif is_stuck or workshop.loop_is_blocked or time.monotonic() > needed_at + _EXIT_SECONDS:
+        Give `task_is_stuck` if the call is in the task's own thread, and so keeps it from ending.
+        """
+        self._task_is_stuck = task_is_stuck or self._task_is_stuck
+        if self._has_begun:
+            return
+        self._has_begun, self._needed_at = True, time.monotonic()
+        runtime.host.stop_taking_tasks()
+        message = "%s Its process %d will be replaced."
+        log_without_waiting(logging.WARNING, message, reason, os.getpid())
+        workshop = Workshop.of(runtime)
+        self._pulse.add(lambda: self._exit_when_done(runtime, workshop))
+
+    def _exit_when_done(self, runtime: Runtime, workshop: Workshop) -> bool:
+        runtime.host.exit_if_idle()
+        is_stuck, now = self._task_is_stuck(), time.monotonic()
+        if workshop.has_live_calls() or (runtime.host.is_running_app_task() and not is_stuck):
+            self._needed_at = now
+        elif is_stuck or workshop.loop_is_blocked or now > self._needed_at + _EXIT_SECONDS:
             log_outbox.flush(0.2)
             os._exit(1)
         return True
 
-    _pulse.add(exit_when_done)
+
+retire_process = _Retirement().begin

@@ -84,8 +84,8 @@ class Host(Protocol):
     def replaces_process(self) -> bool:
         """Whether this process may be ended to stop a call, as another will take its place."""
 
-    def stop_taking_tasks(self) -> bool:
-        """Ask the pool to replace this process. False if that was asked before."""
+    def stop_taking_tasks(self) -> None:
+        """Ask the pool to replace this process."""
 
     def exit_if_idle(self) -> None:
         """Begin this process's orderly exit, unless it has accepted a task."""

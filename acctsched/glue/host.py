@@ -97,8 +97,8 @@ class CeleryHost:
         on_main_thread = threading.current_thread() is threading.main_thread()
         return on_main_thread and self.is_worker() and celery_internals.is_pool_process()
 
-    def stop_taking_tasks(self) -> bool:
-        return this_process.stop_taking_tasks()
+    def stop_taking_tasks(self) -> None:
+        this_process.stop_taking_tasks()
 
     def exit_if_idle(self) -> None:
         this_process.exit_if_idle()

@@ -45,10 +45,9 @@ class PoolProcess:
         signals.task_postrun.connect(self._on_task_end)
         signal.signal(_EXIT_IF_IDLE, self._exit_if_waiting)
 
-    def stop_taking_tasks(self) -> bool:
-        was_retiring, self.is_retiring = self.is_retiring, True
+    def stop_taking_tasks(self) -> None:
+        self.is_retiring = True
         worker_files.retiring(os.getpid()).set()
-        return not was_retiring
 
     def exit_if_idle(self) -> None:
         if self._task is None and (main := threading.main_thread().ident):

@@ -90,11 +90,11 @@ class InlineHost:
     def replaces_process(self) -> bool:
         return False
 
-    def stop_taking_tasks(self) -> bool:
-        return False
+    def stop_taking_tasks(self) -> None:
+        """Nothing: the test's process is never replaced."""
 
     def exit_if_idle(self) -> None:
-        """Nothing: the test's process is never replaced."""
+        """Likewise."""
 
     def crash_log(self) -> int:
         return 2

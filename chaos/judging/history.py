@@ -150,8 +150,9 @@ class History:
                 call.end, call.ok, call.error = end["at"], end["ok"], end.get("error")
             else:
                 self._end_with_process(call)
-                # Its process's exit is the only way in which this call can fail and serve a turn.
-                if subject == ("stuck", plan.NEVER_RETURNS) and call.process_exited:
+                # A call that had timed out has failed, though its thread ended with its process.
+                timed_out = subject[0] == "stuck" and call.end - call.start > plan.STUCK_TIMEOUT
+                if timed_out and call.process_exited:
                     call.ok = False
             self.calls[subject].append(call)
 

@@ -113,7 +113,7 @@ def broken(account):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
-@fleet("stuck", concurrency=4, timeout="1s", retries=0)
+@fleet("stuck", concurrency=4, timeout=f"{plan.STUCK_TIMEOUT}s", retries=0)
 def stuck(account):
     with call("stuck", account):
         save_rows(account)
@@ -121,6 +121,8 @@ def stuck(account):
         while account.id == plan.OVERRUNS and time.monotonic() < ends:
             save_rows(account, 10)
             time.sleep(0.01)
+        if account.id == plan.OVERRUNS:
+            account.checkpoint("late")  # The refusal tells the call that it has timed out.
         if account.id == plan.NEVER_RETURNS:
             threading.Event().wait()
 
