@@ -13,7 +13,7 @@ test-slow: .venv/installed
 	.venv/bin/pytest -n 3 tests/slow tests/celery_app $(ARGS)
 
 test-oldest: .venv-oldest/installed
-	.venv-oldest/bin/pytest -n 3 tests/processes tests/celery_app tests/slow/test_broker_faults.py $(ARGS)
+	.venv-oldest/bin/pytest -n 3 tests/processes tests/celery_app tests/slow/test_broker_faults.py tests/slow/test_topologies.py $(ARGS)
 
 chaos: .venv/installed
 	.venv/bin/python -m chaos $(ARGS)

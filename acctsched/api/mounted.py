@@ -14,7 +14,8 @@ from acctsched.glue.beat import add_beat_entry
 from acctsched.glue.checks import SettingFault, find_setting_faults
 from acctsched.glue.host import CeleryHost
 from acctsched.glue.identity import locator_of
-from acctsched.glue.messages import Publisher
+from acctsched.glue.messages import Publisher, own_queue
+from acctsched.glue.names import REFRESH_TASK, TICK_TASK
 from acctsched.glue.pool import ReplaceProcesses
 from acctsched.glue.reconnect import SurviveBrokerLoss
 from acctsched.glue.settings import Settings
@@ -70,14 +71,21 @@ class Mounted:
         store = self._runtime().store
         return store.now() // store.tick
 
+    @property
+    def tick_queue(self) -> str:
+        return own_queue(self.app, TICK_TASK, self.settings.tick_queue)
+
     def queues(self) -> list[str]:
         """The queues that workers must consume, for ticks and what code declares."""
-        settings = self.settings
-        wanted = [code.definition.queue or settings.queue for code in self._fleet_code.values()]
+        wanted = {self.tick_queue}
+        for code in self._fleet_code.values():
+            named = code.definition.queue or self.settings.queue
+            wanted.add(own_queue(self.app, REFRESH_TASK, named))
         policies = (load_policy(job.texts[1]) for job in self._declared_jobs.values())
-        wanted += map(Publisher(self.app, lambda _: None).queue_of, policies)
-        default = self.app.conf.task_default_queue
-        return sorted({queue or default for queue in (settings.tick_queue, None, *wanted)})
+        wanted.update(map(Publisher(self.app, lambda _: None).queue_of, policies))
+        if not self.app.conf.task_routes:
+            wanted.add(self.app.conf.task_default_queue)  # Jobs that are not declared go there.
+        return sorted(wanted)
 
     def setting_faults(self) -> list[SettingFault]:
         """The app's Celery settings that are unsafe or cannot work, each with its fix."""
@@ -101,7 +109,7 @@ class Mounted:
         )
         store = Connection(
             new_client(),
-            heartbeat_client=new_client(),
+            lease_client=new_client(),
             locator=locator_of(self.app, settings, self._declares_work),
             key_prefix=settings.key_prefix,
             tick=duration_ms(settings.tick),

@@ -38,9 +38,12 @@ class Overview(Mounted):
     def quotas(self) -> list[QuotaStatus]:
         return self.status().quotas
 
-    def waiting_queues(self) -> dict[str, datetime]:
-        """For each queue that has a job's run due, since when it has started none."""
-        waits = waiting_queues(self._runtime().store)
+    def waiting_queues(self, *, idle: bool = False) -> dict[str, datetime]:
+        """For each queue that has a job's run due, since when it has started none.
+
+        With `idle`, only the queues that have no run in progress either.
+        """
+        waits = waiting_queues(self._runtime().store, idle=idle)
         return {queue: to_datetime(waits[queue]) for queue in sorted(waits)}
 
     def workers(self) -> list[WorkerStatus]:

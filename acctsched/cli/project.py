@@ -53,10 +53,6 @@ class Project:
             loader.import_default_modules()
         return Scheduler.of(self.app)
 
-    @property
-    def tick_queue(self) -> str:
-        return self.scheduler.settings.tick_queue or self.app.conf.task_default_queue
-
     def fleets(self, name: str | None) -> list[Fleet]:
         """The fleet of that name, or all of them."""
         return self.scheduler.fleets() if name is None else [self.scheduler.get_fleet(name)]

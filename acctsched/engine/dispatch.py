@@ -24,10 +24,10 @@ from acctsched.store.runs import (
     Plan,
     Send,
     Ticket,
+    collect_due,
     dispatch,
     end_runs,
     open_manual_run,
-    read_due,
 )
 
 
@@ -37,7 +37,7 @@ def dispatch_jobs(runtime: Runtime) -> list[str]:
     names: list[str] = []
     ends, may_probe = time.monotonic() + runtime.turn_seconds, True
     while True:
-        now, more, due = read_due(store)
+        now, more, due = collect_due(store)
         plans = [_plan(runtime, job, now) for job in due]
         started, sends, alarm = dispatch(store, plans, may_probe=may_probe)
         names += (name for name in started if not name.startswith(CALL_PREFIX))

@@ -1,6 +1,7 @@
 """One run of a job, around its task's body: claimed once, kept under a lease, and timed."""
 
 import contextlib
+import logging
 import secrets
 import threading
 import time
@@ -9,6 +10,7 @@ from typing import Any
 
 from acctsched.engine.dispatch import publish_in_background
 from acctsched.engine.lease import Lease
+from acctsched.engine.outbox import log_without_waiting
 from acctsched.engine.process import GRACE_SECONDS, Interrupter
 from acctsched.engine.pulse import on_each_pulse
 from acctsched.engine.retirement import retire_process
@@ -107,9 +109,11 @@ class JobRun:
         if self._time_left() < -GRACE_SECONDS and not self._reported:
             self._time_out()
             self._report("stuck", self.timed_out)
-            if self._replaceable and self._reported == "stuck":
-                reason = f"Job {self._started.name!r} ignores its timeout."
+            reason = f"Job {self._started.name!r} has not ended after its timeout."
+            if self._replaceable:
                 retire_process(self._runtime, reason, lambda: self._reported == "stuck")
+            else:
+                log_without_waiting(logging.ERROR, "%s This pool cannot stop it.", reason)
         with self._reporting:
             if self._reported in (None, "stuck"):
                 store = self._runtime.store

@@ -11,12 +11,18 @@ from collections.abc import Callable
 
 from acctsched.engine.outbox import log_without_waiting
 from acctsched.rules.secrets import safe_traceback
-from acctsched.store.connection import this_thread
 
 _PULSE_SECONDS = 0.1
 
 # Returns whether it is to run again.
 Watcher = Callable[[], bool]
+
+
+class _ThisThread(threading.local):
+    is_heartbeat = False
+
+
+this_thread = _ThisThread()
 
 
 class Pulse:

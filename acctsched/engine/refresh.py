@@ -71,8 +71,9 @@ class _Refresh:
             guards.callback(self._finish)
             if self._replaceable:
                 guards.enter_context(defer_exit_signals(self._wind_up))
-                crash_log = self._runtime.host.crash_log()
-                guards.enter_context(watchdog.guarding(self._runtime.store.lease, crash_log))
+                host, held = self._runtime.host, self._workshop.batches
+                watchdog.guard_calls(lambda: bool(held), lambda: not host.is_running_app_task())
+                guards.enter_context(watchdog.guarding(self._runtime.store.lease, host.crash_log()))
             on_each_pulse(self._watch)
             claim = self._claim(ticket, None)
             if claim and claim.is_copy:
@@ -90,11 +91,16 @@ class _Refresh:
         )
         caller.wait_for_places(caller.size if is_alone else 1, self._patience_ends())
         room = 0 if is_alone and caller.free < caller.size else caller.free
+        must_wait = caller.detaches and self._runtime.host.has_too_many_retiring()
         claim, wakeups = claim_batch(
-            self._fleet, self._code.definition, ticket=ticket, room=room, like=previous
+            self._fleet,
+            self._code.definition,
+            ticket=ticket,
+            room=0 if must_wait else room,
+            like=previous,
         )
-        # While stuck calls take every place, passing the wake-up on would go round without end.
-        if claim or not caller.is_clogged:
+        # While this process can start nothing, passing the wake-up on would go round without end.
+        if claim or not (caller.is_clogged or must_wait):
             self._runtime.wake_in_background(wakeups)
         return claim
 

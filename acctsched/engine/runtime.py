@@ -84,6 +84,9 @@ class Host(Protocol):
     def replaces_process(self) -> bool:
         """Whether this process may be ended to stop a call, as another will take its place."""
 
+    def has_too_many_retiring(self) -> bool:
+        """Whether no call may start that could keep one more process from exiting."""
+
     def stop_taking_tasks(self) -> None:
         """Ask the pool to replace this process."""
 

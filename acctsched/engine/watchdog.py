@@ -3,7 +3,7 @@
 import contextlib
 import faulthandler
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from acctsched.engine.pulse import Pulse
 
@@ -17,6 +17,8 @@ class _Watchdog:
         self._lock = threading.Lock()
         self._seconds, self._crash_log = 0.0, 2
         self._guarding = self._armed = self._watched = False
+        self._has_calls: Callable[[], bool] = lambda: False
+        self._may_end_process: Callable[[], bool] = lambda: False
 
     @contextlib.contextmanager
     def guarding(self, lease: int, crash_log: int) -> Iterator[None]:
@@ -33,6 +35,10 @@ class _Watchdog:
         finally:
             self._guarding = False
 
+    def guard_calls(self, any_held: Callable[[], bool], may_end: Callable[[], bool]) -> None:
+        """After `guarding` ends, go on while calls are held, whenever the process may be ended."""
+        self._has_calls, self._may_end_process = any_held, may_end
+
     def rest(self) -> None:
         """Before a task that is not ours."""
         if self._armed and not self._guarding:
@@ -41,8 +47,9 @@ class _Watchdog:
 
     def _keep(self) -> bool:
         with self._lock:
-            self._watched = self._guarding
-            (self._arm if self._watched else self._disarm)()
+            self._watched = self._guarding or self._has_calls()
+            is_needed = self._guarding or (self._watched and self._may_end_process())
+            (self._arm if is_needed else self._disarm)()
             return self._watched
 
     def _arm(self) -> None:

@@ -11,15 +11,16 @@ from typing import Any
 from celery import Celery
 
 from acctsched.engine.outbox import message_outbox
+from acctsched.engine.pulse import this_thread
 from acctsched.engine.runtime import Message, Runtime, may_fail_to_send
 from acctsched.glue import celery_internals, django, worker_files
-from acctsched.glue.messages import Publisher, has_fixed_routes
+from acctsched.glue.messages import Publisher, has_fixed_routes, own_queue
 from acctsched.glue.names import REFRESH_TASK, TICK_TASK
 from acctsched.glue.pool_process import this_process
 from acctsched.glue.settings import Settings
 from acctsched.rules.jobs import Policy
 from acctsched.store.clock import Alarm
-from acctsched.store.connection import Connection, this_thread
+from acctsched.store.connection import Connection
 from acctsched.store.jobs import announced_queue
 from acctsched.store.runs import Ticket
 from acctsched.store.wakeups import Wakeups
@@ -64,7 +65,7 @@ class CeleryHost:
         return self._publisher.queue_of(policy)
 
     def refresh_queue(self) -> str:
-        return str(self._settings.queue or self._app.conf.task_default_queue)
+        return own_queue(self._app, REFRESH_TASK, self._settings.queue)
 
     def task_queues(self) -> dict[str, str]:
         queues = {name: getattr(task, "queue", None) for name, task in self._app.tasks.items()}
@@ -96,6 +97,9 @@ class CeleryHost:
     def replaces_process(self) -> bool:
         on_main_thread = threading.current_thread() is threading.main_thread()
         return on_main_thread and self.is_worker() and celery_internals.is_pool_process()
+
+    def has_too_many_retiring(self) -> bool:
+        return worker_files.too_many_retiring().is_set()
 
     def stop_taking_tasks(self) -> None:
         this_process.stop_taking_tasks()

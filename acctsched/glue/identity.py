@@ -38,7 +38,8 @@ def locator_of(app: Celery, settings: Settings, declares_work: Callable[[], bool
             keys = broker.scan_iter(f"*{_BINDING}*", count=5000)
             return sorted({key.partition(_BINDING)[0] for key in keys} - {identity.broker_prefix})
 
-    return Locator(identity, role, settings.owner, other_broker_prefixes)
+    is_anonymous = identity.name in ("", "acctsched")
+    return Locator(identity, role, is_anonymous, settings.owner, other_broker_prefixes)
 
 
 def _virtual_host(urls: str) -> str:

@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -65,12 +66,14 @@ def _claiming(body: Callable[..., Any], task_of_call: Callable[..., Any]) -> Cal
         request, runtime = task.request, vars(task).get(_WRAPPED)
         if not runtime or hasattr(request, _RETRY) or (ticket := ticket_of(request)) is None:
             watchdog.rest()
-            return body(*args, **kwargs)
+            with _ending_at_hard_limit():
+                return body(*args, **kwargs)
         setattr(request, _RETRY, None)
         # `task.retry` sends these headers on, and the retry must claim the run too.
         request.headers = {**(request.headers or {}), TICKET_HEADER: ticket.dump()}
         job_run = _start(runtime(), task, ticket)
-        return _run_body(job_run, request, lambda: body(*args, **kwargs))
+        with _ending_at_hard_limit():
+            return _run_body(job_run, request, lambda: body(*args, **kwargs))
 
     return claim_and_call
 
@@ -132,7 +135,9 @@ def _run_body(job_run: JobRun, request: Any, body: Callable[[], Any]) -> Any:
     except CallTimeout:
         result = None
     except BaseException as error:
-        if _is_order_to_stop(error):
+        if _is_past_hard_limit():
+            job_run.end("It was ended by Celery's hard time limit.")
+        elif _is_order_to_stop(error):
             job_run.give_up()
         elif isinstance(error, Reject) and error.requeue:  # type: ignore[attr-defined]
             job_run.expect_again(seconds=0, retries=request.retries)
@@ -149,6 +154,21 @@ def _run_body(job_run: JobRun, request: Any, body: Callable[[], Any]) -> Any:
         _expect_retry(job_run, request, retry_asked)
     job_run.end(None)
     return result
+
+
+def _is_past_hard_limit() -> bool:
+    was_told = celery_internals.was_told_to_exit()
+    return was_told and worker_files.past_time_limit(os.getpid()).is_set()
+
+
+@contextlib.contextmanager
+def _ending_at_hard_limit() -> Iterator[None]:
+    """Celery has recorded a failure. As its kill may be put off, no other outcome must follow."""
+    try:
+        yield
+    finally:
+        if _is_past_hard_limit():
+            raise SystemExit(1)
 
 
 def _is_order_to_stop(error: BaseException) -> bool:

@@ -1,5 +1,6 @@
 """Publishes runs of jobs as their tasks' own messages, which only acctsched's workers accept."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -36,6 +37,14 @@ def time_limit_of(task: Any) -> float | None:
 def has_fixed_routes(app: Celery) -> bool:
     """A router function may choose a queue by the arguments."""
     return isinstance(app.conf.task_routes, Mapping | None)
+
+
+def own_queue(app: Celery, task: str, named: str | None) -> str:
+    """Where ticks or refreshes go: the queue that is named, or else where the app routes them."""
+    if not named and app.conf.task_routes:
+        with contextlib.suppress(Exception):  # A router may need the arguments.
+            return queue_of_task(app, task, {})
+    return named or app.conf.task_default_queue
 
 
 class Publisher:

@@ -4,6 +4,7 @@ from typing import Any
 
 from celery import bootsteps
 
+from acctsched.engine.runtime import logger
 from acctsched.glue import worker_files
 from acctsched.glue.celery_internals import PreforkPool
 
@@ -21,6 +22,7 @@ class ReplaceProcesses(bootsteps.StartStopStep):
         super().__init__(parent, **options)
         self._pool: PreforkPool | None = None
         self._timer: Any = None
+        self._is_crowded = False
         self._known: set[Any] = set()
         self._retiring: set[Any] = set()
         self._past_time_limit: set[Any] = set()
@@ -46,8 +48,23 @@ class ReplaceProcesses(bootsteps.StartStopStep):
         for process in [each for each in self._past_time_limit if not _has_calls(each)]:
             self._past_time_limit.remove(process)
             pool.kill(process)
+        self._limit_retiring(pool)
         if self._retiring:
             pool.start_missing_processes()
+
+    def _limit_retiring(self, pool: PreforkPool) -> None:
+        """Calls that outlive their task pause, so that retiring processes cannot pile up."""
+        is_crowded = len(self._retiring) >= _most_retiring(pool)
+        if is_crowded and not self._is_crowded:
+            worker_files.too_many_retiring().set()
+            logger.warning(
+                "%d pool processes are finishing their calls before they exit. No async or threaded"
+                " call starts on this worker until one has.",
+                len(self._retiring),
+            )
+        elif self._is_crowded and not is_crowded:
+            worker_files.too_many_retiring().clear()
+        self._is_crowded = is_crowded
 
     def _hold_if_retiring(self, pool: PreforkPool, process: Any) -> None:
         if process in self._retiring or worker_files.retiring(process.pid).is_set():
@@ -61,6 +78,7 @@ class ReplaceProcesses(bootsteps.StartStopStep):
 
     def _end_task(self, pool: PreforkPool, process: Any) -> None:
         """The signal ends the task at its hard time limit. The kill waits for the calls."""
+        worker_files.past_time_limit(process.pid).set()
         if not _has_calls(process):
             pool.kill(process)
             return
@@ -70,19 +88,22 @@ class ReplaceProcesses(bootsteps.StartStopStep):
 
     def _count_extras(self, pool: PreforkPool) -> int:
         self._forget_exited(pool)
-        # The pool at most doubles, however many retire.
-        return min(len(self._retiring), pool.size)
+        # Each active process may already have calls when the limit is reached.
+        return min(len(self._retiring), _most_retiring(pool) + pool.size)
 
     def _forget_exited(self, pool: PreforkPool) -> None:
         alive = set(pool.processes)
         for process in self._retiring - alive:
             pool.set_busy(process, False)  # A later process may get the same pipe.
         for process in (self._known | self._retiring) - alive:
-            worker_files.retiring(process.pid).clear()
-            worker_files.calls_in_flight(process.pid).clear()
+            worker_files.forget_process(process.pid)
         self._known = alive
         self._retiring &= alive
         self._past_time_limit &= alive
+
+
+def _most_retiring(pool: PreforkPool) -> int:
+    return max(pool.size, 4)
 
 
 def _has_calls(process: Any) -> bool:

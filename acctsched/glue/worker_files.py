@@ -60,6 +60,10 @@ def stopping() -> Flag:
     return Flag("stopping")
 
 
+def too_many_retiring() -> Flag:
+    return Flag("crowded")
+
+
 def retiring(pid: int) -> Flag:
     """The process is to get no more tasks."""
     return Flag(f"{pid}.retiring")
@@ -68,6 +72,16 @@ def retiring(pid: int) -> Flag:
 def calls_in_flight(pid: int) -> Flag:
     """The process sets this again and again while it has calls that no task holds."""
     return Flag(f"{pid}.calls")
+
+
+def past_time_limit(pid: int) -> Flag:
+    """The process is being told to exit because its task has hit a hard time limit."""
+    return Flag(f"{pid}.limit")
+
+
+def forget_process(pid: int) -> None:
+    for flag in (retiring, calls_in_flight, past_time_limit):
+        flag(pid).clear()
 
 
 def open_crash_log() -> int:

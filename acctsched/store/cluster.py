@@ -19,6 +19,14 @@ BlockingPool: Callable[..., redis.ConnectionPool] = redis.BlockingConnectionPool
 class MasterPool(SentinelConnectionPool, redis.BlockingConnectionPool):
     """Follows a master, and makes callers wait when every connection is in use."""
 
+    def disconnect(self, inuse_connections: bool = True) -> None:
+        """Sentinel passes this argument, which the blocking pool lacks before redis-py 7."""
+        if inuse_connections:
+            redis.BlockingConnectionPool.disconnect(self)
+            return
+        for connection in filter(None, list(self.pool.queue)):
+            connection.disconnect()
+
 
 def client_of(pool: redis.ConnectionPool, kind: type[redis.Redis] = redis.Redis) -> redis.Redis:
     """Closing the client closes the pool. `Redis.from_pool` does that, but only from 5.0.1."""

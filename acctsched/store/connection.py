@@ -4,7 +4,6 @@ import contextlib
 import functools
 import json
 import re
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 from typing import Any
@@ -22,15 +21,14 @@ FORMAT_VERSION = 1
 # What no worker has announced for this many steps has left the code.
 SILENT_STEPS = 3
 
+# The heartbeat runs these scripts, or waits for a thread that does.
+_LEASE_SCRIPTS = {
+    *("fleets/renew_batch", "fleets/report_batch", "fleets/take_permits"),
+    *("fleets/renew_copy", "fleets/lease_sync", "jobs/renew_run", "jobs/finish_run"),
+}
+
 _INCLUDE = re.compile(r"^-- include: (\w+)$", re.MULTILINE)
 _REFUSAL = re.compile(r"ACCTSCHED (\w+) ?(\w*)")
-
-
-class _ThisThread(threading.local):
-    is_heartbeat = False
-
-
-this_thread = _ThisThread()
 
 
 class FleetChanged(AcctschedError):
@@ -50,7 +48,7 @@ class Connection:
         tick: int,
         lease: int,
         locator: Locator | None = None,
-        heartbeat_client: redis.Redis | None = None,
+        lease_client: redis.Redis | None = None,
         manual_clock: Callable[[], int] | None = None,
     ) -> None:
         self.client = client
@@ -61,8 +59,8 @@ class Connection:
         self._configured_prefix = key_prefix
         self._locator = locator
         self._location = None if locator else Location(key_prefix)
-        # A pool of its own, which users' code can neither use up nor leave locked.
-        self._heartbeat_client = heartbeat_client or client
+        # This one has a pool of its own, which users' code can neither use up nor leave locked.
+        self._lease_client = lease_client or client
         self._constants = {
             "format": FORMAT_VERSION,
             "tick": tick,
@@ -94,7 +92,7 @@ class Connection:
             location = self._location_for(script)
             try:
                 with self.clear_errors(script):
-                    return self._call(self._threads_client(), location, script, bulk, named)
+                    return self._call(self._client_for(script), location, script, bulk, named)
             except _OwnerChanged:
                 self._location = None
 
@@ -129,8 +127,8 @@ class Connection:
         except redis.RedisError as error:
             raise self._explain(error, script) from None
 
-    def _threads_client(self) -> redis.Redis:
-        return self._heartbeat_client if this_thread.is_heartbeat else self.client
+    def _client_for(self, script: str) -> redis.Redis:
+        return self._lease_client if script in _LEASE_SCRIPTS else self.client
 
     def _location_for(self, script: str) -> Location:
         location = self._located()
@@ -145,7 +143,7 @@ class Connection:
         location, locator = self._location, self._locator
         while location is None or (locator and location.role != locator.role()):
             assert locator
-            client = self._threads_client()
+            client = self._lease_client
             with contextlib.suppress(_OwnerChanged), self.clear_errors():
                 found = locator.locate(client, self._configured_prefix, locator.role())
                 is_to_claim = found.role == "worker" and found.stored_owner != found.new_owner
@@ -173,6 +171,8 @@ class Connection:
                 args |= {"owner": True, "new_owner": location.new_owner}
             if location.own_meta_key:
                 args["own_meta_key"] = location.own_meta_key
+            if location.registry_key and (script == "set_owner" or location.stored_owner is None):
+                args["registry_key"] = location.registry_key
         if self._manual_clock:
             args["now"] = self._manual_clock()
         meta = meta_key(location.key_prefix)

@@ -165,9 +165,11 @@ def failing_jobs(store: Connection) -> Iterator[StoredJob]:
             yield from read_jobs(store, names[start : start + 100])
 
 
-def waiting_queues(store: Connection) -> dict[str, int]:
+def waiting_queues(store: Connection, *, idle: bool) -> dict[str, int]:
     """For each queue that has a run due, since when it has started none."""
-    return {queue: int(at) for queue, at in to_dict(store.run("jobs/read_waits")).items()}
+    return {
+        queue: int(at) for queue, at in to_dict(store.run("jobs/read_waits", idle=idle)).items()
+    }
 
 
 def running_jobs(store: Connection) -> list[StoredJob]:

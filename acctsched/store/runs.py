@@ -70,9 +70,9 @@ class Started(NamedTuple):
     next_turn: int | None
 
 
-def read_due(store: Connection) -> tuple[int, bool, list[DueJob]]:
+def collect_due(store: Connection) -> tuple[int, bool, list[DueJob]]:
     """Now, whether to come back for more, and the first jobs that are due."""
-    now, more, found = store.run("jobs/read_due")
+    now, more, found = store.run("jobs/collect_due")
     return now, bool(more), list(map(DueJob._make, found))
 
 

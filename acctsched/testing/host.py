@@ -90,6 +90,9 @@ class InlineHost:
     def replaces_process(self) -> bool:
         return False
 
+    def has_too_many_retiring(self) -> bool:
+        return False
+
     def stop_taking_tasks(self) -> None:
         """Nothing: the test's process is never replaced."""
 

@@ -67,6 +67,20 @@ def test_a_jobs_own_timeout_outranks_the_apps_time_limits(deployment, setting, o
     assert len(scheduler.get_fleet("shop")) == 10
 
 
+def test_a_job_that_hits_the_workers_hard_time_limit_fails_once(deployment):
+    source = """
+    @app.task(name="work")
+    def work():
+        note()
+        time.sleep(600)
+    """
+    OwnApp(deployment, source).start("--time-limit", "0.5")
+    scheduler = scheduler_of(deployment)
+    name = scheduler.call_soon("work")
+    assert "hard time limit" in wait_for(lambda: scheduler.describe(name).error, "the flag")
+    assert len(deployment.notes()) == 1
+
+
 def test_after_cold_shutdowns_work_runs_again_and_nothing_is_blamed(deployment):
     source = """
     @scheduler.fleet("shop", every="30d")

@@ -200,12 +200,29 @@ def test_a_frozen_broker_costs_no_call_its_lease(deployment, redis_server):
     assert len(deployment.notes(id=0)) == 1
 
 
-def test_a_frozen_process_is_ended_and_the_worker_logs_where_it_was(deployment):
+def test_a_handler_that_uses_up_the_connections_costs_no_call_its_lease(deployment):
     source = """
+    app.conf.acctsched_redis_options = {"max_connections": 1}
+
+    @scheduler.fleet("shop", every="30d", concurrency=2)
+    def shop(account):
+        note()
+        scheduler._runtime().store.client.blpop("never", 4.5)
+    """
+    OwnApp(deployment, source).start(processes=2)
+    fleet = refresh(deployment, "shop")
+    wait_for(lambda: fleet.describe(1).state != "new", "an outcome")
+    assert (fleet.describe(1).state, len(deployment.notes())) == ("ok", 1)
+
+
+@pytest.mark.parametrize("concurrency", [None, 2])
+def test_a_frozen_process_is_ended_and_the_worker_logs_where_it_was(deployment, concurrency):
+    source = f"""
     import ctypes
 
-    @scheduler.fleet("shop", every="30d")
+    @scheduler.fleet("shop", every="30d", concurrency={concurrency})
     def holds_the_gil(account):
+        time.sleep(0.6)  # A thread's task has ended by now.
         ctypes.PyDLL(None).sleep(600)
     """
     worker = OwnApp(deployment, source).start(processes=1)
@@ -258,6 +275,43 @@ def test_a_task_that_resists_its_hard_time_limit_is_killed_and_no_account_is_bla
     (deployment.folder / "finish").touch()
     wait_for(lambda: slow.describe(1).state != "new", "an outcome")
     assert (slow.describe(1).state, slow.status().failed) == ("ok", 0)
+
+
+def test_a_task_that_swallows_its_hard_time_limit_does_not_go_on_to_succeed(deployment):
+    source = """
+    @app.task(name="swallows", time_limit=0.5)
+    def swallows():
+        try:
+            time.sleep(600)
+        except BaseException:
+            time.sleep(0.3)
+            note(event="returns")
+
+    @signals.task_success.connect(sender=swallows)
+    def on_success(**_):
+        note(event="success")
+    """
+    OwnApp(deployment, SLOW_NEIGHBOUR + source).start(processes=1)
+    slow, pid = start_slow_call(deployment)
+    scheduler_of(deployment).app.send_task("swallows")
+    wait_for(lambda: deployment.notes(event="returns"), "the task to return")
+    finish_slow_call(deployment, slow)
+    wait_for_exit(pid)
+    assert deployment.notes(event="success") == []
+
+
+def test_many_retiring_processes_pause_long_calls_and_not_the_apps_tasks(deployment):
+    worker = OwnApp(deployment, SLOW_NEIGHBOUR).start("--max-tasks-per-child", "1", processes=1)
+    for account_id in range(4):
+        fleet = refresh(deployment, "slow", account_id)
+        wait_for(lambda n=account_id: len(deployment.notes(event="start")) > n, "another call")
+    deployment.wait_for_output(worker, "4 pool processes are finishing their calls")
+    refresh(deployment, "slow", 4)
+    scheduler_of(deployment).app.send_task("own")
+    wait_for(lambda: deployment.notes(task="own"), "the app's task")
+    assert len(deployment.notes(event="start")) == 4
+    (deployment.folder / "finish").touch()
+    wait_for(lambda: fleet.status().refreshed == 5, "every call")
 
 
 def test_a_process_at_its_last_task_holds_up_no_other_while_its_calls_finish(deployment):

@@ -13,6 +13,7 @@ from acctsched.cli.diagnosis.capacity import plans_for
 from acctsched.cli.diagnosis.health import judge_health
 from acctsched.cli.diagnosis.setup import check_clocks, check_code
 from acctsched.errors import ScriptFailed
+from acctsched.store.runs import start_run
 from tests.cli.support import Terminal
 from tests.support.fleets import EPOCH, new_scheduler
 
@@ -153,10 +154,22 @@ def test_jobs_that_can_never_run_fail_health_until_they_are_cancelled(scheduler,
     assert Terminal(scheduler.app).run("health").exit_code == 0
 
 
+def test_health_passes_again_once_a_worker_has_a_jobs_task(scheduler, sim):
+    scheduler.schedule_every("daily", "late", every="1d", first_step=1)
+    sim.advance("5m")
+    assert Terminal(scheduler.app).run("health").exit_code == 1
+
+    @scheduler.app.task(name="late", shared=False)
+    def late(): ...
+
+    sim.tick()
+    assert Terminal(scheduler.app).run("health").exit_code == 0
+
+
 def test_ticks_that_fail_before_they_start_jobs_fail_health(scheduler, sim, store):
     store.client.set(f"{store.root}jobs:due", "of the wrong type")
     for _ in range(5):
-        with pytest.raises(ScriptFailed, match=r"script jobs/read_due\.lua failed.*WRONGTYPE"):
+        with pytest.raises(ScriptFailed, match=r"script jobs/collect_due\.lua failed.*WRONGTYPE"):
             sim.tick()
     store.client.delete(f"{store.root}jobs:due")
 
@@ -178,6 +191,31 @@ def test_unsafe_celery_settings_are_found(url, settings, levels):
     faults = new_scheduler(broker_url=url, **settings).setting_faults()
 
     assert [fault.level for fault in faults] == levels
+
+
+def test_the_queues_to_consume_follow_the_apps_routes():
+    scheduler = new_scheduler(task_routes={"*": {"queue": "main"}})
+    scheduler.fleet("shop", every="1m")(print)
+
+    assert (scheduler.queues(), scheduler.tick_queue) == (["main"], "main")
+
+
+def test_a_run_in_progress_on_one_queue_hides_no_wait_on_another(scheduler, sim, store):
+    @scheduler.app.task(shared=False)
+    def report(): ...
+
+    sent = []
+    sim._host.queue_of = lambda policy: policy.options["queue"]
+    sim._host.send_runs = lambda messages: sent.extend(messages) or {}
+    for queue in ("hung", "busy") * 5:
+        scheduler.schedule(
+            f"{queue}{len(scheduler.pending())}", report, at_step=1, options={"queue": queue}
+        )
+    sim.advance("4m")
+    ticket = next(each.ticket for each in sent if each.ticket.queue == "busy")
+    assert start_run(store, ticket, holder="h", task_id="t", retries=0)[0]
+
+    assert list(scheduler.waiting_queues(idle=True)) == ["hung"]
 
 
 def test_doctor_reports_a_broker_whose_certificate_goes_unchecked(scheduler, sim):

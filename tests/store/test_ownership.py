@@ -125,6 +125,46 @@ def test_released_data_on_a_shared_broker_is_run_only_by_the_named_owner(
         assert scheduler.ownership_problem()
         assert list(shop(scheduler)) == [1]
 
-    for prefix, ids in (("staging:", []), ("prod:", [1])):
+    for prefix, ids in (("prod:", [1]), ("staging:", [])):
         tick_as_worker(scheduler := app(prefix=prefix, acctsched_owner="prod:celery"))
         assert list(shop(scheduler)) == list(shop(app(prefix=prefix))) == ids
+
+
+def test_a_mistyped_owner_hides_nothing(app, tick_as_worker):
+    shop(app()).add([1])
+    mistyped = app(acctsched_owner="celry")
+    with pytest.raises(IncompatibleStore, match="label is 'celery'"):
+        tick_as_worker(mistyped)
+    assert list(shop(mistyped)) == list(shop(app())) == [1]
+
+
+def test_an_app_with_a_prefix_of_its_own_keeps_its_data_through_a_new_queue(app, tick_as_worker):
+    shop(app()).add([1])
+    shop(billing := app("billing", queue="old")).add([2])
+    advice = f"acctsched_key_prefix='{billing.key_prefix}' and acctsched_owner='new'"
+    for settings in ({}, {"acctsched_owner": "new"}):
+        with pytest.raises(IncompatibleStore, match=advice):
+            tick_as_worker(app("billing", queue="new", **settings))
+
+    settings = {"acctsched_key_prefix": billing.key_prefix, "acctsched_owner": "new"}
+    tick_as_worker(renamed := app("billing", queue="new", **settings))
+    assert (list(shop(renamed)), list(shop(app()))) == ([2], [1])
+
+
+@pytest.mark.parametrize("staging_is_first", [True, False])
+def test_a_web_process_that_declares_nothing_schedules_only_for_its_own_environment(
+    app, tick_as_worker, staging_is_first
+):
+    if staging_is_first:
+        tick_as_worker(app(prefix="staging:"))
+    app(declares=False).schedule_every("report", "report", every="1h")
+    for prefix, jobs in (("staging:", []), ("", ["report"])):
+        tick_as_worker(scheduler := app(prefix=prefix))
+        assert scheduler.pending() == jobs
+
+
+def test_a_web_process_on_another_virtual_host_cannot_schedule_for_the_owner(app, redis_server):
+    shop(app()).add([1])
+    other_broker = {"acctsched_redis_url": redis_server.url, "broker_url": "memory:///staging"}
+    with pytest.raises(IncompatibleStore):
+        app(declares=False, **other_broker).call_soon("report")

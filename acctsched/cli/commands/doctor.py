@@ -13,16 +13,24 @@ def doctor(project: Project, as_json: bool) -> None:
     scheduler = project.scheduler
     fleets, workers, info = scheduler.status().fleets, scheduler.workers(), scheduler.redis_info()
     abandoned_jobs = scheduler.abandoned_jobs()
+    ownership_problem = scheduler.ownership_problem()
     findings = [
         *setup.check_eviction(info),
         *setup.check_persistence(info),
-        *setup.check_owner(scheduler.ownership_problem(), scheduler.key_prefix),
+        *setup.check_owner(ownership_problem, scheduler.key_prefix),
         *setup.check_settings(scheduler.setting_faults()),
-        *setup.check_queues([*scheduler.queues(), *(fleet.queue for fleet in fleets)], workers),
-        *setup.check_clocks(workers),
-        *setup.check_balance(scheduler.survey().balance()),
-        *setup.check_code(fleets, workers, abandoned_jobs),
     ]
+    # The other checks would judge another app's workers and data.
+    findings += (
+        []
+        if ownership_problem
+        else [
+            *setup.check_queues([*scheduler.queues(), *(fleet.queue for fleet in fleets)], workers),
+            *setup.check_clocks(workers),
+            *setup.check_balance(scheduler.survey().balance()),
+            *setup.check_code(fleets, workers, abandoned_jobs),
+        ]
+    )
     if as_json:
         print_json(findings)
     else:

@@ -36,5 +36,5 @@ def _judge(project: Project) -> Health:
         return Health("unhealthy", [problem])
     report = scheduler.status()
     stopped = list(stopped_work(scheduler, report))
-    waits = scheduler.waiting_queues()
-    return judge_health(report, scheduler.workers(), project.tick_queue, waits, stopped)
+    waits = scheduler.waiting_queues(idle=True)
+    return judge_health(report, scheduler.workers(), scheduler.tick_queue, waits, stopped)

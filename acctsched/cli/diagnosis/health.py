@@ -60,14 +60,14 @@ def stopped_work(scheduler: Scheduler, report: Status) -> Iterator[str]:
                 yield (
                     f"A call of {fleet.name} (account {batch.ids[0]}) timed out"
                     f" {span(report.now - batch.stuck_since)} ago and has not ended, so it is not"
-                    f" tried again. End process {batch.worker}, or restart its worker."
+                    f" tried again. {_how_to_end(batch.worker)}"
                 )
     for job in scheduler.halted_jobs():
         waited = span(report.now - job.since)
         if job.stuck_in and job.since < long_ago:
             yield (
                 f"A run of job {job.name} timed out {waited} ago and has not ended, so later turns"
-                f" are skipped. End process {job.stuck_in}, or restart its worker."
+                f" are skipped. {_how_to_end(job.stuck_in)}"
             )
         elif not job.stuck_in and report.now - job.since > SILENT_TICKS * report.tick:
             yield f"Job {job.name} has been unable to run for {waited}. {job.error}"
@@ -98,6 +98,13 @@ def names_of(workers: Sequence[WorkerStatus]) -> str:
     return ", ".join(worker.name for worker in workers[:3]) + more
 
 
+def _how_to_end(process: str) -> str:
+    return (
+        f"It is in process {process}, which a prefork worker replaces once its other work has"
+        " ended. On any other pool, kill that worker and start it again."
+    )
+
+
 def _job_waits(
     report: Status, workers: Sequence[WorkerStatus], waiting_queues: Mapping[str, datetime]
 ) -> Iterator[str]:
@@ -107,7 +114,7 @@ def _job_waits(
         wait = f"Jobs have waited {span(report.now - since)} on queue {queue}"
         if not (consumers := consumers_of(queue, workers)):
             yield f"{wait}, which no worker consumes. Start one with -Q {queue}."
-        elif not report.jobs.running:
+        else:
             yield (
                 f"{wait}, and none is running. Look at {names_of(consumers)}, which may be hung or"
                 " busy with other tasks."
@@ -144,6 +151,6 @@ def _stall(fleet: FleetStatus, report: Status, workers: Sequence[WorkerStatus]) 
     if able := workers_of(fleet, workers):
         return (
             f"{stall} Queue {fleet.queue} is not moving: look at {names_of(able)}, which may be"
-            " hung or busy with other tasks."
+            " hung, busy with other tasks, or failing in a startup hook."
         )
     return f"{stall} Start a worker that imports its handler and consumes queue {fleet.queue}."

@@ -1,3 +1,4 @@
+-- args: idle (leave out the queues that have a run in progress)
 -- Returns {queue, since when it has had a run due and has started none}, flat, for each such queue.
 -- include: sending
 
@@ -14,6 +15,11 @@ for _, token in ipairs(redis.call('ZRANGE', jobs .. 'resend', 0, 199)) do
   if run and run.sends > 0 and not (run.backs_off or run.stranded or has_left_code(run.name)) then
     note(run.queue, run.due)
   end
+end
+
+for _, token in ipairs(args.idle and redis.call('ZRANGEBYSCORE', jobs .. 'leases', now, '+inf', 'LIMIT', 0, 500) or {}) do
+  local run = read_run(token)
+  if run and not run.flagged then oldest[run.queue] = nil end
 end
 
 local waits = {}

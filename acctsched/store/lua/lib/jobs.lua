@@ -49,6 +49,10 @@ local function is_missing(name)
   return not redis.call('ZSCORE', jobs .. 'declared', name) and redis.call('HEXISTS', jobs .. 'table', name) == 0
 end
 
+local function task_of(name)
+  return string.match((read_job(name) or {}).policy or '', '^{"task":"(.-)"[,}]')
+end
+
 local function has_live_worker(task)
   local announced = redis.call('ZSCORE', jobs .. 'tasks', task)
   return announced and tonumber(announced) >= now - SILENT_STEPS * args.tick

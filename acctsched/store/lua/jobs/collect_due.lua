@@ -14,17 +14,13 @@ for _, token in ipairs(expired) do
   if run then note_death(token, run) end
 end
 
-local function task_of(run)
-  return string.match((read_job(run.name) or {}).policy or '', '^{"task":"(.-)"[,}]')
-end
-
 local unclaimed = up_to_now('resend')
 for _, token in ipairs(unclaimed) do
   local run = read_run(token)
   redis.call('ZREM', jobs .. 'resend', token)
   if run then
-    -- A worker without acctsched would run every copy that we sent, and never claim one.
-    local task = run.queue ~= '' and task_of(run)
+    -- While no worker has its task, more copies would only fill the broker.
+    local task = run.queue ~= '' and task_of(run.name)
     run.sends, run.backs_off, run.stranded = run.sends + 1, nil, task and not has_live_worker(task) or nil
     write_run(token, run)
     if run.stranded then
