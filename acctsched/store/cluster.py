@@ -4,6 +4,7 @@ redis-py's cluster client connects when it is made, sends a script again after a
 cannot load scripts in a pipeline. As every key is in one slot, its Sentinel pool does the job.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -81,6 +82,11 @@ class SlotFinder:
             }
 
 
+def has_moved(error: redis.RedisError) -> bool:
+    """Whether another node has the slot. A plain client of redis-py 5 has no class for that."""
+    return isinstance(error, MovedError) or re.search(r"\bMOVED \d+ ", str(error)) is not None
+
+
 class _SlotMoved(redis.ConnectionError):
     pass
 
@@ -89,7 +95,9 @@ class _NodeConnection(SentinelManagedConnection):
     def read_response(self, *args: Any, **options: Any) -> Any:
         try:
             return super().read_response(*args, **options)
-        except MovedError:
+        except redis.ResponseError as error:
+            if not has_moved(error):
+                raise
             self.disconnect()  # type: ignore[no-untyped-call]
             raise _SlotMoved("the data has moved to another node") from None
 

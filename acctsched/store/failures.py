@@ -3,12 +3,13 @@
 import re
 
 import redis
-from redis.exceptions import MovedError, NoPermissionError
+from redis.exceptions import NoPermissionError
 from redis.sentinel import MasterNotFoundError
 
 from acctsched.errors import ScriptFailed, StoreUnavailable
 from acctsched.rules.secrets import mask_secrets, safe_text
 from acctsched.store.clients import address_of
+from acctsched.store.cluster import has_moved
 
 _URL_SETTINGS = "CELERY_BROKER_URL or ACCTSCHED_REDIS_URL"
 # Redis refuses with these for its own state or its user's rights, also in the middle of a script.
@@ -54,7 +55,7 @@ def _describe(address: str, error: redis.RedisError) -> str:
         refused = isinstance(error, redis.AuthenticationError)
         fix = "Check the user and password in" if refused else "Start it, or correct"
         return f"Cannot reach Redis at {address} ({cause}). {fix} {_URL_SETTINGS}."
-    if isinstance(error, MovedError):
+    if has_moved(error):
         return (
             f"Redis at {address} is part of a cluster. Begin ACCTSCHED_REDIS_URL with"
             " redis+cluster://, and give Celery another broker."

@@ -236,7 +236,7 @@ def test_a_period_changes_and_an_account_moves_under_load(deployment, provider):
         )
         assert max(later.began - earlier.began for earlier, later in pairwise(calls)) < 3 + 2 + 1
     assert max(Counter(int(call.began) for call in provider.calls()).values()) <= 61
-    assert len(provider.calls(id=7)) > len(provider.calls(id=8))
+    wait_for(lambda: len(provider.calls(id=7)) > len(provider.calls(id=8)) + 1, "the faster tier")
 
 
 def test_a_process_whose_event_loop_is_blocked_is_replaced(deployment, provider):

@@ -152,6 +152,7 @@ def test_a_plain_rediss_broker_is_verified_by_every_process(servers, site, autho
         assert PASSWORD not in site.output(process)
 
 
+@pytest.mark.skipif(redis.__version__ == "5.0.0", reason="Celery cannot use its Sentinel client")
 def test_work_goes_on_after_a_sentinel_failover(servers, site):
     master = servers.redis(password=PASSWORD)
     replica = servers.redis("--replicaof", "127.0.0.1", str(master.port), password=PASSWORD)
