@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, NoReturn
+from weakref import WeakKeyDictionary
 
 import billiard
 from billiard import common as billiard_common
@@ -149,6 +150,7 @@ class PreforkPool:
 
     @classmethod
     def of(cls, worker: Any) -> "PreforkPool | None":
+        """Takes a worker or its consumer."""
         pool = getattr(worker.pool, "_pool", None)
         return cls(pool) if hasattr(pool, "_busy_workers") else None
 
@@ -189,6 +191,24 @@ class PreforkPool:
                 callback(process)
 
         pool._mark_worker_as_available = mark_free_and_tell
+
+    def resume_half_read_results(self) -> None:
+        """Celery forgets how far it has read a long result when it reconnects to the broker.
+
+        It then misreads the rest, and never hears from that process again.
+        """
+        handler = self._pool._result_handler
+        begin_reading = handler._recv_message
+        readings: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+        def begin_or_resume(add_reader: Any, descriptor: int, callback: Any) -> Any:
+            process = handler.fileno_to_outq[descriptor]
+            reading = readings.get(process)
+            if reading is None or not reading.gi_suspended:
+                reading = readings[process] = begin_reading(add_reader, descriptor, callback)
+            return reading
+
+        handler._recv_message = begin_or_resume
 
     def keep_extra_processes(self, count: Callable[[], int]) -> None:
         """Whenever the pool starts processes, it aims for `count()` above its size."""

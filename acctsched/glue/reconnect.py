@@ -7,7 +7,7 @@ from typing import Any
 from celery import bootsteps
 from redis.exceptions import ResponseError
 
-from acctsched.glue.celery_internals import free_prefetch_place, wrap_acknowledgements
+from acctsched.glue.celery_internals import PreforkPool, free_prefetch_place, wrap_acknowledgements
 
 
 class SurviveBrokerLoss(bootsteps.StartStopStep):
@@ -15,11 +15,15 @@ class SurviveBrokerLoss(bootsteps.StartStopStep):
 
     def __init__(self, parent: Any, **options: Any) -> None:
         super().__init__(parent, **options)
+        self._has_started = False
         # Celery exits when Redis refuses a command. Now it connects again, as after any outage.
         parent.connection_errors += (ResponseError,)
         wrap_acknowledgements(parent, lambda answer: even_if_collected(_freeing_its_place(answer)))
 
     def start(self, parent: Any) -> None:
+        if not self._has_started and (pool := PreforkPool.of(parent)):
+            pool.resume_half_read_results()
+        self._has_started = True
         parent.connection.close = even_if_collected(parent.connection.close)
 
 

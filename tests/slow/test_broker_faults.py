@@ -11,7 +11,7 @@ import redis
 from kombu.transport.redis import Channel
 
 from acctsched.glue.reconnect import SurviveBrokerLoss
-from tests.celery_app.support import from_celery
+from tests.celery_app.support import OwnApp, from_celery
 from tests.support.fleets import new_scheduler
 from tests.support.shops import scheduler_of, write_shop
 from tests.support.waiting import wait_for
@@ -34,6 +34,7 @@ def lost(redis_server):
         connection_errors=connection.connection_errors,
         call_soon_ack=lambda answer, *arguments: answer(*arguments),
         message=message,
+        pool=None,
     )
 
 
@@ -76,6 +77,37 @@ def test_a_worker_goes_on_after_its_broker_was_out_of_memory(deployment, redis_s
     redis_server.client.config_set("maxmemory", 0)
     later = scheduler.status().now + timedelta(seconds=2)
     wait_for(lambda: scheduler.status().last_tick > later, "more ticks")
+
+
+def test_a_process_whose_result_is_half_read_when_the_broker_drops_gets_more_tasks(deployment):
+    source = """
+    import redis
+
+    @app.task(name="fails")
+    def fails():
+        broker = redis.Redis.from_url(app.conf.broker_url)
+
+        def drop_connections():
+            broker.client_kill_filter(_type="normal")
+            os.kill(os.getppid(), signal.SIGCONT)
+
+        while broker.exists("unacked"):  # The worker has not yet seen this task start.
+            time.sleep(0.02)
+        # The worker then wakes to a full pipe and, after that, to its lost connection.
+        os.kill(os.getppid(), signal.SIGSTOP)
+        threading.Timer(1, drop_connections).start()
+        raise ValueError("long" * 100_000)
+
+    @app.task(name="own")
+    def own():
+        note()
+    """
+    app = OwnApp(deployment, source)
+    worker = app.worker(processes=1)
+    app.evaluate("fails.delay().id")
+    deployment.wait_for_output(worker, "Connection to broker lost")
+    app.evaluate("own.delay().id")
+    wait_for(deployment.notes, "the next task", 15)
 
 
 def test_a_job_is_sent_again_if_the_broker_reconnects_as_it_is_published(redis_server, monkeypatch):
