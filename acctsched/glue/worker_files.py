@@ -12,13 +12,15 @@ from pathlib import Path
 
 # This variable holds the path that all of one worker's files begin with.
 _VARIABLE = "_ACCTSCHED_WORKER_FILES"
+# A process that is spawned finds it there. Reading the environment for each use would be slow.
+_start = os.environ.get(_VARIABLE, "")
 
 
 class Flag:
     """A file that stands for a fact while it exists."""
 
     def __init__(self, name: str) -> None:
-        self._path = f"{os.environ.get(_VARIABLE, os.devnull)}.{name}"
+        self._path = f"{_start or os.devnull}.{name}"
 
     def set(self) -> None:
         with contextlib.suppress(OSError):
@@ -39,21 +41,22 @@ class Flag:
 
 
 def begin_worker() -> None:
+    global _start
     try:
         folder = tempfile.gettempdir()
     except FileNotFoundError:  # A container with a read-only root still has this one.
         folder = "/dev/shm"
-    os.environ[_VARIABLE] = os.path.join(folder, f"acctsched-{secrets.token_hex(16)}")
+    _start = os.environ[_VARIABLE] = os.path.join(folder, f"acctsched-{secrets.token_hex(16)}")
 
 
 def end_worker() -> None:
-    start = Path(os.environ[_VARIABLE])
+    start = Path(_start)
     for path in start.parent.glob(f"{start.name}.*"):
         path.unlink(missing_ok=True)
 
 
 def is_worker() -> bool:
-    return _VARIABLE in os.environ
+    return bool(_start)
 
 
 def stopping() -> Flag:
@@ -102,4 +105,4 @@ def take_crash_log() -> str:
 
 
 def _crash_log() -> str:
-    return f"{os.environ[_VARIABLE]}.crashes"
+    return f"{_start}.crashes"

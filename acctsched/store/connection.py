@@ -61,12 +61,7 @@ class Connection:
         self._location = None if locator else Location(key_prefix)
         # This one has a pool of its own, which users' code can neither use up nor leave locked.
         self._lease_client = lease_client or client
-        self._constants = {
-            "format": FORMAT_VERSION,
-            "tick": tick,
-            "lease": lease,
-            "silent_steps": SILENT_STEPS,
-        }
+        self._preamble = functools.lru_cache(maxsize=4)(self._new_preamble)
         self._manual_clock = manual_clock
         self._scripts: dict[str, Script] = {}
 
@@ -91,9 +86,10 @@ class Connection:
         while True:
             location = self._location_for(script)
             try:
-                with self.clear_errors(script):
-                    return self._call(self._client_for(script), location, script, bulk, named)
-            except _OwnerChanged:
+                return self._call(self._client_for(script), location, script, bulk, named)
+            except redis.RedisError as error:
+                if not isinstance(refusal := self._explain(error, script), _OwnerChanged):
+                    raise refusal from None
                 self._location = None
 
     def run_each(self, script: str, calls: Sequence[dict[str, Any]]) -> list[Any]:
@@ -164,19 +160,29 @@ class Connection:
         if script not in self._scripts:
             self._scripts[script] = self.client.register_script(_source(script))
         args = {name: value for name, value in named.items() if value is not None}
-        args |= self._constants
-        if self._locator:
-            args["owner"] = location.stored_owner
-            if location.stored_owner is None:
-                args |= {"owner": True, "new_owner": location.new_owner}
-            if location.own_meta_key:
-                args["own_meta_key"] = location.own_meta_key
-            if location.registry_key and (script == "set_owner" or location.stored_owner is None):
-                args["registry_key"] = location.registry_key
         if self._manual_clock:
             args["now"] = self._manual_clock()
-        meta = meta_key(location.key_prefix)
-        return self._scripts[script]([meta], [json.dumps(args), *bulk], client)
+        keys, common = self._preamble(location)
+        # Both texts are JSON objects, which this joins into one.
+        text = f"{json.dumps(args)[:-1]},{common[1:]}" if args else common
+        return self._scripts[script](keys, [text, *bulk], client)
+
+    def _new_preamble(self, location: Location) -> tuple[list[str], str]:
+        """The keys and the arguments that every script gets."""
+        args: dict[str, Any] = {
+            "format": FORMAT_VERSION,
+            "tick": self.tick,
+            "lease": self.lease,
+            "silent_steps": SILENT_STEPS,
+        }
+        if self._locator and location.stored_owner is not None:
+            args["owner"] = location.stored_owner
+        elif self._locator:
+            args |= {"owner": True, "first_owner": location.new_owner}
+            args |= {"registry_key": location.registry_key} if location.registry_key else {}
+        if location.own_meta_key:
+            args["own_meta_key"] = location.own_meta_key
+        return [meta_key(location.key_prefix)], json.dumps(args, separators=(",", ":"))
 
     def _explain(self, error: redis.RedisError, script: str | None) -> AcctschedError:
         if refusal := _REFUSAL.search(str(error)):

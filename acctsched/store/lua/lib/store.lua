@@ -30,8 +30,8 @@ local SILENT_STEPS = args.silent_steps
 
 local function stamp_store()
   if stamp[1] then return end
-  redis.call('HSET', meta, 'format', args.format, 'tick', args.tick, 'owner', args.new_owner or '')
-  if args.registry_key then redis.call('HSET', args.registry_key, root, args.new_owner) end
+  redis.call('HSET', meta, 'format', args.format, 'tick', args.tick, 'owner', args.first_owner or '')
+  if args.registry_key then redis.call('HSET', args.registry_key, root, args.first_owner) end
 end
 
 -- A hash, read once. `set` writes through.
