@@ -23,6 +23,8 @@ from kombu.transport.virtual import QoS
 # Takes a message, its body, the callbacks that acknowledge and reject it, and further callbacks.
 Receiver = Callable[..., object]
 
+_LONGEST_RECONNECTION_WAIT = 30
+
 
 def is_registered(app: Celery, task_name: str) -> bool:
     """Unlike `app.tasks`, this does not finalize the app."""
@@ -95,6 +97,30 @@ def wrap_acknowledgements(consumer: Any, wrap: Callable[[Any], Callable[..., Non
         return call_soon(wrap(callback) if is_answer else callback, *args, **named)
 
     setattr(consumer, name, call_wrapped_soon)
+
+
+def shorten_reconnection_waits(consumer: Any, longest: float) -> None:
+    """Celery waits 2, 4, 6... up to 30 s between tries. It gets more tries in return."""
+    if longest >= _LONGEST_RECONNECTION_WAIT:
+        return
+    ensure_connected = consumer.ensure_connected
+
+    def ensure_connected_sooner(connection: Any) -> Any:
+        ensure = connection.ensure_connection
+
+        def ensure_sooner(errback: Any, max_retries: int | None, **options: Any) -> Any:
+            tries = max_retries and round(max_retries * _LONGEST_RECONNECTION_WAIT / longest)
+            first = min(2, longest)
+            waits = {"interval_start": first, "interval_step": first, "interval_max": longest}
+            return ensure(errback, tries, **waits | options)
+
+        connection.ensure_connection = ensure_sooner
+        try:
+            return ensure_connected(connection)
+        finally:
+            del connection.ensure_connection
+
+    consumer.ensure_connected = ensure_connected_sooner
 
 
 def free_prefetch_place(message: Any) -> None:

@@ -99,7 +99,7 @@ def _wrap(task: Any, runtime: Callable[[], Runtime]) -> None:
 def _after_task(task: Any, state: str | None, retval: Any, **_: Any) -> None:
     """A `before_start` hook can end a task before its body."""
     request, runtime = task.request, vars(task).get(_WRAPPED)
-    is_unclaimed = runtime and not hasattr(request, _RETRY) and state not in (None, states.REJECTED)
+    is_unclaimed = not hasattr(request, _RETRY) and state not in (None, states.REJECTED)
     if is_unclaimed and runtime and (ticket := ticket_of(request)):
         with contextlib.suppress(Ignore):
             job_run = _start(runtime(), task, ticket)

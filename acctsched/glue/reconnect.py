@@ -7,7 +7,14 @@ from typing import Any
 from celery import bootsteps
 from redis.exceptions import ResponseError
 
-from acctsched.glue.celery_internals import PreforkPool, free_prefetch_place, wrap_acknowledgements
+from acctsched.errors import InvalidInput
+from acctsched.glue.celery_internals import (
+    PreforkPool,
+    free_prefetch_place,
+    shorten_reconnection_waits,
+    wrap_acknowledgements,
+)
+from acctsched.glue.settings import read_tick
 
 
 class SurviveBrokerLoss(bootsteps.StartStopStep):
@@ -16,6 +23,9 @@ class SurviveBrokerLoss(bootsteps.StartStopStep):
     def __init__(self, parent: Any, **options: Any) -> None:
         super().__init__(parent, **options)
         self._has_started = False
+        # With a short tick, Celery's waits would keep a worker away for many steps after an outage.
+        with contextlib.suppress(InvalidInput):  # The worker reports a bad tick elsewhere.
+            shorten_reconnection_waits(parent, read_tick(parent.app) / 1000)
         # Celery exits when Redis refuses a command. Now it connects again, as after any outage.
         parent.connection_errors += (ResponseError,)
         wrap_acknowledgements(parent, lambda answer: even_if_collected(_freeing_its_place(answer)))

@@ -44,15 +44,17 @@ def own_task_options(**attributes: Any) -> dict[str, Any]:
 def add_tasks(app: Celery, runtime: Callable[[], Runtime]) -> None:
     signals.before_task_publish.connect(rename_job_message)
 
-    def receive_runs(_: Any, worker_app: Celery, consumer: Any) -> Receiver:
+    def receive_runs(carrier: Any, worker_app: Celery, consumer: Any) -> Receiver:
         """Hands a job's message to its own task, which is first made to claim the run."""
+        receive_own = default_receiver(carrier, worker_app, consumer)
 
         def receive(message: Any, body: Any, *callbacks: Any) -> object:
-            name = message.headers.get(TARGET_HEADER, "")
+            name = message.headers.get(TARGET_HEADER, RUN_TASK)
             set_task_name(message.headers, body, name)
             if task := worker_app.tasks.get(name):
                 wrap_task(worker_app, task, runtime, consumer.hostname)
-            return receiver_of(consumer, name)(message, body, *callbacks)
+            receiver = receive_own if name == RUN_TASK else receiver_of(consumer, name)
+            return receiver(message, body, *callbacks)
 
         return receive
 

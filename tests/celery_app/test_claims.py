@@ -102,6 +102,14 @@ def test_a_worker_without_acctsched_never_runs_a_job(deployment):
     assert [note["worker"] for note in deployment.notes()] == ["shop"]
 
 
+def test_a_job_whose_target_is_the_carrier_itself_fails_and_the_worker_goes_on(deployment):
+    worker = OwnApp(deployment, "").worker()
+    scheduler = scheduler_of(deployment)
+    name = scheduler.call_soon("acctsched.run")
+    assert "only carries" in wait_for(lambda: scheduler.describe(name).error, "the flag")
+    assert worker.poll() is None
+
+
 def test_jobs_and_alarms_work_under_celerys_first_protocol(deployment):
     source = """
     app.conf.task_protocol = 1

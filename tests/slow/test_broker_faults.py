@@ -35,6 +35,7 @@ def lost(redis_server):
         call_soon_ack=lambda answer, *arguments: answer(*arguments),
         message=message,
         pool=None,
+        app=new_scheduler().app,
     )
 
 
@@ -108,6 +109,17 @@ def test_a_process_whose_result_is_half_read_when_the_broker_drops_gets_more_tas
     deployment.wait_for_output(worker, "Connection to broker lost")
     app.evaluate("own.delay().id")
     wait_for(deployment.notes, "the next task", 15)
+
+
+def test_a_worker_tries_its_broker_about_once_a_step_and_gives_up_no_sooner(
+    deployment, redis_server
+):
+    worker = OwnApp(deployment, "app.conf.broker_connection_max_retries = 1").worker(processes=1)
+    redis_server.stop()
+    wait_for(lambda: deployment.output(worker).count("Trying again in") >= 4, "four tries")
+    assert "Trying again in 4" not in deployment.output(worker)
+    redis_server.start()
+    wait_for(lambda: deployment.output(worker).count("Connected to redis") == 2, "it to reconnect")
 
 
 def test_a_job_is_sent_again_if_the_broker_reconnects_as_it_is_published(redis_server, monkeypatch):

@@ -20,17 +20,14 @@ def doctor(project: Project, as_json: bool) -> None:
         *setup.check_owner(ownership_problem, scheduler.key_prefix),
         *setup.check_settings(scheduler.setting_faults()),
     ]
-    # The other checks would judge another app's workers and data.
-    findings += (
-        []
-        if ownership_problem
-        else [
+    # With that problem, the other checks would judge another app's workers and data.
+    if not ownership_problem:
+        findings += [
             *setup.check_queues([*scheduler.queues(), *(fleet.queue for fleet in fleets)], workers),
             *setup.check_clocks(workers),
             *setup.check_balance(scheduler.survey().balance()),
             *setup.check_code(fleets, workers, abandoned_jobs),
         ]
-    )
     if as_json:
         print_json(findings)
     else:

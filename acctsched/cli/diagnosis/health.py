@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from acctsched.api.status import FleetStatus, Status
     from acctsched.api.worker_status import WorkerStatus
 
+# A prefork worker takes about this long to end a process that has a stuck call.
 _REPLACEMENT = timedelta(seconds=5)
 
 
