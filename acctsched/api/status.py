@@ -107,6 +107,8 @@ class FleetStatus:
     waits_for: WaitsFor | None
     #: When a worker last took or tended a batch.
     last_progress: datetime | None
+    #: When its last pause or RetryAfter hold ended.
+    released_at: datetime | None
     #: The mean of about the last thousand calls of its handler.
     call_time: timedelta | None
     concurrency: int
@@ -140,6 +142,7 @@ class FleetStatus:
             stuck=counts.stuck,
             waits_for=_waits_for(fleet, counts),
             last_progress=to_datetime(fleet.instant("progress")),
+            released_at=to_datetime(_released_at(fleet, counts)),
             call_time=timedelta(microseconds=fleet.number("call_us"))
             if fleet.number("timed_calls")
             else None,
@@ -178,6 +181,11 @@ def _cursor(text: str | None) -> Any:
         return json.loads(text or "null")
     except ValueError:
         return None
+
+
+def _released_at(fleet: StoredFleet, counts: Counts) -> int | None:
+    ends = fleet.number("resumed"), fleet.number("paused_until"), counts.held_until
+    return max((end for end in ends if 0 < end <= counts.now), default=None)
 
 
 def _waits_for(fleet: StoredFleet, counts: Counts) -> WaitsFor | None:

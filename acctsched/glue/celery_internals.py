@@ -236,6 +236,17 @@ class PreforkPool:
 
         handler._recv_message = begin_or_resume
 
+    def watch_exiting_processes_again(self) -> None:
+        """On reconnecting, Celery fails on a process that it has seen exit and not yet reaped."""
+        watch = self._pool._track_child_process
+
+        def watch_afresh(process: Any, hub: Any) -> None:
+            if getattr(process, "_sentinel_poll", 0) is None:
+                del process._sentinel_poll
+            watch(process, hub)
+
+        self._pool._track_child_process = watch_afresh
+
     def keep_extra_processes(self, count: Callable[[], int]) -> None:
         """Whenever the pool starts processes, it aims for `count()` above its size."""
         pool, repopulate = self._pool, self._pool._repopulate_pool

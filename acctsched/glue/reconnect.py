@@ -33,6 +33,7 @@ class SurviveBrokerLoss(bootsteps.StartStopStep):
     def start(self, parent: Any) -> None:
         if not self._has_started and (pool := PreforkPool.of(parent)):
             pool.resume_half_read_results()
+            pool.watch_exiting_processes_again()
         self._has_started = True
         parent.connection.close = even_if_collected(parent.connection.close)
 

@@ -132,6 +132,17 @@ def test_a_fleet_that_no_worker_can_take_is_unhealthy_whatever_else_holds_it(
     assert "Start a worker that imports its handler" in health.problems[0]
 
 
+@pytest.mark.parametrize("ends_by_itself", [False, True])
+def test_a_fleet_is_not_stalled_just_after_its_pause(scheduler, sim, recorded, ends_by_itself):
+    fleet = recorded([1], every="1m").fleet
+    fleet.pause(until=sim.now + 610 * SECOND if ends_by_itself else None)
+    sim.advance("10m20s")
+    if not ends_by_itself:
+        fleet.resume()
+
+    assert judge_health(scheduler.status(), [WORKER], "celery", {}).problems == []
+
+
 def test_jobs_that_can_never_run_fail_health_until_they_are_cancelled(scheduler, sim, store):
     @scheduler.job("dropped", every="1h")
     def dropped(): ...

@@ -122,6 +122,29 @@ def test_a_worker_tries_its_broker_about_once_a_step_and_gives_up_no_sooner(
     wait_for(lambda: deployment.output(worker).count("Connected to redis") == 2, "it to reconnect")
 
 
+def test_a_worker_reconnects_while_an_exited_process_is_not_yet_reaped(deployment, redis_server):
+    source = """
+    @signals.worker_ready.connect
+    def leave_as_celery_does_on_seeing_an_exit(sender, **_):
+        pool = sender.pool._pool
+        pool._untrack_child_process(pool._pool[0], sender.hub)
+        note(event="ready")
+
+    @app.task(name="own")
+    def own():
+        note(event="own")
+    """
+    app = OwnApp(deployment, source)
+    worker = app.worker(processes=1)
+    wait_for(deployment.notes, "the worker")
+    redis_server.stop()
+    deployment.wait_for_output(worker, "Connection to broker lost")
+    redis_server.start()
+    app.evaluate("own.delay().id")
+    wait_for(lambda: deployment.notes(event="own") or worker.poll() is not None, "the next task")
+    assert worker.poll() is None
+
+
 def test_a_job_is_sent_again_if_the_broker_reconnects_as_it_is_published(redis_server, monkeypatch):
     scheduler = new_scheduler(broker_url=redis_server.url)
     # In a queue of its own, which is declared only as the run is published.

@@ -130,7 +130,7 @@ def _is_stalled(fleet: FleetStatus, report: Status, workers: Sequence[WorkerStat
     return (
         (fleet.waits_for in ("worker", "backlog", "copy") or is_unattended)
         and fleet.lag + report.tick > patience
-        and (fleet.last_progress is None or report.now - fleet.last_progress > patience)
+        and all(report.now - at > patience for at in (fleet.last_progress, fleet.released_at) if at)
     )
 
 
