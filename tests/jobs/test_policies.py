@@ -52,7 +52,8 @@ def test_turns_during_a_long_run(scheduler, sim, store, work, overlap, minutes, 
         del work.acts[""]
         sim.advance("150s")
 
-    store._constants["lease"] = 600_000  # no heartbeat follows a manual clock
+    store.lease = 600_000  # no heartbeat follows a manual clock
+    store._preamble.cache_clear()
     work.acts[""] = take_150_seconds
     scheduler.schedule_every("job", work.task, every="1m", overlap=overlap)
     sim.advance("4m")
