@@ -91,7 +91,7 @@ def test_an_evicting_redis_is_flagged_at_start_and_by_doctor(deployment, cli, re
 
     assert "allkeys-lru" in deployment.output(worker)
     assert cli.run("doctor").exit_code == 1
-    fine = dict.fromkeys(["queues", "clocks", "slots", "code"], "ok")
+    fine = dict.fromkeys(["owner", "settings", "queues", "clocks", "slots", "code"], "ok")
     assert findings_of(cli) == {"eviction": "problem", "persistence": "warning", **fine}
 
     redis_server.client.execute_command("ACL", "SETUSER", "default", "-info", "-config")
