@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from itertools import islice, repeat
 from typing import Any
@@ -65,9 +65,7 @@ class Batch:
         self._reporting = threading.RLock()
         self._is_verdict = claim.deaths >= definition.fatal_deaths
         #: Whether nothing else may run beside it, so that a death would name its cause.
-        self.is_solo = claim.deaths == definition.fatal_deaths - 1 or (
-            0 in claim.records and claim.records[0].alone
-        )
+        self.is_solo = claim.deaths == definition.fatal_deaths - 1 or claim.starts_with_crasher
         self.is_bulk = bool(definition.bulk)
         #: Those that are stored, by position.
         self.cursors = claim.cursors
@@ -113,6 +111,18 @@ class Batch:
 
     def stop_starting(self) -> None:
         self.last_start = -1.0
+
+    def reserve_first(self, keeps_waiting: Callable[[], bool]) -> None:
+        """Make no call. Lease the first account while waiting, then put it first in line."""
+        with self._starting:
+            self.running[0], self._started = time.monotonic(), 1
+        self.report()
+        while keeps_waiting():
+            self.running[0] = time.monotonic()  # The wait must not count as a timeout.
+            time.sleep(0.01)
+        self._results.put_first_in_line(0)
+        del self.running[0]
+        self.report()
 
     def abandon(self) -> None:
         """Leave it to expire, as the death of its process would."""

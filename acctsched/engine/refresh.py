@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import time
+from dataclasses import replace
 
 from acctsched.engine.batch import Batch, Call
 from acctsched.engine.gate import Gate
@@ -18,6 +19,9 @@ from acctsched.rules.batches import BATCH_SECONDS
 from acctsched.store.batches import Claim, claim_batch
 from acctsched.store.connection import FleetChanged
 from acctsched.store.fleets import StoredFleet, find_fleet
+
+# This stays within the margin that a refresh task's time limit has beyond one call's timeout.
+_CRASHER_WAIT_SECONDS = 30
 
 
 def run_refresh(runtime: Runtime, name: str, slot: int | None, ticket: int) -> Tally | None:
@@ -85,6 +89,27 @@ class _Refresh:
             self._let_last_calls_end()
 
     def _claim(self, ticket: int, previous: Claim | None) -> Claim | None:
+        """An account that may kill this process first waits for the other calls in it to end."""
+        claim = self._claim_oldest(ticket, previous)
+        will_call = claim and claim.deaths < self._code.definition.fatal_deaths
+        if not (claim and will_call and claim.starts_with_crasher and self._has_other_calls()):
+            return claim
+        host, until = self._runtime.host, time.monotonic() + _CRASHER_WAIT_SECONDS
+        batch = self._new_batch(claim)
+        batch.reserve_first(
+            lambda: (
+                self._has_other_calls(batch) and time.monotonic() < until and not host.is_stopping()
+            )
+        )
+        # A second claim notices any pause, park or removal that came during the wait.
+        return None if host.is_stopping() else self._claim_oldest(ticket, replace(claim, slot=None))
+
+    def _has_other_calls(self, own: Batch | None = None) -> bool:
+        """Only a prefork process starts no new calls while one of its tasks waits."""
+        self._workshop.report_finished()
+        return self._replaceable and self._workshop.has_live_calls(besides=own)
+
+    def _claim_oldest(self, ticket: int, previous: Claim | None) -> Claim | None:
         caller = self._caller
         is_alone = any(
             batch.is_solo and not batch.is_settled for batch in self._workshop.batches.copy()
@@ -104,20 +129,23 @@ class _Refresh:
             self._runtime.wake_in_background(wakeups)
         return claim
 
-    def _work_through(self, claim: Claim) -> bool:
-        """Start the claim's calls. False if the task had to give up waiting."""
-        caller, gate = self._caller, self._gate
+    def _new_batch(self, claim: Claim) -> Batch:
         batch = Batch(
             self._runtime,
             self._code,
             self._fleet,
             claim,
             self._tally,
-            holds_task=not caller.detaches,
-            executor=caller.executor,
+            holds_task=not self._caller.detaches,
+            executor=self._caller.executor,
         )
         self._batches.add(batch)
         self._workshop.batches.add(batch)
+        return batch
+
+    def _work_through(self, claim: Claim) -> bool:
+        """Start the claim's calls. False if the task had to give up waiting."""
+        caller, gate, batch = self._caller, self._gate, self._new_batch(claim)
         calls = _Gated(gate, batch) if gate else batch.calls
         went_on = True
         while batch.unstarted and went_on:

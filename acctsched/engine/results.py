@@ -103,6 +103,9 @@ class Results:
         if fatal:
             self.problems[at] = _Failure(self._timeout, fatal)
 
+    def put_first_in_line(self, at: int) -> None:
+        self.problems[at] = Outcome(self._claim.key(at), "deferred", self._claim.record(at), 0)
+
     def keep_cursor(self, at: int, account: Account) -> None:
         try:
             text = to_json(account.cursor, "A cursor", _MOST_CURSOR_BYTES)

@@ -75,10 +75,10 @@ class Workshop:
     def loop_is_blocked(self) -> bool:
         return self._loop is not None and self._loop.is_blocked
 
-    def has_live_calls(self) -> bool:
+    def has_live_calls(self, besides: Batch | None = None) -> bool:
         """Whether any call is in flight that may still end in time."""
         is_blocked = self.loop_is_blocked
-        batches = self.batches.copy()
+        batches = self.batches - {besides}
         return any(not (each.is_settled or (is_blocked and each.is_async)) for each in batches)
 
     def report_finished(self) -> None:

@@ -53,6 +53,11 @@ class Claim:
         self._prefix = "" if self.slot is None else pages.slot_prefix(self.slot)
         self.record_of_success = Record(self.claimed_at)
 
+    @property
+    def starts_with_crasher(self) -> bool:
+        """Whether its first account has killed or blocked a process since it last succeeded."""
+        return 0 in self.records and self.records[0].alone
+
     def key(self, at: int) -> str:
         return self._prefix + self.entries[at][:-1] if self._prefix else self.entries[at]
 

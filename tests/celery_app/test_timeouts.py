@@ -321,3 +321,27 @@ def test_a_process_at_its_last_task_holds_up_no_other_while_its_calls_finish(dep
         scheduler_of(deployment).app.send_task("own")
     wait_for(lambda: len(deployment.notes(task="own")) == 4, "the app's tasks")
     finish_slow_call(deployment, slow)
+
+
+@pytest.mark.parametrize("options", ["", "concurrency=4"])
+def test_an_account_that_has_killed_a_process_waits_for_other_fleets_calls(deployment, options):
+    source = f"""
+    @scheduler.fleet("crashes", every="30d", retries=0, {options})
+    def crashes(account):
+        note(fleet="crashes")
+        os.kill(os.getpid(), signal.SIGKILL)
+    """
+    deployment.env["ACCTSCHED_LEASE"] = "3s"
+    OwnApp(deployment, SLOW_NEIGHBOUR + source).start(processes=1)
+    crashes = refresh(deployment, "crashes")
+    wait_for(lambda: crashes.describe(1).state == "failing", "the account to be flagged", 60)
+    deaths = len(deployment.notes(fleet="crashes"))
+
+    slow, _ = start_slow_call(deployment)
+    crashes.refresh_now(1)
+    scheduler = scheduler_of(deployment)
+    end = scheduler.step + 4
+    wait_for(lambda: scheduler.step > end, "more than a lease")
+    assert len(deployment.notes(fleet="crashes")) == deaths
+    finish_slow_call(deployment, slow)
+    wait_for(lambda: len(deployment.notes(fleet="crashes")) > deaths, "its own call")
