@@ -30,6 +30,15 @@ groups:
           summary: "Only {{ $value | humanizePercentage }} of {{ $labels.fleet }} is fresh."
           runbook: docs/operations.md#acctschedfleetstale
 
+      - alert: AcctschedFleetParked
+        expr: acctsched_fleet_parked_accounts > 10 and acctsched_fleet_parked_accounts > acctsched_fleet_accounts / 5
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} accounts of {{ $labels.fleet }} are parked, and so not refreshed."
+          runbook: docs/operations.md#acctschedfleetparked
+
       - alert: AcctschedFleetLagging
         expr: acctsched_fleet_lag_seconds > acctsched_fleet_period_seconds / 2 and acctsched_fleet_paused == 0
         for: 10m

@@ -1,5 +1,6 @@
 """A fleet: a named set of account ids with one handler and a period."""
 
+import functools
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any, TypeVar
@@ -43,6 +44,15 @@ class Fleet(Syncing):
         stored = self._stored()
         failing = accounts.failing_accounts(stored, _cause_number(cause)) if stored.is_saved else ()
         return (AccountStatus.of(stored, each) for each in failing)
+
+    def parked(self, cause: str | None = None) -> Iterator[AccountStatus]:
+        """The accounts that are parked; with the id of a cause, those that share it."""
+        stored, number = self._stored(), _cause_number(cause)
+        return (
+            AccountStatus.of(stored, each)
+            for each in (accounts.parked_in_order(stored) if stored.is_saved else ())
+            if number is None or number == cause_of(each.parked or "")
+        )
 
     def status(self) -> FleetStatus:
         runtime = self._runtime()
@@ -113,9 +123,16 @@ class Fleet(Syncing):
             for slot, state in zip(sizes, stored.slot_states(sizes), strict=True)
         ]
 
-    def refresh_now(self, account_id: AccountId) -> None:
-        """Refresh an account at once, without moving its regular turn. Repeats are merged."""
-        self._runtime().wake(self._on_member(account_id, accounts.ask_refresh))
+    def refresh_now(self, account_id: AccountId, force: bool = False) -> datetime | None:
+        """Refresh an account at once, without moving its regular turn. Repeats are merged.
+
+        Returns when it can run: now, or the end of its own RetryAfter, which `force` lifts.
+        For a parked account, which does not run, it returns None.
+        """
+        ask = functools.partial(accounts.ask_refresh, force=force)
+        can_run, wakeups = self._on_member(account_id, ask)
+        self._runtime().wake(wakeups)
+        return to_datetime(can_run)
 
     def park(self, account_id: AccountId, reason: str = "Parked by an operator.") -> None:
         """Leave an account out of every refresh until `unpark`."""

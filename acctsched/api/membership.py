@@ -9,10 +9,17 @@ from itertools import chain, islice
 from typing import Any, TypeVar
 
 from acctsched.engine.runtime import FleetCode, Runtime, logger
-from acctsched.errors import IncompatibleStore, InvalidInput, NotFound, StoreUnavailable
+from acctsched.errors import (
+    AcctschedError,
+    IncompatibleStore,
+    InvalidInput,
+    NotFound,
+    StoreUnavailable,
+)
 from acctsched.rules.balance import Balance
 from acctsched.rules.ids import AccountId, IdType, check_id, check_id_collection
 from acctsched.store import moving, pages
+from acctsched.store.clients import address_of
 from acctsched.store.connection import FleetChanged
 from acctsched.store.declaring import declare_fleet
 from acctsched.store.fleets import StoredFleet, find_fleet, unsaved_fleet
@@ -68,16 +75,26 @@ class Membership:
                 f"to= must be another fleet with ids={self.id_type.__name__}, not {to!r}."
             )
 
-        def move_some(some: list[Any], source: StoredFleet) -> int:
-            return moving.move_some(source, to._stored(create=True), some)
+        store, other = self._runtime().store, to._runtime().store
+        if (address_of(store.client), store.root) != (address_of(other.client), other.root):
+            raise InvalidInput(f"{to!r} is in another Redis or under another key prefix.")
+        move = moving.Move()
 
-        moved = 0
+        def move_some(some: list[Any], source: StoredFleet) -> None:
+            move.take(source, to._stored(create=True), some)
+
         with Intake(self._stored(create=True), ids) as intake:
             in_order = self._ids_in(intake.blocks())
             while some := list(islice(in_order, moving.AT_ONCE)):
-                moved += self._on_layout(functools.partial(move_some, some), accounts=intake.count)
-        _raise_bad_input(intake, moved, "moved")
-        return moved
+                self._on_layout(functools.partial(move_some, some), accounts=intake.count)
+        _raise_bad_input(intake, move.moved, "moved")
+        if move.stuck:
+            raise AcctschedError(
+                f"Accounts {sorted(move.stuck)[:10]} stay in fleet {self.name!r}, as their calls"
+                f" have timed out and not ended. The other {move.moved:,} were moved. Run this"
+                " again once `acctsched running` no longer lists them."
+            )
+        return move.moved
 
     def __len__(self) -> int:
         return self._stored().number("accounts")

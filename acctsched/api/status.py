@@ -10,7 +10,7 @@ from acctsched.api.job_status import JobCounts
 from acctsched.api.quota_status import QuotaStatus
 from acctsched.rules.durations import format_ms, to_datetime
 from acctsched.rules.ids import AccountId
-from acctsched.rules.records import safe_since
+from acctsched.rules.records import FEW_PARKED, safe_since
 from acctsched.store.accounts import StoredAccount
 from acctsched.store.connection import SILENT_STEPS
 from acctsched.store.fleets import StoredFleet
@@ -118,9 +118,14 @@ class FleetStatus:
     #: Read by `scheduler.status(freshness=True)`.
     freshness: Freshness | None
 
+    @property
+    def has_many_parked(self) -> bool:
+        """Whether freshness, which leaves parked accounts out, would mislead by itself."""
+        return self.parked > max(FEW_PARKED, self.accounts / 5) or 0 < self.accounts == self.parked
+
     @classmethod
     def of(cls, fleet: StoredFleet, counts: Counts, default_queue: str) -> "FleetStatus":
-        tick, allowance = fleet.store.tick, fleet.number("allowance")
+        tick, allowance = fleet.store.tick, _allowance(fleet)
         paused = fleet.fields["paused"] if counts.is_paused else None
         return cls(
             name=fleet.name,
@@ -183,6 +188,12 @@ def _cursor(text: str | None) -> Any:
         return None
 
 
+def _allowance(fleet: StoredFleet) -> int:
+    """The breaker is not yet open while its first probe may still show a false alarm."""
+    is_checking = fleet.number("allowance") == 1 and fleet.number("unconfirmed")
+    return fleet.number("allowance_after_check" if is_checking else "allowance")
+
+
 def _released_at(fleet: StoredFleet, counts: Counts) -> int | None:
     ends = fleet.number("resumed"), fleet.number("paused_until"), counts.held_until
     return max((end for end in ends if 0 < end <= counts.now), default=None)
@@ -196,7 +207,7 @@ def _waits_for(fleet: StoredFleet, counts: Counts) -> WaitsFor | None:
         ("pause", counts.is_paused),
         ("copy", counts.needs_copy),
         ("retry_after", counts.held_until > counts.now),
-        ("breaker", fleet.number("allowance")),
+        ("breaker", _allowance(fleet)),
         ("quota", counts.overdue_slots and counts.is_short_of_quota),
         ("backlog", counts.overdue_slots and "progress" in fleet.fields and is_moving),
         ("worker", counts.overdue_slots),

@@ -44,12 +44,21 @@ def notes_on(fleets: Iterable[FleetStatus], report: Status) -> list[str]:
         notes += _holds(fleet, report)
         if fleet.lag and (wait := _wait(fleet, report)):
             notes.append(f"{fleet.name} is {span(fleet.lag)} behind and {wait}")
+        if fleet.has_many_parked:
+            notes.append(many_parked_note(fleet))
         if fleet.stuck:
             notes.append(
                 f"{fleet.name} has lost capacity to {counted(fleet.stuck, 'stuck call')}: timed"
                 " out, but not stopped. It returns when they end or their worker restarts."
             )
     return notes
+
+
+def many_parked_note(fleet: FleetStatus) -> str:
+    return (
+        f"{fleet.name} has {fleet.parked:,} of its {counted(fleet.accounts, 'account')} parked,"
+        " and does not refresh those. `acctsched errors` says why, and how to unpark them."
+    )
 
 
 def limits_in_words(quota: QuotaStatus) -> str:

@@ -130,6 +130,7 @@ def _page_number(text: str) -> int:
 def _trouble_first(fleet: FleetStatus) -> tuple[bool, bool, bool, str]:
     # Coarse, so that cards do not swap places at every update.
     held = bool(fleet.problem or fleet.paused is not None or fleet.breaker != "closed")
+    held = held or fleet.has_many_parked
     return not held, not fleet.overdue_slots, not fleet.failing, fleet.name
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Generator
 from concurrent.futures import Future
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, Literal, Protocol
 
 from acctsched.rules.checks import check_choice
@@ -20,12 +20,16 @@ class RetryAfter(Exception):
     ) -> None:
         super().__init__(delay, scope)
         check_choice(scope, "scope", "account", "quota")
-        if isinstance(delay, datetime):
-            wait = instant_ms(delay, "The delay") - instant_ms(datetime.now(UTC), "now")
-        else:
-            wait = seconds_or_duration_ms(delay, "The delay")
-        self.delay_ms = max(1, min(wait, _LONGEST_DELAY))
         self.scope = scope
+        self._is_instant = isinstance(delay, datetime)
+        if isinstance(delay, datetime):
+            self._ms = instant_ms(delay, "The delay")
+        else:
+            self._ms = seconds_or_duration_ms(delay, "The delay")
+
+    def wait_ms(self, now: int) -> int:
+        """How long to wait from `now` on the scheduler's clock, which may not be this host's."""
+        return max(1, min(self._ms - now if self._is_instant else self._ms, _LONGEST_DELAY))
 
 
 class Park(Exception):
@@ -69,7 +73,7 @@ class Account:
     ) -> None:
         #: An int or a str, as the fleet declares.
         self.id = id
-        #: None until its first success; then never later than the start of its latest one.
+        #: None until its first success; then never later than the start of its latest refresh.
         self.last_success = last_success
         #: Failures since its last success.
         self.failures = failures

@@ -16,7 +16,7 @@ from acctsched.engine.reports import Reporter
 from acctsched.engine.results import Results
 from acctsched.engine.runtime import FleetCode, Runtime
 from acctsched.engine.tally import Tally
-from acctsched.rules.batches import BATCH_SECONDS, REPORT_SECONDS, list_size
+from acctsched.rules.batches import BATCH_SECONDS, REPORT_SECONDS, SLOW_SECONDS, list_size
 from acctsched.rules.durations import to_datetime
 from acctsched.rules.records import DIED, UNREADABLE, safe_since
 from acctsched.store.batches import Claim, renew_batch, report_batch
@@ -86,6 +86,12 @@ class Batch:
         return self._reporter.is_settled
 
     @property
+    def has_live_calls(self) -> bool:
+        """Whether an outcome is yet to be stored, or a call that has timed out is in its grace."""
+        overdue = time.monotonic() - self.timeout - GRACE_SECONDS
+        return not self.is_settled or any(began > overdue for began in self.running.copy().values())
+
+    @property
     def is_released(self) -> bool:
         return self._reporter.is_settled and not self._reporter.stuck
 
@@ -93,6 +99,8 @@ class Batch:
         for position, account in self._lists.pop(at, None) or [(at, payload)]:
             if error:
                 self._results.note(position, error)
+                if time.monotonic() - self.running[position] > SLOW_SECONDS:
+                    self._results.slow_failures.add(position)
             elif account.cursor is not None or position in self._claim.cursors:
                 self._results.keep_cursor(position, account)
             del self.running[position]
@@ -231,8 +239,8 @@ class Batch:
     def _in_lists(self, bulk: int) -> Iterator[Call]:
         accounts, claim = self._accounts(), self._claim
         while members := list(islice(accounts, self._next_list_size(bulk))):
-            # A list that a newcomer or a failing account may have spoilt tells the breaker nothing.
-            share = all(claim.is_healthy(at) for at, _ in members) / len(members)
+            # A list that a failing account may have spoilt is no first failure for the breaker.
+            share = (not any(claim.was_failing(at) for at, _ in members)) / len(members)
             self._results.shares |= {at: share for at, _ in members}
             self._lists[members[0][0]] = members
             yield members[0][0], [account for _, account in members]

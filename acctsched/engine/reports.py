@@ -1,6 +1,8 @@
 """Writes a batch's reports. After the first, only the calls that were running then are its own."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable
 
 from acctsched.engine.results import Results
 from acctsched.engine.tally import Tally
@@ -37,19 +39,21 @@ class Reporter:
         if first:
             ended = started - len(running)
             # In a range, an account with no record succeeds without a word.
-            named = {at for at in (*claim.records, *results.problems) if at < started} - running
-            healthy = ended - len(named) - claim.last_successes[:started].count(None)
+            unusual = (*claim.records, *results.problems, *results.checkpointed)
+            named = {at for at in unusual if at < started} - running
+            done: Iterable[int] = (at for at in reversed(range(started)) if at not in running)
             self._resize(started, seconds)
         else:
-            named = self.unreported - running
-            ended, healthy = len(named), 0
+            done = named = self.unreported - running
+            ended = len(named)
         troubled = named & results.problems.keys()
-        healthy = max(0, healthy) + sum(map(claim.is_healthy, named - troubled))
         now = self._fleet.store.later(claim.claimed_at, seconds)
         outcomes = [results.outcome(at, now) for at in named]
         succeeded = ended - len(troubled)
-        failed = sum(outcome.verdict == "failed" for outcome in outcomes)
-        self._tally.count(succeeded, failed, put_off=len(troubled) - failed)
+        verdicts = Counter(outcome.verdict for outcome in outcomes)
+        failed, bulk = verdicts["failed"] + verdicts["failed_slowly"], self._definition.bulk or 1
+        first_failures = round(results.first_failures(troubled))
+        self._tally.count(succeeded, failed, put_off=verdicts["deferred"])
 
         unstarted = range(started, len(claim.ids) if first else started)
         resume_after = claim.key(started - 1) if started else claim.low
@@ -69,10 +73,13 @@ class Reporter:
             },
             succeeded=succeeded,
             failed=failed,
-            healthy_ok=math.ceil(healthy / (self._definition.bulk or 1)),
-            healthy_failed=round(results.healthy_calls_failed(troubled)),
+            put_off=verdicts["deferred"],
+            calls_ok=math.ceil(succeeded / bulk),
+            first_failures=first_failures,
+            repeat_failures=max(0, math.ceil(failed / bulk) - first_failures),
+            canary=next((claim.key(at) for at in done if at not in troubled), None),
             stalls=self._stalls(troubled),
-            calls=math.ceil(ended / (self._definition.bulk or 1)),
+            calls=math.ceil(ended / bulk),
             busy_us=round(sum(busy) * 1e6),
             tracebacks=dict(results.tracebacks) if failed else {},
             batch_size=self._size,
@@ -92,4 +99,4 @@ class Reporter:
     def _stalls(self, troubled: set[int]) -> int:
         """Timeouts that held a whole process, of accounts that were not failing already."""
         timed_out = troubled & self._results.timeouts if self._holds_task else ()
-        return int(any(not self._claim.record(at).failures for at in timed_out))
+        return int(any(not self._claim.was_failing(at) for at in timed_out))

@@ -26,7 +26,7 @@ from acctsched.store.pages import slot_of_key
 from acctsched.store.quotas import hold_calls
 
 _MOST_CURSOR_BYTES = 64_000
-# So many failures of healthy accounts are worth the breaker's attention at once.
+# So many first failures are worth the breaker's attention at once.
 _ALARMING = 50
 _MOST_TRACEBACKS = 5
 _TRACEBACK_LENGTH = 4000
@@ -57,6 +57,10 @@ class Results:
         self.cursor_bytes = sum(map(len, claim.cursors.values()))
         self.tracebacks: dict[int, str] = {}
         self.timeouts: set[int] = set()
+        #: The calls that took so long to fail that many like them would hold up healthy accounts.
+        self.slow_failures: set[int] = set()
+        #: The accounts that have saved a checkpoint, which gives each a record of its own.
+        self.checkpointed: set[int] = set()
         #: The calls that have timed out on a thread, where nothing can interrupt them.
         self.abandoned: set[int] = set()
         #: The latest save of each account that has made a checkpoint on the event loop.
@@ -65,7 +69,7 @@ class Results:
         # The part of a call that a failure at this position counts as, where that is not all.
         self.shares: dict[int, float] = {}
         self._alarm = 0.0
-        self._held_until = 0.0
+        self._held_until = 0
         self._timeout = f"Timed out after {format_ms(definition.timeout_ms)}."
 
     def note(self, at: int, cause: BaseException | str, *, fatal: bool = False) -> None:
@@ -75,10 +79,9 @@ class Results:
         if isinstance(cause, RetryAfter):
             self.problems[at] = self._put_off(at, cause)
         elif isinstance(cause, Park):
-            record = self._claim.record(at)
-            self.problems[at] = Outcome(
-                self._claim.key(at), "parked", record, safe_text(str(cause))
-            )
+            record, reason = self._claim.record(at), safe_text(str(cause))
+            self.problems[at] = Outcome(self._claim.key(at), "parked", record, reason)
+            self._tally.name_park(self._claim.ids[at], reason)
         else:
             error = cause if isinstance(cause, BaseException) else None
             reason = describe_error(error) if error else safe_text(str(cause))
@@ -90,7 +93,7 @@ class Results:
                 and cause_of(reason) not in self.tracebacks
             ):
                 self.tracebacks[cause_of(reason)] = safe_traceback(error)[-_TRACEBACK_LENGTH:]
-            self._alarm += self._claim.is_healthy(at) and self.shares.get(at, 1)
+            self._alarm += not self._claim.was_failing(at) and self.shares.get(at, 1)
         if (
             len(self.problems) >= MAX_FAILURES
             or _ALARMING <= self._alarm > at * self.shares.get(at, 1) / 2
@@ -99,12 +102,13 @@ class Results:
 
     def time_out(self, at: int, *, fatal: bool = False) -> None:
         self.timeouts.add(at)
+        self.slow_failures.add(at)
         self.note(at, self._timeout)
         if fatal:
             self.problems[at] = _Failure(self._timeout, fatal)
 
     def put_first_in_line(self, at: int) -> None:
-        self.problems[at] = Outcome(self._claim.key(at), "deferred", self._claim.record(at), 0)
+        self.problems[at] = Outcome(self._claim.key(at), "skipped", self._claim.record(at), 0)
 
     def keep_cursor(self, at: int, account: Account) -> None:
         try:
@@ -153,13 +157,16 @@ class Results:
         tick = self._fleet.store.tick
         regular_turn = next_turn(slot_of_key(key), now // tick, self._fleet.slots)
         retry = retry_step(record.failures, self._definition.retries, now // tick, regular_turn)
-        return Outcome(
-            key, "failed", record, "" if retry is None else retry * tick, cause_of(problem.reason)
-        )
+        cause = cause_of(problem.reason)
+        if at in self.slow_failures:
+            # Sweeps pass it by from now on, so its regular turns are planned here too.
+            return Outcome(key, "failed_slowly", record, (retry or regular_turn) * tick, cause)
+        return Outcome(key, "failed", record, "" if retry is None else retry * tick, cause)
 
-    def healthy_calls_failed(self, positions: Iterable[int]) -> float:
+    def first_failures(self, positions: Iterable[int]) -> float:
+        """How many of these calls failed, for accounts that were not failing already."""
         failed = (at for at in positions if isinstance(self.problems.get(at), _Failure))
-        return sum(self.shares.get(at, 1) for at in failed if self._claim.is_healthy(at))
+        return sum(self.shares.get(at, 1) for at in failed if not self._claim.was_failing(at))
 
     @functools.cached_property
     def _positions(self) -> dict[Any, int]:
@@ -168,6 +175,9 @@ class Results:
     def _save_checkpoint(self, at: int, text: str, earlier: Future[None] | None) -> None:
         if earlier:
             wait([earlier])
+        self.checkpointed.add(at)
+        if len(self.checkpointed) >= MAX_FAILURES:
+            self.stop_starting()
         if not self._lease.use(
             lambda: save_checkpoint(self._fleet, self._claim, at, text), extends=False
         ):
@@ -175,15 +185,19 @@ class Results:
         self._claim.cursors[at] = text
 
     def _put_off(self, at: int, request: RetryAfter) -> Outcome:
-        claim, ends = self._claim, time.monotonic() + request.delay_ms / 1000
-        # A thousand calls in flight may all be told the same; one script says it for them all.
-        if request.scope == "quota" and ends > self._held_until + 0.02:
-            self._held_until = ends
-            self.stop_starting()
-            self._lease.use(lambda: hold_calls(self._fleet, delay=request.delay_ms), extends=False)
+        claim = self._claim
         # Counted from before the claim was asked for, so that it cannot come out early.
         now = self._fleet.store.later(claim.claimed_at, time.monotonic() - claim.asked_at + 0.002)
-        due = now + request.delay_ms
+        delay = request.wait_ms(now)
+        due = now + delay
+        # A thousand calls in flight may all be told the same; one script says it for them all.
+        if request.scope == "quota" and due > self._held_until + 20:
+            self._held_until = due
+            self.stop_starting()
+            # The account is due just as the hold ends, or the next in line would pass it.
+            due = (
+                self._lease.use(lambda: hold_calls(self._fleet, delay=delay), extends=False) or due
+            )
         return Outcome(claim.key(at), "deferred", claim.record(at)._replace(not_before=due), due)
 
 

@@ -5,7 +5,7 @@ import logging
 from dataclasses import dataclass, field
 from typing import Any
 
-from acctsched.engine.outbox import log_outbox, logger
+from acctsched.engine.outbox import log_outbox, log_without_waiting, logger
 from acctsched.rules.ids import AccountId
 from acctsched.rules.secrets import safe_traceback
 
@@ -19,8 +19,9 @@ class Tally:
     ok: int = 0
     failed: int = 0
     failed_ids: list[AccountId] = field(default_factory=list)
-    # These three are in the result only when they are not zero.
+    # These four are in the result only when they are not zero.
     put_off: int = 0
+    parked: int = 0
     running: int = 0
     copied: int = 0
 
@@ -40,8 +41,14 @@ class Tally:
                 # The heartbeat or a signal handler may be the one that found this failure.
                 log_outbox.put(functools.partial(log_failure, subject, reason, None))
 
+    def name_park(self, account_id: AccountId, reason: str) -> None:
+        self.parked += 1
+        if self.parked <= _MOST_NAMED:
+            message = "Account %r of fleet %r was parked by its handler: %s"
+            log_without_waiting(logging.WARNING, message, account_id, self.fleet, reason)
+
     def result(self) -> dict[str, Any]:
-        optional = ("put_off", "running", "copied")
+        optional = ("put_off", "parked", "running", "copied")
         return {name: value for name, value in vars(self).items() if value or name not in optional}
 
 

@@ -79,7 +79,7 @@ class Workshop:
         """Whether any call is in flight that may still end in time."""
         is_blocked = self.loop_is_blocked
         batches = self.batches - {besides}
-        return any(not (each.is_settled or (is_blocked and each.is_async)) for each in batches)
+        return any(each.has_live_calls and not (is_blocked and each.is_async) for each in batches)
 
     def report_finished(self) -> None:
         for batch in self.batches.copy():
@@ -95,6 +95,8 @@ class Workshop:
 
     def close(self) -> None:
         self.drain()
+        while self.has_live_calls():
+            time.sleep(0.01)
         for hook in self._runtime.hooks.shutdown if self._has_started else ():
             try:
                 self._run_hook(hook)

@@ -7,6 +7,8 @@ import math
 BATCH_SECONDS = 1.0
 # By then, calls that are still running move to a lease of their own.
 REPORT_SECONDS = 1.2
+# An account whose call takes longer than this to fail leaves the sweeps until it stops doing so.
+SLOW_SECONDS = 1.0
 MAX_BATCH = 10_000
 
 # These keep the script that stores a batch's outcomes within a few milliseconds.

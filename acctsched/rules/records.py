@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 DIED = "Its worker process died during the call (a crash, a kill, a freeze or no memory)."
 UNREADABLE = "Its stored record was corrupt, so its history starts again."
+# Up to so many parked accounts are routine, whatever share of their fleet they are.
+FEW_PARKED = 10
 
 
 class Record(NamedTuple):

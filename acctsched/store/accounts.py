@@ -65,6 +65,14 @@ def failing_accounts(fleet: StoredFleet, cause: int | None) -> Iterator[StoredAc
         yield from read_accounts(fleet, keys, failing=True)
 
 
+def parked_in_order(fleet: StoredFleet) -> Iterator[StoredAccount]:
+    for keys in flagged_keys(fleet):
+        with fleet.store.clear_errors():
+            reasons = fleet.store.client.hmget(fleet.redis_key("parked"), keys)
+        if parked := [key for key, why in zip(keys, reasons, strict=True) if why is not None]:
+            yield from (each for each in read_accounts(fleet, parked) if each.parked is not None)
+
+
 def retry_accounts(fleet: StoredFleet, keys: list[str]) -> tuple[int, Wakeups]:
     count, wakeups = fleet.run("fleets/retry_accounts", keys=keys)
     return count, Wakeups.load(fleet.name, wakeups)
@@ -84,6 +92,7 @@ def park(fleet: StoredFleet, keys: Sequence[str], reason: str | None) -> int:
     )
 
 
-def ask_refresh(fleet: StoredFleet, key: str) -> Wakeups | None:
-    reply = fleet.run("fleets/ask_refresh", key=key)
-    return Wakeups.load(fleet.name, reply) if reply else None
+def ask_refresh(fleet: StoredFleet, key: str, *, force: bool) -> tuple[int | None, Wakeups] | None:
+    """For a member, returns when it can run (None if it is parked) and the wake-ups to send."""
+    reply = fleet.run("fleets/ask_refresh", key=key, force=force)
+    return (reply[0], Wakeups.load(fleet.name, reply[1])) if reply else None

@@ -17,7 +17,7 @@ from acctsched.store.workers import process_name
 
 class Outcome(NamedTuple):
     key: str
-    verdict: Literal["ok", "skipped", "failed", "deferred", "parked"]
+    verdict: Literal["ok", "skipped", "failed", "failed_slowly", "deferred", "parked"]
     record: Record
     # When to try again, or why it is parked.
     detail: int | str = ""
@@ -64,11 +64,8 @@ class Claim:
     def record(self, at: int) -> Record:
         return self.records.get(at) or Record(self.last_successes[at])
 
-    def is_healthy(self, at: int) -> bool:
-        """Whether its last call succeeded."""
-        return self.last_successes[at] is not None and not (
-            at in self.records and self.records[at].failures
-        )
+    def was_failing(self, at: int) -> bool:
+        return at in self.records and self.records[at].failures > 0
 
 
 @dataclass(kw_only=True)
@@ -78,8 +75,12 @@ class Report:
     cursors: dict[str, str] = field(default_factory=dict)
     succeeded: int = 0
     failed: int = 0
-    healthy_ok: int = 0
-    healthy_failed: int = 0
+    put_off: int = 0
+    # For the breaker: counts of calls, where a list is one, and the key of the last success.
+    calls_ok: int = 0
+    first_failures: int = 0
+    repeat_failures: int = 0
+    canary: str | None = None
     stalls: int = 0
     calls: int = 0
     busy_us: int = 0
@@ -110,7 +111,6 @@ def claim_batch(
         holder=holder,
         ticket=ticket,
         worker=process_name(),
-        seed=1 + secrets.randbelow(2**30),
         room=min(room * bulk, MAX_AT_ONCE),
         group=definition.group,
         bulk=bulk,
@@ -206,12 +206,12 @@ def _fill_with_range(
         entries = [entry for entry in entries if entry[-1] != pages.WAITING]
 
     # Keys come in order, so dropping an entry never moves one that was placed before it.
-    for key, stored, park_reason, holder in zip(*flagged, strict=True):
+    for key, stored, park_reason, elsewhere in zip(*flagged, strict=True):
         at = pages.find(entries, key[pages.PREFIX_LENGTH :])
         if at is None:
             continue
         record = Record.load(stored or "")
-        if park_reason is None and holder is None and record.not_before <= claim.claimed_at:
+        if park_reason is None and elsewhere is None and record.not_before <= claim.claimed_at:
             claim.records[at] = record
             continue
         if stored is None:

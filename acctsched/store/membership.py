@@ -1,6 +1,6 @@
 """Adds, removes and lists accounts. The client merges pages; Redis swaps them if unchanged."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from acctsched.rules.ids import AccountId
@@ -8,7 +8,6 @@ from acctsched.store import pages
 from acctsched.store.edits import SlotEdit, Texts
 from acctsched.store.fleets import StoredFleet
 from acctsched.store.pages import Block
-from acctsched.store.transfer import History
 
 # One swap takes about this many pages, which keeps it within a few milliseconds.
 _MOST_PAGES = 128
@@ -26,7 +25,6 @@ def edit_members(
     removing: bool,
     dry_run: bool = False,
     mark: str = pages.WAITING,
-    histories: Mapping[str, History] | None = None,
     sync: str | None = None,
 ) -> Iterator[tuple[int, int]]:
     """Apply blocks in key order. For each swap, yield how many ids it covered and changed.
@@ -42,14 +40,8 @@ def edit_members(
         shares = _shares(waiting, budget, looked_up=removing or bool(sync))
         if "syncer" in fleet.fields and not (sync or dry_run):
             _note_touched(fleet, shares)
-        edits = _locate(fleet, shares, budget, removing)
-        texts = _read_pages(fleet, edits)
-        for edit in edits:
-            if removing:
-                edit.remove(texts)
-            else:
-                edit.add(texts, mark)
-        swapped = dry_run or _swap(fleet, edits, removing, histories or {}, sync)
+        edits = plan_edits(fleet, shares, budget, removing=removing, mark=mark)
+        swapped = dry_run or _swap(fleet, edits, removing, sync)
         if isinstance(swapped, list):
             _drop(waiting, set(swapped))
             continue
@@ -63,6 +55,44 @@ def edit_members(
             if not waiting[edit.slot]:
                 del waiting[edit.slot]
         yield sum(edit.covered for edit in edits), sum(len(edit.changed) for edit in edits)
+
+
+def plan_edits(
+    fleet: StoredFleet, shares: list[Block], budget: int, *, removing: bool, mark: str
+) -> list[SlotEdit]:
+    """Merge the first tokens of each share, as many as about `budget` pages hold, in memory."""
+    edits = _locate(fleet, shares, budget, removing)
+    texts = _read_pages(fleet, edits)
+    for edit in edits:
+        if removing:
+            edit.remove(texts)
+        else:
+            edit.add(texts, mark)
+    return edits
+
+
+def swap_of(edits: list[SlotEdit]) -> tuple[dict[str, Any], list[str]]:
+    """The edits as lua/lib/swaps.lua takes them, and the text of each new page."""
+    edits = [edit for edit in edits if edit.old or edit.new]
+    swap = {
+        "slots": [
+            {
+                "slot": edit.slot,
+                "sweep": edit.sweep,
+                "is_empty": not edit.old,
+                "growth": edit.growth,
+                "waiting": edit.marks[pages.WAITING],
+                "firsts": edit.marks[pages.FIRST],
+            }
+            for edit in edits
+        ],
+        "old_fences": [fence.member for edit in edits for fence in edit.old],
+        "old_pages": [fence.page_id for edit in edits for fence in edit.old],
+        "new": [
+            (edit.prefix + last, size, edit.sweep) for edit in edits for last, size, _ in edit.new
+        ],
+    }
+    return swap, [text for edit in edits for _, _, text in edit.new]
 
 
 def member_ids(fleet: StoredFleet) -> Iterator[AccountId]:
@@ -130,42 +160,19 @@ def _read_pages(fleet: StoredFleet, edits: list[SlotEdit]) -> Texts:
     return dict(zip(page_ids, texts, strict=True))
 
 
-def _swap(
-    fleet: StoredFleet,
-    edits: list[SlotEdit],
-    removing: bool,
-    histories: Mapping[str, History],
-    sync: str | None,
-) -> Any:
+def _swap(fleet: StoredFleet, edits: list[SlotEdit], removing: bool, sync: str | None) -> Any:
     """True, False on a conflict, or the tokens that a sync must leave alone."""
-    edits = [edit for edit in edits if edit.old or edit.new]
-    if not edits:
+    swap, texts = swap_of(edits)
+    if not swap["slots"]:
         return True
     tokens = [token for edit in edits for token in edit.changed] if sync else []
-    needs_keys = removing or histories
-    keys = [edit.prefix + token for edit in edits for token in edit.changed] if needs_keys else []
+    keys = [edit.prefix + token for edit in edits for token in edit.changed] if removing else []
     return fleet.run(
         "fleets/swap_pages",
         pages.SEPARATOR.join(tokens),
-        pages.SEPARATOR.join(keys if removing else ()),
-        *(text for edit in edits for _, _, text in edit.new),
-        slots=[
-            {
-                "slot": edit.slot,
-                "sweep": edit.sweep,
-                "is_empty": not edit.old,
-                "growth": edit.growth,
-                "waiting": edit.marks[pages.WAITING],
-                "firsts": edit.marks[pages.FIRST],
-            }
-            for edit in edits
-        ],
-        old_fences=[fence.member for edit in edits for fence in edit.old],
-        old_pages=[fence.page_id for edit in edits for fence in edit.old],
-        new=[
-            (edit.prefix + last, size, edit.sweep) for edit in edits for last, size, _ in edit.new
-        ],
-        histories={key: histories[key].dump() for key in keys} if histories else {},
+        pages.SEPARATOR.join(keys),
+        *texts,
+        swap=swap,
         sync=sync,
         noted="syncer" in fleet.fields,
     )

@@ -1,66 +1,92 @@
 """Moves accounts to another fleet with their history.
 
-Each is held in the old fleet, added to the new one, and only then removed, so an interrupted move
-loses nothing and can be run again.
+One script edits the pages of both fleets, so an account is never in both or in neither.
 """
 
-import secrets
 import time
+from collections import defaultdict
 from typing import Any
 
 from acctsched.rules.batches import REPORT_SECONDS
-from acctsched.rules.records import Record
+from acctsched.store import pages
+from acctsched.store.edits import SlotEdit
 from acctsched.store.fleets import StoredFleet
-from acctsched.store.intake import Intake
-from acctsched.store.membership import edit_members
-from acctsched.store.pages import SETTLED
-from acctsched.store.transfer import History
+from acctsched.store.membership import plan_edits, swap_of
 
-AT_ONCE = 200
-_NOT_A_MEMBER, _IN_A_BATCH = 0, 1
+# Each may be on a page of its own in both fleets, and a script should take a few milliseconds.
+AT_ONCE = 100
 
 
-def move_some(source: StoredFleet, target: StoredFleet, ids: list[Any]) -> int:
-    """Waits a moment for accounts that a batch holds, so that their outcome goes with them."""
-    patience_ends = time.monotonic() + 2 * REPORT_SECONDS
-    moved = 0
-    while True:
-        holder, force = secrets.token_hex(8), time.monotonic() > patience_ends
-        keys = list(map(source.key_of, ids))
-        now, found = source.run("fleets/take_out", holder=holder, keys=keys, force=force)
-        try:
-            histories = {
-                each: _history(source, now, *account)
-                for each, account in zip(ids, found, strict=True)
-                if account not in (_NOT_A_MEMBER, _IN_A_BATCH)
-            }
-            _edit(target, histories, removing=False)
-            moved += _edit(source, histories, removing=True)
-        finally:
-            source.store.run("fleets/release", fleet=source.name, holder=holder)
-        ids = [each for each, account in zip(ids, found, strict=True) if account == _IN_A_BATCH]
-        if not ids:
-            return moved
-        time.sleep(0.02)
+class Move:
+    """Keeps its counts across calls, as a change of either fleet's period can interrupt one."""
+
+    def __init__(self) -> None:
+        self.moved = 0
+        #: These stay, as the other fleet could not know when their calls end.
+        self.stuck: set[Any] = set()
+
+    def take(self, source: StoredFleet, target: StoredFleet, ids: list[Any]) -> None:
+        """Waits a moment for accounts that a batch holds, so that their outcome goes with them."""
+        patience_ends, most = time.monotonic() + 2 * REPORT_SECONDS, AT_ONCE
+        while ids:
+            force = time.monotonic() > patience_ends
+            states = source.run("fleets/read_movable", keys=list(map(source.key_of, ids)))
+            by_state = defaultdict(list)
+            for each, state in zip(ids, states, strict=True):
+                by_state["free" if force and state == "held" else state].append(each)
+            self.stuck.update(by_state["stuck"])
+            free = by_state["free"]
+            while free and (settled := self._try(source, target, free[:most], force=force)):
+                free = [each for each in free if each not in settled]
+            ids = free + by_state["held"]
+            if free:
+                # A smaller move is quicker, so a stream of other edits cannot starve it.
+                most = max(1, most // 2)
+            elif ids:
+                time.sleep(0.02)
+
+    def _try(
+        self, source: StoredFleet, target: StoredFleet, ids: list[Any], *, force: bool
+    ) -> set[Any]:
+        """Moves as many as one script can. Returns those dealt with: none, on a conflict."""
+        while True:
+            removals = _plan(source, ids, removing=True)
+            leaving = pages.to_ids([t for edit in removals for t in edit.changed], source.id_type)
+            if not leaving:
+                has_conflict = any(edit.old for edit in removals)
+                return set() if has_conflict else set(_covered(removals, source))
+            additions = _plan(target, leaving, removing=False)
+            if len(ids := _covered(additions, target)) == len(leaving):
+                break
+
+        (taken, old_texts), (given, new_texts) = swap_of(removals), swap_of(additions)
+        # If the target has an account already, it must still have it when the source lets it go.
+        given["unchanged"] = [
+            fence.member for edit in additions for fence, _ in edit.touched if fence
+        ]
+        if not source.store.run(
+            "fleets/move_accounts",
+            *new_texts,
+            *old_texts,
+            source={"fleet": source.name, "space": source.fields["space"], "swap": taken},
+            target={"fleet": target.name, "space": target.fields["space"], "swap": given},
+            keys=[edit.prefix + token for edit in removals for token in edit.changed],
+            new_keys={token: edit.prefix + token for edit in additions for token in edit.changed},
+            force=force,
+        ):
+            return set()
+        self.moved += len(leaving)
+        return set(leaving)
 
 
-def _history(source: StoredFleet, now: int, fields: list[Any], is_running: int) -> History:
-    history = History._make(fields)
-    if not is_running:
-        return history
-    # Its call goes on in the old fleet, so the new one waits until that must have ended.
-    safe = now + source.number("timeout") + source.store.lease
-    record = Record.load(history.record or "")._replace(not_before=safe)
-    return history._replace(record=record.dump(), due=str(safe))
+def _covered(edits: list[SlotEdit], fleet: StoredFleet) -> list[Any]:
+    tokens = [token for edit in edits for _, some in edit.touched for token in some]
+    return pages.to_ids(tokens, fleet.id_type)
 
 
-def _edit(fleet: StoredFleet, histories: dict[Any, History], *, removing: bool) -> int:
-    by_key = (
-        {} if removing else {fleet.key_of(each): history for each, history in histories.items()}
-    )
+def _plan(fleet: StoredFleet, ids: list[Any], *, removing: bool) -> list[SlotEdit]:
+    by_slot = defaultdict(list)
+    for key in sorted(map(fleet.key_of, ids)):
+        by_slot[pages.slot_of_key(key)].append(key[pages.PREFIX_LENGTH :])
     # They are no newcomers: each brings a record, which speaks for it until its first success.
-    with Intake(fleet, histories) as intake:
-        swaps = edit_members(
-            fleet, intake.blocks(), {}, removing=removing, mark=SETTLED, histories=by_key
-        )
-        return sum(changed for _, changed in swaps)
+    return plan_edits(fleet, list(by_slot.items()), len(ids), removing=removing, mark=pages.SETTLED)

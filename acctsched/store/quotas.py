@@ -45,8 +45,9 @@ def take_permits(
     return Permits(max(count, 0), count >= 0, first_in, spacing, good_for, to_alarm(alarm))
 
 
-def hold_calls(fleet: StoredFleet, *, delay: int) -> bool:
-    return bool(fleet.store.run("fleets/hold_calls", fleet=fleet.name, delay=delay))
+def hold_calls(fleet: StoredFleet, *, delay: int) -> int:
+    """Returns when the delay ends."""
+    return int(fleet.store.run("fleets/hold_calls", fleet=fleet.name, delay=delay))
 
 
 def set_limit(store: Connection, name: str, limits: Quota | None) -> bool:

@@ -13,6 +13,8 @@ class History(NamedTuple):
     cause: str | None = None
     due: str | None = None
     cursor: str | None = None
+    # When the first call began of a refresh that takes several.
+    began: str | None = None
 
     def dump(self) -> dict[str, Any]:
         return {name: value for name, value in self._asdict().items() if value is not None}

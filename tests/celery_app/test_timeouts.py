@@ -345,3 +345,19 @@ def test_an_account_that_has_killed_a_process_waits_for_other_fleets_calls(deplo
     assert len(deployment.notes(fleet="crashes")) == deaths
     finish_slow_call(deployment, slow)
     wait_for(lambda: len(deployment.notes(fleet="crashes")) > deaths, "its own call")
+
+
+def test_a_retiring_process_lets_a_call_that_has_just_timed_out_clean_up(deployment):
+    source = """
+    @scheduler.fleet("late", every="30d", concurrency=2, timeout="2s", retries=0)
+    def late(account):
+        note(event="start")
+        time.sleep(2.7)
+        note(event="cleanup")
+    """
+    OwnApp(deployment, source).start("--max-tasks-per-child", "1", processes=1)
+    late = refresh(deployment, "late")
+    [started] = wait_for(lambda: deployment.notes(event="start"), "the call")
+    wait_for_exit(started["pid"])
+    assert late.describe(1).error == "Timed out after 2s."
+    assert deployment.notes(event="cleanup")

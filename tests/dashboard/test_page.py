@@ -142,3 +142,14 @@ def test_jobs_show_their_runs_and_link_to_flower(client, scheduler, sim):
     assert "in 3m 2m ago" in text_of(response)
     task_id = scheduler.describe("report").history[0].task_id
     assert f'href="http://localhost:5555/task/{task_id}"' in response.text
+
+
+def test_a_fleet_that_is_mostly_parked_does_not_look_fresh(client, sim, recorded):
+    shop = recorded(range(20), every="1m")
+    sim.tick()
+    for each in range(17):
+        shop.fleet.park(each)
+    response = client.get("/")
+    assert "17 of 20 parked" in text_of(response)
+    assert "100%" not in text_of(response)
+    assert "panel card bad" in response.text

@@ -1,6 +1,9 @@
 """What a handler is told to fetch changes since."""
 
-from tests.support.fleets import failing, minute_of
+import pytest
+
+from acctsched import RetryAfter
+from tests.support.fleets import failing, minute_of, new_scheduler
 
 
 def test_it_is_none_at_first_and_then_the_start_of_the_previous_sweep(recorded, sim):
@@ -83,3 +86,72 @@ def test_describe_is_right_in_the_middle_of_a_sweep(recorded, sim):
     sim.tick()
     assert (minute_of(seen[1].last_success), seen[1].running) == (16, False)
     assert (minute_of(seen[16].last_success), seen[16].running) == (1, True)
+
+
+def in_turn(*acts):
+    """Each call does the next of these, and those after them succeed."""
+    pending = list(acts)
+    return lambda account: pending and pending.pop(0)(account)
+
+
+def next_page(_):
+    raise RetryAfter(60)
+
+
+def fail(_):
+    raise ValueError("page 2 is missing")
+
+
+def checkpoint_and_fail(account):
+    account.checkpoint("page 2")
+    fail(account)
+
+
+@pytest.mark.parametrize(
+    "acts",
+    [[next_page, next_page], [checkpoint_and_fail], [next_page, fail], [next_page, fail, fail]],
+)
+def test_a_refresh_of_several_calls_dates_from_the_first(recorded, sim, acts):
+    shop = recorded([1], act=in_turn(*acts), retries=len(acts) // 3 or 2)
+    sim.advance("50m")
+    assert list(dict.fromkeys(shop.sinces_of(1)))[:2] == [None, 1]
+    assert shop.sinces_of(1)[-1] == 31
+
+
+def test_a_checkpoint_in_a_call_that_succeeds_leaves_nothing_behind(recorded, sim, store):
+    shop = recorded([1], act=in_turn(lambda account: account.checkpoint("page 2")))
+    sim.advance("31m")
+    assert shop.sinces_of(1) == [None, 1, 16]
+    assert not store.client.keys(f"{store.root}*:records")
+
+
+def test_the_first_call_counts_though_its_process_died_after_a_checkpoint(recorded, sim):
+    def checkpoint_and_die(account):
+        account.checkpoint("page 2")
+        raise KeyboardInterrupt
+
+    shop = recorded([9], act=in_turn(checkpoint_and_die))
+    shop.fleet.refresh_now(9)
+    with pytest.raises(KeyboardInterrupt):
+        sim.tick()
+    sim.advance("2m")
+    assert shop.minutes_of(9) == [0, 1]
+    assert minute_of(shop.fleet.describe(9).last_success) == 0
+
+
+@pytest.mark.parametrize("between_pages", ["a move", "a change of period", "a restore"])
+def test_the_first_call_is_remembered_through(scheduler, recorded, sim, tmp_path, between_pages):
+    shop = recorded([1], act=in_turn(next_page))
+    fleet = shop.fleet
+    sim.tick()
+    if between_pages == "a move":
+        fleet = recorded(name="gold").fleet
+        shop.fleet.move([1], to=fleet)
+    elif between_pages == "a restore":
+        scheduler.export(tmp_path / "backup.jsonl")
+        scheduler.restore(tmp_path / "backup.jsonl", replace=True)
+    else:
+        fleet = (other := new_scheduler()).fleet("shop", every="20m")(shop._handle)
+        sim.deploy(other)
+    sim.advance("3m")
+    assert minute_of(fleet.describe(1).last_success) == 1

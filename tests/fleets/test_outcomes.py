@@ -1,5 +1,8 @@
 """RetryAfter, Park and cursors."""
 
+import logging
+from datetime import timedelta
+
 import pytest
 
 from acctsched import Park, Quota, RetryAfter
@@ -23,7 +26,7 @@ def test_retry_after_is_no_failure_and_comes_back_at_its_time(recorded, sim):
     assert (described.state, described.failures, minute_of(described.next_due)) == ("new", 0, 2.5)
     sim.advance("15m")
     assert (shop.minutes_of(1), shop.minutes_of(16)) == ([1, 2.5, 16], [1, 16])
-    assert (shop.sinces_of(1), shop.fleet.status().failed) == ([None, None, 2.5], 0)
+    assert (shop.sinces_of(1), shop.fleet.status().failed) == ([None, None, 1], 0)
 
 
 def test_neither_its_turn_nor_refresh_now_comes_before_the_delay(recorded, sim):
@@ -152,3 +155,52 @@ def test_a_corrupt_cursor_is_flagged_and_dropped(recorded, sim, store):
     assert "cursor was corrupt" in shop.fleet.describe(1).error
     sim.tick()
     assert shop.fleet.describe(1).state == "ok"
+
+
+def test_retry_after_an_instant_goes_by_the_schedulers_clock(recorded, sim):
+    shop = recorded([1], every="1d", act=raising_once(1, RetryAfter(sim.now + timedelta(hours=1))))
+    sim.advance("61m")
+    assert shop.minutes_of(1) == [1, 60]
+
+
+def test_refresh_now_says_when_it_can_run_and_can_lift_a_retry_after(recorded, sim):
+    shop = recorded([1, 2], every="1d", act=raising_once(1, RetryAfter("6h")))
+    sim.tick()
+    assert minute_of(shop.fleet.refresh_now(1)) == 361
+    sim.tick()
+    assert shop.fleet.refresh_now(1, force=True) == shop.fleet.refresh_now(2) == sim.now
+    sim.advance("0s")
+    assert (shop.fleet.describe(1).state, shop.fleet.describe(1).not_before) == ("ok", None)
+    sim.skip("7h")
+    sim.tick()
+    assert shop.minutes_of(1) == [1, 2]
+    shop.fleet.park(2)
+    assert shop.fleet.refresh_now(2) is None
+
+
+def test_lifting_a_retry_after_keeps_the_accounts_error(recorded, sim):
+    pending = [RetryAfter("6h"), ValueError("caf\N{LATIN SMALL LETTER E WITH ACUTE} a/b")]
+
+    def act(_):
+        raise pending.pop()
+
+    shop = recorded([1], act=act)
+    sim.advance("2m")
+    before = shop.fleet.describe(1)
+    shop.fleet.refresh_now(1, force=True)
+    after = shop.fleet.describe(1)
+    assert (after.error, after.failures, after.failed_at) == (before.error, 1, before.failed_at)
+
+
+def test_parks_are_logged_without_flooding_and_can_be_listed(recorded, sim, caplog):
+    def act(account):
+        raise Park("revoked" if account.id % 2 else "closed")
+
+    shop = recorded(range(100), every="1m", act=act)
+    with caplog.at_level(logging.WARNING, "acctsched"):
+        sim.tick()
+    assert caplog.messages[1] == "Account 1 of fleet 'shop' was parked by its handler: revoked"
+    assert len(caplog.messages) == 10
+    assert sorted(each.id for each in shop.fleet.parked()) == list(range(100))
+    cause = next(each for each in shop.fleet.causes() if each.error == "closed")
+    assert sorted(each.id for each in shop.fleet.parked(cause.id)) == list(range(0, 100, 2))

@@ -6,10 +6,14 @@ from acctsched.engine.reports import Reporter
 from acctsched.engine.results import Results
 from acctsched.engine.tally import Tally
 from acctsched.store.batches import report_batch
-from tests.store.model_accounts import PUT_OFF
+from tests.store.model_accounts import PUT_OFF, SLOW
 
 STUCK = "It hangs."
-_RAISED = {"parked": Park(), "put off": RetryAfter(PUT_OFF / 1000)}
+_RAISED = {
+    "parked": Park(),
+    "put off": RetryAfter(PUT_OFF / 1000),
+    "hold": RetryAfter(PUT_OFF / 1000, scope="quota"),
+}
 
 
 class Holder:
@@ -22,7 +26,7 @@ class Holder:
         self._reporter = Reporter(definition, fleet, claim, self._results, tally, holds_task=False)
 
     def write_report(self, fates, most_started):
-        """`fates` yields "running", "ok", "parked", "put off" or an error for each open call.
+        """`fates` yields "running", "ok", "parked", "put off", "hold" or an error for each call.
 
         Returns, by id: how calls have ended, which are running, and which are stuck.
         """
@@ -38,6 +42,8 @@ class Holder:
                 self._results.keep_cursor(at, Account(ids[at], cursor=self.lease.number))
             else:
                 self._results.note(at, _RAISED.get(ending, ending))
+            if ending == SLOW:
+                self._results.slow_failures.add(at)
         stuck |= {at for at in endings if endings[at] == STUCK}
         self.last_report = reporter.write(started, running, stuck, 0)
         return (

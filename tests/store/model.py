@@ -4,9 +4,11 @@ It is told what users and workers do and what the store answers, and asserts tha
 """
 
 from collections import Counter
+from dataclasses import replace
 
 from acctsched import slot_of
-from tests.store.model_accounts import CATCH_UP, LEASE, TICK, Account, Lease, Sweep
+from tests.store.model_accounts import CATCH_UP, LEASE, TICK, TIMEOUT, Account, Lease, Sweep
+from tests.store.model_limits import Limits
 
 
 class Model:
@@ -16,6 +18,9 @@ class Model:
         self.accounts, self.turns, self.sweeps = {}, {}, {}
         self.leases = []
         self.catch_ups = Counter()
+        self.limits = Limits()
+        # The accounts that are in another fleet, where nothing runs.
+        self.away = {}
 
     @property
     def step(self):
@@ -47,6 +52,30 @@ class Model:
         self._plan_turns(self.step + 1)
         return len(gone)
 
+    def is_stuck(self, account_id):
+        return any(account_id in lease.stuck for lease in self.leases)
+
+    def move_away(self, ids, held):
+        """`held` has the ids that a lease covers, whose calls may go on after the move."""
+        leaving = [each for each in ids if each in self.accounts and not self.is_stuck(each)]
+        for each in leaving:
+            account = replace(self.accounts[each], is_slow=False, has_request=False)
+            if each in held:
+                account.not_before = max(account.not_before, self.now + TIMEOUT + LEASE)
+                account.retry_at = account.not_before
+            self.away.setdefault(each, account)
+        return self.remove(leaving)
+
+    def move_back(self, ids):
+        returning = [self.away.pop(each) for each in ids]
+        for account in (each for each in returning if each.id not in self.accounts):
+            self.accounts[account.id] = account
+            if sweep := self.sweeps.get(self._slot(account.id)):
+                sweep.left.add(account)
+                sweep.excused.add(account)
+        self._plan_turns(self.step + 1)
+        return len(returning)
+
     def refresh_now(self, account_id):
         self.accounts[account_id].ask(self.claims + 1)
 
@@ -56,8 +85,9 @@ class Model:
             account.retry_at = self.now
         return len(due)
 
-    def claim(self, slot, ids):
+    def claim(self, slot, ids, *, is_probe):
         assert not self.is_copying
+        self.limits.claim(self.now, len(ids), is_probe=is_probe)
         assert len(set(ids)) == len(ids)
         for each in ids:
             assert each in self.accounts, f"{each} is not a member"
@@ -67,7 +97,7 @@ class Model:
         accounts = {each: self.accounts[each] for each in ids}
         lease = Lease(self.claims, self.now, self.now, self.now + LEASE, slot, accounts)
         if slot is None:
-            self._claim_alone(lease)
+            self._claim_alone(lease, is_probe)
         else:
             self._claim_in_sweep(lease)
         self.leases.append(lease)
@@ -78,9 +108,12 @@ class Model:
         if self.is_copying or (self.wanted_period != self.period and self.leases):
             return
         assert self.wanted_period == self.period, "the copy has not begun"
+        if self.limits.may_hold_back(self.now):
+            return
         assert not self._startable_turns(), "a sweep is due"
+        is_behind = any(turn < self.step for turn in self.turns.values())
         for each, account in self.accounts.items():
-            if account.is_owed_a_call(self.now):
+            if account.is_owed_a_call(self.now) and not (account.is_slow and is_behind):
                 is_covered = self._is_held(each) or self._range_leases(self._slot(each))
                 assert is_covered, f"{account} is due"
 
@@ -131,10 +164,10 @@ class Model:
         for account in self.accounts.values():
             account.earliest_success = 0
 
-    def _claim_alone(self, lease):
+    def _claim_alone(self, lease, is_probe):
         for each, account in self.accounts.items():
             if each in lease.accounts:
-                account.claim_alone(lease.number, self.now)
+                account.claim_alone(lease.number, self.now, may_be_probe=is_probe)
             elif not account.may_start(self.now):
                 lease.hidden[each] = account
                 if account.is_parked:
@@ -155,7 +188,9 @@ class Model:
         sweep = self.sweeps[slot]
         assert sweep.left >= set(lease.accounts.values()), "a call is early or repeated"
         sweep.excused.update(
-            each for each in sweep.left if not each.may_start(self.now) or self._is_held(each.id)
+            each
+            for each in sweep.left
+            if each.is_slow or not each.may_start(self.now) or self._is_held(each.id)
         )
         lease.began = sweep.began
 

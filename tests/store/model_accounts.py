@@ -6,6 +6,10 @@ from typing import NamedTuple
 TICK, LEASE = 60_000, 30_000
 RETRIES, CATCH_UP = 2, 1
 PUT_OFF = 70_000
+TIMEOUT = 60_000
+# The quota allows so many calls in a tick, and so many at once.
+RATE, IN_FLIGHT = 6, 3
+SLOW = "No answer for a long time."
 
 
 @dataclass(eq=False)
@@ -13,9 +17,13 @@ class Account:
     """Removing an id and adding it again makes a new one."""
 
     id: object
-    # When its latest successful call began, and how much earlier `last_success` may be.
+    # When its latest successful refresh began, and how much earlier `last_success` may be.
     succeeded_at: int | None = None
     earliest_success: int = 0
+    # When the first call began of a refresh that has been put off.
+    first_call: int | None = None
+    # Its last call was a slow failure, so sweeps may pass it by.
+    is_slow: bool = False
     failures: int = 0
     error: str | None = None
     cursor: int | None = None
@@ -45,8 +53,8 @@ class Account:
         self.extra_calls += not self.has_request
         self.has_request = True
 
-    def claim_alone(self, claim_number, now):
-        if not self.retry_is_due(now):
+    def claim_alone(self, claim_number, now, *, may_be_probe):
+        if not (self.retry_is_due(now) or may_be_probe):
             assert self.extra_calls, f"{self} was claimed though nothing is due"
             self.extra_calls -= 1
         self.has_request = False
@@ -60,21 +68,25 @@ class Account:
             self.extra_calls += 1
 
     def end_call(self, ending, lease, now, regular_turn):
-        self.retry_at, self.not_before = None, 0
+        self.retry_at, self.not_before, self.is_slow = None, 0, ending == SLOW
         if lease.number >= (self.wanted_from or 0):
             self.wanted_from = None
         if ending == "ok":
-            self.succeeded_at, self.earliest_success = lease.claimed_at, lease.began
+            self.succeeded_at = lease.claimed_at if self.first_call is None else self.first_call
+            self.earliest_success, self.first_call = min(lease.began, self.succeeded_at), None
             self.failures, self.error = 0, None
         elif ending == "parked":
             self.is_parked = True
-        elif ending == "put off":
+        elif ending in ("put off", "hold"):
+            self.first_call = lease.claimed_at if self.first_call is None else self.first_call
             self.retry_at = self.not_before = now + PUT_OFF
         else:
             self.failures, self.error = self.failures + 1, ending
             retry = now // TICK + 2 ** (self.failures - 1)
             if self.failures <= RETRIES and retry < regular_turn:
                 self.retry_at = retry * TICK
+            elif self.is_slow:
+                self.retry_at = regular_turn * TICK
 
     def check(self, last_success, failures, error, cursor):
         assert (failures, error, cursor) == (self.failures, self.error, self.cursor), self

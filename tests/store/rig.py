@@ -7,25 +7,27 @@ from unittest import mock
 
 import pytest
 
+from acctsched import AcctschedError
 from acctsched.engine.tick import run_tick
 from acctsched.store.accounts import read_accounts
 from acctsched.store.batches import claim_batch, renew_batch
 from acctsched.store.connection import FleetChanged
 from acctsched.store.declaring import declare_fleet
 from acctsched.store.fleets import find_fleet
+from acctsched.store.quotas import take_permits
 from acctsched.store.relayout import Copy, copy_to_wanted_layout
 from tests.store.holder import Holder
 from tests.store.model import Model
-from tests.store.model_accounts import LEASE, TICK
+from tests.store.model_accounts import IN_FLIGHT, LEASE, TICK
 
 ALL = 1000
 # All that a fleet of healthy accounts keeps in its space.
-AT_REST = {"fences", "pages", "sizes", "slots", "turns", "tracebacks"}
+AT_REST = {"fences", "pages", "sizes", "slots", "turns", "tracebacks", "canaries"}
 
 
 class Rig:
-    def __init__(self, sim, fleet, period):
-        self.sim, self.fleet, self.store = sim, fleet, sim._store
+    def __init__(self, sim, fleet, other, period):
+        self.sim, self.fleet, self.other, self.store = sim, fleet, other, sim._store
         self.model = Model(period)
         self.holders, self.copier, self.last_reporter = [], None, None
         self.refreshed = 0
@@ -48,6 +50,41 @@ class Rig:
         assert changes.added == self.model.add(ids)
         assert changes.removed == self.model.remove(self.model.accounts.keys() - set(ids))
         self.compare_listings()
+
+    def move_away(self, ids):
+        found = read_accounts(self.stored, list(map(self.stored.key_of, ids)))
+        held = set(self.stored.ids_of(each.key for each in found if each.running))
+        assert all(
+            each in held
+            for each in ids
+            if each in self.model.accounts and self.model.is_claimed(each)
+        )
+        if any(each in self.model.accounts and self.model.is_stuck(each) for each in ids):
+            with pytest.raises(AcctschedError, match="stay in fleet"):
+                self.fleet.move(ids, to=self.other)
+            self.model.move_away(ids, held)
+        else:
+            assert self.fleet.move(ids, to=self.other) == self.model.move_away(ids, held)
+        self.compare_listings()
+
+    def move_back(self):
+        """But for those whose old call goes on, as either of two outcomes would then be right."""
+        ids = [each for each in self.model.away if not self.model.is_claimed(each)]
+        assert self.other.move(ids, to=self.fleet) == self.model.move_back(ids)
+        self.compare_listings()
+
+    def take_permits(self, process, wanted, *, has_finished):
+        limits = self.model.limits
+        running = 0 if has_finished else limits.places_of(process)
+        permits = take_permits(
+            self.stored,
+            holder=process,
+            running=running,
+            wanted=wanted,
+            places=IN_FLIGHT + 1,
+            within=0,
+        )
+        limits.grant(self.model.now, process, running, permits.granted)
 
     def refresh_now(self, ids):
         for each in ids:
@@ -90,6 +127,7 @@ class Rig:
         self.store.client.hset(f"{self.store.root}fleet:{stored.name}", "batch_size", size)
         claim, _ = claim_batch(stored, self.definition, ticket=0, room=1)
         model.recover()
+        self.see_breaker()
         if claim is None:
             model.find_nothing()
         elif claim.is_copy:
@@ -97,7 +135,9 @@ class Rig:
             self.copier = stored, claim.holder
         else:
             assert len(claim.ids) <= size
-            lease = model.claim(claim.slot, claim.ids)
+            lease = model.claim(
+                claim.slot, claim.ids, is_probe=model.limits.breaker in ("checking", "open")
+            )
             for at, account in enumerate(lease.accounts.values()):
                 _check(account, claim.record(at), claim.cursors.get(at))
             self.holders.append(Holder(stored, self.definition, claim, lease))
@@ -106,8 +146,12 @@ class Rig:
     def report(self, holder, fates=("ok",), most_started=ALL):
         endings, running, stuck = holder.write_report(itertools.cycle(fates), most_started)
         model, slot = self.model, holder.lease.slot
+        if "hold" in endings.values():
+            model.limits.hold(model.now)
         if holder.lease in model.leases:
             assert holder.send_report()
+            model.limits.count_failures(holder.last_report.failed)
+            self.see_breaker()
             model.report(holder.lease, endings, running, stuck)
             self.refreshed += list(endings.values()).count("ok")
             if slot is not None and not holder.fleet.slot_states([slot])[0].is_open:
@@ -117,6 +161,11 @@ class Rig:
         if holder.lease not in model.leases:
             self.holders.remove(holder)
         self.last_reporter = holder
+
+    def see_breaker(self):
+        allowance, is_checking = map(self.stored.number, ("allowance", "unconfirmed"))
+        when_one = "checking" if is_checking else "open"
+        self.model.limits.see_breaker({0: "closed", 1: when_one}.get(allowance, "recovering"))
 
     def repeat_report(self):
         holder = self.last_reporter
@@ -173,6 +222,7 @@ class Rig:
         accounts = self.model.accounts
         assert sorted(self.fleet) == sorted(accounts)
         assert len(self.fleet) == len(accounts)
+        assert sorted(self.other) == sorted(self.model.away)
         failing = [each for each in accounts if accounts[each].error]
         assert sorted(self.stored.ids_of(self.stored.members("failing"))) == sorted(failing)
 
@@ -184,12 +234,19 @@ class Rig:
         self.wait(LEASE)
         self.work()
         self.compare()
+        self.move_back()
         self.unpark_all()
-        while any(not each.may_start(model.now) for each in model.accounts.values()):
+        for _ in range(30):
+            is_held = model.accounts and model.limits.may_hold_back(model.now)
+            if not is_held and all(each.may_start(model.now) for each in model.accounts.values()):
+                break
             self.wait(TICK)
             self.work()
+        else:
+            pytest.fail("Work is held back for good.")
         calm_from = model.now
-        for _ in range(model.period):
+        # A refresh that was put off dates from before the calm, so its account needs another turn.
+        for _ in range(2 * model.period):
             self.wait(TICK)
             self.work()
         self.compare()

@@ -24,17 +24,18 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from acctsched.store import pages
+from acctsched import Quota
+from acctsched.store import connection, pages
 from acctsched.testing import simulate
 from tests.store.holder import STUCK
-from tests.store.model_accounts import CATCH_UP, LEASE, RETRIES, TICK
+from tests.store.model_accounts import CATCH_UP, IN_FLIGHT, LEASE, RATE, RETRIES, SLOW, TICK
 from tests.store.rig import ALL, Rig
 
 LONG_SEARCH = int(os.environ.get("STATE_MACHINE_EXAMPLES", 0))
 SHRINK = bool(os.environ.get("STATE_MACHINE_SHRINK"))
 MOST_HOLDERS = 5
 
-ENDINGS = [*["ok"] * 6, "No stock.", "No stock.", "No answer.", "put off", "parked"]
+ENDINGS = [*["ok"] * 6, "No stock.", "No stock.", SLOW, "put off", "parked"]
 
 picks = st.sampled_from(range(60))
 periods = st.sampled_from([2, 1, 3, 5])
@@ -70,9 +71,9 @@ def busy_rule(**arguments):
 
 
 class FleetMachine(RuleBasedStateMachine):
-    def __init__(self, scheduler, fleet, url, ids):
+    def __init__(self, scheduler, fleet, other, url, ids):
         super().__init__()
-        self.fleet, self.ids, self.rig = fleet, ids, None
+        self.fleet, self.other, self.ids, self.rig = fleet, other, ids, None
         self.closing = contextlib.ExitStack()
         self.sim = self.closing.enter_context(simulate(scheduler, redis_url=url))
 
@@ -90,7 +91,7 @@ class FleetMachine(RuleBasedStateMachine):
 
     @initialize(period=periods, steps=st.integers(0, 3))
     def begin(self, period, steps):
-        self.rig = Rig(self.sim, self.fleet, period)
+        self.rig = Rig(self.sim, self.fleet, self.other, period)
         self.model = self.rig.model
         self.rig.add(self.ids)
         for _ in range(steps):
@@ -116,6 +117,24 @@ class FleetMachine(RuleBasedStateMachine):
     def sync(self, pick, count):
         left_out = self.some_ids(pick, count)
         self.rig.sync([each for each in self.ids if each not in left_out])
+
+    @may_edit
+    @busy_rule(pick=picks, count=sizes)
+    def move_away(self, pick, count):
+        self.rig.move_away(sorted(set(self.some_ids(pick, count))))
+
+    @may_edit
+    @busy_rule()
+    def move_back(self):
+        self.rig.move_back()
+
+    @busy_rule(process=st.sampled_from("ab"), wanted=st.integers(0, 4), has_finished=st.booleans())
+    def take_permits(self, process, wanted, has_finished):
+        self.rig.take_permits(process, wanted, has_finished=has_finished)
+
+    @busy_rule(size=sizes, ending=st.sampled_from(["No stock.", "No stock.", "hold"]))
+    def provider_refuses(self, size, ending):
+        self.rig.work(size, [ending])
 
     @busy_rule(pick=picks, count=st.integers(1, 4))
     def refresh_now(self, pick, count):
@@ -204,12 +223,23 @@ def test_the_scripts_agree_with_the_model(
     caplog.set_level(logging.CRITICAL, "acctsched")
     monkeypatch.setattr(pages, "PAGE_BYTES", page_bytes)
     monkeypatch.setattr(pages, "SMALL_PAGE_BYTES", page_bytes // 3)
+    monkeypatch.setattr("acctsched.store.moving.REPORT_SECONDS", -1)
+    # These fleets are too small for the breaker's real thresholds.
+    source, real, small = connection._source, "= 50, 8, 24", "= 4, 2, 2"
+    assert real in source("fleets/report_batch")
+    monkeypatch.setattr(connection, "_source", lambda name: source(name).replace(real, small))
     declare = scheduler.fleet(
-        "shop", every="1m", ids=type(ids[0]), retries=RETRIES, catch_up=CATCH_UP, breaker=False
+        "shop",
+        every="1m",
+        ids=type(ids[0]),
+        retries=RETRIES,
+        catch_up=CATCH_UP,
+        quota=Quota("api", f"{RATE}/m", IN_FLIGHT),
     )
     fleet = declare(lambda account: None)
+    other = scheduler.fleet("other", every="7m", ids=type(ids[0]))(lambda account: None)
     run_state_machine_as_test(
-        lambda: FleetMachine(scheduler, fleet, shared_redis.url, ids),
+        lambda: FleetMachine(scheduler, fleet, other, shared_redis.url, ids),
         settings=settings(
             max_examples=LONG_SEARCH or 12,
             stateful_step_count=50,

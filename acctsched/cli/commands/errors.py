@@ -10,7 +10,7 @@ import click
 
 from acctsched.cli.output import counted, distance, json_option, print_json_array, say
 from acctsched.cli.project import Project
-from acctsched.errors import AcctschedError, NotFound
+from acctsched.errors import NotFound
 
 if TYPE_CHECKING:
     from acctsched import Fleet
@@ -43,11 +43,9 @@ def errors(
         raise click.UsageError("Name the fleet that --cause is in.")
     fleets, report = project.fleets(fleet_name), project.scheduler.status()
     chosen = [] if cause is None else find_causes(fleets[0], cause)
-    if each and chosen and all(one.parked for one in chosen):
-        raise AcctschedError("That cause's accounts are parked, and --each lists failing ones.")
     jobs = islice(() if fleet_name else project.scheduler.failing_jobs(), None if each else limit)
     if each:
-        accounts = ((fleet.name, one) for fleet in fleets for one in fleet.errors(cause))
+        accounts = ((fleet.name, one) for fleet in fleets for one in _troubled(fleet, cause))
         facts = (account_facts(*one) for one in accounts)
         lines: Iterable[str] = (_account_line(*one, report.now) for one in accounts)
     else:
@@ -81,6 +79,15 @@ def account_facts(fleet_name: str, account: AccountStatus) -> dict[str, object]:
     return {"fleet": fleet_name, **facts}
 
 
+def _troubled(fleet: Fleet, cause: str | None) -> Iterable[AccountStatus]:
+    """An account that is both failing and parked comes once."""
+    parked = set()
+    for account in fleet.parked(cause):
+        parked.add(account.id)
+        yield account
+    yield from (account for account in fleet.errors(cause) if account.id not in parked)
+
+
 def _cause_facts(fleet_name: str, cause: Cause) -> dict[str, object]:
     facts = {fact: value for fact, value in vars(cause).items() if fact != "id"}
     return {"fleet": fleet_name, "cause": cause.id, **facts}
@@ -106,6 +113,8 @@ def _fleet_lines(fleet_name: str, causes: list[Cause], limit: int) -> Iterable[s
 
 
 def _account_line(fleet_name: str, account: AccountStatus, now: datetime) -> str:
+    if account.state == "parked":
+        return f"{fleet_name} {account.id} (parked): {account.error}"
     when = f", last {distance(account.failed_at, now)}" if account.failed_at else ""
     failures = counted(account.failures, "failure")
     return f"{fleet_name} {account.id} ({failures}{when}): {account.error}"

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Literal
 
-from acctsched.cli.notes import SILENT_TICKS
+from acctsched.cli.notes import SILENT_TICKS, many_parked_note
 from acctsched.cli.output import span
+from acctsched.rules.records import FEW_PARKED
 
 if TYPE_CHECKING:
     from datetime import datetime
@@ -63,6 +64,9 @@ def stopped_work(scheduler: Scheduler, report: Status) -> Iterator[str]:
                     f" {span(report.now - batch.stuck_since)} ago and has not ended, so it is not"
                     f" tried again. {_how_to_end(batch.worker)}"
                 )
+    for fleet in report.fleets:
+        if fleet.accounts == fleet.parked > FEW_PARKED and fleet.paused is None:
+            yield many_parked_note(fleet)
     for job in scheduler.halted_jobs():
         waited = span(report.now - job.since)
         if job.stuck_in and job.since < long_ago:

@@ -1,11 +1,11 @@
 -- Leases the oldest work that may start.
--- args: fleet, space, holder, ticket (of the wake-up that asks), seed, worker,
+-- args: fleet, space, holder, ticket (of the wake-up that asks), worker,
 --   room (accounts that the process can start at once; with 0 it only passes the wake-up on),
 --   group (accounts that it runs together, when full), bulk,
 --   only (a slot, or -1 for individual accounts: take nothing if the oldest work is elsewhere)
 -- Returns {wake-ups}, or {wake-ups, {now, slot, deaths, batch size, 1 if any cursor is stored},
 --   flagged accounts, sweep}. The slot -2 leases the copy to a new layout.
---   flagged accounts = {keys, records, park reasons, holders}
+--   flagged accounts = {keys, records, park reasons, a value for each that is called elsewhere}
 --   sweep = {number, shared last success, low, high, fences, pages}, for a range only.
 -- include: wakeups
 
@@ -15,25 +15,35 @@ local MAX_FLAGGED, MAX_INDIVIDUAL, MAX_PAGES = 400, 200, 64
 -- After a death, work goes out in groups and then singly, so that one more names its cause.
 local function size_after(deaths)
   if deaths > 0 then return deaths == 1 and args.group or 1 end
-  if number('allowance') == 1 then return 1 end
+  if breaker_is_open() then return 1 end
   local lists = math.ceil(math.max(batch_size(), args.room) / args.bulk)
   return math.min(lists, allowance_left() or lists) * args.bulk
 end
 
-local function claim_keys(keys, lane, score)
+local function claim_keys(keys, lane, scores)
   local records = {}
   for i, key in ipairs(keys) do records[i] = hold_account(key, args.holder) or false end
   call_with('ZREM', space .. lane, keys)
-  return {keys = keys, lane = lane, since = score, deaths = lane == 'rerun' and score or 0},
+  return {keys = keys, lane = lane, scores = scores, deaths = lane == 'rerun' and scores[1] or 0},
     #keys, {keys, records, get_many(space .. 'parked', keys), {}}
 end
 
-local function claim_lane(lane)
-  local keys, score = free_keys(lane, 1)
-  local size = math.min(size_after(lane == 'rerun' and score or 0), MAX_INDIVIDUAL)
+local function claim_lane(item)
   -- Those that have seen more deaths than the first must not share its batch.
-  if size > 1 then keys = free_keys(lane, size, lane == 'rerun' and score) end
-  return claim_keys(keys, lane, score)
+  local deaths = item.lane == 'rerun' and select(2, free_keys('rerun', 1))[1]
+  local size = math.min(size_after(deaths or 0), MAX_INDIVIDUAL)
+  local keys, scores
+  if item.is_in_line then keys, scores = first_in_line(size) else keys, scores = free_keys(item.lane, size, deaths) end
+  return claim_keys(keys, item.lane, scores)
+end
+
+-- A sweep passes by the accounts that a lease holds, and those that the slow lane calls.
+local function called_elsewhere(keys)
+  local found = get_many(space .. 'busy', keys)
+  if keys[1] and redis.call('EXISTS', space .. 'slow') == 1 then
+    for i, due in ipairs(redis.call('ZMSCORE', space .. 'slow', unpack(keys))) do found[i] = found[i] or due end
+  end
+  return found
 end
 
 -- Where to end a batch that starts `todo`, with about its size and the fences and pages it touches.
@@ -67,19 +77,22 @@ local function claim_range(slot)
   local state = read_slot(slot)
   return {range = range, slot = slot, sweep = state.sweep, deaths = todo.deaths, removals = number('removals')},
     count,
-    {keys, get_many(space .. 'records', keys), get_many(space .. 'parked', keys), get_many(space .. 'busy', keys)},
+    {keys, get_many(space .. 'records', keys), get_many(space .. 'parked', keys), called_elsewhere(keys)},
     {state.sweep, state.shared or false, range.low, high, fences, pages}
+end
+
+local function first_slot_in(work)
+  for _, item in ipairs(work) do
+    if not item.lane then return item.slot end
+  end
 end
 
 local function claim(work)
   local item = work[1]
-  if number('allowance') == 1 and item.lane ~= 'asked' and item.lane ~= 'rerun' then
-    for _, due in ipairs(work) do
-      local probe = not due.lane and pick_probe(due.slot)
-      if probe then return claim_keys({probe}, 'retry', now) end
-    end
-  end
-  if item.lane then return claim_lane(item.lane) end
+  local is_urgent = item.lane == 'asked' or item.lane == 'rerun'
+  local probe = breaker_is_open() and (number('unconfirmed') == 1 or not is_urgent) and pick_probe(first_slot_in(work))
+  if probe then return claim_keys({probe}, 'retry', {now}) end
+  if item.lane then return claim_lane(item) end
   if item.turn then
     if item.slot ~= step % slot_count then
       set_field('catch_ups', catch_ups_spent() + 1)
@@ -104,7 +117,8 @@ if work[1].slot == COPY then
 end
 
 local batch, count, flagged, sweep = claim(work)
-batch.probe = number('allowance') == 1 or nil
+batch.probe, batch.is_in_line = breaker_is_open() or nil, work[1].is_in_line
+batch.turn = batch.range and work[1].since or now
 batch.worker, batch.began = args.worker, now
 set_field('progress', now)
 write_batch(args.holder, batch)

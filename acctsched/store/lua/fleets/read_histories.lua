@@ -1,7 +1,10 @@
 -- args: fleet, space, keys
--- Returns each one's history, with only the record that it has of its own.
+-- Returns each one's history, as a list, with only the record that it has of its own.
 -- include: transfer
 
 local histories = {}
-for i, key in ipairs(args.keys) do histories[i] = read_history(key, redis.call('HGET', space .. 'records', key)) end
+for i, key in ipairs(args.keys) do
+  local found = read_history(key, redis.call('HGET', space .. 'records', key))
+  histories[i] = {found.record, found.parked, found.cause, found.due, found.cursor, found.began}
+end
 return histories

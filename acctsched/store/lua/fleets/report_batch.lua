@@ -1,12 +1,13 @@
 -- Stores a batch's outcomes and hands back what it did not start, in one change. Calls still
 -- running stay under the lease as individual accounts, so that they hold up no sweep.
 -- args: fleet, space, holder, number (counts this batch's reports), outcomes (how many),
---   succeeded, failed, healthy_ok, healthy_failed (calls, for the breaker), stalls, batch_size,
+--   succeeded, failed, put_off (accounts), stalls, batch_size,
+--   calls_ok, first_failures, repeat_failures, canary (the key of a success): these for the breaker,
 --   calls and busy_us (the time that they took), tracebacks (by cause),
 --   resume_after (a range: the last key done, unless all are), unstarted (individual keys),
 --   running, stuck, deaths (to count against the running account, if it has killed processes)
 -- ARGV[2..]: for each outcome its key, verdict, record, a detail and its cause; then keys with their cursors.
---   Verdicts: ok, skipped, failed or deferred (detail: when to retry, or ''), parked (the reason).
+--   Verdicts: ok, skipped, failed, failed_slowly or deferred (detail: when to retry, or ''), parked (the reason).
 --   An account of a range that has no record and no outcome succeeded.
 -- Returns wake-ups, or nil if the lease is lost.
 -- include: wakeups
@@ -33,29 +34,61 @@ if args.stalls > 0 or number('stalls') > 0 then
   set_field('stalled_until', is_busy and now + number('timeout') + 3000 or 0)
 end
 
+local function note_whether_fruitless()
+  local is_held = provider.number('hold_until') > now
+  if args.succeeded > 0 then
+    set_field('succeeded_at', now)
+    -- hold_calls.lua judged before this report came.
+    if is_held then set_field('line_yields_to', 0) end
+  elseif batch.is_in_line and args.put_off > 0 and not is_held then
+    set_field('line_yields_to', now + 1)
+  end
+end
+
+-- Accounts that fail slowly may take a quarter of one process's time ahead of other work.
+local function charge_slow_lane()
+  local timeout = number('timeout')
+  local used_until = math.max(number('slow_share_used_until'), now - 10 * timeout) + 4 * (now - batch.began)
+  set_field('slow_share_used_until', math.min(used_until, now + 4 * timeout))
+end
+
 local function store_outcomes()
   -- Success in the slot's latest sweep is what the slot's own record says.
-  local slot_speaks = batch.slot and read_slot(batch.slot).sweep == batch.sweep
+  local slot = batch.slot and read_slot(batch.slot)
+  local slot_speaks = slot and slot.sweep == batch.sweep
+  local any_unfinished = redis.call('EXISTS', space .. 'unfinished') == 1
+  local out_of_line, slow, not_slow = {}, {}, {}, {}
   local records, flagged, failing, retry, healed, no_retry, dropped = {}, {}, {}, {}, {}, {}, {}
   local aged, any_parked = {}, redis.call('EXISTS', space .. 'parked') == 1
   for i = 2, 5 * args.outcomes, 5 do
-    local key, verdict, detail = ARGV[i], ARGV[i + 1], ARGV[i + 3]
+    local key, verdict, record, detail = ARGV[i], ARGV[i + 1], ARGV[i + 2], ARGV[i + 3]
     if still_speaks_for(batch, key) then
       local is_parked = verdict == 'parked' or (any_parked and redis.call('HEXISTS', space .. 'parked', key) == 1)
-      if verdict == 'ok' and slot_speaks and not is_parked then
+      -- A refresh that took several calls dates from the first of them.
+      local began = verdict == 'ok' and any_unfinished and tonumber(redis.call('HGET', space .. 'unfinished', key) or '')
+      if began and began < batch.began then record = '[' .. began .. ']' end
+      if verdict == 'ok' and slot_speaks and not is_parked and not (began and began < slot.began) then
         append(dropped, key)
       else
-        append(records, key, ARGV[i + 2])
+        append(records, key, record)
         append(flagged, 0, key)
-        if not is_parked then append(aged, last_success_of(ARGV[i + 2]), key) end
+        if not is_parked then append(aged, last_success_of(record), key) end
       end
       if verdict == 'ok' then append(healed, key) end
-      if verdict == 'failed' then append(failing, ARGV[i + 4], key) end
+      if verdict == 'failed' or verdict == 'failed_slowly' then append(failing, ARGV[i + 4], key) end
+      if verdict == 'deferred' then
+        redis.call('HSETNX', space .. 'unfinished', key, batch.began)
+        redis.call('ZADD', space .. 'line', 'NX', batch.turn, key)
+      elseif verdict ~= 'skipped' then
+        append(out_of_line, key)
+      end
       if verdict == 'parked' then
         redis.call('HSET', space .. 'parked', key, detail)
         index_age(key)
       end
-      if verdict == 'parked' or detail == '' then append(no_retry, key) else append(retry, detail, key) end
+      local is_slow = verdict == 'failed_slowly'
+      if is_slow then append(slow, detail, key) else append(not_slow, key) end
+      if is_slow or verdict == 'parked' or detail == '' then append(no_retry, key) else append(retry, detail, key) end
     end
   end
   call_with('HSET', space .. 'records', records)
@@ -68,6 +101,11 @@ local function store_outcomes()
   call_with('ZREM', space .. 'aged', dropped)
   call_with('ZREM', space .. 'failing', healed)
   call_with('ZREM', space .. 'retry', no_retry)
+  if any_unfinished then call_with('HDEL', space .. 'unfinished', healed) end
+  call_with('ZADD', space .. 'slow', slow)
+  for name, keys in pairs({line = out_of_line, slow = not_slow}) do
+    if keys[1] and redis.call('EXISTS', space .. name) == 1 then call_with('ZREM', space .. name, keys) end
+  end
 end
 
 local function store_tracebacks()
@@ -90,6 +128,8 @@ local function store_cursors()
   call_with('HSET', cursors, fields)
 end
 
+note_whether_fruitless()
+if batch.lane == 'slow' and not args.running[1] and batch.keys[1] then charge_slow_lane() end
 store_outcomes()
 store_cursors()
 store_tracebacks()
@@ -106,16 +146,18 @@ release_batch(args.holder, batch)
 if batch.range then
   if args.resume_after then put_back(args.resume_after, batch.range.high, batch.deaths) end
   close_sweep_if_done(batch.slot)
-else
-  requeue(args.unstarted, batch.lane or 'rerun', batch.since or batch.deaths)
+elseif args.unstarted[1] then
+  local scores = {}
+  for i, key in ipairs(batch.keys) do scores[key] = batch.scores[i] end
+  requeue(args.unstarted, batch.lane, function(key) return scores[key] end)
 end
 
 if next(holders) then
   for key, holder in pairs(holders) do mark_busy(key, holder) end
   call_with('SADD', space .. 'stuck', args.stuck)
   write_batch(args.holder, {keys = args.running, stuck = args.stuck, reported = args.number,
-    slot = batch.slot, sweep = batch.sweep, lane = batch.lane, since = batch.since, probe = batch.probe,
+    slot = batch.slot, sweep = batch.sweep, lane = batch.lane, turn = batch.turn, probe = batch.probe,
     worker = batch.worker, began = batch.began, stuck_since = args.stuck[1] and (batch.stuck_since or now),
-    deaths = math.max(batch.deaths, args.deaths)})
+    is_in_line = batch.is_in_line, deaths = math.max(batch.deaths, args.deaths)})
 end
 return plan_wakeups()

@@ -8,7 +8,7 @@ local function next_due(key)
     due = math.min(due, tonumber(redis.call('ZSCORE', space .. 'sweeps', slot) or step) * args.tick)
   end
   if redis.call('ZSCORE', space .. 'rerun', key) then due = math.min(due, now) end
-  for _, lane in ipairs({'asked', 'retry'}) do
+  for _, lane in ipairs({'asked', 'retry', 'slow'}) do
     due = math.min(due, tonumber(redis.call('ZSCORE', space .. lane, key) or due))
   end
   return due

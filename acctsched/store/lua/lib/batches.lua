@@ -38,9 +38,9 @@ local function still_speaks_for(batch, key)
 end
 
 -- Makes released accounts due again, unless they were removed meanwhile, even if added again.
-local function requeue(keys, lane, score)
+local function requeue(keys, lane, score_of)
   for _, key in ipairs(keys) do
-    if not was_removed[key] then redis.call('ZADD', space .. lane, score, key) end
+    if not was_removed[key] then redis.call('ZADD', space .. lane, score_of(key), key) end
   end
 end
 
@@ -49,6 +49,6 @@ local function recover_expired_batches()
     local batch = read_batch(holder) or {deaths = 0}
     release_batch(holder, batch)
     if batch.range then put_back(batch.range.low, batch.range.high, batch.deaths + 1) end
-    requeue(batch.keys or {}, 'rerun', batch.deaths + 1)
+    requeue(batch.keys or {}, 'rerun', function() return batch.deaths + 1 end)
   end
 end

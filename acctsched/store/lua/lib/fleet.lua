@@ -26,6 +26,12 @@ local function lease_to(role, holder)
   set_field(role .. '_until', now + args.lease)
 end
 
+-- The state is stored, so that a simulation gives the same result each time.
+local function random_below(count)
+  set_field('seed', (tonumber(fleet.seed) or 1 + number('created') % 2147483646) * 48271 % 2147483647)
+  return number('seed') % count
+end
+
 local function oldest_unfinished_turn()
   local oldest = step
   for _, name in ipairs({'turns', 'sweeps'}) do
@@ -44,7 +50,7 @@ local function drop_space(name)
   if not name then return end
   for _, kind in ipairs({'fences', 'pages', 'sizes', 'turns', 'slots', 'sweeps', 'todo', 'held', 'batches',
     'leases', 'busy', 'stuck', 'records', 'parked', 'flagged', 'failing', 'retry', 'asked', 'rerun',
-    'aged', 'waiting', 'firsts', 'tracebacks'}) do
+    'aged', 'waiting', 'firsts', 'tracebacks', 'canaries', 'line', 'slow', 'unfinished'}) do
     redis.call('UNLINK', root .. name .. ':' .. kind)
   end
 end

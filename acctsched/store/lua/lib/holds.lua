@@ -34,6 +34,8 @@ local function startable_work(limit)
   if needs_copy() then return redis.call('EXISTS', space .. 'leases') == 0 and {{slot = COPY, accounts = 0}} or {} end
   local work, again = {}, fleet.paused_until and number('paused_until')
   if not is_paused() then work, again = due_work(limit), next_retry() end
+  -- A fleet that waits out a provider's hold keeps its claim to a share of what comes after it.
+  local is_held_by_provider = work[1] and provider.number('hold_until') > now
   if work[1] then
     local held = math.max(provider.number('hold_until'),
       (allowance_left() or 1) <= 0 and number('round_ends') or 0,
@@ -41,7 +43,7 @@ local function startable_work(limit)
     if held > now then work, again = {}, held end
   end
   if not quota then return work, again end
-  note_waiting(work[1])
+  note_waiting(work[1] or is_held_by_provider)
   if not work[1] then return work, again end
   return within_quota(work)
 end

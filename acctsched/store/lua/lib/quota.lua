@@ -73,10 +73,13 @@ local function note_waiting(has_work)
     local level = least_used_by_others() or quota.number('level')
     quota.set('used:' .. args.fleet, math.max(level, quota.number('used:' .. args.fleet)))
   end
-  quota.set(field, math.max(next_start(), now) + 3000)
+  quota.set(field, math.max(next_start(), now, quota.number('hold_until')) + 3000)
 end
 
-local function is_short() return math.max(next_start() + 200, quota.number('short_until')) > now end
+local function is_short()
+  local follows_hold = quota.number('hold_until') > 0 and now < quota.number('hold_until') + 3000
+  return follows_hold or math.max(next_start() + 200, quota.number('short_until')) > now
+end
 
 local function is_ahead_of_others()
   local least = is_short() and least_used_by_others()

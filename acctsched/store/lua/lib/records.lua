@@ -28,6 +28,13 @@ local function not_before_of(record)
   return readable and type(fields) == 'table' and type(fields[6]) == 'number' and fields[6] or 0
 end
 
+local function with_not_before(record, instant)
+  local readable, fields = pcall(cjson.decode, record)
+  if not (readable and type(fields) == 'table') then return record end
+  return cjson.encode({fields[1] or cjson.null, fields[2] or 0, fields[3] or cjson.null, fields[4] or cjson.null,
+    fields[5] or false, instant})
+end
+
 -- `aged` orders the accounts that have a record and are not parked.
 local function index_age(key)
   local record = redis.call('HEXISTS', space .. 'parked', key) == 0 and redis.call('HGET', space .. 'records', key)
@@ -47,11 +54,20 @@ local function mark_busy(key, holder)
   redis.call('ZADD', space .. 'flagged', 0, key)
 end
 
--- Holds an account under a lease of its own. Sweeps pass it by meanwhile, so it needs its own
--- record. Returns that record, or nil if it is not a member.
-local function hold_account(key, holder)
+-- Keeps an account from inheriting its slot's next `last_success`. Returns its record, or nil if
+-- it is not a member.
+local function give_own_record(key)
   local record = read_record(key)
-  if record and redis.call('HSETNX', space .. 'records', key, record) == 1 then index_age(key) end
+  if record and redis.call('HSETNX', space .. 'records', key, record) == 1 then
+    redis.call('ZADD', space .. 'flagged', 0, key)
+    index_age(key)
+  end
+  return record
+end
+
+-- Holds an account under a lease of its own. Sweeps pass it by meanwhile.
+local function hold_account(key, holder)
+  local record = give_own_record(key)
   mark_busy(key, record and holder or REMOVED)
   return record
 end
@@ -64,10 +80,10 @@ local function unflag_if_plain(key)
 end
 
 local function forget_accounts(keys)
-  for _, name in ipairs({'records', 'parked'}) do
+  for _, name in ipairs({'records', 'parked', 'unfinished'}) do
     if redis.call('EXISTS', space .. name) == 1 then call_with('HDEL', space .. name, keys) end
   end
-  for _, name in ipairs({'flagged', 'aged', 'failing', 'retry', 'asked', 'rerun'}) do
+  for _, name in ipairs({'flagged', 'aged', 'failing', 'retry', 'asked', 'rerun', 'slow', 'line'}) do
     if redis.call('EXISTS', space .. name) == 1 then call_with('ZREM', space .. name, keys) end
   end
   if redis.call('EXISTS', cursors) == 1 then

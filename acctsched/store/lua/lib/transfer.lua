@@ -1,17 +1,19 @@
 -- An account's history, as it goes to another fleet or layout.
 -- include: records
 
--- Returns {record, park reason, the cause of its failure, when it is due by itself, cursor}.
+-- Returns its record, parked (the reason), cause (of its failure), due (when it is due by itself),
+-- cursor and began (when its unfinished refresh did). Each is false if it has none.
 local function read_history(key, record)
   local due = redis.call('ZSCORE', space .. 'asked', key) or redis.call('ZSCORE', space .. 'retry', key)
-    or redis.call('ZSCORE', space .. 'rerun', key) and tostring(now)
+    or redis.call('ZSCORE', space .. 'slow', key) or redis.call('ZSCORE', space .. 'rerun', key) and tostring(now)
   -- Before then, a claim would pass the account over.
   if due and record and not_before_of(record) > tonumber(due) then due = tostring(not_before_of(record)) end
-  return {record or false, redis.call('HGET', space .. 'parked', key),
-    redis.call('ZSCORE', space .. 'failing', key), due, redis.call('HGET', cursors, token_of(key))}
+  return {record = record or false, parked = redis.call('HGET', space .. 'parked', key),
+    cause = redis.call('ZSCORE', space .. 'failing', key), due = due,
+    cursor = redis.call('HGET', cursors, token_of(key)), began = redis.call('HGET', space .. 'unfinished', key)}
 end
 
--- `histories` gives {record, parked, cause, due, cursor}, each optional, by key.
+-- `histories` are by key, and each of their fields is optional.
 local function write_histories(histories)
   for key, history in pairs(histories) do
     if history.record then redis.call('HSET', space .. 'records', key, history.record) end
@@ -22,5 +24,6 @@ local function write_histories(histories)
     -- Copies and removals look for retries only among accounts that have a record.
     if history.due then redis.call('ZADD', space .. (history.record and 'retry' or 'asked'), history.due, key) end
     if history.cursor then redis.call('HSET', cursors, token_of(key), history.cursor) end
+    if history.began then redis.call('HSET', space .. 'unfinished', key, history.began) end
   end
 end

@@ -6,7 +6,7 @@
 local function plan_wakeups(may_probe)
   -- Each process that claims sends more, so work spreads until no process is free.
   local bound = 4 + redis.call('ZCARD', space .. 'held')
-  if is_stalled() or number('allowance') == 1 or (quota and spacing() > 250) then bound = 1 end
+  if is_stalled() or breaker_is_open() or (quota and spacing() > 250) then bound = 1 end
   local work, again = startable_work(bound)
   local wanted = {}
   for _, item in ipairs(work) do

@@ -1,41 +1,88 @@
 -- What is due in a fleet, oldest first.
--- Accounts due by themselves wait in lanes: `rerun` (scored by deaths), `asked` and `retry`.
+-- Accounts due by themselves wait in lanes: `rerun` (scored by deaths), `asked`, `retry`, and `slow`
+-- for those whose last call was a slow failure. Those in `retry` that were put off by RetryAfter
+-- are also in `line`, scored by the turn that they still wait to have served.
 -- include: batches
 
 local INDIVIDUAL = -1
+local MOST_SCANNED = 500
 
 local function batch_size() return math.max(1, number('batch_size')) end
 
--- Up to `wanted` due accounts that no lease covers, and the score of the first.
+-- Up to `wanted` due accounts that no lease covers, and their scores.
 local function free_keys(lane, wanted, highest_score)
-  local keys, first_score, page = {}, nil, math.max(wanted, 10)
-  for offset = 0, 500, page do
+  local keys, scores, page = {}, {}, math.max(wanted, 10)
+  for offset = 0, MOST_SCANNED, page do
     local due = redis.call('ZRANGEBYSCORE', space .. lane, '-inf', highest_score or now, 'WITHSCORES',
       'LIMIT', offset, page)
     for i = 1, #due, 2 do
       if is_free(due[i]) then
         append(keys, due[i])
-        first_score = first_score or tonumber(due[i + 1])
-        if #keys == wanted then return keys, first_score end
+        append(scores, tonumber(due[i + 1]))
+        if #keys == wanted then return keys, scores end
       end
     end
     if #due < 2 * page then break end
   end
-  return keys, first_score
+  return keys, scores
 end
 
-local function add_lanes(work)
-  for rank, lane in ipairs({'rerun', 'asked', 'retry'}) do
-    local count = redis.call('ZCOUNT', space .. lane, '-inf', now)
-    local keys, since = {}, nil
-    if count > 0 then keys, since = free_keys(lane, 1) end
-    if keys[1] then
-      -- Retries queue with the sweeps, just behind the one of their step. The others go first, but
-      -- requests not twice in a row, or a flood of them would starve the sweeps.
-      local queues = lane == 'retry' or (lane == 'asked' and fleet.last_lane == 'asked')
-      append(work, {slot = INDIVIDUAL, lane = lane, accounts = count, since = queues and since + 0.5 or rank - 3})
+-- As `free_keys` for the retry lane, but in order of their place in line.
+local function first_in_line(wanted)
+  local keys, scores, page = {}, {}, 50
+  for offset = 0, MOST_SCANNED - 1, page do
+    local waiting = redis.call('ZRANGE', space .. 'line', offset, offset + page - 1)
+    for i, due in ipairs(waiting[1] and redis.call('ZMSCORE', space .. 'retry', unpack(waiting)) or {}) do
+      if due and tonumber(due) <= now and is_free(waiting[i]) then
+        append(keys, waiting[i])
+        append(scores, tonumber(due))
+        if #keys == wanted then return keys, scores end
+      end
     end
+    if #waiting < page then break end
   end
+  return keys, scores
+end
+
+-- Returns the lane's item of work, or nil if nothing in it is due.
+local function due_in_lane(lane)
+  local count = redis.call('ZCOUNT', space .. lane, '-inf', now)
+  local due = count > 0 and select(2, free_keys(lane, 1))[1]
+  -- A lane queues with the sweeps, just behind the one of its step.
+  return due and {slot = INDIVIDUAL, lane = lane, accounts = count, since = due + 0.5} or nil
+end
+
+-- Reruns and requests go first, but requests not twice in a row, or a flood of them would starve the sweeps.
+local function add_urgent_lanes(work)
+  for rank, lane in ipairs({'rerun', 'asked'}) do
+    local item = due_in_lane(lane)
+    if item and not (lane == 'asked' and fleet.last_lane == 'asked') then item.since = rank - 3 end
+    append(work, item)
+  end
+end
+
+-- Whoever has waited longest goes first. Accounts that are put off whenever they are called would then
+-- starve the rest, so after a fruitless try the line yields to the work due before `line_yields_to`.
+local function add_retries(work)
+  local item = due_in_lane('retry')
+  if not item then return end
+  append(work, item)
+  for _, other in ipairs(work) do
+    if other.since >= 0 and other.since < number('line_yields_to') then return end
+  end
+  local first = first_in_line(1)[1]
+  local place = first and redis.call('ZSCORE', space .. 'line', first) - 0.5
+  if place and place < item.since then item.since, item.is_in_line = place, true end
+end
+
+-- Once accounts that fail slowly have used up their share of time, they get only what is spare.
+local function add_slow_failures(work)
+  local item = due_in_lane('slow')
+  if item and number('slow_share_used_until') > now then
+    if redis.call('ZCOUNT', space .. 'turns', '-inf', step - 1) > 0 then return end
+    item.since = math.huge
+  end
+  append(work, item)
 end
 
 local function accounts_in(slot) return tonumber(redis.call('HGET', space .. 'sizes', slot) or 0) end
@@ -78,9 +125,11 @@ end
 
 local function due_work(limit)
   local work = {}
-  add_lanes(work)
+  add_urgent_lanes(work)
   add_open_sweeps(work)
   add_due_turns(work, limit)
+  add_retries(work)
+  add_slow_failures(work)
   table.sort(work, function(a, b) return a.since < b.since end)
   return work
 end

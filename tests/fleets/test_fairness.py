@@ -1,0 +1,291 @@
+"""No healthy account starves because others fail, hang or are throttled.
+
+Each property draws its case from a seed. These run on real Redis alone, which is much quicker.
+"""
+
+import logging
+import random
+from collections import Counter
+
+import pytest
+
+from acctsched import Quota, RetryAfter
+from acctsched.engine.batch import Batch
+from acctsched.engine.callers.inline import Inline
+from acctsched.engine.tally import Tally
+from acctsched.store.batches import claim_batch
+from acctsched.store.fleets import find_fleet
+from tests.support.fleets import minute_of
+
+PERIOD = 10
+
+
+@pytest.fixture
+def store_url(shared_redis, caplog):
+    caplog.set_level(logging.CRITICAL, "acctsched")
+    return shared_redis.url
+
+
+class Provider:
+    """It refuses `broken` accounts, and all of them while it is down."""
+
+    def __init__(self):
+        self.broken, self.is_down = set(), False
+
+    def __call__(self, account):
+        if self.is_down or account.id in self.broken:
+            raise ConnectionError("503")
+
+
+class Throttle:
+    """It serves so many calls in each window of so many minutes."""
+
+    def __init__(self, sim, calls, minutes, scope, says_when):
+        self._sim, self._calls, self._minutes = sim, calls, minutes
+        self._scope, self._says_when = scope, says_when
+        self._windows, self.served = Counter(), Counter()
+
+    def __call__(self, account):
+        window, into = divmod(minute_of(self._sim.now), self._minutes)
+        if self._windows[window] >= self._calls:
+            raise RetryAfter(60 * (self._minutes - into if self._says_when else 1), self._scope)
+        self._windows[window] += 1
+        self.served[account.id] += 1
+
+
+def broken_among(ids, share, layout, chance):
+    count = int(len(ids) * share)
+    middle = (len(ids) - count) // 2
+    return set(
+        {
+            "oldest": ids[:count],
+            "newest": ids[len(ids) - count :],
+            "middle": ids[middle : middle + count],
+            "whole slots": sorted(ids, key=lambda each: each % PERIOD)[:count],
+            "scattered": chance.sample(ids, count),
+        }[layout]
+    )
+
+
+def calls_in_each_minute(shop, sim, minutes):
+    counts = []
+    for _ in range(minutes):
+        shop.calls.clear()
+        sim.advance("1m")
+        counts.append(len(shop.calls))
+    return counts
+
+
+LAYOUTS = ["oldest", "newest", "middle", "whole slots", "scattered"]
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_healthy_accounts_keep_their_turns_when_many_break(recorded, sim, seed):
+    chance, provider, ids = random.Random(seed), Provider(), list(range(2000))
+    shop = recorded(ids, every=f"{PERIOD}m", act=provider)
+    sim.advance(f"{chance.choice([0, PERIOD, PERIOD + 3])}m")
+    provider.broken = broken_among(ids, chance.uniform(0.5, 0.9), LAYOUTS[seed % 5], chance)
+    provider.is_down = True
+    sim.advance(f"{chance.choice([0, 0, 1, 3])}m")
+    provider.is_down = False
+    sim.advance(f"{3 * PERIOD}m")
+    shop.calls.clear()
+    sim.advance(f"{PERIOD}m")
+    calls = Counter(call.id for call in shop.calls)
+    assert {calls[each] for each in set(ids) - provider.broken} == {1}
+    assert shop.fleet.status().breaker == "closed"
+
+
+@pytest.mark.parametrize("share", [0.6, 0.95, 0.995])
+def test_no_turn_is_even_late_while_an_account_that_just_succeeded_still_does(recorded, sim, share):
+    provider, ids = Provider(), list(range(4000))
+    shop = recorded(ids, every=f"{PERIOD}m", act=provider)
+    sim.advance(f"{PERIOD}m")
+    provider.broken = broken_among(ids, share, "oldest", random.Random(0))
+    shop.calls.clear()
+    sim.advance(f"{PERIOD}m")
+    healthy = [call for call in shop.calls if call.id not in provider.broken]
+    on_time = {call.id for call in healthy if call.minute % PERIOD == call.id % PERIOD}
+    assert on_time == set(ids) - provider.broken
+    assert len(healthy) - len(on_time) <= 4 * PERIOD
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_outage_costs_few_calls_and_ends_however_many_were_broken_before(recorded, sim, seed):
+    chance, provider, ids = random.Random(seed), Provider(), list(range(2000))
+    shop = recorded(ids, every=f"{PERIOD}m", act=provider, retries=0)
+    provider.broken = broken_among(ids, [0.3, 0.9, 0.97][seed % 3], "scattered", chance)
+    sim.advance(f"{5 * PERIOD}m")
+    provider.is_down = True
+    assert max(calls_in_each_minute(shop, sim, chance.randrange(8, 40))[3:]) <= 2
+    provider.is_down = False
+    sim.advance("2m")
+    assert shop.fleet.status().breaker != "open"
+    sim.advance(f"{2 * PERIOD}m")
+    assert {each.id for each in shop.fleet.errors()} == provider.broken
+
+
+@pytest.mark.parametrize("bulk", [None, 5])
+def test_a_dead_provider_opens_the_breaker_for_new_accounts(scheduler, sim, bulk):
+    calls = []
+
+    @scheduler.fleet("shop", every="5m", bulk=bulk)
+    def shop(_):
+        calls.append(sim.now)
+        raise ConnectionError("503")
+
+    shop.add(range(1500))
+    sim.advance("30m")
+    assert shop.status().breaker == "open"
+    assert len(calls) <= 100 + 2 * 30
+
+
+def test_an_import_of_bad_ids_does_not_hide_the_end_of_an_outage(recorded, sim):
+    provider = Provider()
+    shop = recorded(range(5), every="1m", act=provider, retries=0)
+    sim.tick()
+    provider.broken, provider.is_down = set(range(5, 3000)), True
+    shop.fleet.add(provider.broken)
+    sim.advance("20m")
+    assert shop.fleet.status().breaker == "open"
+    provider.is_down = False
+    sim.advance("15m")
+    assert {minute_of(shop.fleet.describe(each).last_success) for each in range(5)} == {36}
+
+
+def test_the_breaker_closes_though_every_refresh_takes_several_calls(recorded, sim):
+    provider = Provider()
+
+    def fetch_a_page(account):
+        provider(account)
+        if account.cursor is None:
+            account.checkpoint("page 2")
+            raise RetryAfter(0)
+        account.cursor = None
+
+    shop = recorded(range(1000), every="1m", act=fetch_a_page)
+    provider.is_down = True
+    sim.advance("3m")
+    assert shop.fleet.status().breaker == "open"
+    provider.is_down = False
+    sim.advance("1m")
+    assert shop.fleet.status().breaker == "recovering"
+
+
+@pytest.mark.parametrize("scope", ["account", "quota"])
+@pytest.mark.parametrize("seed", range(8))
+def test_throttled_accounts_each_get_half_of_an_even_share(recorded, sim, scope, seed):
+    chance = random.Random(seed)
+    accounts, calls, minutes = chance.choice([20, 31, 40]), 1 + seed % 3, chance.choice([1, 1, 2])
+    throttle = Throttle(sim, calls, minutes, scope, says_when=chance.random() < 0.5)
+    ids = [f"feed-{number}" for number in range(accounts)]
+    recorded(ids, every="5m", id_type=str, act=throttle)
+    sim.advance(f"{6 * accounts * minutes // calls}m")
+    assert min(throttle.served[each] for each in ids) >= 3
+
+
+def test_whoever_has_waited_longest_goes_first(recorded, sim):
+    def refuse_until_five(_):
+        if minute_of(sim.now) < 5:
+            raise RetryAfter(60 * (5 - minute_of(sim.now)))
+
+    shop = recorded([31, 17, 3], act=refuse_until_five)
+    sim.advance("5m")
+    assert shop.ids_at(5) == [31, 17, 3]
+
+
+def test_broken_accounts_do_not_take_all_that_a_throttling_provider_serves(recorded, sim):
+    throttle = Throttle(sim, 1, 1, "account", says_when=True)
+
+    def act(account):
+        throttle(account)
+        if account.id < 10:
+            raise ValueError("no such feed")
+
+    recorded(range(20), every="5m", act=act)
+    sim.advance("2h")
+    assert min(throttle.served[each] for each in range(10, 20)) >= 3
+
+
+def test_accounts_that_always_hold_the_quota_starve_nobody(recorded, sim):
+    def act(account):
+        if account.id in (1, 2):
+            raise RetryAfter(10, scope="quota")
+
+    shop = recorded(range(100), every="5m", act=act)
+    sim.advance("1h")
+    assert min(len(shop.minutes_of(each)) for each in range(3, 100)) >= 10
+
+
+def test_accounts_that_are_always_put_off_leave_a_short_quota_to_the_others(recorded, sim):
+    def act(account):
+        if account.id < 5:
+            raise RetryAfter(0)
+
+    shop = recorded(range(20), every="1m", act=act, quota=Quota("api", rate="10/m"))
+    sim.advance("30m")
+    assert min(len(shop.minutes_of(each)) for each in range(5, 20)) >= 5
+
+
+def test_fleets_share_what_a_provider_serves_between_its_holds(recorded, sim):
+    throttle, quota = Throttle(sim, 2, 1, "quota", says_when=True), Quota("api", in_flight=2)
+    for name, ids in {"first": range(20), "second": range(20, 40)}.items():
+        recorded(ids, name=name, every="5m", act=throttle, quota=quota)
+    sim.advance("2h")
+    assert min(throttle.served[each] for each in range(40)) >= 3
+
+
+@pytest.fixture
+def fails_slowly(sim, monkeypatch):
+    """Makes a handler whose failures each take 20 s on the simulation's clock."""
+    monkeypatch.setattr("acctsched.engine.batch.SLOW_SECONDS", 0, raising=False)
+
+    def handler_for(hanging):
+        def act(account):
+            if account.id in hanging:
+                sim._now += 20_000
+                raise TimeoutError("read timed out")
+
+        return act
+
+    return handler_for
+
+
+def test_accounts_that_fail_slowly_wait_for_the_healthy_ones(recorded, sim, store, fails_slowly):
+    hanging = set(range(30))
+    shop = recorded(range(60), every="5m", timeout="30s", retries=0, act=fails_slowly(hanging))
+    while minute_of(sim.now) < 20:
+        run_one_call(sim, store)
+    shop.calls.clear()
+    while minute_of(sim.now) < 50:
+        run_one_call(sim, store)
+    calls = Counter(call.id for call in shop.calls)
+    assert min(calls[each] for each in range(30, 60)) >= 5
+    assert min(calls[each] for each in hanging) >= 2
+
+
+def run_one_call(sim, store):
+    """As one process would, whose batches shrink to one account when calls are slow."""
+    fleet = find_fleet(store, "shop")
+    code = sim._runtime.fleets["shop"]
+    store.client.hset(f"{store.root}fleet:shop", "batch_size", 1)
+    claim, _ = claim_batch(fleet, code.definition, ticket=0, room=1)
+    if claim is None:
+        sim.skip("10s")
+        return
+    tally = Tally("shop", claim.slot)
+    batch = Batch(sim._runtime, code, fleet, claim, tally, holds_task=False, executor=None)
+    Inline(code.handler, sim._runtime.host).start(batch, batch.calls)
+    batch.report()
+
+
+def test_an_account_that_failed_slowly_keeps_its_retries_and_turns(recorded, sim, monkeypatch):
+    monkeypatch.setattr("acctsched.engine.batch.SLOW_SECONDS", 0)
+    provider = Provider()
+    shop = recorded([1], every="10m", act=provider)
+    provider.broken = {1}
+    sim.advance("15m")
+    assert minute_of(shop.fleet.describe(1).next_due) == 21
+    provider.broken = set()
+    sim.advance("20m")
+    assert shop.minutes_of(1) == [1, 2, 4, 11, 21, 31]
