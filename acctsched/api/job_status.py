@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from acctsched.rules.durations import to_datetime
 from acctsched.rules.jobs import CORRUPT, load_arguments, load_policy, load_timing
+from acctsched.rules.secrets import mask_stored
 from acctsched.store.jobs import StoredJob
 
 JobState = Literal["pending", "running", "done", "error", "paused"]
@@ -26,7 +27,8 @@ class RunStatus:
     def of(cls, entry: dict[str, Any]) -> "RunStatus":
         duration = timedelta(milliseconds=entry["ended"] - entry["started"])
         started = to_datetime(int(entry["started"]))
-        return cls(entry["state"], started, duration, entry.get("error"), entry.get("task_id"))
+        error = mask_stored(entry.get("error"))
+        return cls(entry["state"], started, duration, error, entry.get("task_id"))
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class JobStatus:
 
     @classmethod
     def of(cls, job: StoredJob) -> "JobStatus":
-        error = _LEFT_CODE if job.left_code else job.error
+        error = _LEFT_CODE if job.left_code else mask_stored(job.error)
         try:
             task, schedule = load_policy(job.policy).task, load_timing(job.timing).in_words()
             args, kwargs = load_arguments(job.arguments)

@@ -16,6 +16,7 @@ from acctsched.glue.tasks import task_of
 from acctsched.rules.checks import check_count
 from acctsched.rules.durations import Duration, duration_ms, seconds_or_duration_ms, to_datetime
 from acctsched.rules.jobs import CALL_PREFIX, CORRUPT, Job, JobOptions, load_policy, load_timing
+from acctsched.rules.secrets import mask_secrets
 from acctsched.rules.timing import Timing
 from acctsched.store import jobs as table
 from acctsched.store.connection import Connection
@@ -94,7 +95,10 @@ class Jobs(Mounted, Scheduling):
     def halted_jobs(self) -> list[HaltedJob]:
         """The first few that cannot run: stuck, without their task, or unreadable."""
         found = table.halted_jobs(self._runtime().store)
-        return [HaltedJob(name, to_datetime(since), error, at) for name, since, error, at in found]
+        return [
+            HaltedJob(name, to_datetime(since), mask_secrets(error), at)
+            for name, since, error, at in found
+        ]
 
     def jobs_undispatched_since(self) -> datetime | None:
         """When a tick began that has not got through the due jobs, if no later one has."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from acctsched.engine.outbox import log_outbox, log_without_waiting, logger
 from acctsched.rules.ids import AccountId
-from acctsched.rules.secrets import safe_traceback
+from acctsched.rules.secrets import masked_error, safe_traceback
 
 _MOST_NAMED = 10
 
@@ -53,12 +53,14 @@ class Tally:
 
 
 def log_failure(subject: str, reason: str, error: BaseException | None) -> None:
-    exc_info = (type(error), error, error.__traceback__) if error else None
+    if not logger.isEnabledFor(logging.ERROR):
+        return
+    masked = masked_error(error) if error else None
+    exc_info = (type(masked), masked, masked.__traceback__) if masked else None
     record = logger.makeRecord(
         logger.name, logging.ERROR, __file__, 0, "%s failed: %s", (subject, reason), exc_info
     )
-    if error:
-        # Formatters print this in place of the traceback that they would build, unmasked.
-        record.exc_text = safe_traceback(error)
-    if logger.isEnabledFor(record.levelno):
-        logger.handle(record)
+    if masked:
+        # Formatters print this in place of their own traceback, whose source lines are unmasked.
+        record.exc_text = safe_traceback(masked)
+    logger.handle(record)

@@ -5,11 +5,12 @@ tests/celery_app/test_internals.py has a test for each, which fails if upstream 
 
 import contextlib
 import functools
+import logging
 import sys
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, NoReturn
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakMethod
 
 import billiard
 from billiard import common as billiard_common
@@ -66,6 +67,37 @@ def trace_eagerly(task: Any, args: Any, kwargs: Any, request: dict[str, Any]) ->
     return traced.info.retval if traced.info else traced.retval
 
 
+def task_logger() -> logging.Logger:
+    """It logs each task's outcome, with a dict as the record's `args`."""
+    return logging.getLogger(trace.__name__)
+
+
+def on_resending(task: Any, change: Callable[[Any, Any], None]) -> None:
+    """`change` gets the signature of each retry before it is sent, and the request."""
+    make_signature = task.signature_from_request
+
+    @functools.wraps(make_signature)
+    def make_and_change(request: Any = None, *args: Any, **options: Any) -> Any:
+        signature = make_signature(request, *args, **options)
+        change(signature, task.request if request is None else request)
+        return signature
+
+    vars(task)["signature_from_request"] = make_and_change
+
+
+def on_task_event(request: Any, change: Callable[[dict[str, Any]], None]) -> None:
+    """`change` gets the fields of each event that a worker sends after it has received a task."""
+    # A strong reference would leave each request and its body to the cycle collector.
+    send_event = WeakMethod(request.send_event)
+
+    def change_and_send(kind: str, **fields: Any) -> None:
+        change(fields)
+        if send := send_event():
+            send(kind, **fields)
+
+    request.send_event = change_and_send
+
+
 def batched(producer: Any) -> contextlib.AbstractContextManager[object]:
     """Pipelines what the producer publishes. Before kombu 5.7, each message goes by itself."""
     return producer.batch() if hasattr(producer, "batch") else contextlib.nullcontext()
@@ -81,7 +113,8 @@ def receiver_of(consumer: Any, task_name: str) -> Receiver:
     """What the worker does with a message for this task, which it may not know."""
 
     def refuse(message: Any, *_: object) -> None:
-        consumer.on_unknown_task(None, message, KeyError(task_name))
+        # Celery logs the body that it is given, and a job's arguments can hold secrets.
+        consumer.on_unknown_task("(not shown)", message, KeyError(task_name))
 
     receiver: Receiver = consumer.strategies.get(task_name, refuse)
     return receiver

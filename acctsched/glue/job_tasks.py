@@ -18,6 +18,7 @@ from acctsched.engine.runtime import Runtime, logger
 from acctsched.engine.watchdog import watchdog
 from acctsched.errors import AcctschedError
 from acctsched.glue import celery_internals, worker_files
+from acctsched.glue.masking import mask_resent_arguments
 from acctsched.glue.messages import time_limit_of
 from acctsched.glue.names import TICKET_HEADER
 from acctsched.rules.secrets import describe_error
@@ -36,6 +37,7 @@ def wrap_task(app: Celery, task: Any, runtime: Callable[[], Runtime], hostname: 
     """Make it claim its run first, unless it does. Signals cannot stop a duplicate; this can."""
     if _WRAPPED not in vars(task):
         _wrap(task, runtime)
+        mask_resent_arguments(task)
         signals.task_postrun.connect(_after_task)
         if task.__trace__:
             celery_internals.rebuild_tracer(task, app, hostname)

@@ -11,7 +11,8 @@ from acctsched.engine.process import GRACE_SECONDS
 from acctsched.engine.runtime import Message
 from acctsched.errors import StoreUnavailable
 from acctsched.glue.celery_internals import app_wide_soft_limits, batched, queue_of_task
-from acctsched.glue.names import RUN_TASK, TARGET_HEADER, TICKET_HEADER
+from acctsched.glue.masking import argument_reprs
+from acctsched.glue.names import RUN_TASK, TARGET_HEADER, TICKET_HEADER, UNTRACKED_HEADER
 from acctsched.rules.jobs import Policy, timeout_of
 from acctsched.rules.secrets import describe_error
 from acctsched.store.runs import Ticket
@@ -93,7 +94,8 @@ class Publisher:
     def _send_one(self, message: Message, producer: Any, *, declare: bool) -> None:
         policy = message.policy
         task = self._app.tasks.get(policy.task)
-        options = {**(policy.options or {}), "producer": producer, "add_to_parent": False}
+        options: dict[str, Any] = argument_reprs(task, message.args, message.kwargs)
+        options |= {**(policy.options or {}), "producer": producer, "add_to_parent": False}
         if task and not declare:
             options["declare"] = []
         if policy.track:
@@ -101,6 +103,8 @@ class Publisher:
             options["headers"] = {**options.get("headers", {}), TICKET_HEADER: ticket}
             options["retries"] = message.retries
             options |= self._time_limits(policy, task)
+        else:
+            options["headers"] = {**options.get("headers", {}), UNTRACKED_HEADER: True}
         if task:
             task.apply_async(message.args, message.kwargs, **options)
         else:

@@ -8,3 +8,5 @@ RUN_TASK = "acctsched.run"
 # The ticket that claims a job's run, and the task that the run is of.
 TICKET_HEADER = "acctsched"
 TARGET_HEADER = "acctsched_task"
+# Marks the message of a job that has no ticket, so that a worker still masks its secrets.
+UNTRACKED_HEADER = "acctsched_untracked"

@@ -12,6 +12,7 @@ from acctsched.engine.tick import run_tick
 from acctsched.errors import InvalidInput
 from acctsched.glue.celery_internals import Receiver, default_receiver, is_registered, receiver_of
 from acctsched.glue.job_tasks import wrap_task
+from acctsched.glue.masking import mask_celery_output
 from acctsched.glue.messages import rename_job_message, set_task_name
 from acctsched.glue.names import REFRESH_TASK, RUN_TASK, TARGET_HEADER, TICK_TASK
 
@@ -43,6 +44,7 @@ def own_task_options(**attributes: Any) -> dict[str, Any]:
 
 def add_tasks(app: Celery, runtime: Callable[[], Runtime]) -> None:
     signals.before_task_publish.connect(rename_job_message)
+    mask_celery_output()
 
     def receive_runs(carrier: Any, worker_app: Celery, consumer: Any) -> Receiver:
         """Hands a job's message to its own task, which is first made to claim the run."""

@@ -4,8 +4,11 @@ import functools
 import re
 import zlib
 
-# A status such as "503 Service" tells causes apart; other numbers, ids and quoted values do not.
-_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\w+://\S+|\b(?![45]\d\d\b [A-Z])[\w-]*\d[\w.-]*""")
+# A status such as "503 Service" tells causes apart. Other numbers, ids, and quoted or masked
+# values do not.
+_PARTICULARS = re.compile(
+    r"""'[^']*'|"[^"]*"|\w+://\S+|\*\*\*|\b(?![45]\d\d\b [A-Z])[\w-]*\d[\w.-]*"""
+)
 
 
 @functools.lru_cache(maxsize=256)

@@ -133,6 +133,42 @@ def test_receivers_hand_a_message_to_the_pool_or_refuse_it(app, consumer):
         assert message.acknowledged
 
 
+def test_the_body_of_a_message_for_an_unknown_task_is_not_logged(app, consumer, caplog):
+    for message in message_for(app, "unknown"):
+        internals.receiver_of(consumer, "unknown")(message, None, Mock(), Mock(), [])
+    assert "(not shown)" in caplog.text
+    assert "errbacks" not in caplog.text
+
+
+def test_a_failure_is_logged_with_its_texts_in_a_dict(app, caplog):
+    app.task(name="failing", shared=False)(answer).apply(args=["one too many"])
+    [record] = caplog.records
+    assert record.name == internals.task_logger().name
+    assert "TypeError" in record.args["exc"]
+    assert "TypeError" in record.args["traceback"]
+    assert record.data is record.args
+
+
+def test_a_retrys_signature_can_be_changed_before_it_is_sent(app):
+    task = app.task(name="task", shared=False)(answer)
+    internals.on_resending(task, lambda signature, request: signature.set(argsrepr=request.id))
+    task.push_request(id="first", called_directly=False, args=[], kwargs={})
+    with app.connection_for_write() as connection:
+        task.retry(throw=False, queue="retries", producer=app.amqp.Producer(connection))
+        assert connection.SimpleQueue("retries").get(timeout=5).headers["argsrepr"] == "first"
+
+
+def test_the_fields_of_a_requests_events_can_be_changed(app, consumer):
+    consumer.event_dispatcher = Mock()
+    consumer.update_strategies()
+    for message in message_for(app, "task"):
+        internals.receiver_of(consumer, "task")(message, None, Mock(), Mock(), [])
+    request = consumer.on_task_request.call_args.args[0]
+    internals.on_task_event(request, lambda fields: fields.update(result="changed"))
+    request.on_success((False, "'run'", 1.0))
+    assert consumer.event_dispatcher.send.call_args.kwargs["result"] == "changed"
+
+
 def test_every_acknowledgement_passes_through_the_wrapper(app, consumer):
     wrapped = []
     internals.wrap_acknowledgements(consumer, lambda method: wrapped.append(method) or method)
