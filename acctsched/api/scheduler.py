@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable, Iterator
 from os import PathLike
 from pathlib import Path
@@ -28,6 +27,7 @@ from acctsched.rules.definition import FleetDefinition
 from acctsched.rules.durations import Duration, duration_ms
 from acctsched.rules.ids import IdType
 from acctsched.rules.jobs import source_job
+from acctsched.rules.lazy_code import check_runnable, is_async
 from acctsched.rules.quota import Quota
 from acctsched.rules.slots import Placement
 from acctsched.rules.timing import Timing
@@ -87,11 +87,13 @@ class Scheduler(Jobs, Overview):
 
     def on_startup(self, hook: Hook) -> Hook:
         """Run `hook` once in each worker process, before its first call. It may be async."""
+        check_runnable(hook, "A startup hook", may_await=True)
         self._hooks.startup.append(hook)
         return hook
 
     def on_shutdown(self, hook: Hook) -> Hook:
         """Run `hook` when such a process exits, after its last call. It may be async."""
+        check_runnable(hook, "A shutdown hook", may_await=True)
         self._hooks.shutdown.append(hook)
         return hook
 
@@ -179,6 +181,7 @@ class Scheduler(Jobs, Overview):
             handler = self._fleet_code[handler.name].handler
         if not callable(handler):
             raise InvalidInput(f"The handler of fleet {name!r} must be a function.")
+        check_runnable(handler, f"The handler of fleet {name!r}", may_await=True)
         for other in (code.definition.quota for code in self._fleet_code.values()):
             if (
                 other
@@ -189,10 +192,7 @@ class Scheduler(Jobs, Overview):
                 raise InvalidInput(
                     f"{definition.quota} differs from {other}. Share one, or rename one."
                 )
-        callables = handler, type(handler).__call__
-        definition = dataclasses.replace(
-            definition, is_async=any(map(inspect.iscoroutinefunction, callables))
-        )
+        definition = dataclasses.replace(definition, is_async=is_async(handler))
         code = self._fleet_code[name] = FleetCode(definition, handler)
         fleet = self.declared_fleets[name] = Fleet(name, self._runtime, code, self._declare_source)
         return fleet

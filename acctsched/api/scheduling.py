@@ -1,15 +1,18 @@
 """The three ways to schedule a job, for the scheduler and for its bulk form."""
 
-import inspect
+import functools
 from abc import ABC, abstractmethod
 from datetime import datetime
 from typing import Any, Unpack
 
 from acctsched.engine.runtime import Runtime
 from acctsched.errors import InvalidInput
+from acctsched.glue.celery_internals import has_own_call
 from acctsched.rules.checks import check_count
 from acctsched.rules.durations import Duration, duration_ms, instant_ms
 from acctsched.rules.jobs import CALL_PREFIX, Job, JobOptions, define_job
+from acctsched.rules.lazy_code import check_runnable
+from acctsched.rules.secrets import safe_text
 from acctsched.rules.timing import Timing
 
 # A Celery task, or its name.
@@ -111,14 +114,14 @@ def job_for(name: str, task: Target, timing: Timing, options: JobOptions) -> Job
     if isinstance(task, str):
         return define_job(name, task, timing, options)
     try:
-        task_name, check_arguments = task.name, task.__header__ if task.typing else None
+        # A class-based task has no header.
+        task_name, check_arguments = task.name, task.typing and getattr(task, "__header__", None)
     except AttributeError:
         raise InvalidInput(
-            f"A job's target is a Celery task or its name, not {task!r:.80}. Decorate it with"
-            " @app.task, and give its arguments as args= and kwargs=."
+            f"A job's target is a Celery task or its name, not {safe_text(repr(task), 80)}."
+            " Decorate it with @app.task, and give its arguments as args= and kwargs=."
         ) from None
-    if inspect.iscoroutinefunction(getattr(task, "__wrapped__", None)):
-        raise InvalidInput("Celery cannot run an async def task. Call asyncio.run in a plain def.")
+    _check_body(task)
     job = define_job(name, task_name, timing, options)
     try:
         if check_arguments:
@@ -126,3 +129,10 @@ def job_for(name: str, task: Target, timing: Timing, options: JobOptions) -> Job
     except TypeError as error:
         raise InvalidInput(f"The arguments do not fit {task_name}: {error}.") from None
     return job
+
+
+@functools.lru_cache(maxsize=1024)
+def _check_body(task: Target) -> None:
+    # A class-based task has only its `run`. A base class's `__call__` may loop over a generator.
+    body = getattr(task, "__wrapped__", task.run)
+    check_runnable(body, f"Task {task.name!r}", may_await=False, may_yield=has_own_call(task))

@@ -18,6 +18,7 @@ from acctsched.engine.process import can_take_signals
 from acctsched.engine.runtime import FleetCode, Runtime
 from acctsched.engine.tally import log_failure
 from acctsched.errors import AcctschedError
+from acctsched.rules.lazy_code import await_fully, check_ran
 from acctsched.rules.secrets import describe_error
 
 _HOOK_SECONDS = 30
@@ -123,7 +124,9 @@ class Workshop:
 
     def _run_hook(self, hook: Callable[[], Any]) -> None:
         if inspect.isawaitable(result := hook()):
-            self._event_loop().wait_for(result, _HOOK_SECONDS)
+            self._event_loop().wait_for(await_fully(result, "The hook"), _HOOK_SECONDS)
+        else:
+            check_ran(result, "The hook")
 
     def _event_loop(self) -> Loop:
         self._loop = self._loop or Loop()

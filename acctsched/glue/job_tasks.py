@@ -21,6 +21,7 @@ from acctsched.glue import celery_internals, worker_files
 from acctsched.glue.masking import mask_resent_arguments
 from acctsched.glue.messages import time_limit_of
 from acctsched.glue.names import TICKET_HEADER
+from acctsched.rules.lazy_code import check_ran
 from acctsched.rules.secrets import describe_error
 from acctsched.store.runs import Ticket, end_runs
 
@@ -131,6 +132,7 @@ def _start(runtime: Runtime, task: Any, ticket: Ticket) -> JobRun:
 def _run_body(job_run: JobRun, request: Any, body: Callable[[], Any]) -> Any:
     try:
         result = job_run.call(body)
+        check_ran(result, "The task")
     except Retry as retry:
         _expect_retry(job_run, request, retry)
         raise

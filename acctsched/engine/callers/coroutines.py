@@ -13,6 +13,7 @@ from acctsched.engine.account import RetryAfter
 from acctsched.engine.callers.crew import Crew, Flight
 from acctsched.engine.process import GRACE_SECONDS
 from acctsched.engine.runtime import Handler, Host
+from acctsched.rules.lazy_code import await_fully
 
 
 class Loop:
@@ -128,7 +129,7 @@ class CoroutineCrew(Crew):
                     await self._tidy(after_failure=False)
                     self._tidied_for = flight.batch
                 try:
-                    await handler(flight.payload)
+                    await await_fully(await handler(flight.payload), "The handler")
                 finally:
                     if flight.batch.checkpoints:
                         await flight.batch.finish_checkpoints(flight.at)

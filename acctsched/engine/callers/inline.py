@@ -1,14 +1,15 @@
 """Calls a plain handler in the task's own main thread, where a signal can interrupt anything."""
 
 import contextlib
-import inspect
 import time
 from collections.abc import Iterator
 from typing import Any
 
+from acctsched.engine.account import Checkpoint
 from acctsched.engine.batch import Batch, Call
 from acctsched.engine.process import Interrupter
 from acctsched.engine.runtime import Handler, Host
+from acctsched.rules.lazy_code import check_ran
 
 
 class Inline:
@@ -76,6 +77,6 @@ def _timed(batch: Batch) -> Iterator[None]:
 
 def call_plain(handler: Handler, payload: Any) -> None:
     result = handler(payload)
-    if result is not None and (inspect.iscoroutine(result) or inspect.isgenerator(result)):
-        result.close()
-        raise TypeError("The handler returned a coroutine or generator, so its body never ran.")
+    # A plain handler's checkpoint is saved already, though it can be awaited.
+    if result is not None and not isinstance(result, Checkpoint):
+        check_ran(result, "The handler")
