@@ -18,6 +18,7 @@ from acctsched.errors import (
 )
 from acctsched.rules.balance import Balance
 from acctsched.rules.ids import AccountId, IdType, check_id, check_id_collection
+from acctsched.rules.unicode_forms import other_forms, twins_among
 from acctsched.store import moving, pages
 from acctsched.store.clients import address_of
 from acctsched.store.connection import FleetChanged
@@ -26,6 +27,7 @@ from acctsched.store.fleets import StoredFleet, find_fleet, unsaved_fleet
 from acctsched.store.intake import Intake
 from acctsched.store.membership import edit_members, member_ids
 from acctsched.store.pages import Block
+from acctsched.store.sync import common_blocks
 
 # Fewer ids say nothing about balance, and adding one must not read every slot.
 _BALANCE_CHECK_FROM = 50
@@ -96,6 +98,11 @@ class Membership:
             )
         return move.moved
 
+    def members_among(self, ids: Iterable[AccountId]) -> list[AccountId]:
+        """Those of `ids` that are in the fleet, each once."""
+        check_id_collection(ids)
+        return self._members_among(self._stored(), ids)
+
     def __len__(self) -> int:
         return self._stored().number("accounts")
 
@@ -153,6 +160,8 @@ class Membership:
         changed = 0
         with Intake(stored := self._stored(), ids) as intake:
             if intake.count:
+                twins = self._twins_in_fleet(intake)
+                self._warn_of_twins(intake, lambda: twins)
                 changed = self._apply(
                     stored,
                     intake.blocks(),
@@ -200,6 +209,35 @@ class Membership:
 
     def _ids_in(self, blocks: Iterable[Block]) -> Iterator[Any]:
         return chain.from_iterable(pages.to_ids(tokens, self.id_type) for _, tokens in blocks)
+
+    def _members_among(self, stored: StoredFleet, ids: Iterable[Any]) -> list[Any]:
+        with Intake(stored, ids) as intake:
+            if intake.error:
+                raise intake.error
+            return list(self._ids_in(common_blocks(stored, intake.blocks(), intake.count)))
+
+    def _twins_in_fleet(self, intake: Intake) -> list[str]:
+        """The members that are the composed or decomposed form of an id in `intake`."""
+
+        def look_up(stored: StoredFleet) -> list[str]:
+            forms = map(other_forms, self._ids_in(intake.non_ascii()))
+            return self._members_among(stored, chain.from_iterable(forms))
+
+        if any(intake.non_ascii()) and len(self):
+            return self._on_layout(look_up, accounts=intake.count)
+        return []
+
+    def _warn_of_twins(self, intake: Intake, members: Callable[[], Iterable[str]]) -> None:
+        if self.id_type is int:
+            return
+        twins = twins_among(lambda: chain(self._ids_in(intake.non_ascii()), members()))
+        if pairs := set(twins):
+            logger.warning(
+                "The ids %a and %a look the same but differ in Unicode form, so fleet %r takes them"
+                " for two accounts, each with its own history (such pairs: %d). Give every id in"
+                " one form, such as NFC.",
+                *(*min(pairs), self.name, len(pairs)),
+            )
 
     def _warn_if_uneven(self, added: int) -> None:
         if added < _BALANCE_CHECK_FROM or self._stored().placement != "modulo":

@@ -11,6 +11,7 @@ from acctsched.engine.runtime import FleetCode, Runtime
 from acctsched.errors import AcctschedError, InvalidInput, NotFound
 from acctsched.rules.durations import Duration
 from acctsched.rules.ids import AccountId, check_id_collection
+from acctsched.rules.removals import check_removal
 from acctsched.rules.secrets import describe_error
 from acctsched.store.intake import Intake
 from acctsched.store.spool import Spool
@@ -19,6 +20,8 @@ from acctsched.store.sync import differences, lease_sync, note_source
 Source = TypeVar("Source", bound=Callable[[], Iterable[Any]])
 # Declares the job that runs a fleet's source: its fleet, interval, timeout and body.
 DeclareSource = Callable[[str, Duration, Duration | None, Callable[[], Any]], None]
+# Is given the accounts that the list lacks, before any of them is removed.
+OnRemove = Callable[[Iterator[AccountId]], object]
 
 
 class Changes(int):
@@ -50,11 +53,16 @@ class Syncing(Membership):
         self._source: Callable[[], Iterable[Any]] | None = None
 
     def sync(
-        self, ids: Iterable[AccountId], force: bool = False, *, dry_run: bool = False
+        self,
+        ids: Iterable[AccountId],
+        force: bool = False,
+        *,
+        dry_run: bool = False,
+        on_remove: OnRemove | None = None,
     ) -> Changes:
         """Make membership equal to `ids`, in any order. Nothing changes until all are read."""
         check_id_collection(ids)
-        return self._sync(lambda: ids, force, dry_run)
+        return self._sync(lambda: ids, force, dry_run, on_remove)
 
     def source(
         self, every: Duration = "1h", *, timeout: Duration | None = None
@@ -70,13 +78,16 @@ class Syncing(Membership):
 
         return declare
 
-    def sync_from_source(self, force: bool = False, *, dry_run: bool = False) -> Changes:
+    def sync_from_source(
+        self, force: bool = False, *, dry_run: bool = False, on_remove: OnRemove | None = None
+    ) -> Changes:
         """Run the fleet's source now, in this process."""
         if self._source is None:
             raise NotFound(
-                f"No source of fleet {self.name!r} is declared here. Import it, or give the ids."
+                f"No source of fleet {self.name!r} is declared here. Give the ids, or import the"
+                " module that declares it (on the command line: -I MODULE)."
             )
-        changes = self._sync(self._source, force, dry_run)
+        changes = self._sync(self._source, force, dry_run, on_remove)
         if not dry_run:
             note_source(self._stored(), error=None)
         return changes
@@ -89,7 +100,13 @@ class Syncing(Membership):
                 note_source(self._stored(), error=describe_error(error))
             raise
 
-    def _sync(self, read: Callable[[], Iterable[Any]], force: bool, dry_run: bool) -> Changes:
+    def _sync(
+        self,
+        read: Callable[[], Iterable[Any]],
+        force: bool,
+        dry_run: bool,
+        on_remove: OnRemove | None,
+    ) -> Changes:
         # The lease comes before the read, so that no later add is undone by what the read missed.
         with (
             contextlib.nullcontext("") if dry_run else self._sync_lease() as holder,
@@ -106,25 +123,19 @@ class Syncing(Membership):
                 for slot, to_add, to_remove in differences(stored, intake.blocks()):
                     new.put(to_add, slot)
                     gone.put(to_remove, slot)
+                self._warn_of_twins(intake, lambda: self._ids_in(gone.blocks()))
             if not force:
-                self._check_removal(members, gone)
+                # Those added meanwhile are missing from the list too, but will stay.
+                staying = self._stored().count_touched(gone.blocks())
+                check_removal(gone.count - staying, members - staying, self.name, "sync")
+            if on_remove:
+                on_remove(self._ids_in(gone.blocks()))
             added, removed = new.count, gone.count
             if not dry_run:
                 added = self._apply(stored, new.blocks(), removing=False, sync=holder)
                 removed = self._apply(stored, gone.blocks(), removing=True, sync=holder)
                 self._warn_if_uneven(added)
         return Changes(added, removed, max(0, members - removed))
-
-    def _check_removal(self, members: int, gone: Spool) -> None:
-        # Those added meanwhile are missing from the list too, but will stay.
-        staying = self._stored().count_touched(gone.blocks())
-        members, leaving = members - staying, gone.count - staying
-        if leaving and (leaving >= members or leaving > max(10, members / 5)):
-            raise AcctschedError(
-                f"This sync would remove {leaving:,} of the {members:,} accounts of fleet"
-                f" {self.name!r}, so nothing was changed. If that is right, force it with"
-                " force=True or `acctsched accounts sync --force`."
-            )
 
     @contextlib.contextmanager
     def _sync_lease(self) -> Iterator[str]:

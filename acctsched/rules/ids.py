@@ -51,18 +51,19 @@ def _check_int(value: Any) -> int:
 
 
 def _check_text(value: Any) -> str:
-    shown = reprlib.repr(value)
     if not isinstance(value, str):
         raise InvalidInput(
-            f"The id {shown} is a {type(value).__name__}, but text ids are expected."
+            f"The id {reprlib.repr(value)} is a {type(value).__name__}, but text ids are expected."
             " Convert it with str(), or declare the fleet with ids=int."
         )
     try:
         encoded = value.encode()
     except UnicodeEncodeError:
+        shown = reprlib.repr(value)
         raise InvalidInput(f"The id {shown} is not valid Unicode. Decode it first.") from None
     if not 0 < len(encoded) <= MAX_ID_BYTES:
         raise InvalidInput(
-            f"The id {shown} takes {len(encoded)} bytes. Use an id of 1 to {MAX_ID_BYTES} bytes."
+            f"The id {reprlib.repr(value)} takes {len(encoded)} bytes."
+            f" Use an id of 1 to {MAX_ID_BYTES} bytes."
         )
     return encoded.decode()

@@ -35,6 +35,7 @@ class Intake(contextlib.ExitStack):
     def __init__(self, fleet: StoredFleet, ids: Iterable[Any]) -> None:
         super().__init__()
         self.count = 0
+        self._non_ascii: Spool | None = None
         self._runs: list[Iterator[Block]] = []
         run: dict[int, list[str]] = defaultdict(list)
         remaining, run_bytes, spool = iter(ids), 0, None
@@ -43,11 +44,14 @@ class Intake(contextlib.ExitStack):
             self.count += len(chunk)
             slots = place_all(chunk, fleet.slots, fleet.placement)
             tokens = to_tokens(chunk, fleet.id_type)
+            if not (text := "".join(tokens)).isascii():
+                self._non_ascii = self._non_ascii or self.enter_context(Spool())
+                self._non_ascii.put([token for token in tokens if not token.isascii()])
             for slot, token in zip(slots, tokens, strict=True):
                 run[slot].append(token)
             if len(chunk) < _CHUNK:
                 break
-            run_bytes += "".join(tokens).__sizeof__() + _TOKEN_BYTES * len(tokens)
+            run_bytes += text.__sizeof__() + _TOKEN_BYTES * len(tokens)
             limit = min(_RUN_BYTES, _RUN_STEP_BYTES * (len(run) + len(self._runs)))
             if run_bytes + _SLOT_BYTES * len(run) > limit:
                 spool = spool or self.enter_context(Spool())
@@ -58,6 +62,10 @@ class Intake(contextlib.ExitStack):
     def blocks(self) -> Iterator[Block]:
         """Each distinct token once, in key order."""
         return _merge(self._runs)
+
+    def non_ascii(self) -> Iterator[Block]:
+        """The tokens that may have another Unicode form, in input order and with no true slot."""
+        return self._non_ascii.blocks() if self._non_ascii else iter(())
 
 
 def _drain(run: dict[int, list[str]]) -> Iterator[Block]:

@@ -5,8 +5,13 @@ from collections.abc import Iterator
 from typing import Literal
 
 from acctsched.store import pages
+from acctsched.store.accounts import read_accounts
 from acctsched.store.fleets import StoredFleet
 from acctsched.store.pages import Block
+
+Comparison = tuple[int, list[str], list[str]]
+# Looking one account up takes about as long as reading this many from whole pages.
+_SCANNED_PER_LOOKUP = 300
 
 
 def lease_sync(fleet: StoredFleet, holder: str, action: Literal["begin", "renew", "end"]) -> bool:
@@ -19,10 +24,28 @@ def note_source(fleet: StoredFleet, *, error: str | None) -> None:
     fleet.store.run("fleets/note_source", fleet=fleet.name, error=error)
 
 
-def differences(
-    fleet: StoredFleet, wanted: Iterator[Block]
-) -> Iterator[tuple[int, list[str], list[str]]]:
+def differences(fleet: StoredFleet, wanted: Iterator[Block]) -> Iterator[Comparison]:
     """Yields a slot, tokens to add to it and tokens to remove from it, in key order."""
+    for slot, listed, members in _side_by_side(fleet, wanted):
+        if not (listed and members):
+            yield slot, listed, members
+        elif listed != members:
+            yield slot, sorted({*listed} - {*members}), sorted({*members} - {*listed})
+
+
+def common_blocks(fleet: StoredFleet, blocks: Iterator[Block], count: int) -> Iterator[Block]:
+    """Those of the `count` tokens in `blocks` that are members."""
+    if count * _SCANNED_PER_LOOKUP < fleet.number("accounts"):
+        for slot, tokens in blocks:
+            found = read_accounts(fleet, [pages.slot_prefix(slot) + token for token in tokens])
+            yield slot, [each.key[pages.PREFIX_LENGTH :] for each in found]
+    else:
+        for slot, listed, members in _side_by_side(fleet, blocks):
+            yield slot, sorted({*listed}.intersection(members)) if listed else []
+
+
+def _side_by_side(fleet: StoredFleet, wanted: Iterator[Block]) -> Iterator[Comparison]:
+    """Yields a slot, and the listed and the stored tokens of one stretch of it, in key order."""
     block = next(wanted, None)
     for fence, text in fleet.pages() if fleet.is_saved else ():
         slot = pages.slot_of_key(fence.last_key)
@@ -32,8 +55,7 @@ def differences(
             yield *block, []
             block = next(wanted, None)
         while block and block[0] == slot and (listed := _pop_up_to(block[1], fence.last_token)):
-            if listed != (members := _pop_up_to(stored, listed[-1])):
-                yield slot, sorted({*listed} - {*members}), sorted({*members} - {*listed})
+            yield slot, listed, _pop_up_to(stored, listed[-1])
             if not block[1]:
                 block = next(wanted, None)
         yield slot, [], stored

@@ -24,6 +24,46 @@ def test_every_id_comes_back_exactly(recorded, sim, id_type, ids):
     assert list(shop.fleet) == []
 
 
+COMPOSED, DECOMPOSED = "se\xf1or", "sen\u0303or"
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+@pytest.mark.parametrize("edit", ["add", "remove", "sync"])
+@pytest.mark.parametrize(
+    ("members", "given"),
+    [([], [COMPOSED, DECOMPOSED]), ([COMPOSED], [DECOMPOSED]), ([DECOMPOSED], [COMPOSED])],
+)
+def test_ids_that_differ_only_in_unicode_form_are_pointed_out(
+    recorded, caplog, members, given, edit, dry_run
+):
+    fleet = recorded(["x", *members], id_type=str).fleet
+
+    getattr(fleet, edit)(["x", *given], dry_run=dry_run)
+
+    [warning] = caplog.messages
+    assert ascii(COMPOSED) in warning
+    assert ascii(DECOMPOSED) in warning
+
+
+def test_an_id_that_keeps_to_one_unicode_form_draws_no_warning(recorded, caplog):
+    ids = [DECOMPOSED, "\xe9t\xe9", "senor"]
+    fleet = recorded(ids, id_type=str).fleet
+
+    assert (fleet.add(ids * 2), fleet.sync(ids), fleet.remove(ids)) == (0, 0, 3)
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize("id_type", [int, str])
+@pytest.mark.parametrize("asked", [[3, 4, 4], range(0, 5000, 7)])
+def test_the_members_among_few_or_many_ids_are_found(recorded, id_type, asked):
+    members = set(map(id_type, range(0, 4000, 2)))
+    fleet = recorded(members, id_type=id_type).fleet
+
+    found = fleet.members_among(map(id_type, asked))
+
+    assert sorted(found) == sorted(members.intersection(map(id_type, asked)))
+
+
 def test_edits_count_only_what_changed(recorded):
     fleet = recorded().fleet
     assert (len(fleet), list(fleet), 1 in fleet, fleet.remove([1])) == (0, [], False, 0)
