@@ -52,11 +52,11 @@ class Terminal:
     def __init__(self, app):
         self._module = SimpleNamespace(app=app)
 
-    def run(self, words):
+    def run(self, words, stdin=None):
         sys.modules["app_under_test"] = self._module
         try:
             arguments = ["-A", "app_under_test:app", *shlex.split(words)]
-            return CliRunner().invoke(main, arguments, catch_exceptions=False)
+            return CliRunner().invoke(main, arguments, stdin, catch_exceptions=False)
         finally:
             del sys.modules["app_under_test"]
 

@@ -26,6 +26,11 @@ from acctsched import AcctschedError
         " name | id \n------+----\n a|b  |  1\n c   +|  2\n d    | \n 漢字 | 30\n(3 rows)\n",
         "id|name\n1|a\n2|b\n30|c\n(3 rows)\n",
         "id\n1\n2\n30\n(3 rows)\n",
+        "plan_id,ID,Owner ID\n7,1,7\n8,2,8\n9,30,9\n",
+        ",billing_customer_id,name\n0,1,a\n1,2,b\n2,30,c\n",
+        "\ufeff1\n\ufeff2\n\ufeff30\n",
+        'id,name\n\'1,a\n="2",b\n30,c\n',
+        'id\tname\n1\t"two\nlines"\n2\t5" nails\n30\tc\n',
     ],
 )
 def test_lists_and_tables_as_people_save_them_give_the_same_ids(read, content):
@@ -42,6 +47,87 @@ def test_a_named_column_wins_over_one_called_id(read):
 
 def test_a_list_of_text_keeps_ids_that_look_like_headers_or_rows(read):
     assert read("café\na,b\nshop_id\n007\n", ids=str) == ["café", "a,b", "shop_id", "007"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,owner_id\nk-1,x\n007,y\n",
+        "uuid\nk-1\n007\n",
+        "\ufeffid,size\r\nk-1,1\r\n\ufeffid,size\r\n007,2\r\n",
+        "Member ID,City\nk-1,Oslo\n'007,Rome\n",
+    ],
+)
+def test_tables_of_text_ids_as_people_save_them_give_the_same_ids(read, content):
+    assert read(content, ids=str) == ["k-1", "007"]
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [["Acme Ltd", "Zoë & Co", "x"], ["12e34", "o'neil", "total-wine"], ["host", "a-1", "b-2"]],
+)
+def test_unusual_text_that_can_be_a_list_of_ids_is_one(read, ids):
+    assert read("\n".join(ids), ids=str) == ids
+
+
+@pytest.mark.parametrize("ids", [int, str])
+@pytest.mark.parametrize(
+    "header", ["store,owner_id", "store_no,owner_id", "owner_id,storeNumber", "a_b_id,owner_id"]
+)
+def test_a_column_that_may_be_a_foreign_key_is_read_only_if_it_is_named(read, header, ids):
+    with pytest.raises(AcctschedError, match="--column"):
+        read(f"{header}\n5,6\n", ids=ids)
+    assert read(f"{header}\n5,6\n", ids=ids, column=header.split(",")[1]) == [ids(6)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("<!DOCTYPE html>\n<title>Sign in</title>\n", "HTML or XML"),
+        ("<Error><Code>AccessDenied</Code></Error>", "HTML or XML"),
+        ("Unauthorized\n", "reads as a message"),
+        ("503 Service Unavailable\n", "reads as a message"),
+        ("a\nb\nFATAL: terminating connection\n", "line 3: .* reads as a message"),
+        ("0    a\n1    b\n", "several columns"),
+        ("+---+\n| k |\n+---+\n| a |\n+---+\n", "border.*mysql --batch"),
+        ("+----+\n| id |\n+----+\n| a  |\n+----+\n", "border"),
+        ("| id | n |\n|----|---|\n| a  | 1 |\n", "border"),
+        ("code\n----\na\nb\n", "border"),
+        ("┌──────┐\n│ code │\n├──────┤\n│ a    │\n└──────┘\n", "border"),
+        ("token\n5f1d7a0c9b3e4d21\n77c0e6b2a1f94c08\n", "no id column in 'token'.*--column"),
+        ("email\na@example.com\nb@example.com\n", "no id column in 'email'"),
+        ("Shop number\nk-1\n", "no id column in 'Shop number'"),
+        ("Active shops\na\nb\n", "no id column"),
+        ("Export\nshop,plan\na,b\nc,d\n", "no id column in 'shop', 'plan'"),
+        ("id,name\na,x\nname,id\ny,b\n", "line 3: it is another header"),
+        ("name,id\na,x\nGrand total,2\n", "the last row, 'Grand total', is a total"),
+        ('id\tnote\na\t"wide\nb\t12"\nc\tx\n', "line 2: .*hold other rows.*cut"),
+        ('id|note\na|"wide\nb|12"\n', "line 2: .*hold other rows"),
+    ],
+)
+def test_text_that_is_not_a_list_of_ids_is_refused_with_its_cause(read, content, message):
+    with pytest.raises(AcctschedError, match=message):
+        read(content, ids=str)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        *["NaN", "null", "None", "<NA>", "#NUM!", "TOTAL", "Total (2)"],
+        *["3E+12", "4.5e17", "12.0", "'a'", "b'a'", "UUID('a')", "a\u200b", "\x1b[32ma"],
+    ],
+)
+def test_what_a_tool_left_in_the_place_of_a_text_id_is_read_only_as_plain(read, cell):
+    for content, line in [(f"id,n\nx,1\n{cell},2\ny,3\n", 3), (f"x\n{cell}\n", 2)]:
+        with pytest.raises(AcctschedError, match=f"line {line}: .*--plain"):
+            read(content, ids=str)
+    assert read(f"x\n{cell}\n", ids=str, plain=True) == ["x", cell]
+
+
+@pytest.mark.parametrize("column", [None, "id"])
+def test_rows_that_were_sorted_above_the_header_are_not_taken_for_titles(read, column):
+    with pytest.raises(AcctschedError, match="above the header"):
+        read("1,a\n2,b\nid,name\n", column=column)
 
 
 def test_plain_takes_each_line_exactly(read):
@@ -78,7 +164,10 @@ def test_a_file_longer_than_a_chunk_keeps_every_id(read):
         ("name,id\nAcme, 3,1\n", {}, "line 2: it has 3 cells"),
         ("id,name\na,b\nTotal\n", {"ids": str}, "line 3: 'Total' stands alone"),
         ("id,name\n,a\n", {}, "line 2: it has nothing under 'id'"),
-        ("id,plan_id\n1,2\n", {}, "'id' or 'plan_id'. Choose one with --column"),
+        ("shop_id,plan_id\n1,2\n", {}, "'shop_id' or 'plan_id'. Choose one with --column"),
+        ("id,shop_id\n1,2\n", {}, "'id' or 'shop_id'. Choose one with --column"),
+        ("id,n\n1,2\nTotal,2\n", {}, "line 3: 'Total' marks .* a footer"),
+        ('id\n"a\nb"\n', {"ids": str}, "line 2: .* invisible character"),
         ("shop,plan\n1,2\n", {}, "line 1: found no id column in 'shop', 'plan'"),
         ("shop,plan\n1,2\n", {"column": "store"}, "no column is named 'store'. It has 'shop'"),
         ("shop,plan\na,b\n", {"ids": str}, "--column.*--plain"),

@@ -16,6 +16,7 @@ BIG = 2**64 + 1
         f'\n[\n  1.0,\n  "{BIG}"\n]\n',
         f'[{{"ID": 1, "plan": {{"id": 5}}, "tags": [7]}}, {{"id": {BIG}, "plan_id": 5}}]',
         f'{{"count": 2, "errors": [3], "links": [], "data": {{"shops": [1, {BIG}]}}}}',
+        f'{{"request_id": "r", "items": [1, {BIG}]}}',
         f'{{"shopId": 1, "tags": [7]}}\r\n\r\n{{"shopId": {BIG}}}',
         f'"1"\n"{BIG}"\n',
         f'[{{"id": 1, "name": "café"}}, {{"id": {BIG}}}]'.encode("cp1252"),
@@ -33,6 +34,35 @@ def test_json_is_recognised_without_a_name(read):
 
 def test_an_array_is_read_though_its_name_says_json_lines(read):
     assert read("[\n1,\n2\n]", name="ids.jsonl") == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"labels": ["new"], "id": "k-1"}',
+        '{"_id": {"$oid": "k-1"}, "labels": ["new"]}',
+        '{"slug": "k-1", "labels": ["new"]}',
+        '{"store": {"id": "k-1", "items": ["new"]}}',
+        '{"message": "Bad credentials", "scopes": ["read"]}',
+    ],
+)
+def test_an_array_that_belongs_to_one_thing_is_not_taken_for_the_list(read, content):
+    with pytest.raises(AcctschedError, match=r"could be one account.*--key"):
+        read(content, ids=str, name="ids.json")
+
+
+def test_an_id_that_is_an_object_is_refused_with_the_column_that_reads_it(read):
+    content = '{"_id": {"$uuid": "a"}}\n{"_id": {"$uuid": "b"}}\n'
+
+    with pytest.raises(AcctschedError, match=r"--column '_id\.\$uuid'"):
+        read(content, ids=str)
+    assert read(content, ids=str, column="_id.$uuid") == ["a", "b"]
+
+
+@pytest.mark.parametrize("content", ['{"id": NaN}\n{"id": "a"}\n', "[1.5e17]"])
+def test_a_lost_number_is_no_text_id(read, content):
+    with pytest.raises(AcctschedError, match=r"a gap|lost digits"):
+        read(content, ids=str)
 
 
 def test_a_named_array_and_a_nested_field_are_used(read):
@@ -53,16 +83,20 @@ def test_an_array_on_one_long_line_is_streamed(read):
         ("[1, null]", "item 2: 'null' is not an id"),
         ("[1, true]", "item 2: 'true' is not an id"),
         ("[1, 1.23457e+15]", "item 2: .* may have lost digits"),
-        ('[{"id": 1, "plan_id": 2}]', "item 1: .*'id' or 'plan_id'"),
+        ('[{"shop_id": 1, "plan_id": 2}]', "item 1: .*'shop_id' or 'plan_id'"),
+        ('[{"store": 1, "plan_id": 2}]', "item 1: 'plan_id' may be the id of something else"),
         ('[{"id": 1}, {"plan_id": 2}]', "item 2: no column is named 'id'"),
         ('{"old": [1], "new": [2]}', "'old' or 'new'. Choose one with --key"),
         ('{"id": 1, "tags": [2]}', "could be one account"),
         ('{"error": "Unauthorized"}', "no array"),
+        ('{"request_id": 7, "error_code": "EXPIRED"}', "may be an error"),
+        ("{}", "no array"),
         ('{"id": 1}\n\n{"id": ', "line 3: bad JSON"),
         pytest.param('["' + "a" * 1_200_000 + '"]', "over 1 MB", id="long value"),
         pytest.param('{"id": 1}\n"' + "a" * 1_200_000, "line 2: it is over 1 MB", id="long line"),
         pytest.param(f"[{'9' * 5000}]", "digits", id="long number"),
         pytest.param("[" * 5000, "bad JSON", id="deep"),
+        pytest.param('{"a":' * 200_000, "bad JSON", id="very deep"),
     ],
 )
 def test_bad_or_ambiguous_json_is_refused_with_its_cause(read, content, message):

@@ -42,6 +42,7 @@ def test_text_ids_keep_the_zeros_that_the_sheet_shows(read):
     [
         ({"a": [["id"], [1], [1234567890123450000]]}, "sheet 'a', line 3: .* lost digits"),
         ({"a": [["id"], [1]], "b": [["id"], [2]]}, "'a', 'b'. Choose one with --sheet"),
+        ({"a": [["shop", "plan_id"], [1, 2]]}, "sheet 'a', line 1: 'plan_id' may be"),
         ({"a": [["shop", "plan"], [1, 2]]}, "no id column in 'shop', 'plan'"),
     ],
 )

@@ -1,3 +1,8 @@
+import json
+
+import pytest
+
+
 def test_a_sync_reports_its_changes_and_a_dry_run_makes_none(cli, recorded, tmp_path):
     fleet = recorded([1, 2, 3]).fleet
     (tmp_path / "ids.json").write_text("[2, 3, 4, 5, 5]")
@@ -51,3 +56,55 @@ def test_a_source_that_fails_is_reported_in_one_line_without_secrets(cli, record
     assert "ConnectionError" in line
     assert "hunter2" not in line
     assert 1 in fleet
+
+
+def test_a_dry_run_lists_the_accounts_that_would_go(cli, recorded, tmp_path):
+    fleet = recorded(range(20)).fleet
+    (tmp_path / "ids.txt").write_text("\n".join(map(str, range(2, 25))))
+    fleet.source(every="1h")(lambda: range(19))
+
+    assert "\n  0\n  1\n" in cli.output("accounts sync shop ids.txt --dry-run")
+    assert cli.json("accounts sync shop ids.txt --dry-run")["would_remove"] == [0, 1]
+    assert cli.json("accounts sync shop --dry-run")["would_remove"] == [19]
+
+
+def test_a_dry_run_lists_a_large_removal_and_then_refuses_it(cli, recorded):
+    fleet = recorded(range(150)).fleet
+
+    result = cli.run("accounts sync shop - --dry-run", stdin="0\n")
+    listing = cli.run("accounts sync shop - --dry-run --json", stdin="0\n").stdout
+
+    assert (result.exit_code, len(fleet)) == (1, 150)
+    assert "and 49 more; --json lists them all" in result.stdout
+    assert "--force" in result.stderr
+    assert "force=" not in result.stderr
+    assert sorted(json.loads(listing)["would_remove"]) == list(range(1, 150))
+
+
+@pytest.mark.parametrize(
+    "sign",
+    [
+        {"hasMore": True},
+        {"next": "https://api.example.com/shops?page=2"},
+        {"pageInfo": {"hasNextPage": True}},
+        {"nextPageToken": "abc"},
+        {"meta": {"total": 3}},
+        {"total_pages": 2},
+        {"errors": [{"message": "timed out"}]},
+    ],
+)
+def test_a_part_of_a_list_is_added_but_not_synced(cli, recorded, sign):
+    fleet, page = recorded([1, 9]).fleet, json.dumps({"data": [1, 2], **sign})
+
+    assert cli.run("accounts sync shop - --force", stdin=page).exit_code == 1
+    assert sorted(fleet) == [1, 9]
+    assert "only a part of a list" in cli.run("accounts add shop -", stdin=page).stderr
+    assert sorted(fleet) == [1, 2, 9]
+
+
+def test_a_list_that_says_it_is_whole_is_synced(cli, recorded):
+    fleet = recorded([1, 9]).fleet
+    page = {"has_more": False, "next": None, "total": 2, "pages": 1, "errors": [], "data": [1, 2]}
+
+    assert cli.run("accounts sync shop -", stdin=json.dumps(page)).stderr == ""
+    assert sorted(fleet) == [1, 2]

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from acctsched.cli.commands.id_files import Edit, takes_id_file
+from acctsched.cli.commands.id_arguments import TakesIds
+from acctsched.cli.commands.id_files import Edit, force_option, takes_id_file
 from acctsched.cli.commands.sync import sync
 from acctsched.cli.output import counted, json_option, print_json_array, printable, warn
 from acctsched.cli.project import Project
-from acctsched.errors import AcctschedError
+from acctsched.rules.removals import check_removal, is_large_removal
 
 if TYPE_CHECKING:
     from acctsched.api.membership import Progress
@@ -21,10 +22,13 @@ def accounts() -> None:
     """Add, sync, remove, move and list a fleet's accounts."""
 
 
-@accounts.command()
+@accounts.command(cls=TakesIds)
 @takes_id_file()
 def add(edit: Edit) -> None:
-    """Add the ids in FILE: a list, CSV, JSON or xlsx, or - for standard input."""
+    """Add the ids given, or those in FILE.
+
+    FILE is a list, CSV, JSON or xlsx, or - for standard input.
+    """
     read, added = edit.apply(edit.fleet.add, "Adding")
     edit.report(
         f"{'Would add' if edit.dry_run else 'Added'} {counted(added, 'account')} "
@@ -35,28 +39,40 @@ def add(edit: Edit) -> None:
     )
 
 
-@accounts.command()
+@accounts.command(cls=TakesIds)
+@force_option
 @takes_id_file()
-def remove(edit: Edit) -> None:
-    """Remove the ids in FILE: a list, CSV, JSON or xlsx, or - for standard input."""
-    read, removed = edit.apply(edit.fleet.remove, "Removing")
+def remove(edit: Edit, force: bool) -> None:
+    """Remove the ids given, or those in FILE, with their history.
+
+    FILE is a list, CSV, JSON or xlsx, or - for standard input.
+    """
+    assert edit.ids
+    fleet, members = edit.fleet, len(edit.fleet)
+    # Most inputs are too short to be a large removal, and need no counting first.
+    if not (force or edit.dry_run) and is_large_removal(edit.ids.count, members):
+        check_removal(fleet.remove(edit.ids.replay(), dry_run=True), members, fleet.name, "remove")
+    read, removed = edit.apply(fleet.remove, "Removing")
     edit.report(
         f"{'Would remove' if edit.dry_run else 'Removed'} {counted(removed, 'account')} "
-        f"from {edit.fleet.name}; {read - removed:,} not present.",
+        f"from {fleet.name}; {read - removed:,} not present.",
+        leaving=fleet.members_among(edit.ids.replay()) if edit.dry_run else None,
         read=read,
         removed=removed,
         not_present=read - removed,
     )
+    if edit.dry_run and not force:
+        check_removal(removed, members, fleet.name, "remove")
 
 
-@accounts.command()
+@accounts.command(cls=TakesIds)
 @click.option("--to", "target_name", metavar="FLEET", required=True, help="The fleet they join.")
 @takes_id_file()
 def move(edit: Edit, target_name: str) -> None:
-    """Move the ids in FILE to another fleet, with their history."""
+    """Move the ids given, or those in FILE, to another fleet, with their history."""
     fleet, target = edit.fleet, edit.project.scheduler.get_fleet(target_name)
     if target.name == fleet.name or target.id_type is not fleet.id_type:
-        raise AcctschedError(f"--to must be another fleet with ids={fleet.id_type.__name__}.")
+        raise click.UsageError("--to must be another fleet with the same type of id.")
 
     def change(ids: Iterable[int | str], dry_run: bool, progress: Progress) -> int:
         if dry_run:

@@ -1,8 +1,19 @@
 """Commands that take ids as arguments."""
 
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
 from itertools import takewhile
+from typing import IO, TYPE_CHECKING, Any
 
 import click
+
+from acctsched.cli.files.cells import id_parser
+from acctsched.errors import AcctschedError
+
+if TYPE_CHECKING:
+    from acctsched import Fleet
 
 
 class TakesIds(click.Command):
@@ -20,3 +31,26 @@ class TakesIds(click.Command):
                 raise click.NoSuchOption(name, possibilities=known, ctx=ctx)
         ctx.ignore_unknown_options = True
         return super().parse_args(ctx, args)
+
+
+def parsed_ids(fleet: Fleet, words: Iterable[str]) -> list[int | str]:
+    parse = id_parser(fleet)
+    try:
+        return list(map(parse, words))
+    except AcctschedError as error:
+        raise click.BadParameter(str(error), param_hint="ID") from None
+
+
+def file_named(words: tuple[str, ...]) -> IO[Any] | None:
+    """The open file, or None for integers. Any other word could be a mistyped file name."""
+    first, context = words[0], click.get_current_context()
+    texts = [word for word in words if not word.removeprefix("-").isdecimal()]
+    if not texts and not (len(words) == 1 and os.path.isfile(first)):
+        return None
+    if len(words) > 1:
+        raise click.UsageError(
+            f"{texts[0]!r} is not an integer. Give one FILE, or integers, or text ids with --ids."
+        )
+    if first != "-" and not os.path.exists(first):
+        raise click.UsageError(f"There is no file {first!r}. To give text ids, add --ids.")
+    return click.File("rb").convert(first, None, context)

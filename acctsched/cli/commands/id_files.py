@@ -1,24 +1,35 @@
-"""What the commands that take a file of ids share."""
+"""What the commands that edit a fleet's accounts share: their ids, options and report."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
+from itertools import islice
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from acctsched.cli.files.options import Reading
+from acctsched.cli.commands.id_arguments import file_named, parsed_ids
+from acctsched.cli.files.options import Reading, Source
 from acctsched.cli.output import counted, dry_run_option, json_option, print_json, say, warn
 from acctsched.cli.progress import progress_bar
 from acctsched.cli.project import Project
 
 if TYPE_CHECKING:
     from acctsched import Fleet
+    from acctsched.cli.files.checking import CheckedIds
 
 Command = Callable[..., None]
 Result = TypeVar("Result")
+
+FIRST_IDS = 5
+MOST_LISTED = 100
+
+force_option = click.option(
+    "--force", is_flag=True, help="Go ahead even if it removes much of the fleet."
+)
 
 
 @dataclass(frozen=True)
@@ -27,33 +38,34 @@ class Edit:
 
     project: Project
     fleet: Fleet
-    file: BinaryIO | None
-    reading: Reading
+    #: None for a sync from the fleet's own source.
+    ids: CheckedIds | None
     dry_run: bool
     as_json: bool
 
     def apply(self, change: Callable[..., Result], label: str) -> tuple[int, Result]:
-        """Return how many ids the file holds, and what `change` made of them."""
-        from acctsched.cli.files.checking import checked_ids
-
-        assert self.file
-        with (
-            checked_ids(self.file, self.fleet, self.reading) as ids,
-            progress_bar("Comparing" if self.dry_run else label, 2 * ids.count) as show,
-        ):
-            if not ids.count:
-                warn(f"{ids.name} holds no ids.")
+        """Return how many ids were read, and what `change` made of them."""
+        ids = self.ids
+        assert ids
+        with progress_bar("Comparing" if self.dry_run else label, 2 * ids.count) as show:
             # The ids are all sorted before any is applied: each half of the bar is one of the two.
             return ids.count, change(
                 ids.replay(show), dry_run=self.dry_run, progress=lambda done: show(ids.count + done)
             )
 
-    def report(self, sentence: str, **facts: int | str) -> None:
+    def report(
+        self, sentence: str, *, leaving: list[int | str] | None = None, **counts: int | str
+    ) -> None:
+        """`leaving` is the ids that would be removed, if this were not a dry run."""
         name, balance = self.fleet.name, self.fleet.balance()
         if self.as_json:
-            print_json({"fleet": name, "dry_run": self.dry_run, **facts, "balance": balance})
+            facts = {"fleet": name, "dry_run": self.dry_run, "input": _input_facts(self.ids)}
+            listing = {} if leaving is None else {"would_remove": leaving}
+            print_json({**facts, **counts, **listing, "balance": balance})
             return
         say(sentence)
+        if leaving:
+            _print_leaving(leaving)
         if balance.accounts:
             say(
                 f"{name} has {counted(balance.accounts, 'account')} in {balance.filled:,} of "
@@ -62,11 +74,20 @@ class Edit:
             )
 
 
-def takes_id_file(*, required: bool = True) -> Callable[[Command], Command]:
-    """Give a command the parameters below, as an `Edit` in its first argument."""
+def takes_id_file(*, or_ids: bool = True) -> Callable[[Command], Command]:
+    """Give a command the parameters below, as an `Edit` in its first argument.
+
+    With `or_ids`, it needs a file or ids. Without, it takes a file or nothing.
+    """
+    arguments = [click.argument("file", type=click.File("rb"), required=False)]
+    if or_ids:
+        arguments = [
+            click.argument("words", metavar="FILE | ID...", nargs=-1, required=True),
+            click.option("--ids", "are_ids", is_flag=True, help="The arguments are text ids."),
+        ]
     parameters = [
         click.argument("fleet_name", metavar="FLEET"),
-        click.argument("file", type=click.File("rb"), required=required),
+        *arguments,
         click.option("--column", metavar="NAME", help="The column or field that holds the ids."),
         click.option("--key", metavar="NAME", help="The array to read, in a JSON object."),
         click.option("--sheet", metavar="NAME", help="The sheet to read, in a workbook."),
@@ -97,18 +118,79 @@ def _run(
     project: Project,
     /,
     fleet_name: str,
-    file: BinaryIO | None,
     dry_run: bool,
     as_json: bool,
+    file: Any = None,
+    words: tuple[str, ...] = (),
+    are_ids: bool = False,
     **options: Any,
 ) -> None:
     reading = Reading(**{field.name: options.pop(field.name) for field in fields(Reading)})
+    if words and not are_ids:
+        file = file_named(words)
     if file is None and reading != Reading():
         raise click.UsageError("Give the FILE to read, or - for standard input.")
     if reading.plain and (reading.column or reading.key):
         raise click.UsageError("--plain reads a bare list: drop it, or --column and --key.")
     fleet = project.scheduler.get_fleet(fleet_name)
-    command(Edit(project, fleet, file, reading, dry_run, as_json), **options)
+    if words and file is None and fleet.id_type is str and not are_ids:
+        raise click.UsageError(f"There is no file {words[0]!r}. To give text ids, add --ids.")
+    with _read(file, words, fleet, reading) as ids:
+        if ids:
+            _announce(ids, as_json)
+        command(Edit(project, fleet, ids, dry_run, as_json), **options)
+
+
+@contextlib.contextmanager
+def _read(
+    file: Any, words: tuple[str, ...], fleet: Fleet, reading: Reading
+) -> Iterator[CheckedIds | None]:
+    from acctsched.cli.files.checking import CheckedIds, checked_ids
+
+    if file is not None:
+        with checked_ids(file, fleet, reading) as ids:
+            yield ids
+    elif words:
+        with CheckedIds(Source("<arguments>", fleet, reading)) as ids:
+            ids.extend(parsed_ids(fleet, words))
+            yield ids
+    else:
+        yield None
+
+
+def _announce(ids: CheckedIds, as_json: bool) -> None:
+    """This comes before the edit, so that it is also there to explain a refusal."""
+    source = ids.source
+    if source.incomplete:
+        warn(f"{source.name} holds only a part of a list, as its {source.incomplete!r} says.")
+    if not ids.count:
+        warn(f"{source.name} holds no ids.")
+    elif not as_json:
+        places = {"sheet": source.sheet, "array": source.key, "column": source.column}
+        where = [f"{kind} {name!r}" for kind, name in places.items() if name]
+        if source.header_line and source.header_line > 1:
+            where.append(f"below line {source.header_line}")
+        first = ", ".join(map(repr, _first(ids))) + (", ..." if ids.count > FIRST_IDS else "")
+        place = ", ".join(where) or "as a list"
+        say(f"Read {counted(ids.count, 'id')} from {source.name}, {place}: {first}")
+
+
+def _input_facts(ids: CheckedIds | None) -> dict[str, object] | None:
+    if ids is None:
+        return None
+    facts = ("name", "sheet", "key", "column", "header_line", "incomplete")
+    return {**{fact: getattr(ids.source, fact) or None for fact in facts}, "first_ids": _first(ids)}
+
+
+def _first(ids: CheckedIds) -> list[int | str]:
+    return list(islice(ids.replay(), FIRST_IDS))
+
+
+def _print_leaving(ids: list[int | str]) -> None:
+    for each in ids[:MOST_LISTED]:
+        say(f"  {each}")
+    if len(ids) > MOST_LISTED:
+        say(f"  and {len(ids) - MOST_LISTED:,} more; --json lists them all.")
 
 
 def _known_encoding(context: click.Context, option: click.Parameter, name: str) -> str:

@@ -3,13 +3,14 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from acctsched.cli.commands.id_files import Edit, takes_id_file
+from acctsched.cli.commands.id_files import Edit, force_option, takes_id_file
 from acctsched.cli.output import counted
 from acctsched.errors import AcctschedError
+from acctsched.rules.removals import check_removal
 from acctsched.rules.secrets import describe_error
 
 if TYPE_CHECKING:
@@ -19,37 +20,52 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option("--force", is_flag=True, help="Go ahead even if it removes much of the fleet.")
-@takes_id_file(required=False)
+@force_option
+@takes_id_file(or_ids=False)
 def sync(edit: Edit, force: bool) -> None:
     """Make a fleet's accounts equal to the ids in FILE.
 
     FILE is a list, CSV, JSON or xlsx, or - for standard input. Without it, the fleet's own source
     runs in this process.
     """
+    leaving: list[int | str] = []
+    # A dry run is forced at first, so that it lists a large removal before refusing it.
+    options: dict[str, Any] = {
+        "force": force or edit.dry_run,
+        "on_remove": leaving.extend if edit.dry_run else None,
+    }
 
     def change(ids: Iterable[int | str], dry_run: bool, progress: Progress) -> Changes:
-        return edit.fleet.sync(ids, force=force, dry_run=dry_run)
+        return edit.fleet.sync(ids, dry_run=dry_run, **options)
 
-    if edit.file is None:
-        changes = _from_source(edit.fleet, force, edit.dry_run)
+    if edit.ids is None:
+        changes = _from_source(edit.fleet, dry_run=edit.dry_run, **options)
+    elif edit.ids.source.incomplete:
+        raise AcctschedError(
+            "A sync would remove the accounts that are not in this part of the list, so nothing"
+            " was changed. Use `accounts add`, or give the ids of every page as one array, as"
+            f" with `jq -s 'map(.{edit.ids.source.key or 'data'}) | add' PAGE...`."
+        )
     else:
         _, changes = edit.apply(change, "Syncing")
     add, remove = ("Would add", "remove") if edit.dry_run else ("Added", "removed")
     edit.report(
         f"{add} {counted(changes.added, 'account')} to {edit.fleet.name} "
         f"and {remove} {changes.removed:,}; {changes.kept:,} already present.",
+        leaving=leaving if edit.dry_run else None,
         added=changes.added,
         already_present=changes.kept,
         removed=changes.removed,
     )
+    if edit.dry_run and not force:
+        check_removal(changes.removed, changes.removed + changes.kept, edit.fleet.name, "sync")
 
 
-def _from_source(fleet: Fleet, force: bool, dry_run: bool) -> Changes:
+def _from_source(fleet: Fleet, **options: Any) -> Changes:
     try:
         # What the source prints must not end up in JSON.
         with contextlib.redirect_stdout(sys.stderr):
-            return fleet.sync_from_source(force=force, dry_run=dry_run)
+            return fleet.sync_from_source(**options)
     except AcctschedError:
         raise
     except Exception as error:

@@ -2,165 +2,125 @@
 
 import re
 from collections.abc import Iterator
-from itertools import count
 from typing import Any
 
-from acctsched.cli.files.cells import quoted
-from acctsched.cli.files.layout import is_id_heading, listed, same_name
-from acctsched.cli.files.options import NO_KEY, Reading
-from acctsched.cli.files.records import ItemParser
+import ijson  # type: ignore[import-untyped]
+
+from acctsched.cli.files.cells import listed, quoted
+from acctsched.cli.files.columns import IDENTIFIER, letters, same_name
+from acctsched.cli.files.options import Source
+from acctsched.cli.files.records import item_parser
 from acctsched.cli.files.text import LONGEST_LINE
 from acctsched.errors import AcctschedError
 
+NO_KEY = "--key names an array in one JSON object, and this is not one. A field is --column."
 NEVER_IDS = {"errors", "warnings"}
 ESCAPE_CHARACTERS = "\\u0123456789abcdefABCDEF"
 # An escaped backslash and a surrogate pair are matched only to step over them.
-LONE_SURROGATE = re.compile(
-    r"\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a-f]{2}))", flags=re.IGNORECASE
+LONE_SURROGATE = re.compile(r"(?i)\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a-f]{2}))")
+# The C parser crashes the process on an integer that is too long for Python to convert.
+HUGE_NUMBER = re.compile(r'(?<![\w"])[0-9]{640}')
+LIST_NAME = re.compile(r"(.*\.)?(data|items|results?|records|rows|nodes|edges|accounts|ids)")
+ONE_THING = re.compile(r"name|slug|title|email|domain|error|message")
+OTHER_PAGES = re.compile(
+    r"\b(has|is)?(more|truncated|incomplete|cursor$|continuation|errors?\b"
+    r"|(next|prev|previous)(\b|page|cursor|link|url|uri|token|offset|records))"
 )
+TOTALS = re.compile(r"\b((page)?count|pages|total(pages|count|size|items|results|elements)?)$")
 
 
-class _Events:
-    """The parser's events. A whole file may be one line, so it is each value that is bounded."""
+class _Input:
+    """What ijson reads. A whole file may be one line, so it is each value that is bounded."""
 
     def __init__(self, blocks: Iterator[str]) -> None:
-        import ijson  # type: ignore[import-untyped]
-
-        self._blocks = _without_lone_surrogates(blocks)
-        self._unfinished = 0
-        self.stream: Iterator[tuple[str, Any]] = ijson.basic_parse(self)
+        self._blocks, self._held, self.unfinished = filter(None, blocks), "", 0
 
     def read(self, size: int) -> bytes:
-        if self._unfinished > LONGEST_LINE:
+        if self.unfinished > LONGEST_LINE:
             raise AcctschedError("a value is over 1 MB long. Export only the ids.")
-        block = next(self._blocks, "").encode() if size else b""
-        self._unfinished += len(block)
-        return block
-
-    def value(self, event: str, scalar: Any) -> Any:
-        """The whole of the value that starts with this event."""
-        value = self._built(event, scalar)
-        self._unfinished = 0
-        return value
-
-    def skip_array(self) -> None:
-        for each in self.until("end_array"):
-            self.value(*each)
-
-    def _built(self, event: str, scalar: Any) -> Any:
-        if event == "start_map":
-            return {key: self._built(*next(self.stream)) for _, key in self.until("end_map")}
-        if event == "start_array":
-            return [self._built(*each) for each in self.until("end_array")]
-        return scalar
-
-    def until(self, end: str) -> Iterator[tuple[str, Any]]:
-        return iter(self.stream.__next__, (end, None))
-
-
-def _without_lone_surrogates(blocks: Iterator[str]) -> Iterator[str]:
-    """The C parser would read one as "?". It becomes U+FFFD instead, which no id may hold."""
-    held = ""
-    for block in blocks:
-        text = held + block
-        # An escape at the end may go on in the next block.
+        text = self._held + next(self._blocks, "") if size else ""
+        # The parser keeps the path of every level, so its memory is the square of the depth.
+        if sum(map(text.count, "[{")) - sum(map(text.count, "]}")) > 5000:
+            raise RecursionError("it is nested too deeply")
+        if HUGE_NUMBER.search(text):
+            raise AcctschedError("a number has too many digits. Write it as a string.")
+        # An escape or a number at the end may go on in the next block.
         whole = text.rstrip(ESCAPE_CHARACTERS) or text
-        held = text[len(whole) :]
-        yield LONE_SURROGATE.sub(lambda found: r"\ufffd" if found[1] else found[0], whole)
-    yield held
+        self._held = text[len(whole) :]
+        self.unfinished += len(whole)
+        # The C parser would read half a pair as "?". No id may hold U+FFFD, which replaces it.
+        return LONE_SURROGATE.sub(lambda found: r"\ufffd" if found[1] else found[0], whole).encode()
 
 
-def json_ids(
-    blocks: Iterator[str], id_of: ItemParser, reading: Reading, *, named_as_json: bool
-) -> Iterator[int | str]:
-    import ijson
-
-    events = _Events(blocks)
+def json_ids(blocks: Iterator[str], source: Source) -> Iterator[int | str]:
     try:
-        event, scalar = next(events.stream)
-        if event == "start_map":
-            yield from _wrapped_ids(events, id_of, reading, named_as_json)
-        elif reading.key:
-            raise AcctschedError(NO_KEY)
-        elif event == "start_array":
-            yield from _array_ids(events, id_of, "")
-        else:
-            yield id_of(scalar)
-        # Reaching the end is what makes the parser refuse anything after the value.
-        next(events.stream, None)
-    except (ArithmeticError, SystemError) as error:  # how the C parser fails on such a number
-        raise AcctschedError("a number has thousands of digits. Write it as a string.") from error
-    except (ijson.JSONError, RecursionError, ValueError) as error:
-        if isinstance(error, AcctschedError):
-            raise
+        yield from _document_ids(_Input(blocks), source)
+    except AcctschedError:
+        raise
+    except (ijson.JSONError, ArithmeticError, RecursionError, ValueError) as error:
         cause = str(error).partition("\n")[0].rstrip(".")
-        raise AcctschedError(
-            f"bad JSON ({cause}). `python -m json.tool` names the line."
-        ) from error
+        raise AcctschedError(f"bad JSON ({cause}). `python -m json.tool` names the line.") from None
 
 
-def _array_ids(events: _Events, id_of: ItemParser, path: str) -> Iterator[int | str]:
-    for number, (event, scalar) in zip(count(1), events.until("end_array")):
-        item = events.value(event, scalar)
+def _document_ids(text: _Input, source: Source) -> Iterator[int | str]:
+    id_of, key, count = item_parser(source), source.reading.key, 0
+    fields: dict[str, Any] = {}
+    arrays: dict[str, int] = {}
+    for path, item in _items(text, fields, arrays):
+        if not (same_name(path, key) if key else path not in NEVER_IDS):
+            continue
+        if count and path != source.key:
+            choices = f"{quoted(source.key or '')} or {quoted(path)}"
+            raise AcctschedError(f"the ids could be in {choices}. Choose one with --key.")
+        source.key, count = path, count + 1
         try:
             yield id_of(item)
         except AcctschedError as error:
             where = f" of {quoted(path)} (--key chooses another array)" if path else ""
-            raise AcctschedError(f"item {number}{where}: {error}") from error
+            raise AcctschedError(f"item {count}{where}: {error}") from error
+    if key and not any(same_name(path, key) for path in arrays):
+        missing = f"no array is named {quoted(key)} among [{listed(arrays)}]."
+        raise AcctschedError(NO_KEY if "" in arrays else missing)
+    if not key and arrays.keys() <= NEVER_IDS:
+        if arrays or not fields or any(fields[path] for path in fields if path.startswith("error")):
+            raise AcctschedError("the JSON holds no array, and may be an error. Fetch it again.")
+        yield id_of(fields.get("", fields))
+    elif not key:
+        _check_wraps_a_list(source.key or next(iter(arrays)), fields, source)
+    signs = (path for path, value in fields.items() if _says_more(letters(path), value, count))
+    source.incomplete = next(signs, "errors" if arrays.get("errors") else None)
 
 
-def _wrapped_ids(
-    events: _Events, id_of: ItemParser, reading: Reading, named_as_json: bool
-) -> Iterator[int | str]:
-    own_id: dict[str, Any] = {}
-    arrays: list[str] = []
-    chosen: list[str] = []
-    filled: str | None = None
-    for path, event, scalar in _members(events, ""):
-        if event != "start_array":
-            if is_id_heading(path, reading.column):
-                own_id[path] = scalar
-            continue
-        arrays.append(path)
-        if not (same_name(path, reading.key) if reading.key else path not in NEVER_IDS):
-            events.skip_array()
-            continue
-        chosen.append(path)
-        if filled is None:
-            for account_id in _array_ids(events, id_of, path):
-                filled = path
-                yield account_id
-        elif next(events.stream)[0] != "end_array":
+def _items(text: _Input, fields: dict[str, Any], arrays: dict[str, int]) -> Iterator[Any]:
+    """Each array's items, with its dotted path. Notes its length, and the scalars around it."""
+    events = ijson.parse(text)
+    for path, event, value in events:
+        text.unfinished = 0
+        if event in ("string", "number", "boolean", "null"):
+            fields[path] = value
+        elif event == "start_array":
+            arrays[path] = 0
+            inside = iter(events.__next__, (path, "end_array", None))
+            for item in ijson.items(inside, f"{path}.item" if path else "item"):
+                text.unfinished, arrays[path] = 0, arrays[path] + 1
+                yield path, item
+
+
+def _check_wraps_a_list(array: str, fields: dict[str, Any], source: Source) -> None:
+    """Refuse an array that belongs to one account or one error, as its tags or details do."""
+    is_list = LIST_NAME.fullmatch(letters(array)) or same_name(array, source.fleet.name)
+    for path, value in fields.items():
+        parent, dot, name = path.partition(".$")[0].rpartition(".")
+        is_id = same_name(name, "id") or same_name(path, source.reading.column or "id")
+        describes_one = not is_list and (IDENTIFIER.search(name) or ONE_THING.fullmatch(name))
+        if value and array.startswith(parent + dot) and (is_id or describes_one):
             raise AcctschedError(
-                f"the ids could be in {quoted(filled)} or {quoted(path)}. Choose one with --key."
+                f"this could be one account, by its {quoted(path)}, or a list in {quoted(array)}. "
+                "Put the account in an array (`jq '[.]'`), or name the list with --key."
             )
-    if reading.key and not chosen:
-        raise AcctschedError(f"no array is named {quoted(reading.key)} among [{listed(arrays)}].")
-    if _is_one_account(own_id, chosen, known_as_wrapper=named_as_json or bool(reading.key)):
-        yield id_of(own_id)
 
 
-def _is_one_account(own_id: dict[str, Any], arrays: list[str], *, known_as_wrapper: bool) -> bool:
-    """JSON Lines of one line look like an object that wraps an array."""
-    if not (own_id or arrays):
-        raise AcctschedError("the JSON object holds no array, and no id.")
-    if own_id and arrays and not known_as_wrapper:
-        raise AcctschedError(
-            f"this could be one account, by its {listed(own_id)}, or a list in {listed(arrays)}. "
-            "Put the account in an array, or name the list with --key."
-        )
-    return not arrays
-
-
-def _members(events: _Events, prefix: str) -> Iterator[tuple[str, str, Any]]:
-    """An object's scalars and arrays, at any depth. The caller must read each array to its end."""
-    for _, key in events.until("end_map"):
-        event, scalar = next(events.stream)
-        if event == "start_map":
-            yield from _members(events, f"{prefix}{key}.")
-        else:
-            yield (
-                prefix + key,
-                event,
-                None if event == "start_array" else events.value(event, scalar),
-            )
+def _says_more(name: str, value: Any, count: int) -> bool:
+    if type(value) is int and (total := TOTALS.search(name)):
+        return value > (1 if "page" in total[0] else count)
+    return bool(value and OTHER_PAGES.search(name))

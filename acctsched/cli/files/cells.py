@@ -3,47 +3,54 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from acctsched.errors import AcctschedError
+from acctsched.rules.ids import check_id
 
 if TYPE_CHECKING:
     from acctsched import Fleet
 
 # A spreadsheet may add ".0". Beyond 15 digits it has rounded the number as well.
 WHOLE_NUMBER = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,999}))|([+-]?(?:0|[1-9][0-9]{0,14}))\.0+")
-SCIENTIFIC = re.compile(r"[+-]?[0-9]+([.,][0-9]+)?[eE][+-]?[0-9]+")
-UNDECODED_BYTE = "\ufffd"
-OTHER_ENCODING = "is in another encoding. Name it, as in --encoding cp1252."
-LOST_DIGITS = "may have lost digits in a spreadsheet. Export the column as text."
+# Exports write '123 or ="123" to keep a spreadsheet from rounding the digits.
+GUARDED_DIGITS = re.compile(r"""^(?:'([0-9]+)|="([0-9]+)")$""")
+# A bare 12e34 is left out, as it may be hexadecimal.
+ROUNDED = r"-?[0-9]+([.,][0-9]+[eE]\+?|[eE]\+)[0-9]+"
 ROW_COUNT = re.compile(r"\(([0-9]+) [^\W\d]+\)")
-# What spreadsheets and databases write where an id was lost or never was.
-LEFT_BY_A_TOOL = re.compile(
-    r"[0-9][.,][0-9]+[eE]\+[0-9]{2}|#(N/A|REF!|VALUE!|NAME\?|DIV/0!)|NULL|\\N|\([0-9]+ rows?\)"
-)
+TOTAL = re.compile(r"((?i:(grand |sub-?)?totals?)|Sum|SUM|Count|Average):?( [(0-9].*)?")
+GAP = r"(?i:null|nan|n/a|\(null\)|<null>)|None|NA|NaT|<NA>|undefined|\\N|-+|#[A-Z/0]+[!?]|#N/A|##+"
+NO_ROW = f"{GAP}|{TOTAL.pattern}|{ROW_COUNT.pattern}|(?i:id)"
+UNDECODED_BYTE = "\ufffd"
+INVISIBLE = re.compile(r"[\t\n\r\x1a\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]|\x1b\[[0-9;]*m")
+OTHER_ENCODING = "is in another encoding. Name it, as in --encoding cp1252."
+# What spreadsheets, databases and scripts write in an id's place, and why each is refused.
+NOT_IDS = {
+    ROUNDED: "may have lost digits in a spreadsheet. Export the column as text.",
+    r"[0-9]+\.0+|[0-9-]{10} 00:00:00": "was turned into a fraction or a date. Export it as text.",
+    NO_ROW: "marks a gap, a header or a footer. Delete the row.",
+    r"""(['"`]|="|[(\[]['"]|\w++\(?['"].*['"]\)?$).*""": "has quotes around it. Remove them.",
+}
+NOT_AN_ID = re.compile("|".join(NOT_IDS))
 
 Parser = Callable[[str], int | str]
 
 
 def id_parser(fleet: Fleet) -> Parser:
     """A function that returns an id that `fleet` accepts, or raises AcctschedError."""
-    check = fleet.check_id
 
-    def integer_id(text: str) -> int:
+    def integer_id(text: str) -> int | str:
         if text.isdigit() and text.isascii() and text[0] != "0" and len(text) < 20:
             return int(text)
-        if not (match := WHOLE_NUMBER.fullmatch(text)):
-            raise AcctschedError(f"{quoted(text)} {_why_not_an_integer(text)}")
-        number = int(match[1] or match[2])
-        check(number)
-        return number
+        if match := WHOLE_NUMBER.fullmatch(text := GUARDED_DIGITS.sub(r"\1\2", text)):
+            return check_id(int(match[1] or match[2]), int)
+        raise AcctschedError(f"{quoted(text)} {_why_not_an_integer(text)}")
 
-    def text_id(text: str) -> str:
+    def text_id(text: str) -> int | str:
         if UNDECODED_BYTE in text:
             raise AcctschedError(f"{quoted(text)} is not valid Unicode, or {OTHER_ENCODING}")
-        check(text)
-        return text
+        return check_id(text, str)
 
     return integer_id if fleet.id_type is int else text_id
 
@@ -53,23 +60,36 @@ def cell_parser(fleet: Fleet) -> Parser:
     parse = id_parser(fleet)
 
     def text_id(text: str) -> int | str:
-        if LEFT_BY_A_TOOL.fullmatch(text):
-            cause = LOST_DIGITS if SCIENTIFIC.fullmatch(text) else "marks a gap or a footer."
-            raise AcctschedError(f"{quoted(text)} {cause} If it is an id, list it with --plain.")
-        return parse(text)
+        if not text.isprintable() and INVISIBLE.search(text):
+            raise doubtful(text, "holds an invisible character. Delete it.")
+        if not NOT_AN_ID.fullmatch(text):
+            return parse(text)
+        if GUARDED_DIGITS.match(text):
+            return parse(text.strip("'=\""))
+        raise doubtful(text, next(why for form, why in NOT_IDS.items() if re.fullmatch(form, text)))
 
     return parse if fleet.id_type is int else text_id
+
+
+def doubtful(text: str, why: str) -> AcctschedError:
+    return AcctschedError(f"{quoted(text)} {why} If it is an id, give a bare list and --plain.")
 
 
 def quoted(text: str) -> str:
     return repr(text if len(text) <= 40 else f"{text[:40]}...")
 
 
+def listed(names: Iterable[str]) -> str:
+    shown = list(map(quoted, names))
+    return ", ".join(shown[:12]) + (", ..." if len(shown) > 12 else "")
+
+
 def _why_not_an_integer(text: str) -> str:
     if re.fullmatch("0[0-9]+", text):
         return "would lose its leading zeros. Remove them, or declare the fleet with ids=str."
-    if SCIENTIFIC.fullmatch(text):
-        return LOST_DIGITS
+    for form in (ROUNDED, NO_ROW):
+        if re.fullmatch(form, text):
+            return NOT_IDS[form]
     if UNDECODED_BYTE in text:
         return OTHER_ENCODING
     return "is not an integer id. Correct it, or declare the fleet with ids=str."

@@ -1,72 +1,56 @@
 """Checking a whole file before any of it is used, in constant memory."""
 
-from __future__ import annotations
-
 import contextlib
 import csv
-import marshal
+import io
 import os
+import pickle
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import IO, TYPE_CHECKING, BinaryIO
+from typing import Any
 
-from acctsched.cli.files.options import Reading
+from acctsched import Fleet
+from acctsched.cli.files.options import Reading, Source
 from acctsched.cli.files.reader import read_ids
 from acctsched.cli.progress import progress_bar
 from acctsched.errors import AcctschedError
 
-if TYPE_CHECKING:
-    from acctsched import Fleet
-
 CHUNK_IDS = 20_000
 
 
-class CheckedIds:
+class CheckedIds(tempfile.SpooledTemporaryFile[bytes]):
     """Kept in a temporary file, because standard input cannot be read twice."""
 
-    def __init__(self, file: IO[bytes], name: str) -> None:
-        self.name = name
-        self.count = 0
-        self._file = file
-        self._chunk_bytes: list[int] = []
+    def __init__(self, source: Source) -> None:
+        super().__init__(max_size=1_000_000)
+        self.source, self.count = source, 0
 
     def extend(self, ids: list[int | str]) -> None:
-        self._chunk_bytes.append(self._file.write(marshal.dumps(ids)))
+        pickle.dump(ids, self)
         self.count += len(ids)
 
-    def replay(self, report: Callable[[int], None]) -> Iterator[int | str]:
-        self._file.seek(0)
+    def replay(self, report: Callable[[int], None] = lambda done: None) -> Iterator[int | str]:
+        self.seek(0)
         done = 0
-        for size in self._chunk_bytes:
-            ids = marshal.loads(self._file.read(size))
-            yield from ids
-            done += len(ids)
-            report(done)
+        while done < self.count:
+            yield from (ids := pickle.load(self))
+            report(done := done + len(ids))
 
 
 @contextlib.contextmanager
-def checked_ids(file: BinaryIO, fleet: Fleet, reading: Reading) -> Iterator[CheckedIds]:
-    name = str(getattr(file, "name", "<stdin>"))
-    size = _size(file)
-    with tempfile.TemporaryFile() as scratch:
-        checked = CheckedIds(scratch, name)
+def checked_ids(file: Any, fleet: Fleet, reading: Reading) -> Iterator[CheckedIds]:
+    name, data = str(getattr(file, "name", "<stdin>")), io.BufferedReader(file)
+    size = os.path.getsize(name) if os.path.isfile(name) else None
+    with CheckedIds(Source(name, fleet, reading)) as checked:
         try:
-            ids = read_ids(file, name, fleet, reading)
+            ids = read_ids(data, checked.source)
             with progress_bar("Checking", size) as report:
                 while chunk := list(islice(ids, CHUNK_IDS)):
                     checked.extend(chunk)
-                    report(file.tell() if size else 0)
+                    report(data.tell() if size else 0)
         except (AcctschedError, UnicodeError, OSError, EOFError, csv.Error, zlib.error) as error:
             cause = str(error).removesuffix(".")
             raise AcctschedError(f"{name}: {cause}. Nothing was changed.") from error
         yield checked
-
-
-def _size(file: BinaryIO) -> int | None:
-    if not file.seekable():
-        return None
-    start, end = file.tell(), file.seek(0, os.SEEK_END)
-    file.seek(start)
-    return end

@@ -1,9 +1,12 @@
-"""What the user has said about a file."""
+"""What the user has said about a file, and where its ids turned out to be."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-NO_KEY = "--key names an array in one JSON object, and this is not one. A field is --column."
-NO_SHEET = "--sheet names a sheet of an xlsx workbook, and this is not one."
+if TYPE_CHECKING:
+    from acctsched import Fleet
 
 
 @dataclass(frozen=True)
@@ -13,3 +16,18 @@ class Reading:
     sheet: str | None = None
     plain: bool = False
     encoding: str = "utf-8"
+
+
+@dataclass
+class Source:
+    """One input. The readers fill in what they chose, so that the report can say it."""
+
+    name: str
+    fleet: Fleet
+    reading: Reading
+    column: str | None = None
+    key: str | None = None
+    sheet: str | None = None
+    header_line: int | None = None
+    #: The JSON field that says that the list is only a part of the whole.
+    incomplete: str | None = None

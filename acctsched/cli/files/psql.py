@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from acctsched.cli.files.cells import ROW_COUNT, Parser
-from acctsched.cli.files.layout import id_column
+from acctsched.cli.files.cells import ROW_COUNT, cell_parser
+from acctsched.cli.files.columns import id_column
+from acctsched.cli.files.options import Source
 from acctsched.errors import AcctschedError
 
 RULE = re.compile(r"-{3,}(\+-{3,})*")
@@ -19,12 +20,11 @@ def find_rule(head: list[str]) -> int | None:
     return None
 
 
-def psql_ids(
-    lines: Iterator[str], rule: int, parse: Parser, column: str | None
-) -> Iterator[int | str]:
+def psql_ids(lines: Iterator[str], rule: int, source: Source) -> Iterator[int | str]:
+    parse, column = cell_parser(source.fleet), source.reading.column
     *_, header, dashes = (next(lines) for _ in range(rule + 1))
     names = [name.strip() for name in header.split("|")]
-    index = id_column(names, column) if column or len(names) > 1 else 0
+    index = id_column(names, names[0] if len(names) == 1 and not column else column, source)
     widths = [len(part) for part in dashes.rstrip().split("+")]
     start = sum(widths[:index]) + index
     found, promised = 0, None

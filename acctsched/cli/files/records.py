@@ -2,55 +2,66 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterable, Iterator
+import shlex
+from collections.abc import Callable, Iterator
+from decimal import Decimal
 from typing import Any
 
-from acctsched.cli.files.cells import Parser, quoted
-from acctsched.cli.files.layout import id_column
+from acctsched.cli.files.cells import Parser, cell_parser, id_parser, quoted
+from acctsched.cli.files.columns import id_column
+from acctsched.cli.files.options import Source
 from acctsched.errors import AcctschedError
 
-ItemParser = Callable[[Any], int | str]
-
-# Numbers stay text, so that none is rounded.
-decode_line = json.JSONDecoder(parse_int=str, parse_float=str, strict=False).decode
+# Decimal keeps every digit of a number, however long.
+_decode = json.JSONDecoder(parse_int=Decimal, parse_float=Decimal, strict=False).decode
 
 
-def item_parser(parse: Parser, column: str | None, id_type: type) -> ItemParser:
+def item_parser(source: Source) -> Callable[[Any], int | str]:
     """A function from a bare id, or an object that holds one, to the id."""
-    first_field: str | None = None
+    exact, wary, column = id_parser(source.fleet), cell_parser(source.fleet), source.reading.column
+    is_text = source.fleet.id_type is str
 
     @functools.lru_cache(maxsize=64)
-    def field_among(names: tuple[str, ...], wanted: str | None) -> str:
-        return names[id_column(list(names), wanted)]
+    def field_among(names: tuple[str, ...]) -> str:
+        # Later items must use the first one's field, or a foreign key could pass for the id.
+        return names[id_column(list(names), column or source.column, source)]
 
     def id_of(item: Any) -> int | str:
-        nonlocal first_field
         if isinstance(item, dict):
             fields = dict(_flattened(item)) if column and "." in column else item
-            # Later items must use the first one's field, or a foreign key could pass for the id.
-            field = field_among(tuple(fields), column or first_field)
-            first_field, item = first_field or field, fields[field]
+            item = fields[field := field_among(tuple(fields))]
+            if isinstance(item, dict) and item:
+                inner = shlex.quote(f"{field}.{next(iter(item))}")
+                raise AcctschedError(f"{quoted(field)} holds an object. Try --column {inner}.")
         if item is None or isinstance(item, bool | list | dict):
             shown = json.dumps(item, default=str)
             raise AcctschedError(f"{quoted(shown)} is not an id. Give a number or a string.")
         # A JSON string is exact, so that what `accounts list --json` prints reads back the same.
-        return parse(str(item).strip() if id_type is int else str(item))
+        return exact(item) if is_text and isinstance(item, str) else wary(str(item).strip())
 
     return id_of
 
 
-def json_lines_ids(lines: Iterable[str], id_of: ItemParser) -> Iterator[int | str]:
-    for number, line in enumerate(lines, start=1):
-        if not line.strip():
-            continue
+def line_parser(source: Source) -> Parser:
+    id_of = item_parser(source)
+
+    def parse(line: str) -> int | str:
         try:
-            yield id_of(decode_line(line))
-        except json.JSONDecodeError as error:
-            raise AcctschedError(
-                f"line {number}: bad JSON ({error.msg}). Put one whole value on each line."
-            ) from error
-        except (AcctschedError, RecursionError) as error:
-            raise AcctschedError(f"line {number}: {error}") from error
+            return id_of(_decode(line))
+        except (json.JSONDecodeError, RecursionError, ArithmeticError) as error:
+            cause = getattr(error, "msg", "too deep or too large")
+            raise AcctschedError(f"bad JSON ({cause}). Put one whole value on each line.") from None
+
+    return parse
+
+
+def has_a_value_a_line(start: str) -> bool:
+    first, _, rest = start.strip().replace("\r", "\n").partition("\n")
+    try:
+        _decode(first)
+    except (ValueError, RecursionError, ArithmeticError):
+        return False
+    return bool(rest)
 
 
 def _flattened(item: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -5,6 +5,8 @@ import io
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+import webencodings  # type: ignore[import-untyped]
+
 from acctsched.errors import AcctschedError
 
 BLOCK_BYTES = 64 * 1024
@@ -17,8 +19,6 @@ class LineTooLong(AcctschedError):
 
 def decoded(file: io.BufferedIOBase, encoding: str) -> Iterator[str]:
     """Blocks of text. A byte-order mark wins over `encoding`."""
-    import webencodings  # type: ignore[import-untyped]
-
     # Undecodable bytes matter only inside an id, where they are refused with their line.
     blocks: Iterator[str] = webencodings.iter_decode(
         iter(lambda: file.read(BLOCK_BYTES), b""),
@@ -35,7 +35,9 @@ def bounded_lines(blocks: Iterable[str]) -> Iterator[str]:
 def _lines_by_block(blocks: Iterable[str]) -> Iterator[list[str]]:
     done, last = 0, ""
     for block in filter(None, blocks):
-        lines = io.StringIO(last + block, newline="").readlines()
+        # Files that were joined keep a byte-order mark where each of them began.
+        text = (last + block).removeprefix("\ufeff").replace("\n\ufeff", "\n")
+        lines = io.StringIO(text, newline="").readlines() or [""]
         if len(lines[0]) > LONGEST_LINE:
             raise LineTooLong(
                 f"line {done + 1}: it is over 1 MB long. Put each id on its own line."

@@ -1,26 +1,15 @@
 """Ids from an xlsx workbook."""
 
-from __future__ import annotations
-
 import contextlib
 import io
-import shutil
-import tempfile
 import warnings
 from collections.abc import Iterator
-from itertools import chain, islice
-from typing import IO, Any
+from itertools import count, islice
+from typing import Any
 
-from acctsched.cli.files.cells import WHOLE_NUMBER, Parser, quoted
-from acctsched.cli.files.layout import (
-    HEAD_LINES,
-    Header,
-    find_header,
-    listed,
-    no_id_column,
-    same_name,
-)
-from acctsched.cli.files.options import Reading
+from acctsched.cli.files.cells import WHOLE_NUMBER, listed, quoted
+from acctsched.cli.files.columns import HEAD_LINES, find_header, no_id_column, same_name
+from acctsched.cli.files.options import Source
 from acctsched.cli.files.tables import table_ids
 from acctsched.errors import AcctschedError
 
@@ -28,89 +17,64 @@ from acctsched.errors import AcctschedError
 ROUNDED_FROM = 10**15
 
 
-class _Sheet:
-    """A worksheet, as the rows below its header."""
-
-    def __init__(self, sheet: Any, reading: Reading, id_type: type) -> None:
-        # Some programs declare a smaller sheet than they write.
-        sheet.reset_dimensions()
-        self.title: str = sheet.title
-        self.line_num = 0
-        self._rest = ([_text(cell) for cell in row] for row in sheet.iter_rows())
-        self.head = list(islice(self._rest, HEAD_LINES))
-        self.header = None if reading.plain else find_header(self.head, reading.column, id_type)
-
-    def __iter__(self) -> Iterator[list[str]]:
-        header = self.header or Header(0, [""], 0)
-        width = len(header.names)
-        for row in chain(self.head[header.line :], self._rest):
-            self.line_num += 1
-            # Cells cannot shift as in CSV, so those beside a table are only notes.
-            yield (row + [""] * width)[:width] if self.header else row
-
-
-def workbook_ids(
-    file: io.BufferedIOBase, parse: Parser, reading: Reading, id_type: type
-) -> Iterator[int | str]:
-    # A zip file is read from its end, which a pipe does not allow.
-    with tempfile.TemporaryFile() as copy:
-        shutil.copyfileobj(file, copy)
-        with _opened(copy) as book:
-            sheet = _chosen(book.worksheets, reading, id_type)
-            try:
-                yield from table_ids(
-                    sheet, parse, sheet.header or _as_list(sheet, reading, id_type)
-                )
-            except AcctschedError as error:
-                raise AcctschedError(f"sheet {quoted(sheet.title)}, {error}") from error
-
-
-@contextlib.contextmanager
-def _opened(file: IO[bytes]) -> Iterator[Any]:
+def workbook_ids(file: io.BufferedIOBase, source: Source) -> Iterator[int | str]:
     try:
         import openpyxl
     except ImportError:
-        raise AcctschedError(
-            "reading xlsx needs an extra: pip install 'acctsched[xlsx]'. Or save it as CSV."
-        ) from None
+        advice = "reading xlsx needs an extra: pip install 'acctsched[xlsx]'. Or save it as CSV."
+        raise AcctschedError(advice) from None
     # Its warnings are about styles and extensions that it would lose on saving.
     warnings.filterwarnings("ignore", module="openpyxl")
     try:
-        with contextlib.closing(
-            openpyxl.load_workbook(file, read_only=True, data_only=True)
-        ) as book:
-            yield book
-    except AcctschedError:
-        raise
+        # A zip file is read from its end, which a pipe does not allow.
+        book = openpyxl.load_workbook(io.BytesIO(file.read()), read_only=True, data_only=True)
+        with contextlib.closing(book):
+            yield from _sheet_ids(_chosen(book.worksheets, source), source)
+    except AcctschedError as error:
+        where = f"sheet {quoted(source.sheet)}, " if source.sheet else ""
+        raise AcctschedError(f"{where}{error}") from error
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
         raise AcctschedError(f"this is not a whole xlsx workbook ({error}).") from error
 
 
-def _chosen(worksheets: list[Any], reading: Reading, id_type: type) -> _Sheet:
-    if reading.sheet:
-        wanted = [each for each in worksheets if same_name(each.title, reading.sheet)]
-        if not wanted:
-            titles = listed(each.title for each in worksheets)
-            raise AcctschedError(f"no sheet is named {quoted(reading.sheet)}. It has {titles}.")
-    else:
-        wanted = [each for each in worksheets if each.sheet_state == "visible"]
-    sheets = [_Sheet(each, reading, id_type) for each in wanted]
-    filled = [sheet for sheet in sheets if any(map(any, sheet.head))]
-    likely = [sheet for sheet in filled if sheet.header] or filled or sheets[:1]
-    if len(likely) > 1:
-        titles = listed(sheet.title for sheet in likely)
+def _chosen(sheets: list[Any], source: Source) -> Any:
+    if name := source.reading.sheet:
+        titles = listed(each.title for each in sheets)
+        if not (sheets := [each for each in sheets if same_name(each.title, name)]):
+            raise AcctschedError(f"no sheet is named {quoted(name)}. It has {titles}.")
+    heads = {each: _head(each) for each in sheets if name or each.sheet_state == "visible"}
+    filled = [each for each, head in heads.items() if any(map(any, head))]
+    headed = [each for each in filled if find_header(heads[each], source) is not None]
+    if len(likely := headed or filled) > 1:
+        titles = listed(each.title for each in likely)
         raise AcctschedError(f"the ids could be in any of {titles}. Choose one with --sheet.")
-    return likely[0]
+    return (likely or sheets)[0]
 
 
-def _as_list(sheet: _Sheet, reading: Reading, id_type: type) -> Header:
-    """A sheet with no header is a list, if it has only a first column that starts with an id."""
-    filled = list(filter(any, sheet.head))
-    starts_with_id = id_type is int and filled and WHOLE_NUMBER.fullmatch(filled[0][0])
-    one_column = not any(any(row[1:]) for row in filled)
-    if filled and (reading.column or not one_column or not (starts_with_id or reading.plain)):
-        raise no_id_column(max(filled, key=len), reading.column)
-    return Header(0, [""], 0)
+def _sheet_ids(sheet: Any, source: Source) -> Iterator[int | str]:
+    source.sheet, head = sheet.title, _head(sheet)
+    if not source.reading.plain and (index := find_header(head, source)) is not None:
+        names = head[index]
+        # Cells cannot shift as in CSV, so those beside a table are only notes.
+        rows = ((row + [""] * len(names))[: len(names)] for row in _rows(sheet))
+        return table_ids(islice(zip(rows, count(1)), index + 1, None), names, index + 1, source)
+    # A sheet with no header is a list, if it has only a first column that starts with an id.
+    if filled := list(filter(any, head)):
+        starts_with_id = source.fleet.id_type is int and WHOLE_NUMBER.fullmatch(filled[0][0])
+        one_column = not any(any(row[1:]) for row in filled)
+        if source.reading.column or not one_column or not (starts_with_id or source.reading.plain):
+            raise no_id_column(max(filled, key=len), source.reading.column)
+    return table_ids(zip(_rows(sheet), count(1)), [], 0, source)
+
+
+def _head(sheet: Any) -> list[list[str]]:
+    return list(islice(_rows(sheet), HEAD_LINES))
+
+
+def _rows(sheet: Any) -> Iterator[list[str]]:
+    # Some programs declare a smaller sheet than they write.
+    sheet.reset_dimensions()
+    return ([_text(cell) for cell in row] for row in sheet.iter_rows())
 
 
 def _text(cell: Any) -> str:
