@@ -22,9 +22,11 @@ def parse_duration(value: Duration, what: str = "A duration") -> timedelta:
     elif isinstance(value, str) and value.strip() and not _PART.sub("", value.strip()):
         length = sum(float(count) * _UNITS[unit] for count, unit in _PART.findall(value))
     else:
+        form = (
+            "a number with a unit" if isinstance(value, str) else "a timedelta or text with a unit"
+        )
         raise InvalidInput(
-            f'{what} must be a timedelta or text with a unit, such as "90s", "15m", "6h" or "1d",'
-            f" not {value!r}."
+            f'{what} must be {form}, such as "90s", "15m", "6h" or "1d", not {value!r}.'
         )
     if not 0 <= length <= _LONGEST / _MILLISECOND:
         raise InvalidInput(f"{what} must be between zero and 100 years, not {value!r}.")

@@ -1,3 +1,5 @@
+import json
+from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -15,16 +17,17 @@ def test_refresh_calls_each_account_once_and_at_once(cli, sim, recorded):
 
 
 @pytest.mark.parametrize(
-    ("other", "cause"), [("8", "not in fleet"), ("x", "not an integer"), ("9", "is parked")]
+    ("other", "status", "cause"),
+    [("8", 1, "not in fleet"), ("x", 2, "not an integer"), ("9", 1, "is parked")],
 )
-def test_one_wrong_id_refreshes_nothing(cli, sim, recorded, other, cause):
+def test_one_wrong_id_refreshes_nothing(cli, sim, recorded, other, status, cause):
     shop = recorded([7, 9])
     shop.fleet.park(9)
 
     result = cli.run(f"refresh shop 7 {other}")
     sim.advance("1s")
 
-    assert (result.exit_code, shop.calls) == (1, [])
+    assert (result.exit_code, shop.calls) == (status, [])
     assert cause in result.stderr
 
 
@@ -58,7 +61,7 @@ def test_a_bad_end_pauses_nothing(cli, recorded):
     shop = recorded([1])
     ends = ["--for 1h --until 2030-01-01T00:00Z", "--until noon", "--for 5", "--for 0s"]
 
-    assert [cli.run(f"pause shop {end}").exit_code for end in ends] == [2, 2, 1, 1]
+    assert [cli.run(f"pause shop {end}").exit_code for end in ends] == [2, 2, 2, 2]
     assert shop.fleet.status().paused is None
 
 
@@ -76,6 +79,47 @@ def test_a_parked_account_is_left_out_until_it_is_unparked(cli, sim, recorded):
     assert "Unparked 1 account" in result.stdout
     assert "2 was not parked" in result.stderr
     assert shop.minutes_of(1)
+
+
+def test_several_accounts_are_parked_unless_one_id_is_wrong(cli, recorded):
+    fleet = recorded([1, 2, 3]).fleet
+
+    assert (cli.run("park shop 1 9").exit_code, fleet.status().parked) == (1, 0)
+    assert "Parked 2 accounts" in cli.output("park shop 1 3 3 --reason unpaid")
+    assert [fleet.describe(each).parked for each in (1, 2, 3)] == ["unpaid", None, "unpaid"]
+
+
+def test_every_fleet_is_paused_and_resumed_at_once(cli, recorded):
+    fleets = [recorded([1], name=name).fleet for name in ("free", "paid")]
+
+    assert cli.json("pause --all --reason upgrade")["paused"] == ["free", "paid"]
+    assert [fleet.status().paused for fleet in fleets] == ["upgrade", "upgrade"]
+    assert cli.json("resume --all")["resumed"] == ["free", "paid"]
+    assert [fleet.status().paused for fleet in fleets] == [None, None]
+
+
+def test_pausing_every_fleet_cuts_no_pause_short(cli, sim, recorded):
+    banned, brief = recorded([1], name="banned").fleet, recorded([1], name="brief").fleet
+    cli.output("pause banned --reason audit")
+    cli.output("pause brief --for 1m")
+
+    assert "banned keeps the pause" in cli.output("pause --all --for 1h --reason upgrade")
+
+    assert (banned.status().paused, banned.status().paused_until) == ("audit", None)
+    assert brief.status().paused_until == sim.now + timedelta(hours=1)
+
+
+def test_each_control_reports_in_json(cli, scheduler, recorded):
+    recorded([1, 2])
+
+    assert cli.json("refresh shop 1 2")["requested"] == 2
+    assert cli.json("park shop 1") == {"fleet": "shop", "parked": 1}
+    assert cli.json("pause shop --for 1h")["until"] == "1970-01-01T01:00:00+00:00"
+    assert cli.json("resume shop")["resumed"] == ["shop"]
+    assert cli.json("resume shop")["unchanged"] == ["shop"]
+    scheduler.declared_fleets.clear()
+    assert cli.json("forget shop --dry-run") == {"fleet": "shop", "dry_run": True, "deleted": 2}
+    assert json.loads(cli.run("forget shop --json", stdin="y\n").stdout)["deleted"] == 2
 
 
 def test_accounts_move_with_their_history_but_not_in_a_dry_run(cli, sim, recorded, tmp_path):
@@ -108,7 +152,7 @@ def test_an_id_may_start_with_a_dash(cli, recorded):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("refresh shop 1 --json", "No such option"),
+        ("refresh shop 1 --yaml", "No such option"),
         ("unpark shop --al", "Did you mean"),
         ("refresh shop 1 -I shop", "Put -I before the command"),
         ("accounts list shop -A shop", "Put -A before the command"),

@@ -115,7 +115,7 @@ def test_retry_and_unpark_touch_only_their_cause(cli, sim, recorded):
         ("unpark shop 1 --all", 2),
         ("errors --cause abc", 2),
         ("plan --every 1m", 2),
-        ("plan shop --every 90s", 1),
+        ("plan shop --every 90s", 2),
         ("stale shoq", 1),
     ],
 )
@@ -124,6 +124,18 @@ def test_an_unclear_request_is_refused(cli, recorded, words, status):
     shop.fleet.park(1)
 
     assert (cli.run(words).exit_code, shop.fleet.status().parked) == (status, 1)
+
+
+def test_status_shows_one_fleet_if_it_is_named(cli, scheduler, recorded):
+    recorded([1], name="free").fleet.pause()
+    recorded([1, 2], name="paid")
+    scheduler.schedule_every("digest", "mail", "1h")
+
+    output = cli.output("status paid")
+
+    assert ("paid" in output, "free" in output, "1 job" in output) == (True, False, False)
+    assert [fleet["name"] for fleet in cli.json("status paid")["fleets"]] == ["paid"]
+    assert "Did you mean 'paid'?" in cli.run("status piad").stderr
 
 
 def test_why_names_what_holds_each_account_back(cli, sim, recorded):

@@ -71,6 +71,37 @@ def test_a_time_without_an_offset_is_in_the_given_zone(cli):
     assert job["next_due"] == "2030-07-01T07:00:00+00:00"
 
 
+@pytest.mark.parametrize("when", ["--at 1969-07-20T20:17Z", "--in 0s"])
+def test_a_job_whose_time_has_come_is_said_to_run_now(cli, sim, when):
+    result = cli.run(f"jobs add a greet {when}")
+    sim.advance("1s")
+
+    assert "It runs now" in result.stdout
+    assert ("--at has passed" in result.stderr) == when.startswith("--at")
+    assert cli.json("jobs show a")["runs"] == 1
+
+
+def test_a_job_that_will_not_run_is_not_said_to(cli, sim):
+    cli.output("jobs add a greet --at 1969-07-20T20:17Z")
+    sim.advance("1s")
+
+    assert "No run is to come" in cli.output("jobs add a greet --at 1969-07-20T20:17Z")
+    assert "No run is to come" in cli.output(
+        "jobs add b greet --every 1h --until 1969-01-01T00:00Z"
+    )
+    sim.advance("2h")
+    assert [cli.json(f"jobs show {name}")["runs"] for name in "ab"] == [1, 0]
+
+
+def test_each_control_of_a_job_reports_in_json(cli):
+    cli.output("jobs add a greet --every 1h")
+
+    assert cli.json("jobs pause a") == {"job": "a", "paused": True}
+    assert cli.json("jobs resume a")["next_due"] == "1970-01-01T01:00:00+00:00"
+    assert cli.json("jobs run a")["requested"]
+    assert cli.json("jobs cancel a") == {"job": "a", "cancelled": True}
+
+
 def test_policies_reach_the_job(cli, sim):
     cli.output("jobs add a greet --every 1m --missed all --max-missed 3 --max-runs 4")
     sim.skip("9m")
@@ -116,11 +147,11 @@ def test_a_misspelt_name_suggests_the_nearest(cli, command):
         ("--at 2030-01-01T09:00", 2, "no time zone"),
         ("--at tomorrow", 2, "not a time"),
         ("--in 1m --args {}", 2, "Give JSON"),
-        ("--in 1m --args [1,2]", 1, "do not fit"),
-        ("--in 1m --args [NaN]", 1, "must be JSON"),
-        ("--every 0s", 1, "1s or more"),
-        ("--cron '0 0 31 2 *'", 1, "0 0 31 2 *"),
-        ("--cron @daily --tz Mars/Base", 1, "Mars/Base"),
+        ("--in 1m --args [1,2]", 2, "do not fit"),
+        ("--in 1m --args [NaN]", 2, "must be JSON"),
+        ("--every 0s", 2, "1s or more"),
+        ("--cron '0 0 31 2 *'", 2, "0 0 31 2 *"),
+        ("--cron @daily --tz Mars/Base", 2, "Mars/Base"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause_and_nothing_stored(cli, words, status, cause):

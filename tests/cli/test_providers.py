@@ -35,7 +35,7 @@ def test_limits_are_listed_overridden_one_by_one_and_reset(cli, recorded):
 @pytest.mark.parametrize(
     ("words", "status", "cause"),
     [
-        ("api --rate fast", 1, "2500/m"),
+        ("api --rate fast", 2, "2500/m"),
         ("api --in-flight 0", 2, "--in-flight"),
         ("api --rate 1/s --reset", 2, "does not go with"),
         ("--reset", 2, "Name the quota"),

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from acctsched.cli.commands.errors import cause_option, find_causes
-from acctsched.cli.commands.id_arguments import TakesIds
-from acctsched.cli.files.cells import id_parser
+from acctsched.cli.commands.id_arguments import TakesIds, parsed_ids
 from acctsched.cli.notes import notes_on
 from acctsched.cli.output import counted, dry_run_option, json_option, print_json, say, warn
 from acctsched.cli.project import Project
@@ -25,8 +24,9 @@ fleet_argument = click.argument("fleet_name", metavar="FLEET")
 @click.command(cls=TakesIds)
 @fleet_argument
 @click.argument("account_ids", metavar="ID...", nargs=-1, required=True)
+@json_option
 @click.pass_obj
-def refresh(project: Project, fleet_name: str, account_ids: tuple[str, ...]) -> None:
+def refresh(project: Project, fleet_name: str, account_ids: tuple[str, ...], as_json: bool) -> None:
     """Refresh accounts now, without moving their turns."""
     fleet = project.scheduler.get_fleet(fleet_name)
     accounts = _members(fleet, account_ids)
@@ -34,6 +34,10 @@ def refresh(project: Project, fleet_name: str, account_ids: tuple[str, ...]) -> 
         raise AcctschedError(f"Account {parked[0]!r} is parked. Unpark it first.")
     for account in accounts:
         fleet.refresh_now(account.id)
+    if as_json:
+        notes = notes_for(project, [fleet])
+        print_json({"fleet": fleet.name, "requested": len(accounts), "notes": notes})
+        return
     say(
         f"Asked for a refresh of {counted(len(accounts), 'account')} in {fleet.name}."
         " `acctsched why` gives the outcome."
@@ -43,15 +47,22 @@ def refresh(project: Project, fleet_name: str, account_ids: tuple[str, ...]) -> 
 
 @click.command(cls=TakesIds)
 @fleet_argument
-@click.argument("account_id", metavar="ID")
+@click.argument("account_ids", metavar="ID...", nargs=-1, required=True)
 @click.option("--reason", default="Parked by an operator.", help="Shown by why.")
+@json_option
 @click.pass_obj
-def park(project: Project, fleet_name: str, account_id: str, reason: str) -> None:
-    """Leave an account out of every refresh."""
+def park(
+    project: Project, fleet_name: str, account_ids: tuple[str, ...], reason: str, as_json: bool
+) -> None:
+    """Leave accounts out of every refresh."""
     fleet = project.scheduler.get_fleet(fleet_name)
-    checked = id_parser(fleet)(account_id)
-    fleet.park(checked, reason)
-    say(f"Parked {checked} in {fleet.name}.")
+    accounts = _members(fleet, account_ids)
+    for account in accounts:
+        fleet.park(account.id, reason)
+    if as_json:
+        print_json({"fleet": fleet.name, "parked": len(accounts)})
+    else:
+        say(f"Parked {counted(len(accounts), 'account')} in {fleet.name}.")
 
 
 @click.command(cls=TakesIds)
@@ -137,9 +148,13 @@ def _unpark_each(fleet: Fleet, texts: Iterable[str], dry_run: bool) -> int:
 
 def _members(fleet: Fleet, texts: Iterable[str]) -> list[AccountStatus]:
     """All are looked up first, so that one wrong id changes nothing."""
-    return [fleet.describe(each) for each in dict.fromkeys(map(id_parser(fleet), texts))]
+    return [fleet.describe(each) for each in dict.fromkeys(parsed_ids(fleet, texts))]
+
+
+def notes_for(project: Project, fleets: list[Fleet]) -> list[str]:
+    return notes_on([fleet.status() for fleet in fleets], project.scheduler.status())
 
 
 def print_notes(project: Project, fleet: Fleet) -> None:
-    for note in notes_on([fleet.status()], project.scheduler.status()):
+    for note in notes_for(project, [fleet]):
         say(note)

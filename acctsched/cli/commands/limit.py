@@ -4,9 +4,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from acctsched.cli.commands.values import RATE, as_bad_usage
 from acctsched.cli.output import distance, json_option, print_json, print_text_table, say
 from acctsched.cli.project import Project
 from acctsched.errors import unknown_name
+from acctsched.rules.quota import Quota
 
 if TYPE_CHECKING:
     from acctsched.api.quota_status import QuotaStatus
@@ -18,7 +20,7 @@ WHEN_STORED = "A quota is stored once a worker that declares it has started."
 
 @click.command()
 @click.argument("name", required=False)
-@click.option("--rate", metavar="RATE", help="Calls in a unit of time, such as 100/m or 20/10s.")
+@click.option("--rate", type=RATE, help="Calls in a unit of time, such as 100/m or 20/10s.")
 @click.option("--in-flight", type=click.IntRange(1), help="Calls at once, across all workers.")
 @click.option("--reset", is_flag=True, help="Go back to the limits in the code.")
 @json_option
@@ -41,6 +43,9 @@ def limit(
     if overrides or reset:
         if name is None:
             raise click.UsageError("Name the quota to change. `acctsched limit` lists them.")
+        if overrides:
+            with as_bad_usage():
+                Quota(name, rate, in_flight)
         project.scheduler.set_limit(name, rate=rate, in_flight=in_flight)
     report = project.scheduler.status()
     quotas = [quota for quota in report.quotas if name in (None, quota.name)]

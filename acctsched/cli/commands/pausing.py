@@ -1,29 +1,45 @@
-"""Pausing and resuming a fleet."""
+"""Pausing and resuming one fleet, or all of them."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import TYPE_CHECKING
 
 import click
 
-from acctsched.cli.commands.controls import fleet_argument, print_notes
-from acctsched.cli.commands.values import read_instant
-from acctsched.cli.output import counted, moment, say
+from acctsched.cli.commands.controls import notes_for
+from acctsched.cli.commands.values import DURATION, ZONE, read_instant
+from acctsched.cli.output import counted, json_option, moment, print_json, say
 from acctsched.cli.project import Project
-from acctsched.errors import AcctschedError
+from acctsched.errors import NotFound
 from acctsched.rules.durations import parse_duration
+
+if TYPE_CHECKING:
+    from acctsched import Fleet
+    from acctsched.api.status import FleetStatus
+
+fleet_argument = click.argument("fleet_name", metavar="[FLEET]", required=False)
+all_option = click.option("--all", "everyone", is_flag=True, help="Every fleet. Jobs go on.")
 
 
 @click.command()
 @fleet_argument
+@all_option
 @click.option("--reason", default="Paused by an operator.", help="Shown by status and why.")
-@click.option("--for", "length", metavar="DURATION", help="Resume by itself after this long.")
+@click.option("--for", "length", type=DURATION, help="Resume by itself after this long.")
 @click.option("--until", metavar="TIME", help="Resume by itself then, such as 2027-02-01T09:00Z.")
-@click.option("--tz", metavar="ZONE", help="The zone of a TIME with no offset.")
+@click.option("--tz", type=ZONE, help="The zone of a TIME with no offset.")
+@json_option
 @click.pass_obj
 def pause(
     project: Project,
-    fleet_name: str,
+    fleet_name: str | None,
+    everyone: bool,
     reason: str,
     length: str | None,
     until: str | None,
     tz: str | None,
+    as_json: bool,
 ) -> None:
     """Start no call in a fleet until it is resumed."""
     if length is not None and until is not None:
@@ -31,25 +47,61 @@ def pause(
     if tz is not None and until is None:
         raise click.UsageError("--tz goes with --until.")
     ends = None if until is None else read_instant(until, tz, "--until")
-    fleet, now = project.scheduler.get_fleet(fleet_name), project.scheduler.now
+    fleets, now = _chosen(project, fleet_name, everyone), project.scheduler.now
     if length is not None:
-        ends = now + parse_duration(length, "--for")
+        ends = now + parse_duration(length)
     if ends is not None and ends <= now:
-        raise AcctschedError(f"The pause would be over already, at {moment(ends, now)}.")
-    fleet.pause(reason, until=ends)
-    say(f"Paused {fleet.name} until {moment(ends, now) if ends else 'it is resumed'}.")
+        raise click.UsageError(f"The pause would be over already, at {moment(ends, now)}.")
+    # A pause of everything must not cut short one that a fleet has for a reason of its own.
+    kept = [fleet.name for fleet in fleets if everyone and _is_paused_until(fleet.status(), ends)]
+    fleets = [fleet for fleet in fleets if fleet.name not in kept]
+    for fleet in fleets:
+        fleet.pause(reason, until=ends)
+    if as_json:
+        print_json({"paused": [each.name for each in fleets], "until": ends, "unchanged": kept})
+        return
+    for fleet in fleets:
+        say(f"Paused {fleet.name} until {moment(ends, now) if ends else 'it is resumed'}.")
+    for name in kept:
+        say(f"{name} keeps the pause that it has, which lasts at least as long.")
 
 
 @click.command()
 @fleet_argument
+@all_option
+@json_option
 @click.pass_obj
-def resume(project: Project, fleet_name: str) -> None:
+def resume(project: Project, fleet_name: str | None, everyone: bool, as_json: bool) -> None:
     """Let a paused fleet run again, and catch up."""
-    fleet = project.scheduler.get_fleet(fleet_name)
-    before = fleet.status()
-    fleet.resume()
-    if before.paused is None:
-        say(f"{fleet.name} was not paused.")
-    else:
-        say(f"Resumed {fleet.name}, with {counted(before.overdue_slots, 'slot')} to catch up.")
-    print_notes(project, fleet)
+    fleets = _chosen(project, fleet_name, everyone)
+    before = [fleet.status() for fleet in fleets]
+    for fleet in fleets:
+        fleet.resume()
+    notes = notes_for(project, fleets)
+    if as_json:
+        resumed = [each.name for each in before if each.paused is not None]
+        unchanged = [each.name for each in before if each.paused is None]
+        print_json({"resumed": resumed, "unchanged": unchanged, "notes": notes})
+        return
+    for each in before:
+        if each.paused is None:
+            say(f"{each.name} was not paused.")
+        else:
+            backlog = counted(each.overdue_slots, "slot")
+            say(f"Resumed {each.name}, with {backlog} to catch up. The reason was: {each.paused}")
+    for note in notes:
+        say(note)
+
+
+def _chosen(project: Project, fleet_name: str | None, everyone: bool) -> list[Fleet]:
+    if everyone == (fleet_name is not None):
+        raise click.UsageError("Give a FLEET or --all, and only one of them.")
+    if fleets := project.fleets(fleet_name):
+        return fleets
+    raise NotFound("There are no fleets yet. Name the module that declares them with -I.")
+
+
+def _is_paused_until(fleet: FleetStatus, ends: datetime | None) -> bool:
+    if fleet.paused is None:
+        return False
+    return fleet.paused_until is None or (ends is not None and fleet.paused_until >= ends)

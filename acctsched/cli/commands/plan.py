@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from acctsched.cli.commands.values import DURATION, as_bad_usage
 from acctsched.cli.diagnosis.capacity import Limit, Plan, plans_for
 from acctsched.cli.output import counted, json_option, print_facts, print_json, say, span
 from acctsched.cli.project import Project
@@ -20,7 +21,7 @@ LIMIT_NAMES = {"processes": "Worker processes", "rate": "Quota rate", "in_flight
 
 @click.command()
 @click.argument("fleet_name", metavar="[FLEET]", required=False)
-@click.option("--every", metavar="DURATION", help="Plan for this period instead.")
+@click.option("--every", type=DURATION, help="Plan for this period instead.")
 @click.option("--accounts", type=click.IntRange(1, 10**12), help="Plan for this many instead.")
 @json_option
 @click.pass_obj
@@ -53,7 +54,8 @@ def _supposing(
     fleet: FleetStatus, tick: timedelta, every: str | None, accounts: int | None
 ) -> FleetStatus:
     if every is not None:
-        slots = whole_steps(every, duration_ms(tick), "--every")
+        with as_bad_usage():
+            slots = whole_steps(every, duration_ms(tick), "--every")
         fleet = dataclasses.replace(fleet, every=slots * tick, slots=slots)
     return dataclasses.replace(fleet, accounts=accounts, parked=0) if accounts else fleet
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import click
@@ -51,18 +51,25 @@ class Reading:
     report: Status
     #: Each fleet's latest sample, unless it is too old to describe the present.
     throughput: dict[str, Sample]
+    #: The one fleet that is shown, with its quota and no jobs. None for everything.
+    only: str | None
 
     @classmethod
-    def of(cls, scheduler: Scheduler) -> Reading:
-        report = scheduler.status(freshness=True)
+    def of(cls, scheduler: Scheduler, only: str | None) -> Reading:
+        survey, report = scheduler.survey(only), scheduler.status(freshness=True)
+        if only is not None:
+            fleets = [each for each in report.fleets if each.name == only]
+            used = [fleet.quota for fleet in fleets]
+            quotas = [each for each in report.quotas if each.name in used]
+            report = replace(report, fleets=fleets, quotas=quotas)
         oldest = report.now - (SILENT_TICKS + 1) * report.tick
         throughput = {
             name: sample
-            for name, samples in scheduler.survey().history(latest=1).items()
+            for name, samples in survey.history(latest=1).items()
             for sample in samples
             if sample.at >= oldest
         }
-        return cls(report, throughput)
+        return cls(report, throughput, only)
 
     def notes(self) -> list[str]:
         return data_loss_notes(self.report) + notes_on(self.report.fleets, self.report)
@@ -71,7 +78,8 @@ class Reading:
         steps = []
         if any(fleet.freshness and fleet.freshness.stale for fleet in self.report.fleets):
             steps.append("`acctsched stale` lists the oldest data.")
-        if self.report.jobs.failing or any(fleet.failing for fleet in self.report.fleets):
+        failing_jobs = self.report.jobs.failing and not self.only
+        if failing_jobs or any(fleet.failing for fleet in self.report.fleets):
             steps.append("`acctsched errors` lists what is failing.")
         return steps
 
@@ -84,25 +92,26 @@ class Reading:
 
 
 @click.command()
+@click.argument("fleet_name", metavar="[FLEET]", required=False)
 @click.option("--watch", is_flag=True, help="Show it again every two seconds, until Ctrl-C.")
 @json_option
 @click.pass_obj
-def status(project: Project, watch: bool, as_json: bool) -> None:
+def status(project: Project, fleet_name: str | None, watch: bool, as_json: bool) -> None:
     """Show how fresh each fleet is, and the clock, quotas and jobs."""
     if watch:
         with contextlib.suppress(KeyboardInterrupt):
             while True:
-                _redraw(project.scheduler, as_json)
+                _redraw(project.scheduler, fleet_name, as_json)
                 time.sleep(WATCH_SECONDS)
     elif as_json:
-        print_json(Reading.of(project.scheduler).facts())
+        print_json(Reading.of(project.scheduler, fleet_name).facts())
     else:
-        _print_reading(Reading.of(project.scheduler))
+        _print_reading(Reading.of(project.scheduler, fleet_name))
 
 
-def _redraw(scheduler: Scheduler, as_json: bool) -> None:
+def _redraw(scheduler: Scheduler, fleet_name: str | None, as_json: bool) -> None:
     try:
-        reading = Reading.of(scheduler)
+        reading = Reading.of(scheduler, fleet_name)
     except StoreUnavailable as error:
         if as_json:
             print_json_line({"error": str(error)})
@@ -130,9 +139,9 @@ def _print_reading(reading: Reading) -> None:
     if report.quotas:
         say()
         print_quotas(report.quotas, report)
-    if report.fleets and report.jobs.total:
-        say()
-    if report.jobs.total:
+    if report.jobs.total and not reading.only:
+        if report.fleets:
+            say()
         say(_jobs_line(report.jobs))
     if notes:
         say()

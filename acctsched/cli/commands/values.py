@@ -1,13 +1,53 @@
-"""Reading instants, time zones and JSON from options."""
+"""Reading the values of options. A bad one is bad usage, which exits with 2."""
 
+import contextlib
 import json
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
 import click
 
+from acctsched.cli.output import printable
 from acctsched.errors import InvalidInput
 from acctsched.rules.checks import zone_named
+from acctsched.rules.durations import parse_duration
+from acctsched.rules.quota import parse_rate
+
+
+class Checked(click.ParamType):  # type: ignore[type-arg]  # not generic in older click
+    """Text that is checked while the command is parsed, before anything is imported or read."""
+
+    def __init__(self, name: str, check: Callable[[str], object]) -> None:
+        self.name, self._check = name, check
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        try:
+            self._check(value)
+        except InvalidInput as error:
+            self.fail(printable(error), param, ctx)
+        return value
+
+
+def _check_cron(expression: str) -> None:
+    from acctsched.rules.cron import parse_cron
+
+    parse_cron(expression, "UTC", both_days=False)
+
+
+CRON = Checked("expression", _check_cron)
+DURATION = Checked("duration", parse_duration)
+RATE = Checked("rate", parse_rate)
+ZONE = Checked("zone", zone_named)
+
+
+@contextlib.contextmanager
+def as_bad_usage() -> Iterator[None]:
+    """For a call whose arguments are the user's. Elsewhere InvalidInput may be about a setting."""
+    try:
+        yield
+    except InvalidInput as error:
+        raise click.UsageError(printable(error)) from error
 
 
 class Json(click.ParamType):  # type: ignore[type-arg]  # not generic in older click
@@ -36,8 +76,6 @@ def read_instant(text: str, tz: str | None, option: str) -> datetime:
             instant = instant.replace(tzinfo=zone_named(tz))
         if instant.tzinfo is not None:
             return instant.astimezone(UTC)
-    except InvalidInput:
-        raise
     except (ValueError, OverflowError):
         advice = f"{text!r:.80} is not a time such as 2027-02-01T09:00Z."
     else:

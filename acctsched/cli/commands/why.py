@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from acctsched.cli.commands.id_arguments import TakesIds
-from acctsched.cli.files.cells import id_parser
+from acctsched.cli.commands.id_arguments import TakesIds, parsed_ids
 from acctsched.cli.notes import limits_in_words, notes_on
 from acctsched.cli.output import json_option, moment, print_facts, print_json, say
 from acctsched.cli.project import Project
@@ -41,7 +40,7 @@ QUEUEING = ("quota", "worker", "backlog")
 def why(project: Project, fleet_name: str, account_id: str, as_json: bool) -> None:
     """Explain one account: its state, its next turn and what holds it back."""
     fleet = project.scheduler.get_fleet(fleet_name)
-    account = fleet.describe(id_parser(fleet)(account_id))
+    account = fleet.describe(*parsed_ids(fleet, [account_id]))
     report, fleet_status = project.scheduler.status(), fleet.status()
     notes = notes_on([fleet_status], report)
     waits_for = _waits_for(account, fleet_status, report.now)

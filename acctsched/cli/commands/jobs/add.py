@@ -1,32 +1,35 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from acctsched.cli.commands.values import Json, read_instant
+from acctsched.cli.commands.values import CRON, DURATION, ZONE, Json, as_bad_usage, read_instant
 from acctsched.cli.notes import clock_notes
 from acctsched.cli.output import json_option, moment, print_json, say, warn
 from acctsched.cli.project import Project
 from acctsched.errors import AcctschedError, NotFound
 from acctsched.rules.durations import parse_duration
 
+if TYPE_CHECKING:
+    from acctsched.api.job_status import JobStatus
+
 
 @click.command()
 @click.argument("name")
 @click.argument("task_name", metavar="TASK")
 @click.option("--at", metavar="TIME", help="Run once then. With --every, the first run.")
-@click.option("--in", "delay", metavar="DURATION", help="As --at, counted from now.")
-@click.option("--every", metavar="DURATION", help="Run at an interval, such as 10m.")
-@click.option("--cron", metavar="EXPRESSION", help="Run by cron, such as '0 9 * * MON'.")
-@click.option("--tz", metavar="ZONE", help="The zone of --cron, and of a TIME with no offset.")
+@click.option("--in", "delay", type=DURATION, help="As --at, counted from now.")
+@click.option("--every", type=DURATION, help="Run at an interval, such as 10m.")
+@click.option("--cron", type=CRON, help="Run by cron, such as '0 9 * * MON'.")
+@click.option("--tz", type=ZONE, help="The zone of --cron, and of a TIME with no offset.")
 @click.option("--both-days", is_flag=True, help="Both day fields of --cron must match.")
 @click.option("--args", type=Json(list, '[1, "a"]'), help="The task's arguments, as an array.")
 @click.option("--kwargs", type=Json(dict, '{"a": 1}'), help="Its keyword arguments, as an object.")
 @click.option("--queue", metavar="NAME", help="Send it there, whatever the task's routing.")
 @click.option("--options", type=Json(dict, '{"priority": 3}'), help="More for apply_async.")
-@click.option("--timeout", metavar="DURATION", help="Default: the task's time limit, or 1h.")
+@click.option("--timeout", type=DURATION, help="Default: the task's time limit, or 1h.")
 @click.option("--retries", type=click.IntRange(0), help="Further tries after a failure.")
 @click.option(
     "--missed",
@@ -39,7 +42,7 @@ from acctsched.rules.durations import parse_duration
     type=click.Choice(["skip", "allow"]),
     help="For a turn that comes during a run. Default: skip.",
 )
-@click.option("--jitter", metavar="DURATION", help="Run later, by a fixed share of this.")
+@click.option("--jitter", type=DURATION, help="Run later, by a fixed share of this.")
 @click.option("--until", metavar="TIME", help="Start no run after this.")
 @click.option("--max-runs", type=click.IntRange(1), help="End after so many runs.")
 @click.option("--no-track", is_flag=True, help="Only send it: the task is in another codebase.")
@@ -80,27 +83,39 @@ def add(
 
     # With the task itself, arguments that do not fit it are refused now.
     task = project.app.tasks.get(task_name, task_name)
-    if cron is not None:
-        scheduler.schedule_cron(name, task, cron, tz=tz or "UTC", both_days=both_days, **options)
-    elif every is not None:
-        scheduler.schedule_every(name, task, every=every, first=first, **options)
-    else:
-        scheduler.schedule(name, task, at=first, **options)
+    with as_bad_usage():
+        if cron is not None:
+            scheduler.schedule_cron(name, task, cron, tz or "UTC", both_days=both_days, **options)
+        elif every is not None:
+            scheduler.schedule_every(name, task, every=every, first=first, **options)
+        else:
+            scheduler.schedule(name, task, at=first, **options)
 
     if task_name not in project.app.tasks and options["track"]:
         warn(
             f"This app has no task named {task_name!r}. Name its module with -I to check it, or"
             " use --no-track if its workers do not run acctsched."
         )
+    if first is not None and first < report.now:
+        warn(f"--at has passed: it was {moment(first, report.now)}.")
     job = scheduler.describe(name)
     if as_json:
         print_json(job)
         return
     say(f"{'Replaced' if old else 'Scheduled'} {name}: {job.schedule}.")
-    paused = job.state == "paused"
-    say("It is still paused." if paused else f"Next due: {moment(job.next_due, report.now)}.")
+    say(_outlook(job, old, report.now))
     for note in clock_notes(report):
         say(note)
+
+
+def _outlook(job: JobStatus, old: JobStatus | None, now: datetime) -> str:
+    if job.state == "paused":
+        return "It is still paused."
+    if job.next_due and job.next_due > now:
+        return f"Next due: {moment(job.next_due, now)}."
+    if job.next_due or job.state == "running" or (job.history and job != old):
+        return "It runs now. `acctsched jobs show` gives the outcome."
+    return "No run is to come. `acctsched jobs run` asks for one."
 
 
 def _check_timing(at: str | None, delay: str | None, every: str | None, cron: str | None) -> None:

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from acctsched.cli.commands.values import read_instant
+from acctsched.cli.commands.values import CRON, DURATION, ZONE, as_bad_usage, read_instant
 from acctsched.cli.output import distance, json_option, print_json, say
 from acctsched.cli.project import Project
-from acctsched.errors import InvalidInput
 from acctsched.rules.checks import zone_named
 from acctsched.rules.durations import duration_ms, instant_ms, to_datetime
 
@@ -24,9 +23,9 @@ _LIKE_INTERVAL = re.compile(r"([\d.]+ ?(ms|[smhdw]) ?)+")
 @click.command()
 @click.argument("what", metavar="[NAME | EXPRESSION | INTERVAL]", required=False)
 @click.option("--job", "name", metavar="NAME", help="A stored job, whatever its name looks like.")
-@click.option("--cron", metavar="EXPRESSION", help="A cron expression.")
-@click.option("--every", metavar="DURATION", help="An interval.")
-@click.option("--tz", metavar="ZONE", help="The zone of the expression and of the times shown.")
+@click.option("--cron", type=CRON, help="A cron expression.")
+@click.option("--every", type=DURATION, help="An interval.")
+@click.option("--tz", type=ZONE, help="The zone of the expression and of the times shown.")
 @click.option("--both-days", is_flag=True, help="Both day fields of the expression must match.")
 @click.option("--after", metavar="TIME", help="Start there instead of now.")
 @click.option("--count", "-n", type=click.IntRange(1, 1000), default=5, help="Default: 5.")
@@ -72,7 +71,8 @@ def preview(
             words, runs, paused = timing.in_words(), [to_datetime(each) for each in turns], False
         local_runs = [run.astimezone(zone) for run in runs]
     except OverflowError:
-        raise InvalidInput("The runs go past the year 9999. Lower --count or --after.") from None
+        advice = "The runs go past the year 9999. Lower --count or --after."
+        raise click.UsageError(advice) from None
 
     if as_json:
         print_json({"schedule": words, "paused": paused, "runs": runs})
@@ -80,6 +80,7 @@ def preview(
         _print_runs(words, local_runs, paused, now)
 
 
+@as_bad_usage()
 def _timing(cron: str | None, every: str | None, tz: str | None, both_days: bool) -> Timing:
     from acctsched.rules.timing import Timing
 

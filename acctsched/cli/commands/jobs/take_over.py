@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from acctsched.cli.commands.values import DURATION, ZONE
 from acctsched.cli.output import dry_run_option, json_option, print_json, print_text_table, say
 from acctsched.cli.project import Project
 from acctsched.errors import AcctschedError
@@ -36,8 +37,8 @@ _TURNING_OFF = {
 )
 @click.option("--redbeat-url", metavar="URL", help="Default: redbeat_redis_url, or the broker.")
 @click.option("--redbeat-prefix", metavar="PREFIX", help="Default: redbeat_key_prefix.")
-@click.option("--tz", metavar="ZONE", help="The zone of the crontabs. Default: the app's.")
-@click.option("--timeout", metavar="DURATION", help="For tasks with no time limit. Default: 1h.")
+@click.option("--tz", type=ZONE, help="The zone of the crontabs. Default: the app's.")
+@click.option("--timeout", type=DURATION, help="For tasks with no time limit. Default: 1h.")
 @click.option("--replace", is_flag=True, help="Overwrite stored jobs that have the same names.")
 @dry_run_option
 @json_option
@@ -63,6 +64,8 @@ def take_over(
     names_redbeat = redbeat_url is not None or redbeat_prefix is not None
     if source == "beat" and names_redbeat:
         raise click.UsageError("The --redbeat options do not go with --from beat.")
+    if timeout is not None and not parse_duration(timeout):
+        raise click.BadParameter("It must be above zero, such as 10m.", param_hint="--timeout")
     scheduler, app = project.scheduler, project.app
     importer = Importer(
         scheduler,
