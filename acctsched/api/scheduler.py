@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,9 +15,9 @@ from acctsched.api.mounted import MOUNT
 from acctsched.api.overview import Overview
 from acctsched.api.scheduling import named_job
 from acctsched.api.survey import Survey
-from acctsched.backup.export import check_worth_replacing, export_lines
-from acctsched.backup.file import Line, write_backup
-from acctsched.backup.restore import Contents, check_backup, restore_backup
+from acctsched.backup.contents import Contents
+from acctsched.backup.export import export_backup
+from acctsched.backup.restore import restore_backup
 from acctsched.engine.runtime import FleetCode, Handler
 from acctsched.engine.tick import Tick, run_tick
 from acctsched.errors import InvalidInput, NotFound, unknown_name
@@ -138,28 +138,20 @@ class Scheduler(Jobs, Overview):
         return tick
 
     def export(self, path: str | PathLike[str], *, force: bool = False) -> Contents:
-        """Write accounts, their state and cursors, and jobs to one file, while work goes on."""
-        if not force:
-            check_worth_replacing(self._runtime().store, Path(path))
-        contents = Contents()
+        """Write accounts, their state and cursors, and jobs to one file, while work goes on.
 
-        def counted(lines: Iterator[Line]) -> Iterator[Line]:
-            nonlocal contents
-            for line in lines:
-                contents = contents.plus(line)
-                yield line
-
-        write_backup(Path(path), counted(export_lines(self._runtime().store)))
-        return contents
+        Without `force`, it overwrites only a backup of which it loses little.
+        """
+        return export_backup(self._runtime().store, Path(path), force=force)
 
     def restore(
         self, path: str | PathLike[str], *, replace: bool = False, dry_run: bool = False
     ) -> Contents:
-        """Read a backup in. The whole file is checked before anything is written."""
-        contents = check_backup(self._runtime().store, Path(path), replace=replace)
-        if not dry_run:
-            restore_backup(self._runtime(), Path(path))
-        return contents
+        """Read a backup in. The whole file is checked before anything is written.
+
+        Without `replace`, live jobs, pauses and limits stay, and a fleet with accounts is refused.
+        """
+        return restore_backup(self._runtime(), Path(path), replace=replace, dry_run=dry_run)
 
     def _declare_source(
         self, fleet: str, every: Duration, timeout: Duration | None, body: Callable[[], Any]

@@ -1,17 +1,16 @@
 """Reads the store into a backup's lines, while work goes on."""
 
 import json
-import os
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from acctsched.backup.file import Line
-from acctsched.errors import InvalidInput
+from acctsched.backup.contents import Contents
+from acctsched.backup.file import Line, write_backup
+from acctsched.backup.losses import unless_much_is_lost
 from acctsched.store import jobs as table
 from acctsched.store import pages
 from acctsched.store.accounts import flagged_keys
-from acctsched.store.clock import read_clock
 from acctsched.store.connection import Connection
 from acctsched.store.fleets import StoredFleet, find_fleet, fleet_names
 from acctsched.store.quotas import read_quota
@@ -24,22 +23,15 @@ _LIMITS = ("calls", "window", "in_flight")
 _AT_ONCE = 100
 
 
-def check_worth_replacing(store: Connection, path: Path) -> None:
-    """A scheduled export must not overwrite the last good backup with what is left after a loss."""
-    if not os.path.isfile(path) or not path.stat().st_size:
-        return
-    lost_at, fleets = read_clock(store)[2], (find_fleet(store, name) for name in fleet_names(store))
-    is_empty = not (
-        table.count_jobs(store)[0] or any(each and each.number("accounts") for each in fleets)
-    )
-    if is_empty or (lost_at is not None and path.stat().st_mtime * 1000 < lost_at):
-        raise InvalidInput(
-            f"Redis {'is empty' if is_empty else 'has lost its data'}, and {path} may be the last"
-            " good backup. Restore it, use another name, or overwrite it: force=True or --force."
-        )
+def export_backup(store: Connection, path: Path, *, force: bool) -> Contents:
+    contents = Contents()
+    lines = contents.count(_export_lines(store))
+    header = {"job_table": table.job_table_id(store)}
+    write_backup(path, header, lines if force else unless_much_is_lost(store, path, lines))
+    return contents
 
 
-def export_lines(store: Connection) -> Iterator[Line]:
+def _export_lines(store: Connection) -> Iterator[Line]:
     for name in fleet_names(store):
         if fleet := find_fleet(store, name):
             yield from _fleet_lines(fleet)
@@ -122,6 +114,7 @@ def _job_line(job: table.StoredJob) -> Line:
         "next_turn": job.next_turn,
         "next_retry": job.next_retry,
         "unfinished": bool(job.open_runs),
+        "open_runs": [json.loads(run) for run in job.unfinished],
         "declared": bool(job.declared),
     }
     return {name: value for name, value in line.items() if value is not None}

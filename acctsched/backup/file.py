@@ -5,20 +5,23 @@ import json
 import os
 import tempfile
 import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, cast
 
 from acctsched.errors import InvalidInput
 
 VERSION = 1
+_KIND = "acctsched backup"
 _GZIP = b"\x1f\x8b"
 _LONGEST_LINE = 50_000_000
 
 Line = dict[str, Any]
 
 
-def write_backup(path: Path, lines: Iterable[Line]) -> None:
+def write_backup(path: Path, header: Line, lines: Iterable[Line]) -> None:
     """An older file of that name stays until this one is whole. Only its owner may read it."""
     try:
         target = _regular(path)
@@ -26,7 +29,7 @@ def write_backup(path: Path, lines: Iterable[Line]) -> None:
             partial = Path(folder, path.name)
             partial.touch(0o600)
             with _create(partial) as file:
-                checksum = _write(file, {"kind": "acctsched backup", "version": VERSION}, 0)
+                checksum = _write(file, {"kind": _KIND, "version": VERSION, **header}, 0)
                 for line in lines:
                     checksum = _write(file, line, checksum)
                 _write(file, {"kind": "end", "crc32": checksum}, 0)
@@ -37,8 +40,19 @@ def write_backup(path: Path, lines: Iterable[Line]) -> None:
         raise InvalidInput(f"Cannot write {path}: {error.strerror}.") from None
 
 
+def check_backup(path: Path) -> Line:
+    """Raise unless the file is a whole backup, and return its header."""
+    header = next(lines := _read_lines(path))
+    deque(lines, maxlen=0)
+    return header
+
+
 def read_backup(path: Path) -> Iterator[Line]:
-    """Raises at the end if the file is not whole, so read it through once before acting on it."""
+    """Raises at the end if the file is not whole, so check it before acting on it."""
+    return islice(_read_lines(path), 1, None)
+
+
+def _read_lines(path: Path) -> Iterator[Line]:
     try:
         with _regular(path).open("rb") as raw:
             # By content, as a download may unpack it or change its name.
@@ -46,7 +60,7 @@ def read_backup(path: Path) -> Iterator[Line]:
             checksum = 0
             for number, text in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b"")):
                 if number == 0:
-                    _check_header(path, text)
+                    yield _checked_header(path, text)
                 elif (line := json.loads(text))["kind"] != "end":
                     yield line
                 elif line["crc32"] == checksum and not file.read(1):
@@ -59,7 +73,7 @@ def read_backup(path: Path) -> Iterator[Line]:
         pass
     except OSError as error:
         raise InvalidInput(f"Cannot read {path}: {error.strerror}.") from None
-    raise InvalidInput(f"{path} is truncated or damaged. Use a whole backup.")
+    raise InvalidInput(f"{path} is truncated or damaged, so it cannot be restored.")
 
 
 def _regular(path: Path) -> Path:
@@ -78,8 +92,10 @@ def _write(file: IO[bytes], line: Line, checksum: int) -> int:
     return zlib.crc32(text, checksum)
 
 
-def _check_header(path: Path, text: bytes) -> None:
+def _checked_header(path: Path, text: bytes) -> Line:
     if not text.startswith(b'{"kind":"acctsched backup"'):
         raise InvalidInput(f"{path} is not a backup from `acctsched export`.")
-    if (version := json.loads(text)["version"]) > VERSION:
+    header: Line = json.loads(text)
+    if (version := header["version"]) > VERSION:
         raise InvalidInput(f"{path} has backup version {version}. Upgrade acctsched to read it.")
+    return header

@@ -4,13 +4,14 @@ import contextlib
 import secrets
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from datetime import timedelta
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from acctsched.backup.file import Line, read_backup
+from acctsched.backup.comparing import Difference, compare_fleets
+from acctsched.backup.contents import Contents
+from acctsched.backup.file import Line, check_backup, read_backup
 from acctsched.engine.dispatch import queue_for
 from acctsched.engine.lease import kept_lease
 from acctsched.engine.runtime import Runtime
@@ -23,62 +24,59 @@ from acctsched.store.clock import forget_loss
 from acctsched.store.connection import Connection, FleetChanged
 from acctsched.store.declaring import store_definition
 from acctsched.store.fleets import StoredFleet, find_fleet
-from acctsched.store.jobs import restore_jobs
-from acctsched.store.quotas import override_limits
+from acctsched.store.jobs import UNNAMED_TABLE, restore_jobs
+from acctsched.store.quotas import override_limits, read_quota
 from acctsched.store.relayout import Copy, renew_copy
 from acctsched.store.spool import Spool
 from acctsched.store.survey import read_leases
 from acctsched.store.transfer import History, write_histories
 
-
-@dataclass(frozen=True)
-class Contents:
-    fleets: int = 0
-    accounts: int = 0
-    jobs: int = 0
-
-    def plus(self, line: Line) -> "Contents":
-        kind = line["kind"]
-        accounts = len(line["ids"]) if kind == "accounts" else 0
-        return Contents(
-            self.fleets + (kind == "fleet"), self.accounts + accounts, self.jobs + (kind == "job")
-        )
+_REPLACE = "To put the backup's in their place, use --replace (in Python, the replace argument)."
+_PAUSE = ("paused", "paused_until")
 
 
-def check_backup(store: Connection, path: Path, *, replace: bool) -> Contents:
-    contents, fleets = Contents(), []
-    for line in read_backup(path):
-        contents = contents.plus(line)
-        fleets += [line] if line["kind"] == "fleet" else []
-    for line in fleets:
-        _slots(store, line)
-        stored = find_fleet(store, name := line["name"])
-        if stored and stored.fields["ids"] != line["ids"]:
-            raise InvalidInput(
-                f"Fleet {name!r} has ids={line['ids']} in the backup, but"
-                f" ids={stored.fields['ids']} in Redis. Delete it first: `acctsched forget`."
-            )
-        if stored and stored.number("accounts") and not replace:
-            raise InvalidInput(
-                f"Fleet {name!r} has accounts already. To put the backup's in their place, pass"
-                " replace=True (on the command line: --replace)."
-            )
+def restore_backup(runtime: Runtime, path: Path, *, replace: bool, dry_run: bool) -> Contents:
+    store, contents = runtime.store, Contents()
+    table = check_backup(path).get("job_table") or UNNAMED_TABLE
+    with contextlib.ExitStack() as spools:
+        for fleet in compare_fleets(store, contents.count(read_backup(path)), spools).values():
+            _check_fleet(store, fleet, replace=replace)
+            live = fleet.stored.number("accounts") if fleet.stored else 0
+            contents.accounts_dropped += fleet.only_in_redis.count
+            contents.accounts_replaced += max(0, live - fleet.only_in_redis.count)
+
+    lines = read_backup(path)
+    line = next(lines, None)
+    while line and line["kind"] == "fleet" and not dry_run:
+        line = _restore_fleet(store, line, lines, replace=replace)
+    jobs = (_job(runtime, each) for each in chain([line], lines) if each and each["kind"] == "job")
+    live_jobs = 0
+    while some := list(islice(jobs, 50)):
+        live_jobs += restore_jobs(store, some, table, replace=replace, dry_run=dry_run)
+    contents.jobs_replaced, contents.jobs_kept = (live_jobs, 0) if replace else (0, live_jobs)
+    if not dry_run:
+        forget_loss(store)
     return contents
 
 
-def restore_backup(runtime: Runtime, path: Path) -> None:
-    lines = read_backup(path)
-    line = next(lines, None)
-    while line and line["kind"] == "fleet":
-        line = _restore_fleet(runtime.store, line, lines)
-    while line:
-        jobs = [line, *islice(lines, 49)]
-        restore_jobs(runtime.store, [job | {"queue": _queue(runtime, job)} for job in jobs])
-        line = next(lines, None)
-    forget_loss(runtime.store)
+def _check_fleet(store: Connection, fleet: Difference, *, replace: bool) -> None:
+    header, stored, name = fleet.header, fleet.stored, fleet.header["name"]
+    _slots(store, header)
+    if stored and stored.fields["ids"] != header["ids"]:
+        raise InvalidInput(
+            f"Fleet {name!r} has ids={header['ids']} in the backup, but"
+            f" ids={stored.fields['ids']} in Redis. Delete it first: `acctsched forget`."
+        )
+    if stored and (accounts := stored.number("accounts")) and not replace:
+        raise InvalidInput(
+            f"Fleet {name!r} has accounts already, and the backup lacks"
+            f" {fleet.only_in_redis.count:,} of those {accounts:,}. {_REPLACE}"
+        )
 
 
-def _restore_fleet(store: Connection, header: Line, lines: Iterator[Line]) -> Line | None:
+def _restore_fleet(
+    store: Connection, header: Line, lines: Iterator[Line], *, replace: bool
+) -> Line | None:
     """Returns the first line that is not about this fleet."""
     name, holder = header["name"], secrets.token_hex(8)
     layout = {
@@ -90,6 +88,9 @@ def _restore_fleet(store: Connection, header: Line, lines: Iterator[Line]) -> Li
     if (fleet := find_fleet(store, name)) is None:
         raise FleetChanged(f"Fleet {name!r} was deleted meanwhile. Try again.")
     copy = Copy(fleet, holder, layout)
+    # Edits wait from here on, but a source may have filled the fleet since it was checked.
+    if not replace and _current(fleet).number("accounts"):
+        raise InvalidInput(f"Fleet {name!r} has gained accounts during the restore. {_REPLACE}")
     accounts = _Accounts(copy)
     with kept_lease(store.lease, lambda: renew_copy(fleet, holder)):
         line = accounts.add_from(lines)
@@ -99,10 +100,28 @@ def _restore_fleet(store: Connection, header: Line, lines: Iterator[Line]) -> Li
             )
             line = next(lines, None)
         _wait_for_calls(fleet)
-        copy.swap_in(inherited=None, restored=header["state"])
-    if header["overrides"]:
-        override_limits(store, header["definition"]["quota"], header["overrides"])
+        state = header["state"] if replace else _with_live_pause(header["state"], _current(fleet))
+        copy.swap_in(inherited=None, restored=state)
+    quota = header["definition"]["quota"]
+    if header["overrides"] and (replace or not _has_overrides(store, quota)):
+        override_limits(store, quota, header["overrides"])
     return line
+
+
+def _current(fleet: StoredFleet) -> StoredFleet:
+    return find_fleet(fleet.store, fleet.name) or fleet
+
+
+def _with_live_pause(state: dict[str, str], live: StoredFleet) -> dict[str, str]:
+    """An operator's pause or resume is newer than the backup."""
+    if not live.fields.keys() & {"paused", "resumed"}:
+        return state
+    kept = {name: value for name, value in state.items() if name not in _PAUSE}
+    return kept | {name: live.fields[name] for name in _PAUSE if name in live.fields}
+
+
+def _has_overrides(store: Connection, quota: str) -> bool:
+    return any(name.startswith("set_") for name in read_quota(store, quota).fields)
 
 
 def _wait_for_calls(fleet: StoredFleet) -> None:
@@ -157,6 +176,13 @@ class _Accounts:
 def _slots(store: Connection, header: Line) -> int:
     period = timedelta(milliseconds=header["every"])
     return whole_steps(period, store.tick, f"The period of fleet {header['name']!r} in the backup")
+
+
+def _job(runtime: Runtime, line: Line) -> Line:
+    """A file that does not list a job's open runs tells of one at most."""
+    retry = {"retry_at": line["next_retry"]} if "next_retry" in line else {}
+    runs = line.get("open_runs", [retry] if retry or line["unfinished"] else [])
+    return line | {"open_runs": runs, "queue": _queue(runtime, line)}
 
 
 def _queue(runtime: Runtime, job: Line) -> str:

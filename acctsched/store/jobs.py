@@ -14,6 +14,8 @@ from acctsched.store.connection import Connection, to_dict
 _AT_ONCE = 250
 _BYTES_AT_ONCE = 1_000_000
 _SEQUENCE_LENGTH = 10
+# The id of a job table that was begun before tables had ids.
+UNNAMED_TABLE = "0"
 
 
 class StoredJob(NamedTuple):
@@ -33,6 +35,8 @@ class StoredJob(NamedTuple):
     open_runs: int
     declared: bool
     left_code: bool
+    # As JSON, each run that is still to be made or finished.
+    unfinished: list[str]
     read_at: int
 
 
@@ -98,6 +102,7 @@ def unsaved_job(job: Job, now: int) -> StoredJob:
         open_runs=0,
         declared=True,
         left_code=False,
+        unfinished=[],
         read_at=now,
     )
 
@@ -139,8 +144,21 @@ def all_names(store: Connection) -> list[str]:
     return list(dict.fromkeys([*_due_names(store), *sorted(_scan(store, "ended"))]))
 
 
-def restore_jobs(store: Connection, jobs: list[dict[str, Any]]) -> None:
-    store.run("jobs/restore", nonce=new_nonce(), jobs=jobs)
+def restore_jobs(
+    store: Connection, jobs: list[dict[str, Any]], table_id: str, *, replace: bool, dry_run: bool
+) -> int:
+    """Returns how many have a live job of the same name, which only `replace` overwrites."""
+    options = {"replace": replace, "dry_run": dry_run}
+    return int(
+        store.run("jobs/restore", nonce=new_nonce(), jobs=jobs, table_id=table_id, **options)
+    )
+
+
+def job_table_id(store: Connection) -> str | None:
+    """None until a job is stored. It changes only if Redis loses its data, or by a restore."""
+    with store.clear_errors():
+        table_id, counter = store.client.hmget(f"{store.root}meta", ["job_table", "job_counter"])
+    return str(table_id or UNNAMED_TABLE) if counter else None
 
 
 def some_names(store: Connection) -> list[str]:

@@ -1,6 +1,7 @@
 -- args: names, or offset and limit for a page: pending jobs by next turn, then the others
 -- Returns {now, jobs}, each job being {name, version, timing, policy, arguments, state, history,
---   1 if pending, next turn, next retry, open runs, 1 if declared, 1 if it has left the code}.
+--   1 if pending, next turn, next retry, open runs, 1 if declared, 1 if it has left the code,
+--   the runs still to be made or finished, each as JSON for a backup}.
 -- include: runs
 
 local names = args.names
@@ -22,13 +23,17 @@ local found = {}
 for _, name in ipairs(names) do
   local job = read_job(name)
   if job then
-    local retry, open = false, 0
+    local retry, open, unfinished = false, 0, {}
     for _, token in ipairs(open_runs(name)) do
       local run = read_run(token)
       if run and run.backs_off then
         retry = run.backs_off
       elseif run and run.version == job.version and not (run.flagged or run.stranded) then
         open = open + 1
+      end
+      if run and run.version == job.version and (run.retry_at or not run.flagged) then
+        append(unfinished, cjson.encode({manual = run.manual, overlaps = run.overlaps,
+          failures = run.failures, retry_at = run.backs_off or run.flagged and run.retry_at or nil}))
       end
     end
     local score = redis.call('ZSCORE', jobs .. 'due', job.member)
@@ -37,7 +42,7 @@ for _, name in ipairs(names) do
       {state.runs or 0, state.skipped or 0, state.paused and 1 or 0, state.error or false},
       redis.call('LRANGE', jobs .. 'history:' .. name, 0, -1),
       score and 1 or 0, to_instant(score), retry, open,
-      redis.call('ZSCORE', jobs .. 'declared', name) and 1 or 0, has_left_code(name) and 1 or 0})
+      redis.call('ZSCORE', jobs .. 'declared', name) and 1 or 0, has_left_code(name) and 1 or 0, unfinished})
   end
 end
 return {now, found}

@@ -1,11 +1,30 @@
--- Puts jobs back as a backup has them, in place of any of the same name.
--- args: nonce, jobs ({name, timing, policy, arguments, state, history, pending, next_turn,
---   next_retry, unfinished (a run was open), declared, queue} each)
+-- Puts jobs back as a backup has them. A live job of the same name stays, unless `replace` is set.
+-- args: nonce, replace, dry_run, table_id (the backup's), jobs ({name, timing, policy, arguments,
+--   state, history, pending, next_turn, declared, queue, open_runs} each, an open run being
+--   {manual, overlaps, failures, retry_at})
+-- Returns how many of the jobs have a live one of the same name.
 -- include: runs
 
-stamp_store()
-for _, given in ipairs(args.jobs) do
-  local name, old = given.name, read_job(given.name)
+-- A job that workers have only stored again from the code holds nothing that the backup's lacks.
+local function is_untouched(old, given)
+  return redis.call('ZSCORE', jobs .. 'declared', old.name) and redis.call('HEXISTS', jobs .. 'states', old.name) == 0
+    and not open_runs(old.name)[1]
+    and old.timing == given.timing and old.policy == given.policy and old.arguments == given.arguments
+end
+
+local function reopen_run(job, queue, given)
+  local run = {queue = queue, due = now, manual = given.manual, overlaps = given.overlaps, backs_off = given.retry_at}
+  local token = open_run(job, run)
+  run.failures = given.failures or 0
+  write_run(token, run)
+  if given.retry_at then
+    redis.call('ZREM', jobs .. 'ready:' .. queue, token)
+    send_again(token, run, given.retry_at)
+  end
+end
+
+local function restore(given, old)
+  local name = given.name
   if old then
     drop_waiting_runs(name)
     delete_job(old)
@@ -24,14 +43,20 @@ for _, given in ipairs(args.jobs) do
   else
     redis.call('ZADD', jobs .. 'ended', NEVER, name)
   end
-  if given.unfinished or given.next_retry then
-    local run = {queue = given.queue, due = now, backs_off = given.next_retry}
-    local token = open_run(job, run)
-    if given.next_retry then
-      redis.call('ZREM', jobs .. 'ready:' .. run.queue, token)
-      send_again(token, run, given.next_retry)
-    end
-  else
-    start_expiry(name, given.state)
-  end
+  for _, run in ipairs(given.open_runs) do reopen_run(job, given.queue, run) end
+  if not given.open_runs[1] then start_expiry(name, given.state) end
 end
+
+if not args.dry_run then
+  stamp_store()
+  -- The table now continues the backup's, so an export may replace that file.
+  redis.call('HSET', meta, 'job_table', args.table_id)
+end
+local live = 0
+for _, given in ipairs(args.jobs) do
+  local old = read_job(given.name)
+  local is_live = old and not is_untouched(old, given)
+  if is_live then live = live + 1 end
+  if not args.dry_run and (args.replace or not is_live) then restore(given, old) end
+end
+return live

@@ -24,6 +24,8 @@ end
 
 stamp_store()
 local counter = redis.call('HINCRBY', meta, 'job_counter', #given) - #given
+-- The id tells an export whether an older backup's jobs were in this same table.
+if counter == 0 then redis.call('HSET', meta, 'job_table', args.nonce) end
 local earliest = math.huge
 
 local function reset(job)

@@ -1,0 +1,60 @@
+"""Finds the accounts that only a backup has, and those that only Redis has, in bounded memory."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
+from typing import NamedTuple
+
+from acctsched.backup.file import Line
+from acctsched.store import pages
+from acctsched.store.connection import Connection
+from acctsched.store.fleets import StoredFleet, find_fleet
+from acctsched.store.intake import Intake
+from acctsched.store.spool import Spool
+from acctsched.store.sync import differences
+
+
+class Difference(NamedTuple):
+    # The backup's line for the fleet.
+    header: Line
+    stored: StoredFleet | None
+    only_in_backup: Spool
+    only_in_redis: Spool
+
+
+def compare_fleets(
+    store: Connection, lines: Iterable[Line], spools: contextlib.ExitStack
+) -> dict[str, Difference]:
+    """For each fleet of a backup. All the lines are read, and `spools` holds the results."""
+    header: Line | None = None
+
+    def header_of(line: Line) -> Line | None:
+        nonlocal header
+        header = line if line["kind"] == "fleet" else header
+        return header
+
+    found = {}
+    for fleet, its_lines in groupby(lines, header_of):
+        if fleet:
+            pair = spools.enter_context(Spool()), spools.enter_context(Spool())
+            found[fleet["name"]] = each = Difference(fleet, find_fleet(store, fleet["name"]), *pair)
+            _compare(each, (line["ids"] for line in its_lines if line["kind"] == "accounts"))
+    return found
+
+
+def tokens_in(fleet: StoredFleet) -> Iterator[list[str]]:
+    return (tokens for _, _, tokens in differences(fleet, iter(())))
+
+
+def _compare(difference: Difference, id_lists: Iterator[list[int | str]]) -> None:
+    header, stored, only_in_backup, only_in_redis = difference
+    if not (stored and stored.number("accounts") and stored.fields["ids"] == header["ids"]):
+        for ids in id_lists:
+            only_in_backup.put(pages.to_tokens(ids, int if header["ids"] == "int" else str))
+        return
+    with Intake(stored, chain.from_iterable(id_lists)) as intake:
+        if intake.error:
+            raise intake.error
+        for _, missing, extra in differences(stored, intake.blocks()):
+            only_in_backup.put(missing)
+            only_in_redis.put(extra)
