@@ -11,6 +11,7 @@ from acctsched.api.quota_status import QuotaStatus
 from acctsched.rules.durations import format_ms, to_datetime
 from acctsched.rules.ids import AccountId
 from acctsched.rules.records import FEW_PARKED, safe_since
+from acctsched.rules.secrets import mask_stored
 from acctsched.store.accounts import StoredAccount
 from acctsched.store.connection import SILENT_STEPS
 from acctsched.store.fleets import StoredFleet
@@ -52,11 +53,11 @@ class AccountStatus:
             state="parked" if is_parked else "failing" if record.error else unparked,
             slot=slot_of_key(account.key),
             last_success=to_datetime(since),
-            error=account.parked if is_parked else record.error,
+            error=mask_stored(account.parked if is_parked else record.error),
             failures=record.failures,
             failed_at=to_datetime(record.failed_at),
             next_due=None if is_parked else to_datetime(max(account.next_due, record.not_before)),
-            parked=account.parked,
+            parked=mask_stored(account.parked),
             running=account.running,
             not_before=to_datetime(record.not_before)
             if record.not_before > account.read_at
@@ -126,7 +127,7 @@ class FleetStatus:
     @classmethod
     def of(cls, fleet: StoredFleet, counts: Counts, default_queue: str) -> "FleetStatus":
         tick, allowance = fleet.store.tick, _allowance(fleet)
-        paused = fleet.fields["paused"] if counts.is_paused else None
+        paused = mask_stored(fleet.fields["paused"]) if counts.is_paused else None
         return cls(
             name=fleet.name,
             every=timedelta(milliseconds=fleet.slots * tick),
@@ -190,8 +191,9 @@ def _cursor(text: str | None) -> Any:
 
 def _allowance(fleet: StoredFleet) -> int:
     """The breaker is not yet open while its first probe may still show a false alarm."""
-    is_checking = fleet.number("allowance") == 1 and fleet.number("unconfirmed")
-    return fleet.number("allowance_after_check" if is_checking else "allowance")
+    is_checking = fleet.number("unconfirmed") and "allowance_after_check" in fleet.fields
+    allowance = fleet.number("allowance")
+    return fleet.number("allowance_after_check") if is_checking and allowance == 1 else allowance
 
 
 def _released_at(fleet: StoredFleet, counts: Counts) -> int | None:
@@ -232,6 +234,6 @@ def _problem(fleet: StoredFleet, counts: Counts) -> str | None:
         )
     if counts.needs_copy:
         return "Its period or placement changed in code, so it holds until a worker has copied it."
-    if error := fields.get("source_error"):
+    if error := mask_stored(fields.get("source_error")):
         return f"Its source failed. {error}"
     return None

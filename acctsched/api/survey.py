@@ -9,6 +9,7 @@ from acctsched.api.status import AccountStatus
 from acctsched.rules.balance import Balance
 from acctsched.rules.causes import cause_of
 from acctsched.rules.checks import check_count
+from acctsched.rules.secrets import mask_secrets, mask_stored
 from acctsched.store import survey as stored
 from acctsched.store.accounts import StoredAccount, parked_accounts
 from acctsched.store.connection import Connection
@@ -74,7 +75,8 @@ class Survey:
 def _causes(fleet: StoredFleet, troubles: stored.Troubles, exact: bool) -> Iterator[Cause]:
     for each in troubles.failures:
         ids = fleet.ids_of(each.keys)
-        yield Cause(f"{each.cause:08x}", each.error, each.accounts, ids, each.traceback, False)
+        error, traceback = mask_secrets(each.error), mask_stored(each.traceback)
+        yield Cause(f"{each.cause:08x}", error, each.accounts, ids, traceback, False)
 
     reasons, total = troubles.park_reasons, troubles.parked
     if exact and len(reasons) < total:
@@ -85,7 +87,7 @@ def _causes(fleet: StoredFleet, troubles: stored.Troubles, exact: bool) -> Itera
     for cause, keys in keys_by_cause.items():
         yield Cause(
             id=f"{cause:08x}",
-            error=reasons[keys[0]],
+            error=mask_secrets(reasons[keys[0]]),
             accounts=round(len(keys) * total / len(reasons)),
             ids=fleet.ids_of(keys[:IDS_OF_A_CAUSE]),
             traceback=None,

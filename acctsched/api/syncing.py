@@ -11,6 +11,7 @@ from acctsched.engine.runtime import FleetCode, Runtime
 from acctsched.errors import AcctschedError, InvalidInput, NotFound
 from acctsched.rules.durations import Duration
 from acctsched.rules.ids import AccountId, check_id_collection
+from acctsched.rules.lazy_code import check_runnable
 from acctsched.rules.removals import check_removal
 from acctsched.rules.secrets import describe_error
 from acctsched.store.intake import Intake
@@ -72,6 +73,8 @@ class Syncing(Membership):
         def declare(function: Source) -> Source:
             if self._declare_source is None or self._source:
                 raise InvalidInput(f"Fleet {self.name!r} takes one source, beside its handler.")
+            subject = f"The source of fleet {self.name!r}"
+            check_runnable(function, subject, may_await=False, may_yield=True)
             self._declare_source(self.name, every, timeout, self._run_source)
             self._source = function
             return function

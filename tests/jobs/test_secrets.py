@@ -5,6 +5,9 @@ import traceback
 
 import pytest
 
+from acctsched import Park
+from acctsched.rules.secrets import _safe_part
+
 KEY = "FAKE0x9Qz7Lk2Vb8" + "Nw4Rt6Yp1Hd3Mc5J"
 
 
@@ -60,3 +63,24 @@ def test_an_error_that_was_stored_unmasked_is_masked_when_read(scheduler, sim, m
     sim.tick()
     job = scheduler.describe("leaky")
     assert [job.error, job.history[0].error] == ["401 refused ***"] * 2
+
+
+def test_a_fleets_texts_that_were_stored_unmasked_are_masked_when_read(
+    scheduler, recorded, sim, monkeypatch
+):
+    def act(account):
+        if account.id == 2:
+            raise Park(f"refused {KEY}")
+        leak()
+
+    with monkeypatch.context() as unmasked:
+        unmasked.setattr("acctsched.rules.secrets._mask", lambda text, *_: text)
+        fleet = recorded([1, 2], every="1m", act=act).fleet
+        fleet.source("1m")(leak)
+        scheduler.tick()
+        sim.tick()
+        fleet.pause(reason=f"refused {KEY}")
+    _safe_part.cache_clear()
+    shown = repr([fleet.describe(1), fleet.describe(2), fleet.causes(), fleet.status()])
+    assert KEY not in shown
+    assert shown.count("refused ***") >= 7

@@ -158,3 +158,9 @@ def test_a_source_that_only_returns_its_work_fails(scheduler, recorded, sim, fun
     scheduler.tick()
     sim.tick()
     assert (scheduler.describe("shop.source").state, list(fleet)) == ("error", [1])
+
+
+@pytest.mark.parametrize("function", [coroutine, async_generator])
+def test_an_async_source_is_refused_where_it_is_declared(recorded, function):
+    with pytest.raises(AcctschedError, match="is an async def"):
+        recorded().fleet.source("1m")(function)
