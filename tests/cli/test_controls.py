@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from acctsched import RetryAfter
 from tests.support.fleets import failing
 
 
@@ -14,6 +15,21 @@ def test_refresh_calls_each_account_once_and_at_once(cli, sim, recorded):
     sim.advance("1s")
 
     assert sorted(shop.ids_at(0)) == [-8, 7]
+
+
+def test_refresh_says_when_an_account_waits_and_force_lifts_that(cli, sim, recorded):
+    def put_off(_):
+        raise RetryAfter("6h")
+
+    shop = recorded([1], every="1m", act=put_off)
+    sim.tick()
+    assert "waits until 1970-01-01 06:01" in cli.output("refresh shop 1")
+    assert [each["id"] for each in cli.json("refresh shop 1")["waiting"]] == [1]
+    sim.advance("1s")
+    assert len(shop.calls) == 1
+    assert "waits" not in cli.output("refresh shop 1 --force")
+    sim.advance("1s")
+    assert len(shop.calls) == 2
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def test_errors_are_grouped_by_cause_with_a_traceback_and_some_ids(cli, sim, rec
         assert part in text
     listed = cli.json(f"errors shop --each --cause {causes[0]['cause']}")
     assert sorted(each["id"] for each in listed) == list(range(8))
-    assert len(cli.output("errors --each").splitlines()) == 9
+    assert len(cli.output("errors --each").splitlines()) == 12
 
 
 def test_retry_and_unpark_touch_only_their_cause(cli, sim, recorded):

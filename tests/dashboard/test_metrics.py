@@ -46,7 +46,7 @@ def test_alerts_use_metrics_that_exist_and_each_metric_is_documented(client, sim
     sim.tick()
     names = {key[0] for key in series_of(client)}
     rules = re.findall(r"expr: (.*)", (DOCS / "alerts.yml").read_text())
-    assert len(rules) == 6
+    assert len(rules) == 7
     assert set(re.findall(r"acctsched_\w+", " ".join(rules))) <= names
     assert names <= set(re.findall(r"acctsched_\w+", (DOCS / "dashboard.md").read_text()))
 

@@ -89,7 +89,7 @@ def test_a_fleet_whose_accounts_are_all_parked_says_so(client, sim, recorded):
     shop = recorded([1], every="1m")
     sim.tick()
     shop.fleet.park(1)
-    assert "all parked" in text_of(client.get("/"))
+    assert "1 of 1 parked" in text_of(client.get("/"))
 
 
 def test_a_loss_of_data_is_shown_for_a_day(client, sim, store):

@@ -1,6 +1,6 @@
 import sys
 from collections import defaultdict
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from email.utils import format_datetime
 from itertools import pairwise
 from types import ModuleType, SimpleNamespace
@@ -93,29 +93,26 @@ def test_an_import_that_fails_part_way_resumes_at_that_page(sim, recipe, api, sa
     assert saved[1] == list("abcdefg")
 
 
-def in_150_seconds():
-    return datetime.now(UTC) + timedelta(seconds=150)
-
-
 @pytest.mark.parametrize(
     ("header", "seconds"),
     [
-        pytest.param(lambda: "150", 150, id="seconds"),
-        pytest.param(lambda: format_datetime(in_150_seconds(), usegmt=True), 150, id="date"),
-        pytest.param(lambda: in_150_seconds().ctime(), 150, id="date without a zone"),
-        pytest.param(lambda: "soon", 60, id="unreadable"),
-        pytest.param(lambda: None, 60, id="missing"),
+        pytest.param(lambda _: "150", 150, id="seconds"),
+        pytest.param(lambda end: format_datetime(end, usegmt=True), 150, id="date"),
+        pytest.param(datetime.ctime, 150, id="date without a zone"),
+        pytest.param(lambda _: "soon", 60, id="unreadable"),
+        pytest.param(lambda _: None, 60, id="missing"),
     ],
 )
 def test_a_429_holds_every_account_and_fails_none(sim, recipe, api, header, seconds):
-    api.refuse_once(1, 429, {"Retry-After": header()} if header() else None)
+    # Account 1 has its turn after a minute.
+    text = header(sim.now + timedelta(seconds=60 + seconds))
+    api.refuse_once(1, 429, {"Retry-After": text} if text else None)
     recipe.orders.add([1, 2])
 
     sim.advance("5m")
 
     refused, *later = api.requests
-    # A date has whole seconds, and is counted on the real clock.
-    assert (later[0].at - refused.at).total_seconds() == pytest.approx(seconds, abs=10)
+    assert (later[0].at - refused.at).total_seconds() == pytest.approx(seconds, abs=1)
     assert sorted(request.account for request in later) == [1, 2]
     assert recipe.orders.status().failed == 0
 

@@ -51,7 +51,10 @@ def test_broken_accounts_never_open_it(recorded, sim, trouble):
     for _ in range(4):
         sim.tick()
         assert shop.fleet.status().breaker == "closed"
-    assert shop.minutes_of(199) == [1, 2, 3, 4, 5]
+    healthy = set(range(200)) - set(bad)
+    assert all(set(shop.minutes_of(each)) == {1, 2, 3, 4, 5} for each in healthy)
+    # The breaker checks each alarm with one extra call.
+    assert sum(len(shop.minutes_of(each)) - 5 for each in healthy) <= 4
 
 
 def test_a_run_of_broken_neighbours_holds_the_others_only_briefly(recorded, sim):

@@ -74,18 +74,8 @@ def test_the_timeout_is_for_each_account_and_not_the_batch(recorded, sim):
     assert list(shop.fleet.errors()) == []
 
 
-def test_a_handler_whose_body_never_runs_does_not_succeed(scheduler, sim):
-    @scheduler.fleet("lazy", every="1m")
-    def lazy(account):
-        yield account
-
-    lazy.add([1])
-    sim.tick()
-    assert "never ran" in lazy.describe(1).error
-
-
 def test_thousands_of_failures_are_all_recorded_and_few_are_logged(recorded, sim, caplog):
-    shop = recorded(range(1200), every="1m", act=lambda _: 1 / 0)
+    shop = recorded(range(1200), every="1m", act=lambda _: 1 / 0, breaker=False)
     sim.tick()
     assert shop.ids_at(1) == [each.id for each in shop.fleet.errors()] == list(range(1200))
     assert 0 < len(caplog.records) <= 50

@@ -10,7 +10,7 @@ import click
 from acctsched.cli.commands.errors import cause_option, find_causes
 from acctsched.cli.commands.id_arguments import TakesIds, parsed_ids
 from acctsched.cli.notes import notes_on
-from acctsched.cli.output import counted, dry_run_option, json_option, print_json, say, warn
+from acctsched.cli.output import counted, dry_run_option, json_option, moment, print_json, say, warn
 from acctsched.cli.project import Project
 from acctsched.errors import AcctschedError
 
@@ -24,24 +24,36 @@ fleet_argument = click.argument("fleet_name", metavar="FLEET")
 @click.command(cls=TakesIds)
 @fleet_argument
 @click.argument("account_ids", metavar="ID...", nargs=-1, required=True)
+@click.option("--force", is_flag=True, help="Lift an account's own RetryAfter.")
 @json_option
 @click.pass_obj
-def refresh(project: Project, fleet_name: str, account_ids: tuple[str, ...], as_json: bool) -> None:
+def refresh(
+    project: Project, fleet_name: str, account_ids: tuple[str, ...], force: bool, as_json: bool
+) -> None:
     """Refresh accounts now, without moving their turns."""
     fleet = project.scheduler.get_fleet(fleet_name)
     accounts = _members(fleet, account_ids)
     if parked := [account.id for account in accounts if account.state == "parked"]:
         raise AcctschedError(f"Account {parked[0]!r} is parked. Unpark it first.")
-    for account in accounts:
-        fleet.refresh_now(account.id)
+    starts = {account.id: fleet.refresh_now(account.id, force) for account in accounts}
+    now = project.scheduler.now
+    later = {account_id: start for account_id, start in starts.items() if start and start > now}
     if as_json:
+        waiting = [{"id": account_id, "not_before": start} for account_id, start in later.items()]
         notes = notes_for(project, [fleet])
-        print_json({"fleet": fleet.name, "requested": len(accounts), "notes": notes})
+        print_json(
+            {"fleet": fleet.name, "requested": len(accounts), "waiting": waiting, "notes": notes}
+        )
         return
     say(
         f"Asked for a refresh of {counted(len(accounts), 'account')} in {fleet.name}."
         " `acctsched why` gives the outcome."
     )
+    for account_id, start in later.items():
+        say(
+            f"Account {account_id!r} waits until {moment(start, now)}, as its handler asked with"
+            " RetryAfter. --force lifts that."
+        )
     print_notes(project, fleet)
 
 
