@@ -3,8 +3,8 @@
 import contextlib
 import csv
 import io
+import json
 import os
-import pickle
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -28,14 +28,14 @@ class CheckedIds(tempfile.SpooledTemporaryFile[bytes]):
         self.source, self.count = source, 0
 
     def extend(self, ids: list[int | str]) -> None:
-        pickle.dump(ids, self)
+        self.write(json.dumps(ids).encode() + b"\n")
         self.count += len(ids)
 
     def replay(self, report: Callable[[int], None] = lambda done: None) -> Iterator[int | str]:
         self.seek(0)
         done = 0
-        while done < self.count:
-            yield from (ids := pickle.load(self))
+        for line in self:
+            yield from (ids := json.loads(line))
             report(done := done + len(ids))
 
 
