@@ -98,6 +98,32 @@ def test_accounts_that_were_removed_and_added_again_have_lost_their_history(
     assert "lose the history of 50 of the 100 accounts" in refusal(scheduler, path)
 
 
+@pytest.mark.parametrize("has_restarted", [False, True])
+def test_the_same_ids_in_another_fleet_do_not_stand_in_for_lost_accounts(
+    scheduler, recorded, sim, store, path, has_restarted
+):
+    shop, orders = recorded(range(100)).fleet, recorded(name="orders").fleet
+    scheduler.export(path)
+    if has_restarted:
+        restart_empty(scheduler, sim, store)
+    orders.add(range(100))
+    shop.remove(range(100))
+    assert "lose 100 of the 100 accounts" in refusal(scheduler, path)
+
+
+def test_restoring_another_stores_jobs_does_not_block_the_nightly_export(
+    scheduler, sim, store, work, path, tmp_path
+):
+    scheduler.schedule_every("theirs", work.task, every="1m")
+    scheduler.export(tmp_path / "theirs")
+    restart_empty(scheduler, sim, store)
+    scheduler.schedule_every("ours", work.task, every="1m")
+    sim.advance("2m")
+    scheduler.export(path)
+    scheduler.restore(tmp_path / "theirs")
+    assert scheduler.export(path).jobs == 2
+
+
 def test_many_cancelled_jobs_are_missed(scheduler, work, path):
     for number in range(20):
         scheduler.schedule_every(f"job-{number}", work.task, every="1h")

@@ -10,7 +10,8 @@ from acctsched.api.job_status import JobCounts
 from acctsched.api.quota_status import QuotaStatus
 from acctsched.rules.durations import format_ms, to_datetime
 from acctsched.rules.ids import AccountId
-from acctsched.rules.records import FEW_PARKED, safe_since
+from acctsched.rules.records import safe_since
+from acctsched.rules.removals import is_large_removal
 from acctsched.rules.secrets import mask_stored
 from acctsched.store.accounts import StoredAccount
 from acctsched.store.connection import SILENT_STEPS
@@ -122,7 +123,7 @@ class FleetStatus:
     @property
     def has_many_parked(self) -> bool:
         """Whether freshness, which leaves parked accounts out, would mislead by itself."""
-        return self.parked > max(FEW_PARKED, self.accounts / 5) or 0 < self.accounts == self.parked
+        return is_large_removal(self.parked, self.accounts)
 
     @classmethod
     def of(cls, fleet: StoredFleet, counts: Counts, default_queue: str) -> "FleetStatus":

@@ -42,10 +42,6 @@ def compare_fleets(
     return found
 
 
-def tokens_in(fleet: StoredFleet) -> Iterator[list[str]]:
-    return (tokens for _, _, tokens in differences(fleet, iter(())))
-
-
 def _compare(difference: Difference, id_lists: Iterator[list[int | str]]) -> None:
     header, stored, only_in_backup, only_in_redis = difference
     if not (stored and stored.number("accounts") and stored.fields["ids"] == header["ids"]):

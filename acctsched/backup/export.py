@@ -4,21 +4,21 @@ import json
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from acctsched.backup.contents import Contents
 from acctsched.backup.file import Line, write_backup
 from acctsched.backup.losses import unless_much_is_lost
 from acctsched.store import jobs as table
-from acctsched.store import pages
 from acctsched.store.accounts import flagged_keys
 from acctsched.store.connection import Connection
 from acctsched.store.fleets import StoredFleet, find_fleet, fleet_names
 from acctsched.store.quotas import read_quota
 from acctsched.store.spool import Spool
-from acctsched.store.transfer import read_groups, read_histories
+from acctsched.store.transfer import History, read_cursors, read_groups, read_histories
 
 _DEFINITION = ("timeout", "catch_up", "queue", "bulk", "concurrency", "breaker", "quota")
-_STATE = ("created", "refreshed", "failed", "paused", "paused_until")
+_STATE = ("created", "refreshed", "failed", "moved_away", "paused", "paused_until")
 _LIMITS = ("calls", "window", "in_flight")
 _AT_ONCE = 100
 
@@ -26,7 +26,7 @@ _AT_ONCE = 100
 def export_backup(store: Connection, path: Path, *, force: bool) -> Contents:
     contents = Contents()
     lines = contents.count(_export_lines(store))
-    header = {"job_table": table.job_table_id(store)}
+    header = {"job_table": table.job_table_ids(store).own}
     write_backup(path, header, lines if force else unless_much_is_lost(store, path, lines))
     return contents
 
@@ -44,17 +44,19 @@ def _fleet_lines(fleet: StoredFleet) -> Iterator[Line]:
     yield _fleet_line(fleet)
     with Spool() as earlier:
         # One that is removed once it is listed must not come back with its slot's last success.
-        for line in _history_lines(fleet):
-            earlier.put([json.dumps(line["accounts"])])
+        for histories in _histories(fleet):
+            earlier.put([json.dumps(histories)])
         yield from ({"kind": "accounts", **group._asdict()} for group in read_groups(fleet))
         current: set[object] = set()
-        for line in _history_lines(fleet):
-            current.update(each for each, _ in line["accounts"])
-            yield line
+        for histories in _histories(fleet):
+            current.update(each for each, _ in histories)
+            yield _history_line(histories)
         for _, [text] in earlier.blocks():
-            if gone := [pair for pair in json.loads(text) if pair[0] not in current]:
-                yield {"kind": "histories", "accounts": gone}
-    yield from _cursor_lines(fleet)
+            if gone := [
+                (each, History(*its)) for each, its in json.loads(text) if each not in current
+            ]:
+                yield _history_line(gone)
+    yield from map(_history_line, read_cursors(fleet, _AT_ONCE))
     read_histories(fleet, [])  # raises if the layout was swapped under the reads above
 
 
@@ -74,25 +76,20 @@ def _fleet_line(fleet: StoredFleet) -> Line:
     }
 
 
-def _history_lines(fleet: StoredFleet) -> Iterator[Line]:
+def _histories(fleet: StoredFleet) -> Iterator[list[tuple[Any, History]]]:
     asked = sorted(fleet.members("asked"))
     requests = (asked[start : start + _AT_ONCE] for start in range(0, len(asked), _AT_ONCE))
     for source in (flagged_keys(fleet), requests):
         for keys in source:
-            histories = (each._replace(cursor=None).dump() for each in read_histories(fleet, keys))
-            yield {
-                "kind": "histories",
-                "accounts": list(zip(fleet.ids_of(keys), histories, strict=True)),
-            }
+            histories = (each._replace(cursor=None) for each in read_histories(fleet, keys))
+            yield list(zip(fleet.ids_of(keys), histories, strict=True))
 
 
-def _cursor_lines(fleet: StoredFleet) -> Iterator[Line]:
-    with fleet.store.clear_errors():
-        cursors = fleet.store.client.hscan_iter(fleet.cursors_key, count=_AT_ONCE)
-        while some := list(islice(cursors, _AT_ONCE)):
-            ids = pages.to_ids([token for token, _ in some], fleet.id_type)
-            histories = ({"cursor": cursor} for _, cursor in some)
-            yield {"kind": "histories", "accounts": list(zip(ids, histories, strict=True))}
+def _history_line(histories: list[tuple[Any, History]]) -> Line:
+    """`began` stands apart, as version 1 of the file allows no further field in a history."""
+    accounts = [(each, history.dump()) for each, history in histories]
+    began = [(each, fields.pop("began")) for each, fields in accounts if "began" in fields]
+    return {"kind": "histories", "accounts": accounts} | ({"began": began} if began else {})
 
 
 def _job_line(job: table.StoredJob) -> Line:

@@ -6,15 +6,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from acctsched.backup.comparing import Difference, compare_fleets, tokens_in
+from acctsched.backup.comparing import Difference, compare_fleets
 from acctsched.backup.file import Line, check_backup, read_backup
 from acctsched.errors import InvalidInput
 from acctsched.rules.jobs import load_timing
+from acctsched.rules.removals import is_large_removal, is_much
 from acctsched.store.clock import read_clock
 from acctsched.store.connection import Connection
-from acctsched.store.fleets import find_fleet
-from acctsched.store.jobs import UNNAMED_TABLE, job_table_id
-from acctsched.store.spool import Spool
+from acctsched.store.jobs import UNNAMED_TABLE, job_table_ids
 
 _FORCE = "use another name, or overwrite it with --force (in Python, the force argument)"
 _MOST_NAMED = 5
@@ -23,6 +22,8 @@ _MOST_NAMED = 5
 @dataclass
 class _FleetSummary:
     created: int
+    # How many more accounts have been moved out of it than into it.
+    moved_away: int = 0
     accounts: int = 0
     succeeded: int = 0
     # Each record, park and cursor counts, so this may exceed the accounts.
@@ -44,7 +45,8 @@ class _Summary:
         fleet = _FleetSummary(0)
         for line in lines:
             if line["kind"] == "fleet":
-                fleet = self.fleets[line["name"]] = _FleetSummary(int(line["state"]["created"]))
+                created, moved_away = line["state"]["created"], line["state"].get("moved_away", 0)
+                fleet = self.fleets[line["name"]] = _FleetSummary(int(created), int(moved_away))
             elif line["kind"] == "accounts":
                 fleet.accounts += len(line["ids"])
                 fleet.succeeded += 0 if line["last_success"] is None else len(line["ids"])
@@ -77,8 +79,8 @@ def unless_much_is_lost(store: Connection, path: Path, lines: Iterator[Line]) ->
         differences = compare_fleets(store, old.count(read_backup(path)), spools)
         yield from new.count(lines)
         losses = [
-            *_fleet_losses(store, old, new, differences),
-            *_job_losses(old, new, is_same_table=table in (None, job_table_id(store))),
+            *_fleet_losses(old, new, differences),
+            *_job_losses(old, new, is_same_table=table in (None, *job_table_ids(store))),
         ]
     if not losses:
         return
@@ -94,52 +96,30 @@ def unless_much_is_lost(store: Connection, path: Path, lines: Iterator[Line]) ->
     )
 
 
-def _is_much(lost: int, total: int) -> bool:
-    return lost > max(10, total / 5)
-
-
 def _fleet_losses(
-    store: Connection, old: _Summary, new: _Summary, differences: dict[str, Difference]
+    old: _Summary, new: _Summary, differences: dict[str, Difference]
 ) -> Iterator[str]:
     for name, was in old.fleets.items():
         now, missing = new.fleets.get(name), differences[name].only_in_backup
         # A fleet that is younger than the file's has lost all history, whatever refilled it since.
         is_remade = now is not None and now.created > was.created
         lost = missing.count
-        if lost and (is_remade or lost == was.accounts or _is_much(lost, was.accounts)):
-            lost = _count_unmoved(store, missing, new.fleets.keys() - {name}, differences)
         if is_remade or now is None:
             forgotten = min(max(was.succeeded, was.histories), was.accounts - missing.count)
         else:
+            lost = max(0, lost - max(0, now.moved_away - was.moved_away))
             forgotten = max(0, was.succeeded - missing.count - now.succeeded)
         total, of_fleet = lost + forgotten, f"of the {was.accounts:,} accounts of fleet {name!r}"
-        if total and (is_remade or total == was.accounts or _is_much(total, was.accounts)):
+        if total and (is_remade or is_large_removal(total, was.accounts)):
             yield from [f"{lost:,} {of_fleet}"] if lost else ()
             yield from [f"the history of {forgotten:,} {of_fleet}"] if forgotten else ()
-
-
-def _count_unmoved(
-    store: Connection, missing: Spool, others: Iterable[str], differences: dict[str, Difference]
-) -> int:
-    """An account that another fleet has gained since the backup was moved, and is not lost."""
-    unmoved = {token for _, tokens in missing.blocks() for token in tokens}
-    for name in others:
-        if name in differences:
-            gained: Iterable[list[str]] = (
-                tokens for _, tokens in differences[name].only_in_redis.blocks()
-            )
-        else:
-            gained = tokens_in(fleet) if (fleet := find_fleet(store, name)) else ()
-        for tokens in gained:
-            unmoved.difference_update(tokens)
-    return len(unmoved)
 
 
 def _job_losses(old: _Summary, new: _Summary, *, is_same_table: bool) -> Iterator[str]:
     of_jobs = f"of its {len(old.jobs):,} jobs"
     if is_same_table:
         lost = len(old.lasting_jobs - new.jobs)
-        yield from [f"{lost:,} {of_jobs}"] if _is_much(lost, len(old.lasting_jobs)) else ()
+        yield from [f"{lost:,} {of_jobs}"] if is_much(lost, len(old.lasting_jobs)) else ()
         return
     if lost := len(old.jobs - new.jobs):
         yield f"{lost:,} {of_jobs}"

@@ -95,8 +95,10 @@ def _restore_fleet(
     with kept_lease(store.lease, lambda: renew_copy(fleet, holder)):
         line = accounts.add_from(lines)
         while line and line["kind"] == "histories":
+            began = dict(line.get("began", ()))
             write_histories(
-                copy.fleet, {each: History(**history) for each, history in line["accounts"]}
+                copy.fleet,
+                {each: History(**its, began=began.get(each)) for each, its in line["accounts"]},
             )
             line = next(lines, None)
         _wait_for_calls(fleet)

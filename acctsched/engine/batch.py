@@ -128,7 +128,7 @@ class Batch:
         while keeps_waiting():
             self.running[0] = time.monotonic()  # The wait must not count as a timeout.
             time.sleep(0.01)
-        self._results.put_first_in_line(0)
+        self._results.make_due_again(0)
         del self.running[0]
         self.report()
 

@@ -107,7 +107,7 @@ class Results:
         if fatal:
             self.problems[at] = _Failure(self._timeout, fatal)
 
-    def put_first_in_line(self, at: int) -> None:
+    def make_due_again(self, at: int) -> None:
         self.problems[at] = Outcome(self._claim.key(at), "skipped", self._claim.record(at), 0)
 
     def keep_cursor(self, at: int, account: Account) -> None:

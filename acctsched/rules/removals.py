@@ -3,8 +3,12 @@
 from acctsched.errors import AcctschedError
 
 
+def is_much(part: int, whole: int) -> bool:
+    return part > max(10, whole / 5)
+
+
 def is_large_removal(leaving: int, members: int) -> bool:
-    return leaving > 0 and (leaving >= members or leaving > max(10, members / 5))
+    return leaving > 0 and (leaving >= members or is_much(leaving, members))
 
 
 def check_removal(leaving: int, members: int, fleet: str, command: str) -> None:

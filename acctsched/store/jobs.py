@@ -154,11 +154,22 @@ def restore_jobs(
     )
 
 
-def job_table_id(store: Connection) -> str | None:
-    """None until a job is stored. It changes only if Redis loses its data, or by a restore."""
+class TableIds(NamedTuple):
+    """The job table gets a new id only if Redis loses its data."""
+
+    #: None until a job is stored.
+    own: str | None
+    #: That of the backup that was restored last.
+    restored: str | None
+
+
+def job_table_ids(store: Connection) -> TableIds:
+    fields = ["job_table", "job_counter", "restored_job_table"]
     with store.clear_errors():
-        table_id, counter = store.client.hmget(f"{store.root}meta", ["job_table", "job_counter"])
-    return str(table_id or UNNAMED_TABLE) if counter else None
+        own, counter, restored = store.client.hmget(f"{store.root}meta", fields)
+    return TableIds(
+        str(own or UNNAMED_TABLE) if counter else None, str(restored) if restored else None
+    )
 
 
 def some_names(store: Connection) -> list[str]:

@@ -1,6 +1,7 @@
 """Accounts and their histories, on their way to another fleet or layout, or to a backup."""
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
 from acctsched.store import pages
@@ -64,6 +65,20 @@ def read_groups(fleet: StoredFleet) -> Iterator[Group]:
 
 def read_histories(fleet: StoredFleet, keys: list[str]) -> list[History]:
     return list(map(History._make, fleet.run("fleets/read_histories", keys=keys)))
+
+
+def read_cursors(fleet: StoredFleet, at_once: int) -> Iterator[list[tuple[Any, History]]]:
+    """By id. Each is read at the same moment as the start of the refresh that it is a part of."""
+    with fleet.store.clear_errors():
+        found = fleet.store.client.hscan_iter(fleet.cursors_key, count=at_once)
+        while tokens := [token for token, _ in islice(found, at_once)]:
+            ids = pages.to_ids(tokens, fleet.id_type)
+            ids = [each for each in ids if type(each) is fleet.id_type]
+            cursors, starts = fleet.run("fleets/read_cursors", keys=list(map(fleet.key_of, ids)))
+            yield [
+                (each, History(cursor=cursor, began=began))
+                for each, cursor, began in zip(ids, cursors, starts, strict=True)
+            ]
 
 
 def write_histories(fleet: StoredFleet, by_id: Mapping[Any, History]) -> None:

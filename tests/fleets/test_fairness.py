@@ -184,6 +184,45 @@ def test_throttled_accounts_each_get_half_of_an_even_share(recorded, sim, scope,
     assert min(throttle.served[each] for each in ids) >= 3
 
 
+@pytest.mark.parametrize("others", ["wait for a day", "are parked"])
+def test_the_throttled_take_turns_behind_many_that_are_not_due(recorded, sim, others):
+    throttle = Throttle(sim, 1, 1, "account", says_when=False)
+
+    def act(account):
+        if account.id < 600:
+            raise RetryAfter("1d" if others == "wait for a day" else "10m")
+        throttle(account)
+
+    fleet = recorded(range(600), every="5m", act=act).fleet
+    sim.advance("6m")
+    for each in range(600) if others == "are parked" else ():
+        fleet.park(each)
+    fleet.add(range(600, 620))
+    sim.advance("2h")
+    assert min(throttle.served[each] for each in range(600, 620)) >= 3
+
+
+def test_thousands_that_fall_due_at_once_go_in_the_order_that_they_have_waited(recorded, sim):
+    def refuse_until_five(_):
+        if minute_of(sim.now) < 5:
+            raise RetryAfter(60 * (5 - minute_of(sim.now)))
+
+    shop = recorded([9999], every="1m", act=refuse_until_five)
+    sim.tick()
+    shop.fleet.add(range(3000))
+    sim.advance("4m")
+    assert (shop.ids_at(5)[0], len(set(shop.ids_at(5)))) == (9999, 3001)
+
+
+def test_the_throttled_take_turns_after_a_long_hold_was_ended_early(recorded, sim, store):
+    throttle = Throttle(sim, 1, 1, "account", says_when=False)
+    recorded(range(20), every="5m", act=throttle)
+    # A hold of a day leaves this behind, half of the time.
+    store.client.hset(f"{store.root}fleet:shop", "line_yields_to", 86_400_000)
+    sim.advance("2h")
+    assert min(throttle.served[each] for each in range(20)) >= 3
+
+
 def test_whoever_has_waited_longest_goes_first(recorded, sim):
     def refuse_until_five(_):
         if minute_of(sim.now) < 5:
@@ -289,3 +328,17 @@ def test_an_account_that_failed_slowly_keeps_its_retries_and_turns(recorded, sim
     provider.broken = set()
     sim.advance("20m")
     assert shop.minutes_of(1) == [1, 2, 4, 11, 21, 31]
+
+
+def test_one_that_failed_slowly_while_the_clock_was_far_ahead_is_called_again(
+    recorded, sim, monkeypatch
+):
+    monkeypatch.setattr("acctsched.engine.batch.SLOW_SECONDS", 0)
+    provider = Provider()
+    shop = recorded([1], every="1m", act=provider)
+    sane, provider.is_down = sim._now, True
+    sim.skip("1000d")
+    sim.tick()
+    sim._now, provider.is_down = sane, False
+    sim.advance("3m")
+    assert shop.fleet.describe(1).state == "ok"

@@ -3,6 +3,7 @@
 import pytest
 
 from acctsched import RetryAfter
+from acctsched.backup.file import read_backup
 from tests.support.fleets import failing, minute_of, new_scheduler
 
 
@@ -137,6 +138,17 @@ def test_the_first_call_counts_though_its_process_died_after_a_checkpoint(record
     sim.advance("2m")
     assert shop.minutes_of(9) == [0, 1]
     assert minute_of(shop.fleet.describe(9).last_success) == 0
+
+
+def test_a_backup_keeps_the_first_call_where_the_first_release_passes_over_it(
+    scheduler, recorded, sim, tmp_path
+):
+    recorded([1], act=in_turn(next_page))
+    sim.tick()
+    scheduler.export(path := tmp_path / "backup.jsonl")
+    lines = [line for line in read_backup(path) if line["kind"] == "histories"]
+    fields = {name for line in lines for _, history in line["accounts"] for name in history}
+    assert {"record", "due"} <= fields <= {"record", "parked", "cause", "due", "cursor"}
 
 
 @pytest.mark.parametrize("between_pages", ["a move", "a change of period", "a restore"])

@@ -178,6 +178,16 @@ def test_refresh_now_says_when_it_can_run_and_can_lift_a_retry_after(recorded, s
     assert shop.fleet.refresh_now(2) is None
 
 
+def test_refresh_now_counts_what_holds_the_whole_fleet(recorded, sim):
+    shop = recorded([1, 2], every="1d", act=raising_once(1, RetryAfter("6h", "quota")))
+    sim.tick()
+    assert minute_of(shop.fleet.refresh_now(2, force=True)) == 361
+    shop.fleet.pause(until=sim.now + timedelta(hours=7))
+    assert minute_of(shop.fleet.refresh_now(2)) == 421
+    shop.fleet.pause()
+    assert shop.fleet.refresh_now(2) is None
+
+
 def test_lifting_a_retry_after_keeps_the_accounts_error(recorded, sim):
     pending = [RetryAfter("6h"), ValueError("caf\N{LATIN SMALL LETTER E WITH ACUTE} a/b")]
 

@@ -76,6 +76,21 @@ def test_scattered_accounts_move_between_large_fleets(recorded, monkeypatch, id_
     assert (len(free), len(gold)) == (len(list(free)), len(list(gold)))
 
 
+def test_a_forced_refresh_waits_for_the_call_that_a_move_left_behind(
+    recorded, sim, store, monkeypatch
+):
+    monkeypatch.setattr("acctsched.store.moving.REPORT_SECONDS", 0)
+    free, gold = recorded([1], name="free").fleet, recorded(name="gold")
+    free.refresh_now(1)
+    claim_batch(find_fleet(store, "free"), free._code.definition, ticket=0, room=1)
+    free.move([1], to=gold.fleet)
+    assert gold.fleet.refresh_now(1, force=True) > sim.now
+    sim.advance("30s")
+    assert gold.calls == []
+    sim.advance("2m")
+    assert gold.calls
+
+
 def test_a_move_says_which_accounts_stay_for_a_stuck_call(recorded, sim, store):
     free, gold = recorded([1, 2], name="free").fleet, recorded(name="gold").fleet
     free.refresh_now(1)

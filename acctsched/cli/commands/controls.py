@@ -35,14 +35,16 @@ def refresh(
     accounts = _members(fleet, account_ids)
     if parked := [account.id for account in accounts if account.state == "parked"]:
         raise AcctschedError(f"Account {parked[0]!r} is parked. Unpark it first.")
-    starts = {account.id: fleet.refresh_now(account.id, force) for account in accounts}
-    now = project.scheduler.now
-    later = {account_id: start for account_id, start in starts.items() if start and start > now}
+    for account in accounts:
+        fleet.refresh_now(account.id, force)
+    # The notes tell of what holds the whole fleet back.
+    waiting = [fleet.describe(account.id) for account in accounts if account.not_before]
+    later = {account.id: account.not_before for account in waiting if account.not_before}
     if as_json:
-        waiting = [{"id": account_id, "not_before": start} for account_id, start in later.items()]
+        waits = [{"id": account_id, "not_before": start} for account_id, start in later.items()]
         notes = notes_for(project, [fleet])
         print_json(
-            {"fleet": fleet.name, "requested": len(accounts), "waiting": waiting, "notes": notes}
+            {"fleet": fleet.name, "requested": len(accounts), "waiting": waits, "notes": notes}
         )
         return
     say(
@@ -51,8 +53,12 @@ def refresh(
     )
     for account_id, start in later.items():
         say(
-            f"Account {account_id!r} waits until {moment(start, now)}, as its handler asked with"
-            " RetryAfter. --force lifts that."
+            f"Account {account_id!r} waits until {moment(start, project.scheduler.now)}"
+            + (
+                ", as a call in its old fleet may last that long."
+                if force
+                else ". If its handler asked for that with RetryAfter, --force lifts it."
+            )
         )
     print_notes(project, fleet)
 

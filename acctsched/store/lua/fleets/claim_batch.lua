@@ -108,7 +108,11 @@ set_field('announced', now)
 note_arrival(fleet_hash, args.ticket)
 recover_expired_batches()
 
-local work = args.room > 0 and startable_work(1) or {}
+-- A hold can be ended early, and the clock can be put back.
+local latest_yield = math.max(now + 1, provider.number('hold_until'))
+if number('line_yields_to') > latest_yield then set_field('line_yields_to', latest_yield) end
+
+local work = args.room > 0 and fill_line() and startable_work(1) or {}
 if not work[1] or (args.only and args.only ~= work[1].slot) then return {plan_wakeups()} end
 
 if work[1].slot == COPY then

@@ -16,7 +16,7 @@ for _, field in ipairs({'space', 'slots', 'placement', 'accounts', 'last_page'})
 end
 if args.restored then
   local created = math.min(number('created'), tonumber(args.restored.created))
-  redis.call('HDEL', fleet_key, 'paused', 'paused_until', 'inherited')
+  redis.call('HDEL', fleet_key, 'paused', 'paused_until', 'inherited', 'moved_away')
   for field, value in pairs(args.restored) do set_field(field, value) end
   set_field('created', created)
   redis.call('UNLINK', cursors)

@@ -57,7 +57,7 @@ local function store_outcomes()
   local slot = batch.slot and read_slot(batch.slot)
   local slot_speaks = slot and slot.sweep == batch.sweep
   local any_unfinished = redis.call('EXISTS', space .. 'unfinished') == 1
-  local out_of_line, slow, not_slow = {}, {}, {}, {}
+  local served, slow, not_slow = {}, {}, {}
   local records, flagged, failing, retry, healed, no_retry, dropped = {}, {}, {}, {}, {}, {}, {}
   local aged, any_parked = {}, redis.call('EXISTS', space .. 'parked') == 1
   for i = 2, 5 * args.outcomes, 5 do
@@ -78,9 +78,9 @@ local function store_outcomes()
       if verdict == 'failed' or verdict == 'failed_slowly' then append(failing, ARGV[i + 4], key) end
       if verdict == 'deferred' then
         redis.call('HSETNX', space .. 'unfinished', key, batch.began)
-        redis.call('ZADD', space .. 'line', 'NX', batch.turn, key)
+        redis.call('HSETNX', space .. 'waiting_since', key, batch.turn)
       elseif verdict ~= 'skipped' then
-        append(out_of_line, key)
+        append(served, key)
       end
       if verdict == 'parked' then
         redis.call('HSET', space .. 'parked', key, detail)
@@ -103,9 +103,9 @@ local function store_outcomes()
   call_with('ZREM', space .. 'retry', no_retry)
   if any_unfinished then call_with('HDEL', space .. 'unfinished', healed) end
   call_with('ZADD', space .. 'slow', slow)
-  for name, keys in pairs({line = out_of_line, slow = not_slow}) do
-    if keys[1] and redis.call('EXISTS', space .. name) == 1 then call_with('ZREM', space .. name, keys) end
-  end
+  if not_slow[1] and redis.call('EXISTS', space .. 'slow') == 1 then call_with('ZREM', space .. 'slow', not_slow) end
+  end_waiting(served)
+  note_retries(retry)
 end
 
 local function store_tracebacks()
@@ -149,7 +149,8 @@ if batch.range then
 elseif args.unstarted[1] then
   local scores = {}
   for i, key in ipairs(batch.keys) do scores[key] = batch.scores[i] end
-  requeue(args.unstarted, batch.lane, function(key) return scores[key] end)
+  local requeued = requeue(args.unstarted, batch.lane, function(key) return scores[key] end)
+  if batch.lane == 'retry' then note_retries(requeued) end
 end
 
 if next(holders) then

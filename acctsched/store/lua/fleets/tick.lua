@@ -22,11 +22,13 @@ local function take_reading()
   if not last or math.floor(last / DAY_SPACING) ~= math.floor(now / DAY_SPACING) then keep('day:', DAY_POINTS) end
 end
 
--- Turns planned while the clock was far ahead.
+-- Turns that were planned while the clock was far ahead are planned anew.
 local too_far = step + slot_count + MAX_STEPS_BACK + 1
 for _, slot in ipairs(redis.call('ZRANGEBYSCORE', space .. 'turns', too_far, '+inf', 'LIMIT', 0, 1000)) do
   redis.call('ZADD', space .. 'turns', next_turn(tonumber(slot)), slot)
 end
+call_with('ZREM', space .. 'slow',
+  redis.call('ZRANGEBYSCORE', space .. 'slow', too_far * args.tick, '+inf', 'LIMIT', 0, 1000))
 
 recover_expired_batches()
 if not is_leased('copier') then drop_copy() end

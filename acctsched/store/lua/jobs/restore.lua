@@ -49,8 +49,9 @@ end
 
 if not args.dry_run then
   stamp_store()
-  -- The table now continues the backup's, so an export may replace that file.
-  redis.call('HSET', meta, 'job_table', args.table_id)
+  if redis.call('HEXISTS', meta, 'job_counter') == 0 then redis.call('HSET', meta, 'job_table', args.nonce) end
+  -- The table now continues the backup's too, so an export may replace that file.
+  redis.call('HSET', meta, 'restored_job_table', args.table_id)
 end
 local live = 0
 for _, given in ipairs(args.jobs) do

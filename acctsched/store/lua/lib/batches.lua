@@ -38,10 +38,14 @@ local function still_speaks_for(batch, key)
 end
 
 -- Makes released accounts due again, unless they were removed meanwhile, even if added again.
+-- Returns their scores and keys.
 local function requeue(keys, lane, score_of)
+  local entries = {}
   for _, key in ipairs(keys) do
-    if not was_removed[key] then redis.call('ZADD', space .. lane, score_of(key), key) end
+    if not was_removed[key] then append(entries, score_of(key), key) end
   end
+  call_with('ZADD', space .. lane, entries)
+  return entries
 end
 
 local function recover_expired_batches()

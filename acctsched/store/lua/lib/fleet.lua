@@ -50,7 +50,7 @@ local function drop_space(name)
   if not name then return end
   for _, kind in ipairs({'fences', 'pages', 'sizes', 'turns', 'slots', 'sweeps', 'todo', 'held', 'batches',
     'leases', 'busy', 'stuck', 'records', 'parked', 'flagged', 'failing', 'retry', 'asked', 'rerun',
-    'aged', 'waiting', 'firsts', 'tracebacks', 'canaries', 'line', 'slow', 'unfinished'}) do
+    'aged', 'waiting', 'firsts', 'tracebacks', 'canaries', 'slow', 'unfinished', 'waiting_since', 'put_off', 'line'}) do
     redis.call('UNLINK', root .. name .. ':' .. kind)
   end
 end

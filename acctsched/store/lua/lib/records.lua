@@ -23,6 +23,9 @@ end
 -- Records are JSON arrays, in the order of rules/records.py. One that never succeeded is oldest.
 local function last_success_of(record) return string.match(record, '^%[(%d+)') or -1 end
 
+-- A script looks at no more than so many accounts of a lane to find those that no lease covers.
+local MOST_SCANNED = 500
+
 local function not_before_of(record)
   local readable, fields = pcall(cjson.decode, record)
   return readable and type(fields) == 'table' and type(fields[6]) == 'number' and fields[6] or 0
@@ -80,10 +83,10 @@ local function unflag_if_plain(key)
 end
 
 local function forget_accounts(keys)
-  for _, name in ipairs({'records', 'parked', 'unfinished'}) do
+  for _, name in ipairs({'records', 'parked', 'unfinished', 'waiting_since'}) do
     if redis.call('EXISTS', space .. name) == 1 then call_with('HDEL', space .. name, keys) end
   end
-  for _, name in ipairs({'flagged', 'aged', 'failing', 'retry', 'asked', 'rerun', 'slow', 'line'}) do
+  for _, name in ipairs({'flagged', 'aged', 'failing', 'retry', 'asked', 'rerun', 'slow', 'put_off', 'line'}) do
     if redis.call('EXISTS', space .. name) == 1 then call_with('ZREM', space .. name, keys) end
   end
   if redis.call('EXISTS', cursors) == 1 then

@@ -1,11 +1,10 @@
 -- What is due in a fleet, oldest first.
 -- Accounts due by themselves wait in lanes: `rerun` (scored by deaths), `asked`, `retry`, and `slow`
--- for those whose last call was a slow failure. Those in `retry` that were put off by RetryAfter
--- are also in `line`, scored by the turn that they still wait to have served.
+-- for those whose last call was a slow failure.
 -- include: batches
+-- include: line
 
 local INDIVIDUAL = -1
-local MOST_SCANNED = 500
 
 local function batch_size() return math.max(1, number('batch_size')) end
 
@@ -23,23 +22,6 @@ local function free_keys(lane, wanted, highest_score)
       end
     end
     if #due < 2 * page then break end
-  end
-  return keys, scores
-end
-
--- As `free_keys` for the retry lane, but in order of their place in line.
-local function first_in_line(wanted)
-  local keys, scores, page = {}, {}, 50
-  for offset = 0, MOST_SCANNED - 1, page do
-    local waiting = redis.call('ZRANGE', space .. 'line', offset, offset + page - 1)
-    for i, due in ipairs(waiting[1] and redis.call('ZMSCORE', space .. 'retry', unpack(waiting)) or {}) do
-      if due and tonumber(due) <= now and is_free(waiting[i]) then
-        append(keys, waiting[i])
-        append(scores, tonumber(due))
-        if #keys == wanted then return keys, scores end
-      end
-    end
-    if #waiting < page then break end
   end
   return keys, scores
 end
