@@ -124,13 +124,35 @@ def test_restoring_another_stores_jobs_does_not_block_the_nightly_export(
     assert scheduler.export(path).jobs == 2
 
 
+def test_restoring_an_older_backup_does_not_expose_a_newer_one(
+    scheduler, recorded, sim, store, path, tmp_path
+):
+    fleet = recorded(range(100), every="1m").fleet
+    scheduler.export(tmp_path / "older")
+    fleet.add(range(100, 105))
+    sim.advance("3m")
+    scheduler.export(path)
+    restart_empty(scheduler, sim, store)
+    scheduler.restore(tmp_path / "older")
+    sim.tick()
+    assert "lose 5 of the 105 accounts" in refusal(scheduler, path)
+
+
 def test_many_cancelled_jobs_are_missed(scheduler, work, path):
     for number in range(20):
         scheduler.schedule_every(f"job-{number}", work.task, every="1h")
     scheduler.export(path)
     for number in range(15):
         scheduler.cancel(f"job-{number}")
-    assert "lose 15 of its 20 jobs" in refusal(scheduler, path)
+    assert "lose 15 of its 20 jobs with a turn to come" in refusal(scheduler, path)
+
+
+def test_a_third_of_the_reminders_may_be_cancelled_overnight(scheduler, work, path):
+    names = [scheduler.call_later("3d", work.task) for _ in range(40)]
+    scheduler.export(path)
+    for name in names[:14]:
+        scheduler.cancel(name)
+    assert scheduler.export(path).jobs == 26
 
 
 def test_a_days_ordinary_changes_need_no_force(scheduler, recorded, sim, work, path):
@@ -221,7 +243,9 @@ def test_a_restore_counts_the_accounts_that_it_drops(scheduler, recorded, path, 
     fleet = recorded(range(10)).fleet
     scheduler.export(path)
     fleet.sync(range(4, 30), force=True)
-    with pytest.raises(AcctschedError, match="lacks 20 of those 26") as refused:
+    with pytest.raises(
+        AcctschedError, match=r"has 26 accounts already.* drop the 20 that"
+    ) as refused:
         scheduler.restore(path, dry_run=dry_run)
     assert "replace=True" not in str(refused.value)
     restored = scheduler.restore(path, replace=True, dry_run=dry_run)

@@ -10,7 +10,7 @@ from acctsched.backup.comparing import Difference, compare_fleets
 from acctsched.backup.file import Line, check_backup, read_backup
 from acctsched.errors import InvalidInput
 from acctsched.rules.jobs import load_timing
-from acctsched.rules.removals import is_large_removal, is_much
+from acctsched.rules.removals import is_large_removal
 from acctsched.store.clock import read_clock
 from acctsched.store.connection import Connection
 from acctsched.store.jobs import UNNAMED_TABLE, job_table_ids
@@ -24,6 +24,7 @@ class _FleetSummary:
     created: int
     # How many more accounts have been moved out of it than into it.
     moved_away: int = 0
+    refreshed: int = 0
     accounts: int = 0
     succeeded: int = 0
     # Each record, park and cursor counts, so this may exceed the accounts.
@@ -45,8 +46,10 @@ class _Summary:
         fleet = _FleetSummary(0)
         for line in lines:
             if line["kind"] == "fleet":
-                created, moved_away = line["state"]["created"], line["state"].get("moved_away", 0)
-                fleet = self.fleets[line["name"]] = _FleetSummary(int(created), int(moved_away))
+                state = (
+                    line["state"].get(name, 0) for name in ("created", "moved_away", "refreshed")
+                )
+                fleet = self.fleets[line["name"]] = _FleetSummary(*map(int, state))
             elif line["kind"] == "accounts":
                 fleet.accounts += len(line["ids"])
                 fleet.succeeded += 0 if line["last_success"] is None else len(line["ids"])
@@ -110,7 +113,9 @@ def _fleet_losses(
             lost = max(0, lost - max(0, now.moved_away - was.moved_away))
             forgotten = max(0, was.succeeded - missing.count - now.succeeded)
         total, of_fleet = lost + forgotten, f"of the {was.accounts:,} accounts of fleet {name!r}"
-        if total and (is_remade or is_large_removal(total, was.accounts)):
+        # The count of refreshes falls only if Redis has gone back to before the file.
+        is_older = now is not None and now.refreshed < was.refreshed
+        if total and (is_remade or is_older or is_large_removal(total, was.accounts)):
             yield from [f"{lost:,} {of_fleet}"] if lost else ()
             yield from [f"the history of {forgotten:,} {of_fleet}"] if forgotten else ()
 
@@ -119,7 +124,9 @@ def _job_losses(old: _Summary, new: _Summary, *, is_same_table: bool) -> Iterato
     of_jobs = f"of its {len(old.jobs):,} jobs"
     if is_same_table:
         lost = len(old.lasting_jobs - new.jobs)
-        yield from [f"{lost:,} {of_jobs}"] if is_much(lost, len(old.lasting_jobs)) else ()
+        # Reminders and the like are cancelled much more often than accounts leave.
+        if lost > max(10, len(old.lasting_jobs) / 2):
+            yield f"{lost:,} of its {len(old.lasting_jobs):,} jobs with a turn to come"
         return
     if lost := len(old.jobs - new.jobs):
         yield f"{lost:,} {of_jobs}"

@@ -69,8 +69,8 @@ def _check_fleet(store: Connection, fleet: Difference, *, replace: bool) -> None
         )
     if stored and (accounts := stored.number("accounts")) and not replace:
         raise InvalidInput(
-            f"Fleet {name!r} has accounts already, and the backup lacks"
-            f" {fleet.only_in_redis.count:,} of those {accounts:,}. {_REPLACE}"
+            f"Fleet {name!r} has {accounts:,} accounts already. A restore would revert them,"
+            f" and drop the {fleet.only_in_redis.count:,} that the backup lacks. {_REPLACE}"
         )
 
 

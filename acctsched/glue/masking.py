@@ -26,10 +26,16 @@ def mask_celery_output() -> None:
     signals.task_received.connect(_mask_events)
 
 
-def argument_reprs(task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, str]:
-    """Options for `apply_async`. Where the task is known, its parameters name the `args`."""
+def masked_args(task: Any, args: Sequence[Any]) -> Sequence[Any]:
+    """Where the task is known, its parameters name the `args`."""
     if args and task and (secret := _secret_positions(task)):
-        args = [MASK if at in secret else value for at, value in enumerate(args)]
+        return [MASK if at in secret else value for at, value in enumerate(args)]
+    return args
+
+
+def argument_reprs(task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, str]:
+    """Options for `apply_async`."""
+    args = masked_args(task, args)
     return {
         "argsrepr": safe_text(repr(args), _LONGEST_REPR) if args else "[]",
         "kwargsrepr": safe_text(repr(kwargs), _LONGEST_REPR) if kwargs else "{}",
@@ -79,6 +85,9 @@ def _mask_log_record(record: logging.LogRecord) -> bool:
     if current_task and _is_ours(current_task.name, current_task.request):
         if isinstance(record.args, dict):
             _mask_fields(record.args)
+            # Celery 5.3 describes the arguments afresh for its log.
+            for name in record.args.keys() & {"args", "kwargs"}:
+                record.args[name] = current_task.request.get(f"{name}repr") or MASK
         if record.exc_info and (error := record.exc_info[1]):
             masked = masked_error(error)
             record.exc_info = type(masked), masked, record.exc_info[2]

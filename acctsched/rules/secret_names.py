@@ -10,10 +10,10 @@ _QUOTE = r"""(?:\\{0,7}["'`]|%2[27]|&quot;|&\#(?:34|39|x27);)"""
 _NAME = re.compile(
     rf"""(?P<name> password|passwd|passphrase|passcode|pwd|secret|token|signature|credential
       |authorization|cookie|bearer|basic|sessionid|session_id|sessid|key
-      |auth|jwt|otp|pass|pin|pw|session|sid|sig
+      |auth|jwt|otp|pass|pin|pw|session|sid|sig|\[parameter
     ) (?P<plural>s)? (?:[_-]?(?:value|hash|string|base|confirm(?:ation)?|\d))?
     (?: (?P<field> {_QUOTE}\]?[ ]{{0,40}}(?:=>|[=:]|%3[ad]) | [ ]{{0,40}}(?:=>|=(?!=)) | %3[ad]
-                 | {_QUOTE},(?=\s?b?{_QUOTE}) | >(?=[^<]{{1,500}}</) )
+                 | \)= | {_QUOTE},(?=\s?b?{_QUOTE}) | >(?=[^<]{{1,500}}</) )
       | (?:[ ](?:is|was|provided|given|supplied|used|value|header))?
         (?: (?P<colon>[ ]?:(?![:/])) | [ ] | %20 )
     ) [ \t]{{0,40}}""",
@@ -32,6 +32,8 @@ _PLAIN_KIND_OF_KEY = re.compile(
     r"|row|s3|sort|unique)[_-]?$"
 )
 _COUNT = re.compile(r"\d{1,9}\b")
+# A status may follow a URL that ends in a name, as in `"https://a.example/token": 503 Service`.
+_STATUS = re.compile(r"[1-5]\d\d [A-Z]")
 _FLAG = re.compile(r"--[a-z-]*$")
 
 _SCHEME = re.compile(r"(?:bearer|basic|token) ", re.IGNORECASE)
@@ -46,9 +48,9 @@ _REASON = re.compile(
 )
 # What follows a name in a sentence: a word, a status, another error, a URL or a path.
 _SENTENCE = re.compile(
-    rf"""(?:[A-Za-z][a-z]{{0,14}}|[A-Z]{{1,8}}|[1-5]\d\d){_WORD_END}
+    rf"""(?:[A-Za-z][a-z]{{0,14}}|(?:[A-Z][a-z]{{2,15}}){{2,4}}|[A-Z]{{1,8}}|[1-5]\d\d){_WORD_END}
     | [A-Za-z.]{{1,60}}(?:\(|Error\b|Exception\b) | https?:// | \.?/[a-z]{{2,15}}/
-    | [^\w(+/~-] | -\s""",
+    | [^\w(+/~-](?![^\s\d]{{0,40}}\d) | -\s""",
     re.VERBOSE,
 )
 _SHORT = re.compile(r"[^\s\"']{0,5}(?:[\s\"']|$)|\(")
@@ -56,6 +58,8 @@ _SHORT = re.compile(r"[^\s\"']{0,5}(?:[\s\"']|$)|\(")
 _STRING = rf"(?P<quote>{_QUOTE})(?P<text>(?:(?!(?P=quote))(?:\\{{3}}.|\\.|.))*+)"
 _QUOTED = re.compile(rf"[bfru]?{_STRING}", re.DOTALL)
 _OPENING_BRACKET = re.compile(r"[\w.]{0,60}\(|[\[{]")
+# A repr such as `SecretStr('...')` keeps its class's name.
+_CALL = re.compile(rf"[\w.]*\((?:\w{{1,40}}=|b?{_QUOTE}|\*\*\*)")
 _BRACKET = re.compile(rf"{_STRING}(?P=quote)?|(?P<opens>[(\[{{])|(?P<closes>[)\]}}])", re.DOTALL)
 # A bare value goes on through punctuation, unless another field or the end of a string follows.
 _BARE = re.compile(
@@ -102,6 +106,8 @@ def _before(found: re.Match[str]) -> str:
 
 def _names_a_secret(text: str, found: re.Match[str]) -> bool:
     name, before, start = found["name"], _before(found), found.start()
+    if before.endswith("/") and _STATUS.match(text, found.end()):
+        return False
     is_camel_case = text[start].isupper() and text[start - 1 : start].islower()
     if name == "key":
         is_compound = is_camel_case or before.endswith(("_", "-"))
@@ -127,7 +133,12 @@ def _find_secret(text: str, found: re.Match[str], only_quoted: bool) -> tuple[in
     if _NOTHING.match(text, at) or (not found["field"] and _is_plain(text, at, found)):
         return None
     if bracket := _OPENING_BRACKET.match(text, at):
-        return bracket.end(), _closing_bracket(text, bracket.end())
+        closing = _closing_bracket(text, bracket.end())
+        # A generated password may have brackets anywhere.
+        rest = _BARE.match(text, closing + 1)
+        if not rest and (len(bracket[0]) == 1 or _CALL.match(text, at)):
+            return bracket.end(), closing
+        return at, rest.end() if rest else closing + 1
     if scheme := _SCHEME.match(text, at):
         at = scheme.end()
     value = (_COOKIES if name == "cookie" else _BARE).match(text, at)
@@ -137,12 +148,13 @@ def _find_secret(text: str, found: re.Match[str], only_quoted: bool) -> tuple[in
 def _is_plain(text: str, at: int, found: re.Match[str]) -> bool:
     """Whether a name is only part of a sentence, as in `Invalid token: expired`."""
     name, before = found["name"], _before(found)
-    if _REASON.match(text, at):
+    if (reason := _REASON.match(text, at)) and not (name in _CHOSEN and "_" in reason[0]):
         return True
     if not found["colon"]:
         is_flag = _FLAG.search(before) and name not in ("basic", "bearer")
         return not is_flag and bool(_SENTENCE.match(text, at) or _SHORT.match(text, at))
-    is_label = name in _CHOSEN or name == "authorization" or before.endswith(("_", "-"))
+    is_compound = before.endswith(("_", "-")) or (name == "key" and before[-1:].isalpha())
+    is_label = name in _CHOSEN or name == "authorization" or is_compound
     return not is_label and bool(_SENTENCE.match(text, at))
 
 

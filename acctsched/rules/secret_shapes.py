@@ -18,7 +18,8 @@ _LONG_ID = re.compile(
 # No pattern scans past the next "://", so that a text full of URLs takes linear time.
 _USER_INFO = re.compile(
     r"""://(?! [\w-]++\.[\w.-]++:\d{1,5}[/?] )  # a host and port, with an "@" in the path
-    (?: ([^\s/:@"]*+:) (?:(?!://)[^\s"])+ | [\w.~%-]{16,}+ )(?=@)""",
+    (?: (?: (?=[^\s:]{0,40}\d)[\w.~%-]{16,}+: | ([^\s/:@"]*+:) )  # a long user name may be the key
+        (?:(?!://|"[,:}\]])\S)+ | [\w.~%-]{16,}+ )(?=@)""",
     re.VERBOSE,
 )
 # urllib3's errors give a URL without its host.
@@ -28,7 +29,10 @@ _PLAIN_SEGMENT = re.compile(r"(?:[a-z]{0,15}|v?\d{1,20})[).,:;]*")
 _PARAMETER = re.compile(
     r"""([?&](?:amp;)?([\w.\[\]%-]{1,80}+)=)([^\s&"'<>\\]*[^\s&"'<>\\).,:;])""",
 )
-_PLAIN_VALUE = re.compile(rf"[\d.:,TZ+-]{{1,25}}|[A-Za-z][a-z]{{0,11}}|{_LONG_ID.pattern}", re.X)
+_HOST = r"[a-z0-9.-]{1,80}\.[a-z]{2,7}"
+_PLAIN_VALUE = re.compile(
+    rf"[\d.:,TZ+-]{{1,25}}|[A-Za-z][a-z]{{0,11}}|{_HOST}|{_LONG_ID.pattern}", re.VERBOSE
+)
 _SECRET_PARAMETERS = {"key", "code", "state", "ticket"}
 
 _PRIVATE_KEY = re.compile(
@@ -37,6 +41,7 @@ _PRIVATE_KEY = re.compile(
 _KNOWN_KEY = re.compile(
     r"""(?: sk_live_ | sk_test_ | rk_live_ | rk_test_ | whsec_ | gh[opsru]_ | github_pat_ | glpat-
     | xox[a-z]- | shp(?:at|ca|pa|ss)_ | sk-(?=[\w-]{16}) | AIza | ya29\. | eyJ
+    | access-(?:production|sandbox|development)- | pat-(?:na|eu)\d-
     | AKIA(?=[A-Z0-9]{16}) | ASIA(?=[A-Z0-9]{16}) | T[A-Z0-9]{8,12}/B[A-Z0-9]{8,12}/
     )[\w-]{5,}+(?:\.[\w-]++)*+""",
     re.VERBOSE | re.ASCII,

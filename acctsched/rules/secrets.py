@@ -1,5 +1,6 @@
 """Keeps credentials out of whatever is stored, logged or shown."""
 
+import builtins
 import functools
 import re
 import traceback
@@ -131,7 +132,7 @@ def _copy(error: BaseException, copied: list[BaseException]) -> BaseException:
 @functools.lru_cache(maxsize=256)
 def _masked_class(kind: type[BaseException]) -> type[BaseException]:
     """Only a built-in class is subclassed, as another may need arguments or attributes."""
-    bases = (each for each in kind.__mro__ if each.__module__ == "builtins")
+    bases = (each for each in kind.__mro__ if getattr(builtins, each.__name__, None) is each)
     base = next(each for each in bases if issubclass(each, BaseException))
     members: dict[str, Any] = {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
     if not issubclass(base, BaseExceptionGroup):

@@ -14,6 +14,7 @@ SOURCE = """
 from celery.app import trace
 
 trace.LOG_RECEIVED = "Received %(name)s with %(args)s %(kwargs)s"
+trace.LOG_FAILURE += " from %(args)s %(kwargs)s"
 app.conf.update(worker_send_task_events=True, task_send_sent_event=True)
 
 @app.task(name="login", autoretry_for=[ValueError], max_retries=1, default_retry_delay=0)

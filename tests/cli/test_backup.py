@@ -23,7 +23,7 @@ def test_a_restore_says_what_it_drops_replaces_and_keeps(cli, scheduler, recorde
     cli.output("export backup")
     fleet.add([3, 4, 5])
 
-    assert "lacks 3 of those 5" in cli.run("restore backup").stderr
+    assert "drop the 3 that the backup lacks" in cli.run("restore backup").stderr
     report = cli.output("restore backup --replace --dry-run")
     assert "Would drop 3 live accounts" in report
     assert "replace 2 live accounts and 1 live job" in report

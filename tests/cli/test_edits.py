@@ -92,6 +92,17 @@ def test_a_large_removal_is_refused_until_forced(cli, recorded, members, listed,
     assert set(fleet) == set(range(members)) - set(listed)
 
 
+def test_a_move_that_would_drop_many_histories_needs_force(cli, recorded):
+    shop, gold = recorded(range(40)).fleet, recorded(range(20), name="gold").fleet
+
+    refused = cli.run("accounts move shop - --to gold", stdin=lines(range(30)))
+    assert (refused.exit_code, len(shop)) == (1, 40)
+    assert "20 of these" in refused.stderr
+    assert "2 of them were in gold already" in cli.output("accounts move shop 0 1 30 --to gold")
+    cli.run("accounts move shop - --to gold --force", stdin=lines(range(30)))
+    assert (len(shop), len(gold)) == (9, 31)
+
+
 def test_a_dry_run_lists_the_accounts_that_would_be_removed(cli, recorded):
     fleet = recorded(["a", "b\x1b", "c"], id_type=str).fleet
 

@@ -12,7 +12,7 @@ from acctsched import AcctschedError
         "\n 1 \r\n\r\n2\r\n30\r\n",
         "1\r2\r30\r",
         "\ufeffid\n1\n2\n30\n",
-        "name,Account ID\na,1\nb,2\nc,30\n",
+        "Account ID,name\n1,a\n2,b\n30,c\n",
         "name;shopId\na, b;1\nb;2\nc;30\n",
         "id\tname\n1\ta\n2\n30\tc\t\n",
         'id,name\n"1","a\nb"\n,\n 2 , c\n30.0,d\n',
@@ -39,6 +39,16 @@ def test_lists_and_tables_as_people_save_them_give_the_same_ids(read, content):
 
 def test_integers_of_any_size_and_sign_are_exact(read):
     assert read(f"0\n-7\n{2**64 + 1}\n") == [0, -7, 2**64 + 1]
+
+
+@pytest.mark.parametrize(
+    ("fleet", "column"),
+    [("companies", "company_id"), ("gold_shops", "Shop ID"), ("boxes", "boxId")],
+)
+def test_a_column_that_is_named_for_the_fleet_is_known_in_any_form(recorded, cli, fleet, column):
+    recorded(name=fleet)
+    refusal = cli.run(f"accounts add {fleet} -", stdin=f"id,{column}\n1,2\n")
+    assert "Choose one with --column" in refusal.stderr
 
 
 def test_a_named_column_wins_over_one_called_id(read):
@@ -89,6 +99,15 @@ def test_a_column_that_may_be_a_foreign_key_is_read_only_if_it_is_named(read, he
         ("503 Service Unavailable\n", "reads as a message"),
         ("a\nb\nFATAL: terminating connection\n", "line 3: .* reads as a message"),
         ("0    a\n1    b\n", "several columns"),
+        ("     id\n0     a\n1     b\n", "several columns"),
+        ("-[ RECORD 1 ]\nslug | a\n-[ RECORD 2 ]\nslug | b\n", "several columns"),
+        ("SET\na\nb\n", "a header or a footer"),
+        ("a\nb\nUPDATE 2\n", "a header or a footer"),
+        ("slug\na\n(1 row)\n", "name any header with --column"),
+        ("_id\nObjectId(507f1f77bcf86cd799439011)\n", "is wrapped"),
+        ('{"errorMessages": ["Login required"], "errors": {}}', "may be an error"),
+        ('{"detail": ["Not found"]}', "may be an error"),
+        ('{"0": {"id": "a"}, "1": {"id": "b"}}', "holds no array"),
         ("+---+\n| k |\n+---+\n| a |\n+---+\n", "border.*mysql --batch"),
         ("+----+\n| id |\n+----+\n| a  |\n+----+\n", "border"),
         ("| id | n |\n|----|---|\n| a  | 1 |\n", "border"),
@@ -165,6 +184,9 @@ def test_a_file_longer_than_a_chunk_keeps_every_id(read):
         ("id,name\na,b\nTotal\n", {"ids": str}, "line 3: 'Total' stands alone"),
         ("id,name\n,a\n", {}, "line 2: it has nothing under 'id'"),
         ("shop_id,plan_id\n1,2\n", {}, "'shop_id' or 'plan_id'. Choose one with --column"),
+        ("plan_id,shop\n1,101\n", {}, "'plan_id' may be the id of something else"),
+        ("shop,account_id\n7,1\n8,1\n", {}, "'account_id' may be the id of something else"),
+        ("name,id,plan\n2,8\n", {}, "line 2: it has 2 cells and the header has 3"),
         ("id,shop_id\n1,2\n", {}, "'id' or 'shop_id'. Choose one with --column"),
         ("id,n\n1,2\nTotal,2\n", {}, "line 3: 'Total' marks .* a footer"),
         ('id\n"a\nb"\n', {"ids": str}, "line 2: .* invisible character"),

@@ -173,6 +173,15 @@ def test_a_declared_job_is_not_replaced_from_the_command_line(cli, scheduler):
     assert cli.json("jobs show mine")["schedule"] == "Every 1h"
 
 
+def test_a_positional_secret_is_masked_by_its_parameters_name(cli, scheduler):
+    @scheduler.app.task(name="login", shared=False)
+    def login(user, password): ...
+
+    cli.output("""jobs add a login --in 1h --args '["ann", "hunter2"]'""")
+
+    assert '["ann", "***"]' in cli.output("jobs show a")
+
+
 def test_secrets_in_arguments_are_masked_for_people(cli):
     cli.output("""jobs add a greet --in 1h --kwargs '{"token": "hunter2"}'""")
 

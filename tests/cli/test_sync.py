@@ -91,6 +91,15 @@ def test_a_dry_run_lists_a_large_removal_and_then_refuses_it(cli, recorded):
         {"meta": {"total": 3}},
         {"total_pages": 2},
         {"errors": [{"message": "timed out"}]},
+        {"total_records": 3},
+        {"total": "500"},
+        {"meta": {"last_page": 2}},
+        {"num_pages": 2},
+        {"LastEvaluatedKey": {"id": 2}},
+        {"success": False},
+        {"total": {"value": 90, "relation": "eq"}},
+        {"offset": "itr/rec"},
+        {"metadata": {"continue": "abc"}},
     ],
 )
 def test_a_part_of_a_list_is_added_but_not_synced(cli, recorded, sign):
@@ -105,6 +114,12 @@ def test_a_part_of_a_list_is_added_but_not_synced(cli, recorded, sign):
 def test_a_list_that_says_it_is_whole_is_synced(cli, recorded):
     fleet = recorded([1, 9]).fleet
     page = {"has_more": False, "next": None, "total": 2, "pages": 1, "errors": [], "data": [1, 2]}
+    page |= {
+        "cursor": "abc",
+        "offset": 0,
+        "rate_limit": {"count": 90},
+        "error": {"code": 0, "message": "ok"},
+    }
 
     assert cli.run("accounts sync shop -", stdin=json.dumps(page)).stderr == ""
     assert sorted(fleet) == [1, 2]

@@ -36,6 +36,12 @@ def test_plain_text_is_left_alone(text):
     assert mask_secrets(text) == text
 
 
+def test_a_class_that_was_made_without_a_module_can_be_copied():
+    scope = {}
+    exec("class Odd(Exception):\n def __new__(cls, a, b): return super().__new__(cls)", scope)
+    assert "Odd: (1, 2)" in safe_traceback(scope["Odd"](1, 2))
+
+
 def test_any_exception_becomes_one_bounded_text():
     class Unprintable(Exception):
         def __str__(self):
@@ -70,6 +76,18 @@ def test_any_exception_becomes_one_bounded_text():
         'password="a \\" and @@"',
         "password=a;b,c)@@",
         "password=Afake port=5432",
+        "password=[x]@@",
+        "DETAIL: Key (api_key)=(@@) already exists.",
+        "http://@@-0123456789:x@example.com/",
+        "refused access-production-@@",
+        "refused pat-na1-@@",
+        "[parameters: ('@@', 7)]",
+        "password=fake(x)@@",
+        "password=fake(x) refused",
+        "token: $2a$10$@@",
+        "apikey: Afake",
+        "password: invalid_fake",
+        'redis://:p"@@@db:6379',
         "clientSecret => @@",
         "stripe_key=@@",
         "<password>@@</password>",
@@ -130,6 +148,9 @@ def test_nearly_every_random_key_is_masked_whatever_its_alphabet(spell):
         'Could not refresh token: {"error": "invalid_grant"}',
         "Unexpected token '<' at position 0",
         "KeyError: 'price'",
+        'Post "https://a.example/oauth/token": 503 Service Unavailable',
+        "Failed to get token: ConnectTimeout",
+        "https://a.example/orders?shop=acme-store.myshopify.com",
         "Key (id)=(7) exists; primary_key=7 max_tokens=100 token=None bypass=on",
         "account 123456789012345678901234567890 is gone",
         "shop_3f2b8c1e-9a4d-4e7b-b1c6-5d8e2f7a9c03 or 507f1f77bcf86cd799439011",

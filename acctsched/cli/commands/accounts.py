@@ -9,9 +9,10 @@ import click
 from acctsched.cli.commands.id_arguments import TakesIds
 from acctsched.cli.commands.id_files import Edit, force_option, takes_id_file
 from acctsched.cli.commands.sync import sync
-from acctsched.cli.output import counted, json_option, print_json_array, printable, warn
+from acctsched.cli.output import counted, json_option, print_json_array, printable, say, warn
 from acctsched.cli.project import Project
-from acctsched.rules.removals import check_removal, is_large_removal
+from acctsched.errors import AcctschedError
+from acctsched.rules.removals import check_removal, is_large_removal, is_much
 
 if TYPE_CHECKING:
     from acctsched.api.membership import Progress
@@ -67,12 +68,21 @@ def remove(edit: Edit, force: bool) -> None:
 
 @accounts.command(cls=TakesIds)
 @click.option("--to", "target_name", metavar="FLEET", required=True, help="The fleet they join.")
+@force_option
 @takes_id_file()
-def move(edit: Edit, target_name: str) -> None:
+def move(edit: Edit, target_name: str, force: bool) -> None:
     """Move the ids given, or those in FILE, to another fleet, with their history."""
     fleet, target = edit.fleet, edit.project.scheduler.get_fleet(target_name)
     if target.name == fleet.name or target.id_type is not fleet.id_type:
         raise click.UsageError("--to must be another fleet with the same type of id.")
+    assert edit.ids
+    in_both = len(fleet.members_among(target.members_among(edit.ids.replay())))
+    if not force and is_much(in_both, len(fleet)):
+        raise AcctschedError(
+            f"{in_both:,} of these accounts are in {target.name} already, and would lose the"
+            f" history that they have in {fleet.name}, so nothing was changed. If that is right,"
+            " give --force."
+        )
 
     def change(ids: Iterable[int | str], dry_run: bool, progress: Progress) -> int:
         if dry_run:
@@ -87,7 +97,10 @@ def move(edit: Edit, target_name: str) -> None:
         read=read,
         moved=moved,
         not_present=read - moved,
+        in_both=in_both,
     )
+    if in_both and not edit.as_json:
+        say(f"{in_both:,} of them were in {target.name} already, and keep their history there.")
 
 
 @accounts.command("list")

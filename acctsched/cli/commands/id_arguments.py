@@ -34,7 +34,7 @@ class TakesIds(click.Command):
 
 
 def parsed_ids(fleet: Fleet, words: Iterable[str]) -> list[int | str]:
-    parse = id_parser(fleet)
+    parse = id_parser(fleet.id_type)
     try:
         return list(map(parse, words))
     except AcctschedError as error:

@@ -151,7 +151,7 @@ def _read(
         with checked_ids(file, fleet, reading) as ids:
             yield ids
     elif words:
-        with CheckedIds(Source("<arguments>", fleet, reading)) as ids:
+        with CheckedIds(Source("<arguments>", fleet.name, fleet.id_type, reading)) as ids:
             ids.extend(parsed_ids(fleet, words))
             yield ids
     else:

@@ -1,16 +1,10 @@
 """Turning one piece of text into an account id."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
 from acctsched.errors import AcctschedError
-from acctsched.rules.ids import check_id
-
-if TYPE_CHECKING:
-    from acctsched import Fleet
+from acctsched.rules.ids import IdType, check_id
 
 # A spreadsheet may add ".0". Beyond 15 digits it has rounded the number as well.
 WHOLE_NUMBER = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,999}))|([+-]?(?:0|[1-9][0-9]{0,14}))\.0+")
@@ -21,24 +15,26 @@ ROUNDED = r"-?[0-9]+([.,][0-9]+[eE]\+?|[eE]\+)[0-9]+"
 ROW_COUNT = re.compile(r"\(([0-9]+) [^\W\d]+\)")
 TOTAL = re.compile(r"((?i:(grand |sub-?)?totals?)|Sum|SUM|Count|Average):?( [(0-9].*)?")
 GAP = r"(?i:null|nan|n/a|\(null\)|<null>)|None|NA|NaT|<NA>|undefined|\\N|-+|#[A-Z/0]+[!?]|#N/A|##+"
-NO_ROW = f"{GAP}|{TOTAL.pattern}|{ROW_COUNT.pattern}|(?i:id)"
+NO_ROW = f"{GAP}|{TOTAL.pattern}|{ROW_COUNT.pattern}|(?i:id)|SET|(UPDATE|DELETE) [0-9]+"
+WRAPPED = r"""(['"`]|="|[(\[]['"]|\w++\(?['"].*['"]\)?$|ObjectId\().*"""
 UNDECODED_BYTE = "\ufffd"
 INVISIBLE = re.compile(r"[\t\n\r\x1a\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]|\x1b\[[0-9;]*m")
 OTHER_ENCODING = "is in another encoding. Name it, as in --encoding cp1252."
 # What spreadsheets, databases and scripts write in an id's place, and why each is refused.
 NOT_IDS = {
+    r".*  .*|-\[ .*": "looks like several columns. Export only the ids.",
     ROUNDED: "may have lost digits in a spreadsheet. Export the column as text.",
     r"[0-9]+\.0+|[0-9-]{10} 00:00:00": "was turned into a fraction or a date. Export it as text.",
-    NO_ROW: "marks a gap, a header or a footer. Delete the row.",
-    r"""(['"`]|="|[(\[]['"]|\w++\(?['"].*['"]\)?$).*""": "has quotes around it. Remove them.",
+    NO_ROW: "marks a gap, a header or a footer. Delete it, and name any header with --column.",
+    WRAPPED: "is wrapped. Remove the quotes or brackets, as `jq -r` does.",
 }
 NOT_AN_ID = re.compile("|".join(NOT_IDS))
 
 Parser = Callable[[str], int | str]
 
 
-def id_parser(fleet: Fleet) -> Parser:
-    """A function that returns an id that `fleet` accepts, or raises AcctschedError."""
+def id_parser(id_type: IdType) -> Parser:
+    """A function that returns a valid id of this type, or raises AcctschedError."""
 
     def integer_id(text: str) -> int | str:
         if text.isdigit() and text.isascii() and text[0] != "0" and len(text) < 20:
@@ -52,12 +48,12 @@ def id_parser(fleet: Fleet) -> Parser:
             raise AcctschedError(f"{quoted(text)} is not valid Unicode, or {OTHER_ENCODING}")
         return check_id(text, str)
 
-    return integer_id if fleet.id_type is int else text_id
+    return integer_id if id_type is int else text_id
 
 
-def cell_parser(fleet: Fleet) -> Parser:
+def cell_parser(id_type: IdType) -> Parser:
     """Like `id_parser`, but wary of text that a spreadsheet or a database put in an id's place."""
-    parse = id_parser(fleet)
+    parse = id_parser(id_type)
 
     def text_id(text: str) -> int | str:
         if not text.isprintable() and INVISIBLE.search(text):
@@ -68,7 +64,7 @@ def cell_parser(fleet: Fleet) -> Parser:
             return parse(text.strip("'=\""))
         raise doubtful(text, next(why for form, why in NOT_IDS.items() if re.fullmatch(form, text)))
 
-    return parse if fleet.id_type is int else text_id
+    return parse if id_type is int else text_id
 
 
 def doubtful(text: str, why: str) -> AcctschedError:

@@ -43,7 +43,7 @@ class CheckedIds(tempfile.SpooledTemporaryFile[bytes]):
 def checked_ids(file: Any, fleet: Fleet, reading: Reading) -> Iterator[CheckedIds]:
     name, data = str(getattr(file, "name", "<stdin>")), io.BufferedReader(file)
     size = os.path.getsize(name) if os.path.isfile(name) else None
-    with CheckedIds(Source(name, fleet, reading)) as checked:
+    with CheckedIds(Source(name, fleet.name, fleet.id_type, reading)) as checked:
         try:
             ids = read_ids(data, checked.source)
             with progress_bar("Checking", size) as report:

@@ -9,6 +9,9 @@ from acctsched.errors import AcctschedError
 
 HEAD_LINES = 30
 ID_NAME = re.compile(r"(?i:([a-z]+[ -]|\w*_|account)?(id|uuid|guid))|[A-Za-z]*[a-z](Id|ID)")
+ACCOUNT_ID = re.compile(
+    r"(?i)\w*(account|client|customer|member|merchant|shop|tenant|user)[ _-]?id"
+)
 # A column with such a name identifies something too, so it may be the one that is meant.
 IDENTIFIER = re.compile(r"(?i:(\b|_)(ids?|uuid|guid|pk|key|number|no\.?))$|[a-z](Id|ID|Number)$")
 
@@ -30,10 +33,10 @@ def id_column(names: list[str], wanted: str | None, source: Source) -> int:
     found = [name for name in names if same_name(name, wanted or "id")]
     if found and not wanted:
         # In a table of something else, such as orders, the fleet's ids are under its own name.
-        found += [name for name in names if _is_named_for(source.fleet.name, name)]
+        found += [name for name in names if _is_named_for(source.fleet_name, name)]
     elif not wanted:
         found = [name for name in names if IDENTIFIER.search(name) or ID_NAME.fullmatch(name)]
-        if len(found) == 1 and not _names_the_row(found[0], names, source.fleet.name):
+        if len(found) == 1 and not _names_the_row(found[0], names, source.fleet_name):
             raise AcctschedError(
                 f"{quoted(found[0])} may be the id of something else. "
                 f"Name the id column with --column: it has {listed(names)}."
@@ -64,17 +67,21 @@ def letters(name: str) -> str:
 
 
 def _names_the_row(name: str, names: list[str], fleet_name: str) -> bool:
-    """A foreign key, such as plan_id, neither comes first nor is named for the fleet."""
-    if letters(name) in ("uuid", "guid", "accountid") or _is_named_for(fleet_name, name):
+    """Any other name, such as plan_id, may be a foreign key."""
+    first, *others = filter(None, names)
+    if letters(name) in ("uuid", "guid") or _is_named_for(fleet_name, name):
         return True
-    return bool(ID_NAME.fullmatch(name)) and name == next(filter(None, names))
+    return name == first and bool((ACCOUNT_ID if others else ID_NAME).fullmatch(name))
 
 
 def _is_named_for(fleet_name: str, name: str) -> bool:
-    return same_name(name, f"{fleet_name.removesuffix('s')} id")
+    words = [fleet_name.lower(), *re.split("[^a-z]+", fleet_name.lower())]
+    forms = [("s", ""), ("es", ""), ("ies", "y")]
+    singulars = (word.removesuffix(plural) + end for word in words if word for plural, end in forms)
+    return any(same_name(name, f"{singular} id") for singular in singulars)
 
 
 def _may_hold_an_id(row: list[str], names: list[str], column: int, source: Source) -> bool:
-    if source.fleet.id_type is int:
+    if source.id_type is int:
         return any(map(WHOLE_NUMBER.fullmatch, row[column : column + 1]))
     return not source.reading.column and len(list(filter(None, row))) >= len(names)

@@ -11,7 +11,7 @@ from acctsched.cli.files.tables import SEPARATORS, split
 from acctsched.errors import AcctschedError
 
 MARKUP = re.compile(r"<[!?]\w|</\w+>|(?i:<html)")
-PROSE = re.compile(r"  |: |( [^ ]+){4}|^([-*#•]|[45]\d\d|\d+ rows?) ")
+PROSE = re.compile(r": |( [^ ]+){4}|^([-*#•]|[45]\d\d|\d+ rows?) ")
 HTTP_ERRORS = {status.phrase for status in HTTPStatus if status >= 400}
 WORD_OR_SEPARATOR = re.compile(r"[^\W\d]{2}|[,;\t|]")
 # Numbers, long keys and email addresses: a bare word above nothing else is their header.
@@ -28,17 +28,17 @@ def list_ids(head: list[str], lines: Iterable[str], source: Source) -> Iterator[
         rows = [split(line)[1] for line in filled.values()]
         if any(same_name(name, source.reading.column or "id") for row in rows[1:] for name in row):
             raise AcctschedError("there may be ids above the header. Make it the first line.")
-        otherwise = "; if every line is one id, pass --plain" * (source.fleet.id_type is str)
+        otherwise = "; if every line is one id, pass --plain" * (source.id_type is str)
         error = no_id_column(max(rows, key=len), source.reading.column, otherwise)
         raise AcctschedError(f"line {min(filled)}: {error}")
-    parse = cell_parser(source.fleet)
+    parse = cell_parser(source.id_type)
 
     def text_id(text: str) -> int | str:
         if text in HTTP_ERRORS or (" " in text and PROSE.search(text)):
             raise doubtful(text, "reads as a message or as several columns. Export only the ids.")
         return parse(text)
 
-    return line_ids(lines, parse if source.fleet.id_type is int else text_id)
+    return line_ids(lines, parse if source.id_type is int else text_id)
 
 
 def line_ids(
@@ -54,7 +54,7 @@ def line_ids(
 
 def _may_have_a_header(lines: list[str], source: Source) -> bool:
     first, *rest = lines
-    if source.fleet.id_type is int:
+    if source.id_type is int:
         return bool(WORD_OR_SEPARATOR.search(first))
     in_columns = any(2 * sum(mark in line for line in lines) > len(lines) for mark in SEPARATORS)
     titled = " " in first and not any(" " in line for line in rest)

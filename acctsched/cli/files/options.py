@@ -1,12 +1,6 @@
 """What the user has said about a file, and where its ids turned out to be."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from acctsched import Fleet
 
 
 @dataclass(frozen=True)
@@ -23,7 +17,8 @@ class Source:
     """One input. The readers fill in what they chose, so that the report can say it."""
 
     name: str
-    fleet: Fleet
+    fleet_name: str
+    id_type: type[int] | type[str]
     reading: Reading
     column: str | None = None
     key: str | None = None

@@ -21,7 +21,7 @@ def find_rule(head: list[str]) -> int | None:
 
 
 def psql_ids(lines: Iterator[str], rule: int, source: Source) -> Iterator[int | str]:
-    parse, column = cell_parser(source.fleet), source.reading.column
+    parse, column = cell_parser(source.id_type), source.reading.column
     *_, header, dashes = (next(lines) for _ in range(rule + 1))
     names = [name.strip() for name in header.split("|")]
     index = id_column(names, names[0] if len(names) == 1 and not column else column, source)

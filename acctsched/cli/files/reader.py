@@ -7,13 +7,12 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from acctsched.cli.files.arrays import NO_KEY, json_ids
 from acctsched.cli.files.cells import id_parser, quoted
 from acctsched.cli.files.columns import HEAD_LINES, find_header
+from acctsched.cli.files.json_ids import NO_KEY, has_a_value_a_line, json_ids, line_parser
 from acctsched.cli.files.lists import line_ids, list_ids
 from acctsched.cli.files.options import Source
 from acctsched.cli.files.psql import find_rule, psql_ids
-from acctsched.cli.files.records import has_a_value_a_line, line_parser
 from acctsched.cli.files.tables import BORDER, csv_rows, split, table_ids
 from acctsched.cli.files.text import LONGEST_LINE, bounded_lines, decoded
 from acctsched.cli.files.workbook import workbook_ids
@@ -48,7 +47,7 @@ def _text_ids(blocks: Iterator[str], source: Source) -> Iterator[int | str]:
             "as in --encoding utf-16-le."
         )
     if source.reading.plain:
-        return line_ids(bounded_lines(blocks), id_parser(source.fleet), padding="\r\n")
+        return line_ids(bounded_lines(blocks), id_parser(source.id_type), padding="\r\n")
     suffix = source.name.lower().removesuffix(".gz").rpartition(".")[2]
     is_json = bool(start.strip()) and (suffix == "json" or STARTS_AS_JSON.match(start))
     named_as_lines = suffix in ("jsonl", "ndjson") and not start.lstrip().startswith("[")

@@ -43,7 +43,7 @@ def table_ids(
     rows: Iterable[Row], names: list[str], header_line: int, source: Source
 ) -> Iterator[int | str]:
     """`names` is empty for a single column with no header."""
-    parse, width, headings = cell_parser(source.fleet), len(names) or 1, set(names)
+    parse, width, headings = cell_parser(source.id_type), len(names) or 1, set(names)
     done, last_row = header_line - 1, [""]
     try:
         column = id_column(names, source.reading.column, source) if names else 0
@@ -71,10 +71,11 @@ def _id_in_unusual_row(row: list[str], names: list[str], column: int) -> str:
         return ""
     if names[column] and names[column] in row:
         raise AcctschedError("it is another header. Give one table at a time.")
-    if any(row[len(names) :]):
+    # In a short row, the cell that is missing may be one before the id's.
+    if any(row[len(names) :]) or 0 < column < len(row) < len(names):
         raise AcctschedError(
             f"it has {len(row)} cells and the header has {len(names)}. "
-            "Quote any value that holds the separator."
+            "Give it one for each column, and quote any value that holds the separator."
         )
     if len(row) == 1 < len(names) and not row[0].isdigit():
         raise AcctschedError(f"{quoted(row[0])} stands alone, like a footer. Delete the line.")

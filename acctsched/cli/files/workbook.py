@@ -60,7 +60,7 @@ def _sheet_ids(sheet: Any, source: Source) -> Iterator[int | str]:
         return table_ids(islice(zip(rows, count(1)), index + 1, None), names, index + 1, source)
     # A sheet with no header is a list, if it has only a first column that starts with an id.
     if filled := list(filter(any, head)):
-        starts_with_id = source.fleet.id_type is int and WHOLE_NUMBER.fullmatch(filled[0][0])
+        starts_with_id = source.id_type is int and WHOLE_NUMBER.fullmatch(filled[0][0])
         one_column = not any(any(row[1:]) for row in filled)
         if source.reading.column or not one_column or not (starts_with_id or source.reading.plain):
             raise no_id_column(max(filled, key=len), source.reading.column)

@@ -61,15 +61,18 @@ def list_jobs(project: Project, limit: int, page: int, as_json: bool) -> None:
 @click.pass_obj
 def show(project: Project, name: str, as_json: bool) -> None:
     """Explain one job: its schedule, state and latest runs."""
+    from acctsched.glue.masking import masked_args
+
     job = project.scheduler.describe(name)
     if as_json:
         print_json(job)
         return
     report = project.scheduler.status()
+    args = masked_args(project.app.tasks.get(job.task), job.args)
     facts = {
         "Job": job.name + (", declared in code" if job.declared else ""),
         "Task": job.task,
-        "Args": safe_text(json.dumps(job.args, ensure_ascii=False)) if job.args else "",
+        "Args": safe_text(json.dumps(args, ensure_ascii=False)) if job.args else "",
         "Kwargs": safe_text(json.dumps(job.kwargs, ensure_ascii=False)) if job.kwargs else "",
         "Schedule": job.schedule,
         "State": job.state,

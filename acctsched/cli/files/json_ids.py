@@ -1,20 +1,23 @@
-"""Streaming ids out of a JSON array, which an object may wrap."""
+"""Ids from JSON: an array, which an object may wrap, or one item on each line."""
 
+import functools
+import json
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Callable, Iterator
+from decimal import Decimal
 from typing import Any
 
 import ijson  # type: ignore[import-untyped]
 
-from acctsched.cli.files.cells import listed, quoted
-from acctsched.cli.files.columns import IDENTIFIER, letters, same_name
+from acctsched.cli.files.cells import Parser, cell_parser, id_parser, listed, quoted
+from acctsched.cli.files.columns import IDENTIFIER, id_column, letters, same_name
 from acctsched.cli.files.options import Source
-from acctsched.cli.files.records import item_parser
 from acctsched.cli.files.text import LONGEST_LINE
 from acctsched.errors import AcctschedError
 
 NO_KEY = "--key names an array in one JSON object, and this is not one. A field is --column."
-NEVER_IDS = {"errors", "warnings"}
+NEVER_IDS = {"errors", "warnings", "error", "errorMessages", "detail", "details", "messages"}
 ESCAPE_CHARACTERS = "\\u0123456789abcdefABCDEF"
 # An escaped backslash and a surrogate pair are matched only to step over them.
 LONE_SURROGATE = re.compile(r"(?i)\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a-f]{2}))")
@@ -23,10 +26,16 @@ HUGE_NUMBER = re.compile(r'(?<![\w"])[0-9]{640}')
 LIST_NAME = re.compile(r"(.*\.)?(data|items|results?|records|rows|nodes|edges|accounts|ids)")
 ONE_THING = re.compile(r"name|slug|title|email|domain|error|message")
 OTHER_PAGES = re.compile(
-    r"\b(has|is)?(more|truncated|incomplete|cursor$|continuation|errors?\b"
+    r"\b(has|is)?(more|offset$|truncated|incomplete|cursor$|continu|lastevaluatedkey"
     r"|(next|prev|previous)(\b|page|cursor|link|url|uri|token|offset|records))"
 )
-TOTALS = re.compile(r"\b((page)?count|pages|total(pages|count|size|items|results|elements)?)$")
+MORE = re.compile(r"\bhas(more|nextpage)$")
+FAILURE = re.compile(r"\b(has)?errors?(\.code|\.type)?$")
+TOTALS = re.compile(
+    r"(?<!limit\.)\b((page)?count|(num)?pages|lastpage|total(?!.*(time|amount))\w*)$"
+)
+# Decimal keeps every digit of a number, however long.
+_decode = json.JSONDecoder(parse_int=Decimal, parse_float=Decimal, strict=False).decode
 
 
 class _Input:
@@ -63,7 +72,7 @@ def json_ids(blocks: Iterator[str], source: Source) -> Iterator[int | str]:
 
 
 def _document_ids(text: _Input, source: Source) -> Iterator[int | str]:
-    id_of, key, count = item_parser(source), source.reading.key, 0
+    id_of, key, count = _item_parser(source), source.reading.key, 0
     fields: dict[str, Any] = {}
     arrays: dict[str, int] = {}
     for path, item in _items(text, fields, arrays):
@@ -82,13 +91,13 @@ def _document_ids(text: _Input, source: Source) -> Iterator[int | str]:
         missing = f"no array is named {quoted(key)} among [{listed(arrays)}]."
         raise AcctschedError(NO_KEY if "" in arrays else missing)
     if not key and arrays.keys() <= NEVER_IDS:
-        if arrays or not fields or any(fields[path] for path in fields if path.startswith("error")):
-            raise AcctschedError("the JSON holds no array, and may be an error. Fetch it again.")
+        is_one_account = any("." not in path for path in fields) or source.reading.column
+        if arrays or not is_one_account or any(fields[p] for p in fields if p.startswith("error")):
+            raise AcctschedError("the JSON holds no array of accounts, and may be an error.")
         yield id_of(fields.get("", fields))
     elif not key:
         _check_wraps_a_list(source.key or next(iter(arrays)), fields, source)
-    signs = (path for path, value in fields.items() if _says_more(letters(path), value, count))
-    source.incomplete = next(signs, "errors" if arrays.get("errors") else None)
+    source.incomplete = "errors" if arrays.get("errors") else _sign_of_more(fields, count)
 
 
 def _items(text: _Input, fields: dict[str, Any], arrays: dict[str, int]) -> Iterator[Any]:
@@ -108,7 +117,7 @@ def _items(text: _Input, fields: dict[str, Any], arrays: dict[str, int]) -> Iter
 
 def _check_wraps_a_list(array: str, fields: dict[str, Any], source: Source) -> None:
     """Refuse an array that belongs to one account or one error, as its tags or details do."""
-    is_list = LIST_NAME.fullmatch(letters(array)) or same_name(array, source.fleet.name)
+    is_list = LIST_NAME.fullmatch(letters(array)) or same_name(array, source.fleet_name)
     for path, value in fields.items():
         parent, dot, name = path.partition(".$")[0].rpartition(".")
         is_id = same_name(name, "id") or same_name(path, source.reading.column or "id")
@@ -120,7 +129,77 @@ def _check_wraps_a_list(array: str, fields: dict[str, Any], source: Source) -> N
             )
 
 
-def _says_more(name: str, value: Any, count: int) -> bool:
-    if type(value) is int and (total := TOTALS.search(name)):
-        return value > (1 if "page" in total[0] else count)
-    return bool(value and OTHER_PAGES.search(name))
+def _sign_of_more(fields: dict[str, Any], count: int) -> str | None:
+    """The field that says that the list is a part, or that the request failed."""
+    flags = [value for path, value in fields.items() if MORE.search(letters(path))]
+    for path, value in fields.items():
+        name = letters(path)
+        if (name in ("success", "ok") and value is False) or (FAILURE.search(name) and value):
+            return path
+        if str(value).isdecimal() and (total := TOTALS.search(name.removesuffix(".value"))):
+            if int(value) > (1 if "page" in total[0] else count):
+                return path
+        # The last page may still have a cursor.
+        elif value and OTHER_PAGES.search(name) and flags != [False]:
+            return path
+    return None
+
+
+def _item_parser(source: Source) -> Callable[[Any], int | str]:
+    """A function from a bare id, or an object that holds one, to the id."""
+    exact, wary, column = (
+        id_parser(source.id_type),
+        cell_parser(source.id_type),
+        source.reading.column,
+    )
+    is_text = source.id_type is str
+
+    @functools.lru_cache(maxsize=64)
+    def field_among(names: tuple[str, ...]) -> str:
+        # Later items must use the first one's field, or a foreign key could pass for the id.
+        return names[id_column(list(names), column or source.column, source)]
+
+    def id_of(item: Any) -> int | str:
+        if isinstance(item, dict):
+            fields = dict(_flattened(item)) if column and "." in column else item
+            item = fields[field := field_among(tuple(fields))]
+            if isinstance(item, dict) and item:
+                inner = shlex.quote(f"{field}.{next(iter(item))}")
+                raise AcctschedError(f"{quoted(field)} holds an object. Try --column {inner}.")
+        if item is None or isinstance(item, bool | list | dict):
+            shown = json.dumps(item, default=str)
+            raise AcctschedError(f"{quoted(shown)} is not an id. Give a number or a string.")
+        # A JSON string is exact, so that what `accounts list --json` prints reads back the same.
+        return exact(item) if is_text and isinstance(item, str) else wary(str(item).strip())
+
+    return id_of
+
+
+def line_parser(source: Source) -> Parser:
+    id_of = _item_parser(source)
+
+    def parse(line: str) -> int | str:
+        try:
+            return id_of(_decode(line))
+        except (json.JSONDecodeError, RecursionError, ArithmeticError) as error:
+            cause = getattr(error, "msg", "too deep or too large")
+            raise AcctschedError(f"bad JSON ({cause}). Put one whole value on each line.") from None
+
+    return parse
+
+
+def has_a_value_a_line(start: str) -> bool:
+    first, _, rest = start.strip().replace("\r", "\n").partition("\n")
+    try:
+        _decode(first)
+    except (ValueError, RecursionError, ArithmeticError):
+        return False
+    return bool(rest)
+
+
+def _flattened(item: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in item.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
