@@ -126,9 +126,9 @@ class Fleet(Syncing):
     def refresh_now(self, account_id: AccountId, force: bool = False) -> datetime | None:
         """Refresh an account at once, without moving its regular turn. Repeats are merged.
 
-        Returns when it can run: now, or the end of its fleet's hold or pause, or of its own
-        RetryAfter, which `force` lifts. It is None while the account is parked, or the pause has
-        no end.
+        Returns the time from which it can run: now, or the end of its fleet's hold or pause, or of
+        its own RetryAfter, which `force` lifts. It is None while the account is parked, or the
+        pause has no end.
         """
         ask = functools.partial(accounts.ask_refresh, force=force)
         can_run, wakeups = self._on_member(account_id, ask)

@@ -191,7 +191,7 @@ def _cursor(text: str | None) -> Any:
 
 
 def _allowance(fleet: StoredFleet) -> int:
-    """The breaker is not yet open while its first probe may still show a false alarm."""
+    """The breaker is not yet open while its first probes may still show a false alarm."""
     is_checking = fleet.number("unconfirmed") and "allowance_after_check" in fleet.fields
     allowance = fleet.number("allowance")
     return fleet.number("allowance_after_check") if is_checking and allowance == 1 else allowance

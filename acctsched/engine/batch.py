@@ -8,7 +8,7 @@ from concurrent.futures import Executor
 from itertools import islice, repeat
 from typing import Any
 
-from acctsched.engine.account import Account, Checkpoint
+from acctsched.engine.account import Account, Checkpoint, Park
 from acctsched.engine.lease import Lease
 from acctsched.engine.outbox import log_without_waiting
 from acctsched.engine.process import GRACE_SECONDS
@@ -19,6 +19,7 @@ from acctsched.engine.tally import Tally
 from acctsched.rules.batches import BATCH_SECONDS, REPORT_SECONDS, SLOW_SECONDS, list_size
 from acctsched.rules.durations import to_datetime
 from acctsched.rules.records import DIED, UNREADABLE, safe_since
+from acctsched.rules.secrets import describe_error
 from acctsched.store.batches import Claim, renew_batch, report_batch
 from acctsched.store.fleets import StoredFleet
 
@@ -96,9 +97,12 @@ class Batch:
         return self._reporter.is_settled and not self._reporter.stuck
 
     def end(self, at: int, payload: Any, error: BaseException | None) -> None:
-        for position, account in self._lists.pop(at, None) or [(at, payload)]:
+        members = self._lists.pop(at, None) or [(at, payload)]
+        # A Park for a whole list counts as a failure, so that shorter lists find whose it is.
+        is_shared_park = isinstance(error, Park) and len(members) > 1
+        for position, account in members:
             if error:
-                self._results.note(position, error)
+                self._results.note(position, describe_error(error) if is_shared_park else error)
                 if time.monotonic() - self.running[position] > SLOW_SECONDS:
                     self._results.slow_failures.add(position)
             elif account.cursor is not None or position in self._claim.cursors:

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from concurrent.futures import Future
 from typing import Any
 
 from acctsched.errors import InvalidInput
@@ -31,7 +32,11 @@ def check_runnable(
 
 def check_ran(result: object, subject: str, *, may_yield: bool = False) -> None:
     """Raise if a call only returned its work, undone."""
-    if inspect.isawaitable(result):
+    if isinstance(result, list | tuple) and result and inspect.iscoroutine(result[0]):
+        result = result[0]
+    if isinstance(result, Future) and not result.done():
+        fix = "Wait for its result before returning."
+    elif inspect.isawaitable(result):
         fix = "Await it, or run it with asyncio.run. A decorator of an async def must do the same."
     elif isinstance(result, AsyncGenerator) or (
         isinstance(result, _LAZY_ITERATORS) and not may_yield

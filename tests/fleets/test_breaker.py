@@ -21,7 +21,7 @@ def test_an_outage_gets_a_trickle_of_probes_and_then_a_gradual_return(recorded, 
     shop.calls.clear()
     sim.advance("30m")
     first, *probes = calls_by_minute(shop, 16)
-    assert 50 <= first <= 52
+    assert 50 <= first <= 50 + 7 + 1  # the alarm, its check, and the next probe
     assert set(probes) <= {1, 2}
     assert len({call.id for call in shop.calls}) == len(shop.calls)
     assert shop.fleet.status().breaker == "open"

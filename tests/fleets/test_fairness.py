@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 
-from acctsched import Quota, RetryAfter
+from acctsched import Park, Quota, RetryAfter
 from acctsched.engine.batch import Batch
 from acctsched.engine.callers.inline import Inline
 from acctsched.engine.tally import Tally
@@ -140,6 +140,29 @@ def test_a_dead_provider_opens_the_breaker_for_new_accounts(scheduler, sim, bulk
     assert len(calls) <= 100 + 2 * 30
 
 
+def test_a_few_broken_accounts_delay_nobody_though_the_canaries_are_among_them(recorded, sim):
+    provider = Provider()
+    shop = recorded(range(4000), every="5m", act=provider)
+    sim.advance("6m")
+    provider.broken = {*range(300), *range(3950, 4000)}
+    shop.calls.clear()
+    sim.advance("5m")
+    assert {call.id for call in shop.calls} >= set(range(300, 3950))
+
+
+def test_accounts_that_a_sweep_passes_by_do_not_stall_a_recovery(recorded, sim):
+    provider = Provider()
+    shop = recorded(range(1000), every="5m", act=provider)
+    sim.advance("6m")
+    provider.is_down = True
+    sim.advance("10m")
+    shop.fleet.add(range(1000, 9000))
+    sim.advance("10m")
+    provider.is_down = False
+    ramp = calls_in_each_minute(shop, sim, 6)
+    assert ramp == sorted(ramp)
+
+
 def test_an_import_of_bad_ids_does_not_hide_the_end_of_an_outage(recorded, sim):
     provider = Provider()
     shop = recorded(range(5), every="1m", act=provider, retries=0)
@@ -223,6 +246,39 @@ def test_the_throttled_take_turns_after_a_long_hold_was_ended_early(recorded, si
     assert min(throttle.served[each] for each in range(20)) >= 3
 
 
+@pytest.mark.parametrize("fleets", [1, 2])
+@pytest.mark.parametrize("late", [0.3, 12])
+def test_sweeps_do_not_always_take_a_window_just_before_the_throttled_are_due(
+    recorded, sim, late, fleets
+):
+    windows, served, quota = Counter(), Counter(), Quota("api", in_flight=5)
+
+    def act(account):
+        window, into = divmod(sim.now.timestamp(), 60)
+        if windows[window] >= 10:
+            raise RetryAfter(60 - into + late)
+        windows[window] += 1
+        served[account.id] += 1
+
+    for number in range(fleets):
+        ids = range(100)[number * 100 // fleets :][: 100 // fleets]
+        recorded(ids, name=f"shop{number}", every="5m", act=act, quota=quota)
+    sim.advance("2h")
+    assert min(served[each] for each in range(100)) >= 6
+
+
+def test_sweeps_seldom_wait_for_an_account_that_is_always_put_off(recorded, sim):
+    def act(account):
+        if account.id == 0:
+            raise RetryAfter(80 - sim.now.second)
+
+    shop = recorded(range(2), every="1m", act=act)
+    sim.advance("2h")
+    minutes = shop.minutes_of(1)
+    assert list(map(int, minutes)) == list(range(1, 121))
+    assert sum(minute % 1 > 0 for minute in minutes) <= 12
+
+
 def test_whoever_has_waited_longest_goes_first(recorded, sim):
     def refuse_until_five(_):
         if minute_of(sim.now) < 5:
@@ -272,6 +328,59 @@ def test_fleets_share_what_a_provider_serves_between_its_holds(recorded, sim):
         recorded(ids, name=name, every="5m", act=throttle, quota=quota)
     sim.advance("2h")
     assert min(throttle.served[each] for each in range(40)) >= 3
+
+
+@pytest.mark.parametrize(
+    ("scope", "calls", "limits"),
+    [
+        ("account", 10, {"in_flight": 5}),
+        ("account", 2, {"rate": "600/m"}),
+        ("quota", 1, {"rate": "600/m"}),
+        ("quota", 3, {"rate": "1000/s"}),
+    ],
+)
+def test_no_fleet_is_always_first_when_a_provider_serves_again(recorded, sim, scope, calls, limits):
+    throttle, quota = Throttle(sim, calls, 1, scope, says_when=True), Quota("api", **limits)
+    ids = range(10 * calls)
+    for name, its_ids in {"first": ids[::2], "second": ids[1::2]}.items():
+        recorded(its_ids, name=name, every="1m", act=throttle, quota=quota)
+    sim.advance("80m")
+    assert min(throttle.served[each] for each in ids) >= 4
+
+
+@pytest.mark.parametrize("scope", ["account", "quota"])
+def test_a_fleet_that_needs_just_what_a_provider_serves_shares_it(recorded, sim, scope):
+    throttle, quota = Throttle(sim, 1, 1, scope, says_when=True), Quota("api", rate="600/m")
+    for name, ids in {"first": range(5), "second": range(5, 10)}.items():
+        recorded(ids, name=name, every="5m", act=throttle, quota=quota)
+    sim.advance("80m")
+    assert min(throttle.served[each] for each in range(10)) >= 4
+
+
+@pytest.mark.parametrize("outcome", [RetryAfter(60), Park("revoked")])
+def test_one_account_does_not_keep_its_bulk_list_waiting(scheduler, sim, outcome):
+    @scheduler.fleet("shop", every="5m", bulk=100)
+    def shop(accounts):
+        if any(account.id == 7 for account in accounts):
+            raise outcome
+
+    shop.add(range(500))
+    sim.advance("30m")
+    assert [each for each in range(500) if shop.describe(each).state != "ok"] == [7]
+    assert shop.status().parked == isinstance(outcome, Park)
+
+
+def test_bulk_lists_stay_whole_while_a_provider_throttles_them_all(scheduler, sim):
+    throttle, sizes = Throttle(sim, 1, 1, "account", says_when=True), []
+
+    @scheduler.fleet("shop", every="1m", bulk=20)
+    def shop(accounts):
+        throttle(accounts[0])
+        sizes.append(len(accounts))
+
+    shop.add(range(200))
+    sim.advance("1h")
+    assert sum(sizes) >= 0.9 * 20 * 60
 
 
 @pytest.fixture

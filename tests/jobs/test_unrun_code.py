@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+from concurrent.futures import Future
 
 import pytest
 from celery import Task
@@ -46,6 +47,8 @@ each_lazy_call = pytest.mark.parametrize(
         decorated(coroutine),
         lambda *_: Awaitable(),
         lambda *_: map(print, [1]),
+        lambda *_: [coroutine()],
+        lambda *_: Future(),
     ],
 )
 

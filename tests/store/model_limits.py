@@ -4,6 +4,8 @@ from collections import Counter
 
 from tests.store.model_accounts import IN_FLIGHT, LEASE, PUT_OFF, RATE, TICK
 
+CHECK_PROBES = 7
+
 
 class Limits:
     def __init__(self):
@@ -26,7 +28,8 @@ class Limits:
         if is_probe:
             assert accounts <= 1
             self._probes[now // (TICK // 2)] += 1
-            assert self._probes[now // (TICK // 2)] <= 1, "an open breaker let calls through"
+            most = CHECK_PROBES if self.breaker == "checking" else 1
+            assert self._probes[now // (TICK // 2)] <= most, "an open breaker let calls through"
 
     def grant(self, now, holder, running, granted):
         assert not (granted and now < self.held_until), "a permit was given during a hold"

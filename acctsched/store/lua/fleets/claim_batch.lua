@@ -28,12 +28,21 @@ local function claim_keys(keys, lane, scores)
     #keys, {keys, records, get_many(space .. 'parked', keys), {}}
 end
 
+-- A bulk list that is put off while later turns succeed may owe that to one member. It shrinks tenfold
+-- for each further period by which it has been overtaken.
+local function most_in_list(key)
+  local since = args.bulk > 1 and key and tonumber(redis.call('HGET', space .. 'waiting_since', key) or '')
+  local periods = since and math.floor((number('served_turn') - since) / (slot_count * args.tick)) or 0
+  return periods >= 2 and math.ceil(args.bulk / 10 ^ math.min(3, periods - 1)) or math.huge
+end
+
 local function claim_lane(item)
   -- Those that have seen more deaths than the first must not share its batch.
   local deaths = item.lane == 'rerun' and select(2, free_keys('rerun', 1))[1]
   local size = math.min(size_after(deaths or 0), MAX_INDIVIDUAL)
   local keys, scores
   if item.is_in_line then keys, scores = first_in_line(size) else keys, scores = free_keys(item.lane, size, deaths) end
+  for i = #keys, math.min(#keys, most_in_list(keys[1])) + 1, -1 do keys[i], scores[i] = nil, nil end
   return claim_keys(keys, item.lane, scores)
 end
 
@@ -125,9 +134,9 @@ batch.probe, batch.is_in_line = breaker_is_open() or nil, work[1].is_in_line
 batch.turn = batch.range and work[1].since or now
 batch.worker, batch.began = args.worker, now
 set_field('progress', now)
+take_allowance(batch, math.ceil(count / args.bulk))
 write_batch(args.holder, batch)
 set_field('last_lane', batch.lane or '')
-if allowance_left() then set_field('allowance_left', allowance_left() - math.ceil(count / args.bulk)) end
 if is_stalled() then set_field('stalled_until', now + number('timeout') + 3000) end
 return {plan_wakeups(),
   {now, batch.slot or INDIVIDUAL, batch.deaths, batch_size(), redis.call('EXISTS', cursors)}, flagged, sweep}

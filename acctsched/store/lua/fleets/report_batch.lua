@@ -26,6 +26,7 @@ if args.calls > 0 then
   set_field('call_us', math.floor(number('call_us') * (1 - weight) + args.busy_us / args.calls * weight + 0.5))
   set_field('timed_calls', number('timed_calls') + args.calls)
 end
+return_allowance(batch, args.calls + #args.running)
 note_calls(args, batch.probe)
 if args.stalls > 0 or number('stalls') > 0 then
   set_field('stalls', args.succeeded > 0 and 0 or number('stalls') + args.stalls)
@@ -38,6 +39,7 @@ local function note_whether_fruitless()
   local is_held = provider.number('hold_until') > now
   if args.succeeded > 0 then
     set_field('succeeded_at', now)
+    if batch.slot then set_field('served_turn', batch.turn) end
     -- hold_calls.lua judged before this report came.
     if is_held then set_field('line_yields_to', 0) end
   elseif batch.is_in_line and args.put_off > 0 and not is_held then
@@ -57,7 +59,7 @@ local function store_outcomes()
   local slot = batch.slot and read_slot(batch.slot)
   local slot_speaks = slot and slot.sweep == batch.sweep
   local any_unfinished = redis.call('EXISTS', space .. 'unfinished') == 1
-  local served, slow, not_slow = {}, {}, {}
+  local served, slow, not_slow, first_due = {}, {}, {}, math.huge
   local records, flagged, failing, retry, healed, no_retry, dropped = {}, {}, {}, {}, {}, {}, {}
   local aged, any_parked = {}, redis.call('EXISTS', space .. 'parked') == 1
   for i = 2, 5 * args.outcomes, 5 do
@@ -78,7 +80,10 @@ local function store_outcomes()
       if verdict == 'failed' or verdict == 'failed_slowly' then append(failing, ARGV[i + 4], key) end
       if verdict == 'deferred' then
         redis.call('HSETNX', space .. 'unfinished', key, batch.began)
-        redis.call('HSETNX', space .. 'waiting_since', key, batch.turn)
+        if redis.call('HSETNX', space .. 'waiting_since', key, batch.turn) == 0 then
+          delay_sweeps_for(tonumber(detail), tonumber(redis.call('HGET', space .. 'waiting_since', key)))
+        end
+        first_due = math.min(first_due, tonumber(detail))
       elseif verdict ~= 'skipped' then
         append(served, key)
       end
@@ -106,6 +111,7 @@ local function store_outcomes()
   if not_slow[1] and redis.call('EXISTS', space .. 'slow') == 1 then call_with('ZREM', space .. 'slow', not_slow) end
   end_waiting(served)
   note_retries(retry)
+  if first_due < math.huge then draw_lot(first_due) end
 end
 
 local function store_tracebacks()
@@ -129,6 +135,7 @@ local function store_cursors()
 end
 
 note_whether_fruitless()
+if batch.is_in_line then judge_sweep_delay(args.succeeded > 0, args.put_off > 0) end
 if batch.lane == 'slow' and not args.running[1] and batch.keys[1] then charge_slow_lane() end
 store_outcomes()
 store_cursors()

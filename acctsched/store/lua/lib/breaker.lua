@@ -1,8 +1,8 @@
 -- The circuit breaker, which tells a provider that is down from accounts that are broken.
 --
 -- `evidence` counts first failures, less 24 for each success. When it reaches the `threshold`, calls
--- stop for one probe of a canary: an account that has just succeeded. If the canary succeeds again,
--- the failures were the accounts' own, and calls go on. Otherwise the breaker is open.
+-- stop for a check: a few probes, one by one, of canaries (accounts that have just succeeded) and random
+-- accounts. If one succeeds, the failures were the accounts' own, and calls go on. Otherwise the breaker is open.
 --
 -- Unless it is closed, each half step has an `allowance` of calls: 1 (a probe) while it is open,
 -- and then doubling until that is more than is needed.
@@ -11,13 +11,14 @@
 local THRESHOLD, THRESHOLD_IN_RECOVERY, SUCCESS_WEIGHT = 50, 8, 24
 -- From this much evidence on, the step's failures of accounts that were failing already count too.
 local LEAST_EVIDENCE = 5
-local MOST_CANARIES, SAMPLE_SIZE = 8, 12
+local MOST_CANARIES, SAMPLE_SIZE, PROBES_IN_CHECK = 8, 12, 7
 local canaries = space .. 'canaries'
 
 local function breaker_is_open() return number('allowance') == 1 end
 
 local function start_round(allowance)
   local half = args.tick / 2
+  set_field('round', number('round') + 1)
   set_field('allowance', allowance)
   set_field('allowance_left', allowance)
   set_field('round_ends', math.floor((math.floor(now / half) + 1) * half))
@@ -37,6 +38,18 @@ local function allowance_left()
     start_round(next_allowance(number('allowance')))
   end
   return number('allowance') > 0 and number('allowance_left') or nil
+end
+
+local function take_allowance(batch, calls)
+  if not allowance_left() then return end
+  set_field('allowance_left', allowance_left() - calls)
+  batch.allowed, batch.round = calls, number('round')
+end
+
+-- A batch may make fewer calls than it was allowed, as when its sweep passes accounts by.
+local function return_allowance(batch, calls)
+  if batch.probe or batch.round ~= number('round') then return end
+  set_field('allowance_left', number('allowance_left') + math.max(0, batch.allowed - calls))
 end
 
 local function keep_canary(key, is_only_one)
@@ -68,8 +81,9 @@ local function weigh_calls(report)
   start_round(1)
 end
 
--- The first probe comes at once, and settles whether the breaker stays open.
-local function end_check(is_up)
+-- The probes of a check come at once, and settle whether the breaker stays open.
+local function note_check_probe(is_up)
+  if not is_up and number('breaker_probes') < PROBES_IN_CHECK then return start_round(1) end
   set_field('unconfirmed', 0)
   if is_up then return start_round(number('allowance_after_check')) end
   set_field('evidence', 0)
@@ -88,7 +102,7 @@ local function note_calls(report, was_probe)
     set_field('round_calls', number('round_calls') + answered + report.failed)
   end
   if not breaker_is_open() then return weigh_calls(report) end
-  if was_probe and number('unconfirmed') == 1 and answered + report.failed > 0 then end_check(answered > 0) end
+  if was_probe and number('unconfirmed') == 1 and answered + report.failed > 0 then note_check_probe(answered > 0) end
 end
 
 -- Returns the account's record if it may be called now.

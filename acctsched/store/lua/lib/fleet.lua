@@ -28,7 +28,12 @@ end
 
 -- The state is stored, so that a simulation gives the same result each time.
 local function random_below(count)
-  set_field('seed', (tonumber(fleet.seed) or 1 + number('created') % 2147483646) * 48271 % 2147483647)
+  local seed = tonumber(fleet.seed)
+  if not seed then
+    seed = number('created')
+    for i = 1, #args.fleet do seed = (seed * 31 + string.byte(args.fleet, i)) % 2147483646 + 1 end
+  end
+  set_field('seed', seed * 48271 % 2147483647)
   return number('seed') % count
 end
 

@@ -1,7 +1,7 @@
 -- What keeps due work from starting.
 -- include: work
 -- include: breaker
--- include: quota
+-- include: head_start
 
 local COPY = -2
 
@@ -24,7 +24,8 @@ end
 local function within_quota(work)
   local held = quota_hold()
   if held > now then return {}, held end
-  if not is_ahead_of_others() then return work end
+  local is_first, is_behind = head_start()
+  if is_first or not (is_behind or is_ahead_of_others()) then return work end
   return work[1].lane == 'asked' and {work[1]} or {}, now + 300
 end
 
@@ -33,7 +34,11 @@ local function startable_work(limit)
   if is_leased('copier') then return {} end
   if needs_copy() then return redis.call('EXISTS', space .. 'leases') == 0 and {{slot = COPY, accounts = 0}} or {} end
   local work, again = {}, fleet.paused_until and number('paused_until')
-  if not is_paused() then work, again = due_work(limit), next_retry() end
+  if not is_paused() then
+    work, again = due_work(limit), next_retry()
+    local delay_ends = sweeps_wait_until()
+    again = delay_ends and math.min(delay_ends, again or delay_ends) or again
+  end
   -- A fleet that waits out a provider's hold keeps its claim to a share of what comes after it.
   local is_held_by_provider = work[1] and provider.number('hold_until') > now
   if work[1] then
@@ -44,6 +49,10 @@ local function startable_work(limit)
   end
   if not quota then return work, again end
   note_waiting(work[1] or is_held_by_provider)
-  if not work[1] then return work, again end
+  if is_held_by_provider then draw_lot(provider.number('hold_until')) end
+  if not work[1] then
+    end_head_start()
+    return work, again
+  end
   return within_quota(work)
 end

@@ -3,6 +3,7 @@
 -- for those whose last call was a slow failure.
 -- include: batches
 -- include: line
+-- include: sweep_delay
 
 local INDIVIDUAL = -1
 
@@ -109,7 +110,7 @@ local function due_work(limit)
   local work = {}
   add_urgent_lanes(work)
   add_open_sweeps(work)
-  add_due_turns(work, limit)
+  if not sweeps_wait_until() then add_due_turns(work, limit) end
   add_retries(work)
   add_slow_failures(work)
   table.sort(work, function(a, b) return a.since < b.since end)
