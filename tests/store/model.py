@@ -110,7 +110,8 @@ class Model:
         assert self.wanted_period == self.period, "the copy has not begun"
         if self.limits.may_hold_back(self.now):
             return
-        assert not self._startable_turns(), "a sweep is due"
+        is_delayed = self.limits.may_delay_sweeps(self.now)
+        assert is_delayed or not self._startable_turns(), "a sweep is due"
         is_behind = any(turn < self.step for turn in self.turns.values())
         for each, account in self.accounts.items():
             if account.is_owed_a_call(self.now) and not (account.is_slow and is_behind):

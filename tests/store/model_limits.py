@@ -14,9 +14,16 @@ class Limits:
         self._permits, self._places = [], {}
         self._failures = 0
         self._probes = Counter()
+        self._put_off_until = set()
 
     def hold(self, now):
         self.held_until = now + PUT_OFF
+
+    def put_off(self, now):
+        self._put_off_until.add(now + PUT_OFF)
+
+    def may_delay_sweeps(self, now):
+        return any(now < due <= now // TICK * TICK + TICK / 2 for due in self._put_off_until)
 
     def may_hold_back(self, now):
         is_spacing = any(now - at < 1.01 * TICK / RATE for at in self._permits)

@@ -146,6 +146,8 @@ class Rig:
     def report(self, holder, fates=("ok",), most_started=ALL):
         endings, running, stuck = holder.write_report(itertools.cycle(fates), most_started)
         model, slot = self.model, holder.lease.slot
+        if {"hold", "put off"} & set(endings.values()):
+            model.limits.put_off(model.now)
         if "hold" in endings.values():
             model.limits.hold(model.now)
         if holder.lease in model.leases:
