@@ -100,3 +100,22 @@ def test_a_move_says_which_accounts_stay_for_a_stuck_call(recorded, sim, store):
     with pytest.raises(AcctschedError, match=r"Accounts \[1\] stay .* other 1 were moved"):
         free.move([1, 2], to=gold)
     assert (list(free), list(gold)) == ([1], [2])
+
+
+def test_a_sweep_that_skipped_an_account_does_not_overwrite_what_it_brings_back(
+    recorded, sim, store, monkeypatch
+):
+    monkeypatch.setattr("acctsched.store.moving.REPORT_SECONDS", 0)
+    free, gold = recorded([1], name="free", every="10m").fleet, recorded(name="gold").fleet
+    sim.advance("10m")
+    free.park(1)
+    sim.skip("10m")
+    stored = find_fleet(store, "free")
+    claim, _ = claim_batch(stored, free._code.definition, ticket=0, room=1)
+    free.move([1], to=gold)
+    gold.move([1], to=free)
+    free.unpark(1)
+    due = free.describe(1).next_due
+    assert claim.skipped
+    report_batch(stored, claim.holder, Report(number=1, batch_size=1, outcomes=claim.skipped))
+    assert free.describe(1).next_due == due

@@ -64,7 +64,9 @@ local function store_outcomes()
   local aged, any_parked = {}, redis.call('EXISTS', space .. 'parked') == 1
   for i = 2, 5 * args.outcomes, 5 do
     local key, verdict, record, detail = ARGV[i], ARGV[i + 1], ARGV[i + 2], ARGV[i + 3]
-    if still_speaks_for(batch, key) then
+    -- An account that a sweep skipped had no record then. If it has one now, a move brought it, and it is newer.
+    local is_outdated = verdict == 'skipped' and detail == '' and redis.call('HEXISTS', space .. 'records', key) == 1
+    if still_speaks_for(batch, key) and not is_outdated then
       local is_parked = verdict == 'parked' or (any_parked and redis.call('HEXISTS', space .. 'parked', key) == 1)
       -- A refresh that took several calls dates from the first of them.
       local began = verdict == 'ok' and any_unfinished and tonumber(redis.call('HGET', space .. 'unfinished', key) or '')
