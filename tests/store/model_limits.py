@@ -34,7 +34,8 @@ class Limits:
         assert now >= self.held_until, "work was claimed during a hold"
         if is_probe:
             assert accounts <= 1
-            self._probes[now // (TICK // 2)] += 1
+            # A claim that finds only an emptied slot makes no call, and uses no probe.
+            self._probes[now // (TICK // 2)] += accounts
             most = CHECK_PROBES if self.breaker == "checking" else 1
             assert self._probes[now // (TICK // 2)] <= most, "an open breaker let calls through"
 
