@@ -7,30 +7,30 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from acctsched.api.fleet import Fleet as Fleet
     from acctsched.api.scheduler import Scheduler as Scheduler
     from acctsched.bundled import app as app
     from acctsched.bundled import scheduler as scheduler
-    from acctsched.engine.account import Account as Account
-    from acctsched.engine.account import Park as Park
-    from acctsched.engine.account import RetryAfter as RetryAfter
     from acctsched.errors import AcctschedError as AcctschedError
-    from acctsched.rules.quota import Quota as Quota
-    from acctsched.rules.slots import get_account_ids_to_run as get_account_ids_to_run
-    from acctsched.rules.slots import slot_of as slot_of
+    from acctsched.fleets.account import Account as Account
+    from acctsched.fleets.account import Park as Park
+    from acctsched.fleets.account import RetryAfter as RetryAfter
+    from acctsched.fleets.fleet import Fleet as Fleet
+    from acctsched.fleets.slots import get_account_ids_to_run as get_account_ids_to_run
+    from acctsched.fleets.slots import slot_of as slot_of
+    from acctsched.limits.quota import Quota as Quota
 
 _MODULES = {
-    "Account": "engine.account",
+    "Account": "fleets.account",
     "AcctschedError": "errors",
-    "Fleet": "api.fleet",
-    "Park": "engine.account",
-    "Quota": "rules.quota",
-    "RetryAfter": "engine.account",
+    "Fleet": "fleets.fleet",
+    "Park": "fleets.account",
+    "Quota": "limits.quota",
+    "RetryAfter": "fleets.account",
     "Scheduler": "api.scheduler",
     "app": "bundled",
-    "get_account_ids_to_run": "rules.slots",
+    "get_account_ids_to_run": "fleets.slots",
     "scheduler": "bundled",
-    "slot_of": "rules.slots",
+    "slot_of": "fleets.slots",
 }
 __all__ = list(_MODULES)
 

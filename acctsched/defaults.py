@@ -5,9 +5,9 @@ from typing import Any
 
 from celery import Celery, signals
 
-from acctsched.glue.beat import add_beat_entry, beat_entry
-from acctsched.glue.names import TICK_TASK
-from acctsched.glue.settings import broker_url as _broker_url_of
+from acctsched.celery_integration.beat import add_beat_entry, beat_entry
+from acctsched.celery_integration.names import TICK_TASK
+from acctsched.celery_integration.settings import broker_url as _broker_url_of
 
 LOCAL_BROKER = "redis://localhost:6379/0"
 

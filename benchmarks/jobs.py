@@ -49,7 +49,7 @@ def dispatching(server, scheduler):
     redbeat = median_of(lambda: rate(job_peers.redbeat_dispatch))
     apscheduler = median_of(lambda: rate(job_peers.apscheduler_dispatch))
     show("dispatch, RedBeat / APScheduler", f"{redbeat:,.0f}/s / {apscheduler:,.0f}/s")
-    with mock.patch("acctsched.store.runs.LEAST_UNDER_WAY", COUNT * 10):
+    with mock.patch("acctsched.jobs.runs.LEAST_UNDER_WAY", COUNT * 10):
         rate = median_of(lambda: rate(ours))
     show_ratio("dispatch, broker bound lifted", rate, max(redbeat, apscheduler), 2, "the faster")
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from acctsched import Park
-from acctsched.store.workers import note_worker
+from acctsched.control.workers import note_worker
 from acctsched.testing import simulate
 from tests.support.fleets import new_scheduler
 

@@ -2,7 +2,7 @@
 
 import os
 
-from acctsched.store import connection
+from acctsched.storage import connection
 
 # What is wrong, and the text to replace in the Lua scripts.
 SABOTAGE = {

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from acctsched import AcctschedError, Park, Quota, RetryAfter
-from acctsched.store.transfer import read_groups
+from acctsched.fleets.members.snapshots import read_groups
 from acctsched.testing import simulate
 from tests.support.fleets import Recorded, new_scheduler
 from tests.support.jobs import Work, raise_error

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-import acctsched.store
+import acctsched
 from chaos import plan
 from chaos.judging.conditions import unmet
 from chaos.judging.figures import side_by_side
@@ -295,5 +295,5 @@ def test_missed_and_repeated_refreshes_are_counted():
 
 @pytest.mark.parametrize("guarantee", CHECKS)
 def test_each_sabotage_still_finds_its_text_in_the_scripts(guarantee):
-    scripts = [each.read_text() for each in Path(acctsched.store.__file__).parent.rglob("*.lua")]
+    scripts = [each.read_text() for each in Path(acctsched.__file__).parent.rglob("*.lua")]
     assert all(any(old in script for script in scripts) for old in SABOTAGE[guarantee][1])

@@ -6,20 +6,27 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, Unpack
 
-from acctsched.api.job_status import HaltedJob, JobStatus
-from acctsched.api.mounted import Mounted
 from acctsched.api.scheduling import Bulk, Scheduling, Target, job_for, named_job
-from acctsched.engine.definitions import create_missing_jobs
-from acctsched.engine.dispatch import start_by_hand
+from acctsched.celery_integration.mount import Mounted
+from acctsched.celery_integration.tasks import task_of
+from acctsched.control.definitions import create_missing_jobs
+from acctsched.core.checks import check_count
+from acctsched.core.durations import Duration, duration_ms, seconds_or_duration_ms, to_datetime
+from acctsched.core.secrets import mask_secrets
 from acctsched.errors import AcctschedError, InvalidInput, unknown_name
-from acctsched.glue.tasks import task_of
-from acctsched.rules.checks import check_count
-from acctsched.rules.durations import Duration, duration_ms, seconds_or_duration_ms, to_datetime
-from acctsched.rules.jobs import CALL_PREFIX, CORRUPT, Job, JobOptions, load_policy, load_timing
-from acctsched.rules.secrets import mask_secrets
-from acctsched.rules.timing import Timing
-from acctsched.store import jobs as table
-from acctsched.store.connection import Connection
+from acctsched.jobs import table
+from acctsched.jobs.definition import (
+    CALL_PREFIX,
+    CORRUPT,
+    Job,
+    JobOptions,
+    load_policy,
+    load_timing,
+)
+from acctsched.jobs.dispatch import start_by_hand
+from acctsched.jobs.status import HaltedJob, JobStatus
+from acctsched.jobs.timing import Timing
+from acctsched.storage.connection import Connection
 
 
 class Jobs(Mounted, Scheduling):

@@ -3,18 +3,18 @@
 from datetime import datetime, timedelta
 from typing import Any
 
-from acctsched.api.job_status import JobCounts
-from acctsched.api.mounted import Mounted
-from acctsched.api.quota_status import QuotaStatus
-from acctsched.api.status import FleetStatus, Status
-from acctsched.api.worker_status import WorkerStatus
-from acctsched.rules.durations import to_datetime
-from acctsched.store.clock import read_clock
-from acctsched.store.fleets import fleet_names, unsaved_fleet
-from acctsched.store.jobs import count_jobs, waiting_queues
-from acctsched.store.quotas import read_quotas
-from acctsched.store.survey import read_counts
-from acctsched.store.workers import read_info, read_workers
+from acctsched.celery_integration.mount import Mounted
+from acctsched.control.worker_status import WorkerStatus
+from acctsched.control.workers import read_info, read_workers
+from acctsched.core.durations import to_datetime
+from acctsched.fleets.status.models import FleetStatus, Status
+from acctsched.fleets.status.queries import read_counts
+from acctsched.fleets.stored import fleet_names, unsaved_fleet
+from acctsched.jobs.status import JobCounts
+from acctsched.jobs.table import count_jobs, waiting_queues
+from acctsched.limits.quota_status import QuotaStatus
+from acctsched.limits.stored import read_quotas
+from acctsched.runtime.alarms import read_clock
 
 
 class Overview(Mounted):

@@ -9,31 +9,31 @@ from typing import Any, TypeVar
 
 from celery import Celery
 
-from acctsched.api.fleet import Fleet
 from acctsched.api.jobs import Jobs
-from acctsched.api.mounted import MOUNT
 from acctsched.api.overview import Overview
 from acctsched.api.scheduling import named_job
-from acctsched.api.survey import Survey
 from acctsched.backup.contents import Contents
 from acctsched.backup.export import export_backup
 from acctsched.backup.restore import restore_backup
-from acctsched.engine.runtime import FleetCode, Handler
-from acctsched.engine.tick import Tick, run_tick
+from acctsched.celery_integration.mount import MOUNT
+from acctsched.celery_integration.settings import read_tick
+from acctsched.celery_integration.tasks import own_task_options
+from acctsched.control.tick import Tick, run_tick
+from acctsched.core.durations import Duration, duration_ms
+from acctsched.core.lazy_code import check_runnable, is_async
 from acctsched.errors import InvalidInput, NotFound, unknown_name
-from acctsched.glue.settings import read_tick
-from acctsched.glue.tasks import own_task_options
-from acctsched.rules.definition import FleetDefinition
-from acctsched.rules.durations import Duration, duration_ms
-from acctsched.rules.ids import IdType
-from acctsched.rules.jobs import source_job
-from acctsched.rules.lazy_code import check_runnable, is_async
-from acctsched.rules.quota import Quota
-from acctsched.rules.slots import Placement
-from acctsched.rules.timing import Timing
-from acctsched.store.declaring import declare_fleet
-from acctsched.store.fleets import find_fleet
-from acctsched.store.quotas import set_limit
+from acctsched.fleets.declaring import declare_fleet
+from acctsched.fleets.definition import FleetDefinition
+from acctsched.fleets.fleet import Fleet
+from acctsched.fleets.ids import IdType
+from acctsched.fleets.slots import Placement
+from acctsched.fleets.status.survey import Survey
+from acctsched.fleets.stored import find_fleet
+from acctsched.jobs.definition import source_job
+from acctsched.jobs.timing import Timing
+from acctsched.limits.quota import Quota
+from acctsched.limits.stored import set_limit
+from acctsched.runtime.host import FleetCode, Handler
 
 Hook = TypeVar("Hook", bound=Callable[[], object])
 

@@ -5,15 +5,15 @@ from abc import ABC, abstractmethod
 from datetime import datetime
 from typing import Any, Unpack
 
-from acctsched.engine.runtime import Runtime
+from acctsched.celery_integration.internals import has_own_call
+from acctsched.core.checks import check_count
+from acctsched.core.durations import Duration, duration_ms, instant_ms
+from acctsched.core.lazy_code import check_runnable
+from acctsched.core.secrets import safe_text
 from acctsched.errors import InvalidInput
-from acctsched.glue.celery_internals import has_own_call
-from acctsched.rules.checks import check_count
-from acctsched.rules.durations import Duration, duration_ms, instant_ms
-from acctsched.rules.jobs import CALL_PREFIX, Job, JobOptions, define_job
-from acctsched.rules.lazy_code import check_runnable
-from acctsched.rules.secrets import safe_text
-from acctsched.rules.timing import Timing
+from acctsched.jobs.definition import CALL_PREFIX, Job, JobOptions, define_job
+from acctsched.jobs.timing import Timing
+from acctsched.runtime.host import Runtime
 
 # A Celery task, or its name.
 Target = Any

@@ -6,12 +6,12 @@ from itertools import chain, groupby
 from typing import NamedTuple
 
 from acctsched.backup.file import Line
-from acctsched.store import pages
-from acctsched.store.connection import Connection
-from acctsched.store.fleets import StoredFleet, find_fleet
-from acctsched.store.intake import Intake
-from acctsched.store.spool import Spool
-from acctsched.store.sync import differences
+from acctsched.fleets.members import pages
+from acctsched.fleets.members.sorted_ids import Intake
+from acctsched.fleets.members.spool import Spool
+from acctsched.fleets.members.sync import differences
+from acctsched.fleets.stored import StoredFleet, find_fleet
+from acctsched.storage.connection import Connection
 
 
 class Difference(NamedTuple):

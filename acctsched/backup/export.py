@@ -9,13 +9,13 @@ from typing import Any
 from acctsched.backup.contents import Contents
 from acctsched.backup.file import Line, write_backup
 from acctsched.backup.losses import unless_much_is_lost
-from acctsched.store import jobs as table
-from acctsched.store.accounts import flagged_keys
-from acctsched.store.connection import Connection
-from acctsched.store.fleets import StoredFleet, find_fleet, fleet_names
-from acctsched.store.quotas import read_quota
-from acctsched.store.spool import Spool
-from acctsched.store.transfer import History, read_cursors, read_groups, read_histories
+from acctsched.fleets.members.snapshots import History, read_cursors, read_groups, read_histories
+from acctsched.fleets.members.spool import Spool
+from acctsched.fleets.stored import StoredFleet, find_fleet, fleet_names
+from acctsched.fleets.stored_accounts import flagged_keys
+from acctsched.jobs import table
+from acctsched.limits.stored import read_quota
+from acctsched.storage.connection import Connection
 
 _DEFINITION = ("timeout", "catch_up", "queue", "bulk", "concurrency", "breaker", "quota")
 _STATE = ("created", "refreshed", "failed", "moved_away", "paused", "paused_until")

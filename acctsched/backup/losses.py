@@ -9,11 +9,11 @@ from pathlib import Path
 from acctsched.backup.comparing import Difference, compare_fleets
 from acctsched.backup.file import Line, check_backup, read_backup
 from acctsched.errors import InvalidInput
-from acctsched.rules.jobs import load_timing
-from acctsched.rules.removals import is_large_removal
-from acctsched.store.clock import read_clock
-from acctsched.store.connection import Connection
-from acctsched.store.jobs import UNNAMED_TABLE, job_table_ids
+from acctsched.fleets.members.removals import is_large_removal
+from acctsched.jobs.definition import load_timing
+from acctsched.jobs.table import UNNAMED_TABLE, job_table_ids
+from acctsched.runtime.alarms import read_clock
+from acctsched.storage.connection import Connection
 
 _FORCE = "use another name, or overwrite it with --force (in Python, the force argument)"
 _MOST_NAMED = 5

@@ -12,24 +12,24 @@ from typing import Any
 from acctsched.backup.comparing import Difference, compare_fleets
 from acctsched.backup.contents import Contents
 from acctsched.backup.file import Line, check_backup, read_backup
-from acctsched.engine.dispatch import queue_for
-from acctsched.engine.lease import kept_lease
-from acctsched.engine.runtime import Runtime
+from acctsched.core.durations import whole_steps
 from acctsched.errors import InvalidInput
-from acctsched.rules.durations import whole_steps
-from acctsched.rules.jobs import load_policy
-from acctsched.rules.slots import place_all
-from acctsched.store import pages
-from acctsched.store.clock import forget_loss
-from acctsched.store.connection import Connection, FleetChanged
-from acctsched.store.declaring import store_definition
-from acctsched.store.fleets import StoredFleet, find_fleet
-from acctsched.store.jobs import UNNAMED_TABLE, restore_jobs
-from acctsched.store.quotas import override_limits, read_quota
-from acctsched.store.relayout import Copy, renew_copy
-from acctsched.store.spool import Spool
-from acctsched.store.survey import read_leases
-from acctsched.store.transfer import History, write_histories
+from acctsched.fleets.declaring import store_definition
+from acctsched.fleets.members import pages
+from acctsched.fleets.members.relayout import Copy, renew_copy
+from acctsched.fleets.members.snapshots import History, write_histories
+from acctsched.fleets.members.spool import Spool
+from acctsched.fleets.slots import place_all
+from acctsched.fleets.status.queries import read_leases
+from acctsched.fleets.stored import StoredFleet, find_fleet
+from acctsched.jobs.definition import load_policy
+from acctsched.jobs.dispatch import queue_for
+from acctsched.jobs.table import UNNAMED_TABLE, restore_jobs
+from acctsched.limits.stored import override_limits, read_quota
+from acctsched.runtime.alarms import forget_loss
+from acctsched.runtime.host import Runtime
+from acctsched.runtime.lease import kept_lease
+from acctsched.storage.connection import Connection, FleetChanged
 
 _REPLACE = "To put the backup's in their place, use --replace (in Python, the replace argument)."
 _PAUSE = ("paused", "paused_until")

@@ -9,7 +9,7 @@ import click
 from acctsched.cli.output import counted, printable, say, span
 
 if TYPE_CHECKING:
-    from acctsched.api.insight import Freshness, Sample
+    from acctsched.fleets.status.insight import Freshness, Sample
 
 
 def print_headline(name: str, freshness: Freshness, latest: Sample | None) -> None:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from acctsched.core.secrets import mask_secrets
 from acctsched.errors import AcctschedError
-from acctsched.rules.secrets import mask_secrets
 
 if TYPE_CHECKING:
     from celery import Celery

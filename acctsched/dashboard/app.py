@@ -7,11 +7,11 @@ from flask import Flask, Response, render_template, request, url_for
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from acctsched import AcctschedError, Scheduler
+from acctsched.core.secrets import mask_secrets
 from acctsched.dashboard import words
 from acctsched.dashboard.guard import guard
 from acctsched.dashboard.metrics import Metrics
 from acctsched.dashboard.page import Query, read_page
-from acctsched.rules.secrets import mask_secrets
 
 
 def create_app(

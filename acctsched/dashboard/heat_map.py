@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from acctsched.dashboard import words
 
 if TYPE_CHECKING:
-    from acctsched.api.status import FleetStatus, SlotStatus
+    from acctsched.fleets.status.models import FleetStatus, SlotStatus
 
 MOST_CELLS = 240
 _SHADES = 4

@@ -11,12 +11,12 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from acctsched import AcctschedError, Scheduler
-from acctsched.api.insight import Freshness
+from acctsched.fleets.status.insight import Freshness
 
 if TYPE_CHECKING:
     from datetime import timedelta
 
-    from acctsched.api.status import FleetStatus, Status
+    from acctsched.fleets.status.models import FleetStatus, Status
 
 logger = logging.getLogger("acctsched.dashboard")
 

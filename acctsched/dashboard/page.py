@@ -13,12 +13,12 @@ from acctsched import AcctschedError, Fleet, Scheduler
 from acctsched.dashboard.charts import Chart, charts_of
 from acctsched.dashboard.heat_map import HeatMap, heat_map_of
 from acctsched.errors import IncompatibleStore
-from acctsched.store.connection import SILENT_STEPS
+from acctsched.storage.connection import SILENT_STEPS
 
 if TYPE_CHECKING:
-    from acctsched.api.insight import Cause, Freshness
-    from acctsched.api.job_status import JobStatus
-    from acctsched.api.status import AccountStatus, FleetStatus, Status
+    from acctsched.fleets.status.insight import Cause, Freshness
+    from acctsched.fleets.status.models import AccountStatus, FleetStatus, Status
+    from acctsched.jobs.status import JobStatus
 
 FLEETS_PER_PAGE = 8
 JOBS_PER_PAGE = 15

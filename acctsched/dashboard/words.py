@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
-from acctsched.rules.secrets import mask_secrets
+from acctsched.core.secrets import mask_secrets
 
 NOTHING = "\N{EN DASH}"
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))

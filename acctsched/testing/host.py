@@ -10,17 +10,17 @@ from typing import Any
 
 from celery.exceptions import Retry
 
-from acctsched.engine.refresh import run_refresh
-from acctsched.engine.runtime import Message, Runtime
-from acctsched.engine.tick import run_tick
-from acctsched.engine.workshop import Workshop
-from acctsched.glue.celery_internals import trace_eagerly
-from acctsched.glue.job_tasks import end_undelivered, seconds_until
-from acctsched.glue.names import TICKET_HEADER
-from acctsched.rules.jobs import Policy
-from acctsched.store.clock import Alarm
-from acctsched.store.runs import Ticket
-from acctsched.store.wakeups import Wakeups
+from acctsched.celery_integration.internals import trace_eagerly
+from acctsched.celery_integration.job_tasks import end_undelivered, seconds_until
+from acctsched.celery_integration.names import TICKET_HEADER
+from acctsched.control.tick import run_tick
+from acctsched.fleets.refresh.resources import Workshop
+from acctsched.fleets.refresh.task import run_refresh
+from acctsched.fleets.refresh.wakeups import Wakeups
+from acctsched.jobs.definition import Policy
+from acctsched.jobs.runs import Ticket
+from acctsched.runtime.alarms import Alarm
+from acctsched.runtime.host import Message, Runtime
 
 Delivery = Callable[[Runtime], object]
 

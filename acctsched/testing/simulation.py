@@ -11,14 +11,14 @@ from typing import Any
 import redis
 
 from acctsched.api.scheduler import Scheduler
-from acctsched.engine.definitions import note_loss, publish_definitions
-from acctsched.engine.tick import Tick, run_tick
+from acctsched.celery_integration.internals import real_current_app
+from acctsched.celery_integration.job_tasks import wrap_tasks
+from acctsched.control.definitions import note_loss, publish_definitions
+from acctsched.control.tick import Tick, run_tick
+from acctsched.core.durations import Duration, duration_ms, instant_ms, to_datetime
 from acctsched.errors import AcctschedError
-from acctsched.glue.celery_internals import real_current_app
-from acctsched.glue.job_tasks import wrap_tasks
-from acctsched.rules.durations import Duration, duration_ms, instant_ms, to_datetime
-from acctsched.store.clients import connect
-from acctsched.store.connection import Connection
+from acctsched.storage.clients import connect
+from acctsched.storage.connection import Connection
 from acctsched.testing.host import InlineHost
 
 

@@ -15,8 +15,7 @@ from celery import Celery, Task
 from celery.worker.consumer import Consumer
 
 import acctsched
-from acctsched.glue import beat
-from acctsched.glue import celery_internals as internals
+from acctsched.celery_integration import beat, internals
 from tests.celery_app.support import OwnApp
 from tests.support.waiting import wait_for
 
@@ -196,7 +195,7 @@ def test_a_worker_says_how_it_starts_its_processes(app):
 
 def test_a_pool_process_knows_its_limit_its_wait_and_an_order_to_exit(deployment):
     source = """
-    from acctsched.glue import celery_internals as internals
+    from acctsched.celery_integration import internals
 
     def on_signal(_, frame):
         note(is_waiting=internals.is_waiting_for_task(frame))
@@ -233,10 +232,10 @@ def test_a_pool_process_knows_its_limit_its_wait_and_an_order_to_exit(deployment
 def test_the_prefork_pool_can_be_held_grown_and_asked_before_it_kills(deployment):
     source = """
     from celery import bootsteps
-    from acctsched.glue.celery_internals import PreforkPool
+    from acctsched.celery_integration.internals import PreforkPool
 
     class Probe(bootsteps.StartStopStep):
-        requires = ("acctsched.glue.pool:ReplaceProcesses",)
+        requires = ("acctsched.celery_integration.pool:ReplaceProcesses",)
 
         def start(self, worker):
             pool = PreforkPool.of(worker)

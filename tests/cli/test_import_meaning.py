@@ -10,7 +10,7 @@ from celery.schedules import crontab, schedule
 
 from acctsched.cli.importing.crontabs import expression_of
 from acctsched.cli.importing.schedules import timing_of
-from acctsched.rules.durations import instant_ms, to_datetime
+from acctsched.core.durations import instant_ms, to_datetime
 
 FIELDS = {
     "minute": ["*", "*/7", "*/15,7", 0, "5-20/4", "50-10", [1, 2, 3, 59]],

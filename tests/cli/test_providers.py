@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from acctsched import Quota, RetryAfter
-from acctsched.cli.notes import notes_on
+from acctsched.diagnosis.notes import notes_on
 from tests.support.fleets import failing
 
 API = Quota("api", rate="60/m", in_flight=10)

@@ -4,8 +4,8 @@ from unittest import mock
 import pytest
 
 from acctsched import Quota
-from acctsched.api.insight import Freshness
 from acctsched.dashboard import page
+from acctsched.fleets.status.insight import Freshness
 from tests.dashboard.reading import text_of
 from tests.support.fleets import failing
 

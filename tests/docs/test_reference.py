@@ -9,8 +9,8 @@ import pytest
 from click.testing import CliRunner
 
 from acctsched import defaults
+from acctsched.celery_integration.settings import Settings
 from acctsched.cli import main
-from acctsched.glue.settings import Settings
 from tests.docs.manual import PAGES, code_blocks, prose_of, text_of
 from tests.support.deployment import CHECKOUT
 

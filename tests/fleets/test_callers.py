@@ -7,7 +7,7 @@ import time
 import pytest
 
 from acctsched import Account, AcctschedError, Park, Quota, RetryAfter
-from acctsched.engine import results
+from acctsched.fleets.refresh import results
 from acctsched.testing import simulate
 from tests.support.fleets import minute_of
 from tests.support.waiting import wait_for

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from acctsched import AcctschedError, Park, RetryAfter
-from acctsched.store import relayout
+from acctsched.fleets.members import relayout
 from tests.support.fleets import Recorded, failing, minute_of, new_scheduler
 
 
@@ -58,7 +58,7 @@ def test_a_move_brings_the_whole_history(recorded, sim):
 def test_an_account_that_moves_during_its_call_is_not_called_twice_at_once(
     scheduler, recorded, sim, monkeypatch
 ):
-    monkeypatch.setattr("acctsched.store.moving.REPORT_SECONDS", 0)
+    monkeypatch.setattr("acctsched.fleets.members.move.REPORT_SECONDS", 0)
     gold = recorded(name="gold", every="1m")
     free = recorded([1], name="free", act=lambda _: free.fleet.move([1], to=gold.fleet))
     sim.advance("3m")
@@ -131,7 +131,7 @@ def test_an_interrupted_copy_changes_nothing_and_starts_again(recorded, sim, sto
 
 
 def test_an_add_that_spans_the_swap_lands_in_the_new_layout(scheduler, sim, monkeypatch):
-    monkeypatch.setattr("acctsched.store.membership._MOST_PAGES", 2)
+    monkeypatch.setattr("acctsched.fleets.members.edits._MOST_PAGES", 2)
     shop = Recorded(scheduler, sim, [0])
     old = shop.fleet
 

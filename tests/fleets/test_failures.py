@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from acctsched.store.fleets import find_fleet
+from acctsched.fleets.stored import find_fleet
 from tests.support.fleets import failing, minute_of, new_scheduler
 
 

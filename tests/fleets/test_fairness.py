@@ -10,11 +10,11 @@ from collections import Counter
 import pytest
 
 from acctsched import Park, Quota, RetryAfter
-from acctsched.engine.batch import Batch
-from acctsched.engine.callers.inline import Inline
-from acctsched.engine.tally import Tally
-from acctsched.store.batches import claim_batch
-from acctsched.store.fleets import find_fleet
+from acctsched.fleets.refresh.batch import Batch
+from acctsched.fleets.refresh.claims import claim_batch
+from acctsched.fleets.refresh.inline import Inline
+from acctsched.fleets.refresh.summary import Tally
+from acctsched.fleets.stored import find_fleet
 from tests.support.fleets import minute_of
 
 PERIOD = 10
@@ -386,7 +386,7 @@ def test_bulk_lists_stay_whole_while_a_provider_throttles_them_all(scheduler, si
 @pytest.fixture
 def fails_slowly(sim, monkeypatch):
     """Makes a handler whose failures each take 20 s on the simulation's clock."""
-    monkeypatch.setattr("acctsched.engine.batch.SLOW_SECONDS", 0, raising=False)
+    monkeypatch.setattr("acctsched.fleets.refresh.batch.SLOW_SECONDS", 0, raising=False)
 
     def handler_for(hanging):
         def act(account):
@@ -428,7 +428,7 @@ def run_one_call(sim, store):
 
 
 def test_an_account_that_failed_slowly_keeps_its_retries_and_turns(recorded, sim, monkeypatch):
-    monkeypatch.setattr("acctsched.engine.batch.SLOW_SECONDS", 0)
+    monkeypatch.setattr("acctsched.fleets.refresh.batch.SLOW_SECONDS", 0)
     provider = Provider()
     shop = recorded([1], every="10m", act=provider)
     provider.broken = {1}
@@ -442,7 +442,7 @@ def test_an_account_that_failed_slowly_keeps_its_retries_and_turns(recorded, sim
 def test_one_that_failed_slowly_while_the_clock_was_far_ahead_is_called_again(
     recorded, sim, monkeypatch
 ):
-    monkeypatch.setattr("acctsched.engine.batch.SLOW_SECONDS", 0)
+    monkeypatch.setattr("acctsched.fleets.refresh.batch.SLOW_SECONDS", 0)
     provider = Provider()
     shop = recorded([1], every="1m", act=provider)
     sane, provider.is_down = sim._now, True

@@ -7,9 +7,9 @@ from unittest import mock
 import pytest
 
 from acctsched import AcctschedError, Park, Quota
-from acctsched.rules.causes import cause_of
-from acctsched.store import survey
-from acctsched.store.workers import note_worker
+from acctsched.control.workers import note_worker
+from acctsched.fleets.causes import cause_of
+from acctsched.fleets.status import queries as survey
 from tests.support.fleets import failing, minute_of
 
 # For tests that would take fakeredis seconds.

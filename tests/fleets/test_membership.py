@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 from acctsched import AcctschedError
-from acctsched.store import intake
-from acctsched.store.spool import Spool
+from acctsched.fleets.members import sorted_ids as intake
+from acctsched.fleets.members.spool import Spool
 
 ODD_INTEGERS = [0, -1, -15, 2**53 + 1, 2**64 + 1, -(2**70), 10**255, 9, 10]
 ODD_TEXT = ["a b", " a", "a\nb", "{a}", "café", "cafe\u0301", "007", "7", "日本", "😀", "a", "ab"]

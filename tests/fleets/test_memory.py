@@ -6,7 +6,7 @@ import weakref
 import pytest
 
 from acctsched import Quota
-from acctsched.engine import refresh
+from acctsched.fleets.refresh import task as refresh
 from tests.support.waiting import wait_for
 
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from acctsched import AcctschedError
-from acctsched.store.fleets import find_fleet
+from acctsched.fleets.stored import find_fleet
 from tests.support.fleets import failing
 
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from acctsched import slot_of
-from acctsched.engine.tick import run_tick
+from acctsched.control.tick import run_tick
 from acctsched.testing import simulate
 from tests.support.fleets import Recorded, minute_of
 

@@ -103,7 +103,7 @@ def test_an_error_while_planning_is_logged_and_not_called_corruption(
     deploy, sim, monkeypatch, caplog
 ):
     scheduler = deploy(every="1m")
-    monkeypatch.setattr("acctsched.engine.dispatch.take_turns", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("acctsched.jobs.dispatch.take_turns", lambda *_, **__: 1 / 0)
     sim.tick()
     assert "could not be planned. ZeroDivisionError" in scheduler.describe("report").error
     assert "Traceback" in caplog.text

@@ -6,7 +6,7 @@ import time
 import pytest
 from celery.exceptions import Ignore
 
-from acctsched.engine.tick import run_tick
+from acctsched.control.tick import run_tick
 from tests.support.jobs import raise_error
 
 

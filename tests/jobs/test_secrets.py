@@ -6,7 +6,7 @@ import traceback
 import pytest
 
 from acctsched import Park
-from acctsched.rules.secrets import _safe_part
+from acctsched.core.secrets import _safe_part
 
 KEY = "FAKE0x9Qz7Lk2Vb8" + "Nw4Rt6Yp1Hd3Mc5J"
 
@@ -57,7 +57,7 @@ def test_the_apps_other_tasks_are_logged_as_they_are(scheduler, caplog):
 
 
 def test_an_error_that_was_stored_unmasked_is_masked_when_read(scheduler, sim, monkeypatch):
-    monkeypatch.setattr("acctsched.glue.job_tasks.describe_error", str)
+    monkeypatch.setattr("acctsched.celery_integration.job_tasks.describe_error", str)
     scheduler.job("leaky", every="1m")(leak)
     scheduler.tick()
     sim.tick()
@@ -74,7 +74,7 @@ def test_a_fleets_texts_that_were_stored_unmasked_are_masked_when_read(
         leak()
 
     with monkeypatch.context() as unmasked:
-        unmasked.setattr("acctsched.rules.secrets._mask", lambda text, *_: text)
+        unmasked.setattr("acctsched.core.secrets._mask", lambda text, *_: text)
         fleet = recorded([1, 2], every="1m", act=act).fleet
         fleet.source("1m")(leak)
         scheduler.tick()

@@ -1,4 +1,4 @@
-from acctsched.rules.batches import MAX_BATCH, next_batch_size
+from acctsched.fleets.refresh.batch_sizes import MAX_BATCH, next_batch_size
 
 
 def test_a_slow_handler_gets_a_few_accounts_and_a_fast_one_thousands():

@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from acctsched.rules.durations import instant_ms, to_datetime
-from acctsched.rules.timing import Timing
+from acctsched.core.durations import instant_ms, to_datetime
+from acctsched.jobs.timing import Timing
 
 
 def upcoming(expression, start, count, tz="UTC", both_days=False):

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from acctsched import AcctschedError
-from acctsched.rules.durations import format_duration, parse_duration
+from acctsched.core.durations import format_duration, parse_duration
 
 
 @pytest.mark.parametrize(

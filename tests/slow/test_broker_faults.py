@@ -10,7 +10,7 @@ import pytest
 import redis
 from kombu.transport.redis import Channel
 
-from acctsched.glue.reconnect import SurviveBrokerLoss
+from acctsched.celery_integration.reconnect import SurviveBrokerLoss
 from tests.celery_app.support import OwnApp, from_celery
 from tests.support.fleets import new_scheduler
 from tests.support.shops import scheduler_of, write_shop

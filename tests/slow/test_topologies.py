@@ -8,8 +8,8 @@ import pytest
 import redis
 
 from acctsched import AcctschedError
-from acctsched.store.clients import connect
-from acctsched.store.connection import Connection
+from acctsched.storage.clients import connect
+from acctsched.storage.connection import Connection
 from tests.celery_app.support import OwnApp, from_celery
 from tests.slow.servers import Authority, Servers, wait_until_replicating
 from tests.support.deployment import CHECKOUT, Deployment

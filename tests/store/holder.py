@@ -1,11 +1,11 @@
 """A worker with one claim, whose calls end when and how a test says."""
 
 from acctsched import Account, Park, RetryAfter
-from acctsched.engine.lease import Lease
-from acctsched.engine.reports import Reporter
-from acctsched.engine.results import Results
-from acctsched.engine.tally import Tally
-from acctsched.store.batches import report_batch
+from acctsched.fleets.refresh.claims import report_batch
+from acctsched.fleets.refresh.reports import Reporter
+from acctsched.fleets.refresh.results import Results
+from acctsched.fleets.refresh.summary import Tally
+from acctsched.runtime.lease import Lease
 from tests.store.model_accounts import PUT_OFF, SLOW
 
 STUCK = "It hangs."

@@ -8,14 +8,14 @@ from unittest import mock
 import pytest
 
 from acctsched import AcctschedError
-from acctsched.engine.tick import run_tick
-from acctsched.store.accounts import read_accounts
-from acctsched.store.batches import claim_batch, renew_batch
-from acctsched.store.connection import FleetChanged
-from acctsched.store.declaring import declare_fleet
-from acctsched.store.fleets import find_fleet
-from acctsched.store.quotas import take_permits
-from acctsched.store.relayout import Copy, copy_to_wanted_layout
+from acctsched.control.tick import run_tick
+from acctsched.fleets.declaring import declare_fleet
+from acctsched.fleets.members.relayout import Copy, copy_to_wanted_layout
+from acctsched.fleets.refresh.claims import claim_batch, renew_batch
+from acctsched.fleets.stored import find_fleet
+from acctsched.fleets.stored_accounts import read_accounts
+from acctsched.limits.stored import take_permits
+from acctsched.storage.connection import FleetChanged
 from tests.store.holder import Holder
 from tests.store.model import Model
 from tests.store.model_accounts import IN_FLIGHT, LEASE, TICK

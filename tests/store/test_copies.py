@@ -6,11 +6,11 @@ import threading
 import pytest
 
 from acctsched.errors import StoreUnavailable
-from acctsched.store.batches import claim_batch
-from acctsched.store.connection import FleetChanged
-from acctsched.store.declaring import declare_fleet
-from acctsched.store.fleets import find_fleet
-from acctsched.store.relayout import Copy, copy_to_wanted_layout
+from acctsched.fleets.declaring import declare_fleet
+from acctsched.fleets.members.relayout import Copy, copy_to_wanted_layout
+from acctsched.fleets.refresh.claims import claim_batch
+from acctsched.fleets.stored import find_fleet
+from acctsched.storage.connection import FleetChanged
 from tests.support.fleets import failing
 
 
@@ -50,7 +50,7 @@ def test_a_retry_waits_for_the_copy_that_would_lose_it(recorded, sim, store, mon
 
 @pytest.mark.parametrize("edit", [lambda f: f.add([2]), lambda f: f.park(1)], ids=["add", "park"])
 def test_a_small_edit_gives_up_on_a_copy_that_does_not_end(recorded, store, monkeypatch, edit):
-    monkeypatch.setattr("acctsched.api.membership._SHORT_WAIT", 0.1)
+    monkeypatch.setattr("acctsched.fleets.membership._SHORT_WAIT", 0.1)
     fleet = recorded([1]).fleet
     change_period(store, fleet, "30m")
     copier = claim(store, fleet)

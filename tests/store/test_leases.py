@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from acctsched.store.batches import Report, claim_batch, renew_batch, report_batch
-from acctsched.store.fleets import find_fleet
+from acctsched.fleets.refresh.claims import Report, claim_batch, renew_batch, report_batch
+from acctsched.fleets.stored import find_fleet
 from tests.support.fleets import failing, minute_of
 
 

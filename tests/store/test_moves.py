@@ -8,10 +8,10 @@ from unittest import mock
 import pytest
 
 from acctsched import AcctschedError
-from acctsched.store import pages
-from acctsched.store.batches import Report, claim_batch, report_batch
-from acctsched.store.connection import Connection
-from acctsched.store.fleets import find_fleet
+from acctsched.fleets.members import pages
+from acctsched.fleets.refresh.claims import Report, claim_batch, report_batch
+from acctsched.fleets.stored import find_fleet
+from acctsched.storage.connection import Connection
 
 
 class Killed(BaseException):
@@ -41,7 +41,7 @@ def kill():
 
 @pytest.mark.parametrize("meanwhile", ["the opposite move", "a move elsewhere", "a kill"])
 def test_each_account_ends_in_one_fleet_with_its_history(recorded, sim, monkeypatch, meanwhile):
-    monkeypatch.setattr("acctsched.store.moving.REPORT_SECONDS", 0)
+    monkeypatch.setattr("acctsched.fleets.members.move.REPORT_SECONDS", 0)
     free, gold, other = (recorded(name=name).fleet for name in ("free", "gold", "other"))
     for number in itertools.count():
         ids = [number, number + 1000]
@@ -79,7 +79,7 @@ def test_scattered_accounts_move_between_large_fleets(recorded, monkeypatch, id_
 def test_a_forced_refresh_waits_for_the_call_that_a_move_left_behind(
     recorded, sim, store, monkeypatch
 ):
-    monkeypatch.setattr("acctsched.store.moving.REPORT_SECONDS", 0)
+    monkeypatch.setattr("acctsched.fleets.members.move.REPORT_SECONDS", 0)
     free, gold = recorded([1], name="free").fleet, recorded(name="gold")
     free.refresh_now(1)
     claim_batch(find_fleet(store, "free"), free._code.definition, ticket=0, room=1)
@@ -105,7 +105,7 @@ def test_a_move_says_which_accounts_stay_for_a_stuck_call(recorded, sim, store):
 def test_a_sweep_that_skipped_an_account_does_not_overwrite_what_it_brings_back(
     recorded, sim, store, monkeypatch
 ):
-    monkeypatch.setattr("acctsched.store.moving.REPORT_SECONDS", 0)
+    monkeypatch.setattr("acctsched.fleets.members.move.REPORT_SECONDS", 0)
     free, gold = recorded([1], name="free", every="10m").fleet, recorded(name="gold").fleet
     sim.advance("10m")
     free.park(1)

@@ -4,8 +4,8 @@ import pytest
 from celery import Celery
 
 from acctsched import Scheduler
+from acctsched.celery_integration import worker_files
 from acctsched.errors import IncompatibleStore
-from acctsched.glue import worker_files
 
 META = "acctsched:{s}:meta"
 

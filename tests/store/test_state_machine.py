@@ -25,7 +25,8 @@ from hypothesis.stateful import (
 )
 
 from acctsched import Quota
-from acctsched.store import connection, pages
+from acctsched.fleets.members import pages
+from acctsched.storage import connection
 from acctsched.testing import simulate
 from tests.store.holder import STUCK
 from tests.store.model_accounts import CATCH_UP, IN_FLIGHT, LEASE, RATE, RETRIES, SLOW, TICK
@@ -223,7 +224,7 @@ def test_the_scripts_agree_with_the_model(
     caplog.set_level(logging.CRITICAL, "acctsched")
     monkeypatch.setattr(pages, "PAGE_BYTES", page_bytes)
     monkeypatch.setattr(pages, "SMALL_PAGE_BYTES", page_bytes // 3)
-    monkeypatch.setattr("acctsched.store.moving.REPORT_SECONDS", -1)
+    monkeypatch.setattr("acctsched.fleets.members.move.REPORT_SECONDS", -1)
     # These fleets are too small for the breaker's real thresholds.
     source, real, small = connection._source, "= 50, 8, 24", "= 4, 2, 2"
     assert real in source("fleets/report_batch")

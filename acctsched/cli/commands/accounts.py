@@ -12,10 +12,10 @@ from acctsched.cli.commands.sync import sync
 from acctsched.cli.output import counted, json_option, print_json_array, printable, say, warn
 from acctsched.cli.project import Project
 from acctsched.errors import AcctschedError
-from acctsched.rules.removals import check_removal, is_large_removal, is_much
+from acctsched.fleets.members.removals import check_removal, is_large_removal, is_much
 
 if TYPE_CHECKING:
-    from acctsched.api.membership import Progress
+    from acctsched.fleets.membership import Progress
 
 
 @click.group(commands=[sync])

@@ -9,14 +9,14 @@ import click
 
 from acctsched.cli.commands.errors import cause_option, find_causes
 from acctsched.cli.commands.id_arguments import TakesIds, parsed_ids
-from acctsched.cli.notes import notes_on
 from acctsched.cli.output import counted, dry_run_option, json_option, moment, print_json, say, warn
 from acctsched.cli.project import Project
+from acctsched.diagnosis.notes import notes_on
 from acctsched.errors import AcctschedError
 
 if TYPE_CHECKING:
     from acctsched import Fleet
-    from acctsched.api.status import AccountStatus
+    from acctsched.fleets.status.models import AccountStatus
 
 fleet_argument = click.argument("fleet_name", metavar="FLEET")
 

@@ -14,9 +14,9 @@ from acctsched.errors import NotFound
 
 if TYPE_CHECKING:
     from acctsched import Fleet
-    from acctsched.api.insight import Cause
-    from acctsched.api.job_status import JobStatus
-    from acctsched.api.status import AccountStatus
+    from acctsched.fleets.status.insight import Cause
+    from acctsched.fleets.status.models import AccountStatus
+    from acctsched.jobs.status import JobStatus
 
 cause_option = click.option("--cause", metavar="CAUSE", help="Only this cause, as errors names it.")
 

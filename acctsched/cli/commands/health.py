@@ -1,8 +1,8 @@
 import click
 
-from acctsched.cli.diagnosis.health import Health, judge_health, stopped_work
 from acctsched.cli.output import json_option, print_json, say
 from acctsched.cli.project import Project
+from acctsched.diagnosis.health import Health, judge_health, stopped_work
 from acctsched.errors import StoreUnavailable
 
 VERDICTS = {

@@ -8,11 +8,11 @@ from acctsched.cli.commands.values import RATE, as_bad_usage
 from acctsched.cli.output import distance, json_option, print_json, print_text_table, say
 from acctsched.cli.project import Project
 from acctsched.errors import unknown_name
-from acctsched.rules.quota import Quota
+from acctsched.limits.quota import Quota
 
 if TYPE_CHECKING:
-    from acctsched.api.quota_status import QuotaStatus
-    from acctsched.api.status import Status
+    from acctsched.fleets.status.models import Status
+    from acctsched.limits.quota_status import QuotaStatus
 
 HEADINGS = ["quota", "rate", "in flight", "set by", "hold ends", "fleets"]
 WHEN_STORED = "A quota is stored once a worker that declares it has started."

@@ -11,12 +11,12 @@ from acctsched.cli.commands.controls import notes_for
 from acctsched.cli.commands.values import DURATION, ZONE, read_instant
 from acctsched.cli.output import counted, json_option, moment, print_json, say
 from acctsched.cli.project import Project
+from acctsched.core.durations import parse_duration
 from acctsched.errors import NotFound
-from acctsched.rules.durations import parse_duration
 
 if TYPE_CHECKING:
     from acctsched import Fleet
-    from acctsched.api.status import FleetStatus
+    from acctsched.fleets.status.models import FleetStatus
 
 fleet_argument = click.argument("fleet_name", metavar="[FLEET]", required=False)
 all_option = click.option("--all", "everyone", is_flag=True, help="Every fleet. Jobs go on.")

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import click
 
 from acctsched.cli.commands.values import DURATION, as_bad_usage
-from acctsched.cli.diagnosis.capacity import Limit, Plan, plans_for
 from acctsched.cli.output import counted, json_option, print_facts, print_json, say, span
 from acctsched.cli.project import Project
-from acctsched.rules.durations import duration_ms, format_duration, whole_steps
+from acctsched.core.durations import duration_ms, format_duration, whole_steps
+from acctsched.diagnosis.plan import Limit, Plan, plans_for
 
 if TYPE_CHECKING:
-    from acctsched.api.status import FleetStatus
+    from acctsched.fleets.status.models import FleetStatus
 
 LIMIT_NAMES = {"processes": "Worker processes", "rate": "Quota rate", "in_flight": "Quota places"}
 

@@ -9,7 +9,7 @@ from acctsched.cli.output import json_option, print_json_array, print_text_table
 from acctsched.cli.project import Project
 
 if TYPE_CHECKING:
-    from acctsched.api.insight import RunningBatch
+    from acctsched.fleets.status.insight import RunningBatch
 
 
 @click.command()

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import click
 
 from acctsched.cli.commands.errors import account_facts
-from acctsched.cli.notes import notes_on
 from acctsched.cli.output import distance, json_option, print_json_array, print_text_table, say
 from acctsched.cli.project import Project
+from acctsched.diagnosis.notes import notes_on
 
 if TYPE_CHECKING:
-    from acctsched.api.status import AccountStatus
+    from acctsched.fleets.status.models import AccountStatus
 
 HEADINGS = ["fleet", "account", "state", "last success", "next due", "reason"]
 

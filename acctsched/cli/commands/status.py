@@ -9,7 +9,6 @@ import click
 
 from acctsched.cli.commands.limit import print_quotas
 from acctsched.cli.headline import print_headline
-from acctsched.cli.notes import SILENT_TICKS, data_loss_notes, notes_on
 from acctsched.cli.output import (
     counted,
     json_option,
@@ -21,14 +20,15 @@ from acctsched.cli.output import (
     span,
 )
 from acctsched.cli.project import Project
+from acctsched.core.durations import format_duration
+from acctsched.diagnosis.notes import SILENT_TICKS, data_loss_notes, notes_on
 from acctsched.errors import StoreUnavailable
-from acctsched.rules.durations import format_duration
 
 if TYPE_CHECKING:
     from acctsched import Scheduler
-    from acctsched.api.insight import Sample
-    from acctsched.api.job_status import JobCounts
-    from acctsched.api.status import FleetStatus, Status
+    from acctsched.fleets.status.insight import Sample
+    from acctsched.fleets.status.models import FleetStatus, Status
+    from acctsched.jobs.status import JobCounts
 
 HEADINGS = [
     "fleet",

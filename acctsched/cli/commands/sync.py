@@ -9,14 +9,14 @@ import click
 
 from acctsched.cli.commands.id_files import Edit, force_option, takes_id_file
 from acctsched.cli.output import counted
+from acctsched.core.secrets import describe_error
 from acctsched.errors import AcctschedError
-from acctsched.rules.removals import check_removal
-from acctsched.rules.secrets import describe_error
+from acctsched.fleets.members.removals import check_removal
 
 if TYPE_CHECKING:
     from acctsched import Fleet
-    from acctsched.api.membership import Progress
-    from acctsched.api.syncing import Changes
+    from acctsched.fleets.membership import Progress
+    from acctsched.fleets.syncing import Changes
 
 
 @click.command()

@@ -9,9 +9,9 @@ from acctsched.cli.local.ports import LOOPBACK, is_free
 from acctsched.cli.local.supervisor import Interrupted, Supervisor
 from acctsched.cli.output import printable, say, warn
 from acctsched.cli.project import Project
+from acctsched.core.durations import format_duration
+from acctsched.core.secrets import mask_secrets
 from acctsched.errors import AcctschedError
-from acctsched.rules.durations import format_duration
-from acctsched.rules.secrets import mask_secrets
 
 PORT = click.IntRange(1, 65535)
 REDIS_PORT = 6379

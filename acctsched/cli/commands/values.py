@@ -9,10 +9,10 @@ from typing import Any
 import click
 
 from acctsched.cli.output import printable
+from acctsched.core.checks import zone_named
+from acctsched.core.durations import parse_duration
 from acctsched.errors import InvalidInput
-from acctsched.rules.checks import zone_named
-from acctsched.rules.durations import parse_duration
-from acctsched.rules.quota import parse_rate
+from acctsched.limits.quota import parse_rate
 
 
 class Checked(click.ParamType):  # type: ignore[type-arg]  # not generic in older click
@@ -30,7 +30,7 @@ class Checked(click.ParamType):  # type: ignore[type-arg]  # not generic in olde
 
 
 def _check_cron(expression: str) -> None:
-    from acctsched.rules.cron import parse_cron
+    from acctsched.jobs.cron import parse_cron
 
     parse_cron(expression, "UTC", both_days=False)
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import click
 
 from acctsched.cli.commands.id_arguments import TakesIds, parsed_ids
-from acctsched.cli.notes import limits_in_words, notes_on
 from acctsched.cli.output import json_option, moment, print_facts, print_json, say
 from acctsched.cli.project import Project
-from acctsched.rules.secrets import safe_text
+from acctsched.core.secrets import safe_text
+from acctsched.diagnosis.notes import limits_in_words, notes_on
 
 if TYPE_CHECKING:
-    from acctsched.api.status import AccountStatus, FleetStatus
+    from acctsched.fleets.status.models import AccountStatus, FleetStatus
 
 CURSOR_WIDTH = 80
 WAITS = {

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from acctsched.cli.output import counted
 
 if TYPE_CHECKING:
-    from acctsched.api.status import FleetStatus
     from acctsched.cli.demo.tally import Tally
+    from acctsched.fleets.status.models import FleetStatus
 
 OUTAGE_VARIABLE = "SAMPLE_OUTAGE"
 # After a whole period, as the breaker heeds only accounts whose last call succeeded.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from acctsched.errors import AcctschedError
-from acctsched.rules.ids import IdType, check_id
+from acctsched.fleets.ids import IdType, check_id
 
 # A spreadsheet may add ".0". Beyond 15 digits it has rounded the number as well.
 WHOLE_NUMBER = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,999}))|([+-]?(?:0|[1-9][0-9]{0,14}))\.0+")

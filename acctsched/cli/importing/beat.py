@@ -8,7 +8,7 @@ from celery import Celery
 from celery.schedules import schedule
 
 from acctsched.cli.importing.entry import Entry, Unreadable
-from acctsched.rules.secrets import describe_error
+from acctsched.core.secrets import describe_error
 
 
 def read_entries(app: Celery) -> list[Entry | Unreadable]:

@@ -10,11 +10,11 @@ from acctsched import Scheduler
 from acctsched.api.scheduling import Scheduling
 from acctsched.cli.importing.entry import Entry, Unreadable
 from acctsched.cli.importing.schedules import timing_of
+from acctsched.core.durations import to_datetime
+from acctsched.core.secrets import mask_secrets
 from acctsched.errors import InvalidInput, NotFound
-from acctsched.rules.durations import to_datetime
-from acctsched.rules.jobs import JobOptions
-from acctsched.rules.secrets import mask_secrets
-from acctsched.rules.timing import Timing
+from acctsched.jobs.definition import JobOptions
+from acctsched.jobs.timing import Timing
 
 _NOT_TO_IMPORT = {
     "acctsched.tick": "It is acctsched's own tick, which beat must go on sending.",

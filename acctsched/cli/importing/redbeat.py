@@ -15,8 +15,8 @@ from celery import Celery
 from celery.schedules import ParseException, crontab, schedule
 
 from acctsched.cli.importing.entry import Entry, Unreadable
+from acctsched.core.secrets import describe_error
 from acctsched.errors import AcctschedError, InvalidInput, NotFound
-from acctsched.rules.secrets import describe_error
 
 _AT_ONCE = 500
 _TIMEOUTS = {"socket_timeout": 10, "socket_connect_timeout": 10}

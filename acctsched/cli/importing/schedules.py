@@ -7,9 +7,9 @@ from celery.schedules import crontab, schedule, solar
 
 from acctsched.cli.importing.crontabs import expression_of
 from acctsched.cli.importing.redbeat import Rrule
+from acctsched.core.durations import duration_ms, format_duration, instant_ms
 from acctsched.errors import InvalidInput
-from acctsched.rules.durations import duration_ms, format_duration, instant_ms
-from acctsched.rules.timing import Timing
+from acctsched.jobs.timing import Timing
 
 _DAY = timedelta(days=1)
 # A relative interval ends at the start of the largest of these units that it holds.

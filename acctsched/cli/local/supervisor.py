@@ -12,8 +12,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, Self
 
+from acctsched.core.secrets import mask_secrets
 from acctsched.errors import AcctschedError
-from acctsched.rules.secrets import mask_secrets
 
 # Leads each child's process group. Its input ends when we die, even by SIGKILL.
 WATCHDOG = ["/bin/sh", "-c", "trap '' TERM HUP; read _; kill -TERM 0; sleep 3; kill -KILL 0"]

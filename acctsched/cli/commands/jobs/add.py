@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from acctsched.cli.commands.values import CRON, DURATION, ZONE, Json, as_bad_usage, read_instant
-from acctsched.cli.notes import clock_notes
 from acctsched.cli.output import json_option, moment, print_json, say, warn
 from acctsched.cli.project import Project
+from acctsched.core.durations import parse_duration
+from acctsched.diagnosis.notes import clock_notes
 from acctsched.errors import AcctschedError, NotFound
-from acctsched.rules.durations import parse_duration
 
 if TYPE_CHECKING:
-    from acctsched.api.job_status import JobStatus
+    from acctsched.jobs.status import JobStatus
 
 
 @click.command()

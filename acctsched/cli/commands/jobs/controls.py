@@ -2,9 +2,9 @@
 
 import click
 
-from acctsched.cli.notes import clock_notes
 from acctsched.cli.output import json_option, moment, print_json, say, warn
 from acctsched.cli.project import Project
+from acctsched.diagnosis.notes import clock_notes
 
 
 @click.command()

@@ -9,11 +9,11 @@ import click
 from acctsched.cli.commands.values import CRON, DURATION, ZONE, as_bad_usage, read_instant
 from acctsched.cli.output import distance, json_option, print_json, say
 from acctsched.cli.project import Project
-from acctsched.rules.checks import zone_named
-from acctsched.rules.durations import duration_ms, instant_ms, to_datetime
+from acctsched.core.checks import zone_named
+from acctsched.core.durations import duration_ms, instant_ms, to_datetime
 
 if TYPE_CHECKING:
-    from acctsched.rules.timing import Timing
+    from acctsched.jobs.timing import Timing
 
 # Loose on purpose: a mistyped expression should be explained, not looked up as a name.
 _LIKE_CRON = re.compile(r"@\w+|[\d*][\d*,/-]* +[\d*].*")
@@ -82,7 +82,7 @@ def preview(
 
 @as_bad_usage()
 def _timing(cron: str | None, every: str | None, tz: str | None, both_days: bool) -> Timing:
-    from acctsched.rules.timing import Timing
+    from acctsched.jobs.timing import Timing
 
     if cron is not None:
         return Timing.cron_of(cron, tz or "UTC", both_days)

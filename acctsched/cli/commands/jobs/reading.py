@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from acctsched.cli.notes import clock_notes
 from acctsched.cli.output import (
     counted,
     distance,
@@ -22,10 +21,11 @@ from acctsched.cli.output import (
     span,
 )
 from acctsched.cli.project import Project
-from acctsched.rules.secrets import safe_text
+from acctsched.core.secrets import safe_text
+from acctsched.diagnosis.notes import clock_notes
 
 if TYPE_CHECKING:
-    from acctsched.api.job_status import JobStatus, RunStatus
+    from acctsched.jobs.status import JobStatus, RunStatus
 
 
 @click.command("list")
@@ -61,7 +61,7 @@ def list_jobs(project: Project, limit: int, page: int, as_json: bool) -> None:
 @click.pass_obj
 def show(project: Project, name: str, as_json: bool) -> None:
     """Explain one job: its schedule, state and latest runs."""
-    from acctsched.glue.masking import masked_args
+    from acctsched.celery_integration.masking import masked_args
 
     job = project.scheduler.describe(name)
     if as_json:

@@ -10,9 +10,9 @@ import click
 from acctsched.cli.commands.values import DURATION, ZONE
 from acctsched.cli.output import dry_run_option, json_option, print_json, print_text_table, say
 from acctsched.cli.project import Project
+from acctsched.core.checks import zone_named
+from acctsched.core.durations import parse_duration
 from acctsched.errors import AcctschedError
-from acctsched.rules.checks import zone_named
-from acctsched.rules.durations import parse_duration
 
 if TYPE_CHECKING:
     from acctsched.cli.importing.importer import Outcome

@@ -1,0 +1,105 @@
+"""Masks what Celery logs and tells Flower about a job: its arguments, errors and result."""
+
+import functools
+import inspect
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from celery import current_task, signals
+
+from acctsched.celery_integration import internals as celery_internals
+from acctsched.celery_integration.names import (
+    REFRESH_TASK,
+    TICK_TASK,
+    TICKET_HEADER,
+    UNTRACKED_HEADER,
+)
+from acctsched.core.secret_names import is_secret_name
+from acctsched.core.secret_shapes import MASK
+from acctsched.core.secrets import masked_error, safe_text, safe_traceback
+
+# Celery cuts its own descriptions of arguments to this length.
+_LONGEST_REPR = 1024
+_LONGEST_TRACEBACK = 20_000
+# The fields of Celery's log records and task events that quote an error or a result.
+_TEXTS = ("exc", "exception", "result", "return_value")
+
+
+def mask_celery_output() -> None:
+    celery_internals.task_logger().addFilter(_mask_log_record)
+    signals.task_received.connect(_mask_events)
+
+
+def masked_args(task: Any, args: Sequence[Any]) -> Sequence[Any]:
+    """Where the task is known, its parameters name the `args`."""
+    if args and task and (secret := _secret_positions(task)):
+        return [MASK if at in secret else value for at, value in enumerate(args)]
+    return args
+
+
+def argument_reprs(task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, str]:
+    """Options for `apply_async`."""
+    args = masked_args(task, args)
+    return {
+        "argsrepr": safe_text(repr(args), _LONGEST_REPR) if args else "[]",
+        "kwargsrepr": safe_text(repr(kwargs), _LONGEST_REPR) if kwargs else "{}",
+    }
+
+
+def mask_resent_arguments(task: Any) -> None:
+    """A retry is a new message, for which Celery would describe the arguments afresh."""
+
+    def mask(signature: Any, request: Any) -> None:
+        if _is_job(request):
+            reprs = argument_reprs(task, signature.args, signature.kwargs)
+            signature.set(**reprs | signature.options)
+
+    celery_internals.on_resending(task, mask)
+
+
+@functools.lru_cache(maxsize=1024)
+def _secret_positions(task: Any) -> frozenset[int]:
+    try:
+        names = list(inspect.signature(task.run).parameters)
+    except (TypeError, ValueError):
+        return frozenset()
+    return frozenset(at for at, name in enumerate(names) if is_secret_name(name))
+
+
+def _is_job(request: Any) -> bool:
+    """Takes a task's request, or the headers of its message."""
+    nested = request.get("headers") or {}
+    return any(request.get(name) or name in nested for name in (TICKET_HEADER, UNTRACKED_HEADER))
+
+
+def _is_ours(task_name: str, request: Any) -> bool:
+    return task_name in (TICK_TASK, REFRESH_TASK) or _is_job(request)
+
+
+def _mask_fields(fields: dict[str, Any]) -> None:
+    for name in _TEXTS:
+        if isinstance(text := fields.get(name), str):
+            fields[name] = safe_text(text, _LONGEST_REPR)
+    if isinstance(text := fields.get("traceback"), str):
+        fields["traceback"] = safe_text(text, _LONGEST_TRACEBACK)
+
+
+def _mask_log_record(record: logging.LogRecord) -> bool:
+    """Celery logs a task's outcome while that is still the current task."""
+    if current_task and _is_ours(current_task.name, current_task.request):
+        if isinstance(record.args, dict):
+            _mask_fields(record.args)
+            # Celery 5.3 describes the arguments afresh for its log.
+            for name in record.args.keys() & {"args", "kwargs"}:
+                record.args[name] = current_task.request.get(f"{name}repr") or MASK
+        if record.exc_info and (error := record.exc_info[1]):
+            masked = masked_error(error)
+            record.exc_info = type(masked), masked, record.exc_info[2]
+            record.exc_text = safe_traceback(masked)
+    return True
+
+
+def _mask_events(request: Any, **_: Any) -> None:
+    if _is_ours(request.name, request.request_dict):
+        celery_internals.on_task_event(request, _mask_fields)

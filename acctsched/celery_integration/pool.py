@@ -1,0 +1,110 @@
+"""The worker's part in replacing a pool process without killing the calls that it still has."""
+
+from typing import Any
+
+from celery import bootsteps
+
+from acctsched.celery_integration import worker_files
+from acctsched.celery_integration.internals import PreforkPool
+from acctsched.runtime.host import logger
+
+_CHECK_SECONDS = 0.2
+# A process that has not told of its calls for this long has none, or is frozen.
+_SILENT_SECONDS = 2.0
+
+
+class ReplaceProcesses(bootsteps.StartStopStep):
+    """A retiring process gets no more tasks, and another starts at once to take its place."""
+
+    requires = ("celery.worker.components:Pool",)
+
+    def __init__(self, parent: Any, **options: Any) -> None:
+        super().__init__(parent, **options)
+        self._pool: PreforkPool | None = None
+        self._timer: Any = None
+        self._is_crowded = False
+        self._known: set[Any] = set()
+        self._retiring: set[Any] = set()
+        self._past_time_limit: set[Any] = set()
+
+    def start(self, parent: Any) -> None:
+        if pool := PreforkPool.of(parent):
+            self._pool = pool
+            pool.on_task_done(lambda process: self._hold_if_retiring(pool, process))
+            pool.on_hard_time_limit(lambda process: self._end_task(pool, process))
+            pool.keep_extra_processes(lambda: self._count_extras(pool))
+
+    def register_with_event_loop(self, _: Any, hub: Any) -> None:
+        """Celery calls this again after each reconnection."""
+        if self._timer:
+            self._timer.cancel()
+        if self._pool:
+            self._timer = hub.call_repeatedly(_CHECK_SECONDS, self._check, self._pool)
+
+    def _check(self, pool: PreforkPool) -> None:
+        self._forget_exited(pool)
+        for process in pool.processes:
+            self._hold_if_retiring(pool, process)
+        for process in [each for each in self._past_time_limit if not _has_calls(each)]:
+            self._past_time_limit.remove(process)
+            pool.kill(process)
+        self._limit_retiring(pool)
+        if self._retiring:
+            pool.start_missing_processes()
+
+    def _limit_retiring(self, pool: PreforkPool) -> None:
+        """Calls that outlive their task pause, so that retiring processes cannot pile up."""
+        is_crowded = len(self._retiring) >= _most_retiring(pool)
+        if is_crowded and not self._is_crowded:
+            worker_files.too_many_retiring().set()
+            logger.warning(
+                "%d pool processes are finishing their calls before they exit. No async or threaded"
+                " call starts on this worker until one has.",
+                len(self._retiring),
+            )
+        elif self._is_crowded and not is_crowded:
+            worker_files.too_many_retiring().clear()
+        self._is_crowded = is_crowded
+
+    def _hold_if_retiring(self, pool: PreforkPool, process: Any) -> None:
+        if process in self._retiring or worker_files.retiring(process.pid).is_set():
+            self._hold(pool, process)
+
+    def _hold(self, pool: PreforkPool, process: Any) -> None:
+        pool.set_busy(process, True)
+        if process not in self._retiring:
+            self._retiring.add(process)
+            pool.admit_another_task()
+
+    def _end_task(self, pool: PreforkPool, process: Any) -> None:
+        """The signal ends the task at its hard time limit. The kill waits for the calls."""
+        worker_files.past_time_limit(process.pid).set()
+        if not _has_calls(process):
+            pool.kill(process)
+            return
+        process.terminate()
+        self._hold(pool, process)
+        self._past_time_limit.add(process)
+
+    def _count_extras(self, pool: PreforkPool) -> int:
+        self._forget_exited(pool)
+        # Each active process may already have calls when the limit is reached.
+        return min(len(self._retiring), _most_retiring(pool) + pool.size)
+
+    def _forget_exited(self, pool: PreforkPool) -> None:
+        alive = set(pool.processes)
+        for process in self._retiring - alive:
+            pool.set_busy(process, False)  # A later process may get the same pipe.
+        for process in (self._known | self._retiring) - alive:
+            worker_files.forget_process(process.pid)
+        self._known = alive
+        self._retiring &= alive
+        self._past_time_limit &= alive
+
+
+def _most_retiring(pool: PreforkPool) -> int:
+    return max(pool.size, 4)
+
+
+def _has_calls(process: Any) -> bool:
+    return worker_files.calls_in_flight(process.pid).was_set_within(_SILENT_SECONDS)

@@ -1,0 +1,100 @@
+"""What a prefork process knows of its own tasks, and how it leaves the pool."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from celery import signals
+
+from acctsched.celery_integration import internals as celery_internals
+from acctsched.celery_integration import worker_files
+from acctsched.celery_integration.names import REFRESH_TASK, TICK_TASK
+from acctsched.runtime.heartbeat import Pulse
+
+# This signal has no effect by default, so a handler for it takes nothing from the app.
+_EXIT_IF_IDLE = signal.SIGWINCH
+# How long a task may take to unwind at its hard time limit, before the limit outranks our calls.
+_UNWIND_SECONDS = 1.0
+
+
+class PoolProcess:
+    def __init__(self) -> None:
+        self._pulse = Pulse()
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self.is_retiring = False
+        self._task: str | None = None
+        self._tasks_done = 0
+        self._crash_log: int | None = None
+        self._any_in_flight: Callable[[], bool] | None = None
+        self._has_told_of_calls = False
+        self._told_to_exit_at: float | None = None
+
+    @property
+    def is_running_app_task(self) -> bool:
+        return self._task not in (None, TICK_TASK, REFRESH_TASK)
+
+    def begin(self) -> None:
+        """Call this in the main thread of each new pool process."""
+        signals.task_prerun.connect(self._on_task_start)
+        signals.task_postrun.connect(self._on_task_end)
+        signal.signal(_EXIT_IF_IDLE, self._exit_if_waiting)
+
+    def stop_taking_tasks(self) -> None:
+        self.is_retiring = True
+        worker_files.retiring(os.getpid()).set()
+
+    def exit_if_idle(self) -> None:
+        if self._task is None and (main := threading.main_thread().ident):
+            signal.pthread_kill(main, _EXIT_IF_IDLE)
+
+    def crash_log(self) -> int:
+        self._crash_log = self._crash_log or worker_files.open_crash_log()
+        return self._crash_log
+
+    def announce_calls(self, any_in_flight: Callable[[], bool]) -> None:
+        """From now on, tell the worker whenever killing this process would cut calls short."""
+        if self._any_in_flight is None:
+            self._any_in_flight = any_in_flight
+            self._pulse.add(self._tell_of_calls)
+
+    def retire_if_calls_remain(self) -> None:
+        """For a process that is about to exit, as it waits for its calls first."""
+        if self._any_in_flight and self._any_in_flight():
+            self.stop_taking_tasks()
+
+    def _on_task_start(self, task: Any, **_: Any) -> None:
+        if not task.request.is_eager:
+            self._task = task.name
+
+    def _on_task_end(self, task: Any, **_: Any) -> None:
+        if not task.request.is_eager:
+            self._task = None
+            self._tasks_done += 1
+            if self._tasks_done == celery_internals.most_tasks_of_process():
+                self.retire_if_calls_remain()
+
+    def _exit_if_waiting(self, _: int, frame: FrameType | None) -> None:
+        if self.is_retiring and celery_internals.is_waiting_for_task(frame):
+            celery_internals.exit_to_be_replaced()
+
+    def _tell_of_calls(self) -> bool:
+        has_calls = bool(self._any_in_flight and self._any_in_flight())
+        if self.is_running_app_task and celery_internals.was_told_to_exit():
+            self._told_to_exit_at = self._told_to_exit_at or time.monotonic()
+            has_calls &= time.monotonic() < self._told_to_exit_at + _UNWIND_SECONDS
+        if has_calls:
+            worker_files.calls_in_flight(os.getpid()).set()
+        elif self._has_told_of_calls:
+            worker_files.calls_in_flight(os.getpid()).clear()
+        self._has_told_of_calls = has_calls
+        return True
+
+
+this_process = PoolProcess()

@@ -1,0 +1,63 @@
+"""Keeps a worker going when its Redis broker drops out, fills up or turns into a replica."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from celery import bootsteps
+from redis.exceptions import ResponseError
+
+from acctsched.celery_integration.internals import (
+    PreforkPool,
+    free_prefetch_place,
+    shorten_reconnection_waits,
+    wrap_acknowledgements,
+)
+from acctsched.celery_integration.settings import read_tick
+from acctsched.errors import InvalidInput
+
+
+class SurviveBrokerLoss(bootsteps.StartStopStep):
+    requires = ("celery.worker.consumer.connection:Connection",)
+
+    def __init__(self, parent: Any, **options: Any) -> None:
+        super().__init__(parent, **options)
+        self._has_started = False
+        # With a short tick, Celery's waits would keep a worker away for many steps after an outage.
+        with contextlib.suppress(InvalidInput):  # The worker reports a bad tick elsewhere.
+            shorten_reconnection_waits(parent, read_tick(parent.app) / 1000)
+        # Celery exits when Redis refuses a command. Now it connects again, as after any outage.
+        parent.connection_errors += (ResponseError,)
+        wrap_acknowledgements(parent, lambda answer: even_if_collected(_freeing_its_place(answer)))
+
+    def start(self, parent: Any) -> None:
+        if not self._has_started and (pool := PreforkPool.of(parent)):
+            pool.resume_half_read_results()
+            pool.watch_exiting_processes_again()
+        self._has_started = True
+        parent.connection.close = even_if_collected(parent.connection.close)
+
+
+def even_if_collected(action: Callable[..., object]) -> Callable[..., None]:
+    """Celery collects a lost connection, and then still closes it and acknowledges on it.
+
+    Either reaches for what was collected, and the AttributeError would end the worker.
+    """
+
+    def forgiving(*args: Any, **named: Any) -> None:
+        with contextlib.suppress(AttributeError):
+            action(*args, **named)
+
+    return forgiving
+
+
+def _freeing_its_place(answer: Any) -> Callable[..., None]:
+    """A message whose acknowledgement fails would count against the prefetch limit for good."""
+    message = answer.__self__
+
+    def answer_and_free(*args: Any, **named: Any) -> None:
+        answer(*args, **named)
+        if not message.acknowledged:
+            free_prefetch_place(message)
+
+    return answer_and_free

@@ -1,0 +1,118 @@
+"""acctsched's Celery tasks. Their arguments and results are what Flower shows."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from celery import Celery, signals
+
+from acctsched.celery_integration.internals import (
+    Receiver,
+    default_receiver,
+    is_registered,
+    receiver_of,
+)
+from acctsched.celery_integration.job_tasks import wrap_task
+from acctsched.celery_integration.masking import mask_celery_output
+from acctsched.celery_integration.names import REFRESH_TASK, RUN_TASK, TARGET_HEADER, TICK_TASK
+from acctsched.celery_integration.sending import rename_job_message, set_task_name
+from acctsched.control.tick import run_tick
+from acctsched.errors import InvalidInput
+from acctsched.fleets.refresh.task import run_refresh
+from acctsched.runtime.host import Runtime, logger
+
+# How often workers that lack its handler pass a wake-up on, before the next tick takes over.
+_MOST_PASSES = 8
+# With no limit of its own, a tick would get the one that the app meant for its other tasks.
+_TICK_LIMITS = {"soft_time_limit": 600, "time_limit": 660}
+
+
+def own_task_options(**attributes: Any) -> dict[str, Any]:
+    """For `app.task`. The app's defaults, annotations and base class cannot change these."""
+    fixed = {
+        "ignore_result": True,
+        "rate_limit": None,
+        "expires": None,
+        "autoretry_for": (),
+        "reject_on_worker_lost": False,
+        "retry_on_worker_lost": False,
+    } | attributes
+
+    def on_bound(task_class: Any, app: Celery) -> None:
+        """Celery calls this after it has applied the app's defaults and annotations."""
+        super(task_class, task_class).on_bound(app)
+        for name, value in fixed.items():
+            setattr(task_class, name, value)
+
+    return {"shared": False, "on_bound": classmethod(on_bound)}
+
+
+def add_tasks(app: Celery, runtime: Callable[[], Runtime]) -> None:
+    signals.before_task_publish.connect(rename_job_message)
+    mask_celery_output()
+
+    def receive_runs(carrier: Any, worker_app: Celery, consumer: Any) -> Receiver:
+        """Hands a job's message to its own task, which is first made to claim the run."""
+        receive_own = default_receiver(carrier, worker_app, consumer)
+
+        def receive(message: Any, body: Any, *callbacks: Any) -> object:
+            name = message.headers.get(TARGET_HEADER, RUN_TASK)
+            set_task_name(message.headers, body, name)
+            if task := worker_app.tasks.get(name):
+                wrap_task(worker_app, task, runtime, consumer.hostname)
+            receiver = receive_own if name == RUN_TASK else receiver_of(consumer, name)
+            return receiver(message, body, *callbacks)
+
+        return receive
+
+    @app.task(name=RUN_TASK, **own_task_options(Strategy=staticmethod(receive_runs)))
+    def run() -> None:
+        raise InvalidInput(f"{RUN_TASK} only carries the runs of jobs. Use `scheduler.run_now`.")
+
+    @app.task(
+        name=TICK_TASK,
+        **own_task_options(acks_late=False, Strategy=staticmethod(_receive_ticks), **_TICK_LIMITS),
+    )
+    def tick(alarm: int | None = None) -> dict[str, Any]:
+        done = run_tick(runtime(), from_beat=alarm is None, alarm=alarm)
+        return {"step": done.step, "slots": done.slots, "jobs": len(done.jobs)}
+
+    # Acknowledged late so that a busy process does not also hold a wake-up that a free one needs.
+    @app.task(name=REFRESH_TASK, bind=True, **own_task_options(acks_late=True))
+    def refresh(task: Any, fleet: str, slot: int | None = None, ticket: int = 0) -> dict[str, Any]:
+        if tally := run_refresh(runtime(), fleet, slot, ticket):
+            return tally.result()
+        if task.request.retries < _MOST_PASSES and not task.request.called_directly:
+            task.signature_from_request(retries=task.request.retries + 1).apply_async()
+        return {"fleet": fleet, "slot": slot, "skipped": "this worker lacks the fleet's handler"}
+
+
+def _receive_ticks(task: Any, app: Celery, consumer: Any) -> Receiver:
+    """On quorum queues a waiting alarm would use up the prefetch, so it is acknowledged at once."""
+    receive = default_receiver(task, app, consumer)
+
+    def receive_tick(message: Any, body: Any, ack: Any, reject: Any, callbacks: Any) -> object:
+        if message.headers.get("eta") and _has_quorum_queues(app):
+            ack(logger, consumer.connection_errors)
+            ack = reject = lambda *_: None
+        return receive(message, body, ack, reject, callbacks)
+
+    return receive_tick
+
+
+def _has_quorum_queues(app: Any) -> bool:
+    arguments = (queue.queue_arguments or {} for queue in app.amqp.queues.values())
+    return any(each.get("x-queue-type") == "quorum" for each in arguments)
+
+
+def task_of(app: Celery, job: str, target: Callable[..., Any]) -> Any:
+    """The Celery task for a function that a job declares, which may be one already."""
+    if not inspect.isfunction(target):
+        return target
+    if not target.__name__.isidentifier():
+        raise InvalidInput("Celery cannot make a task of a lambda. Define the job with def.")
+    name = app.gen_task_name(target.__name__, target.__module__)
+    if is_registered(app, name):
+        # Functions made in a loop share a name, and Celery would run the first for them all.
+        name = f"{name}[{job}]"
+    return app.task(name=name, shared=False)(target)

@@ -1,0 +1,145 @@
+"""Keeps credentials out of whatever is stored, logged or shown."""
+
+import builtins
+import functools
+import re
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from acctsched.core.secret_names import mask_named, mask_named_in_code
+from acctsched.core.secret_shapes import mask_private_keys, mask_shapes, mask_user_info
+
+_MAX_ERROR_LENGTH = 500
+_MAX_TRACEBACK_PART = 2000
+# A text is masked this far past its cut, since a secret may be known only by how it ends.
+_LOOKAHEAD = 2000
+# At most this much of a secret can go unnoticed where the lookahead ends.
+_LONGEST_FRAGMENT = 500
+_LONGEST_ARGUMENT = 10_000
+_MOST_LINKED_ERRORS = 12
+_MOST_NOTES = 5
+_MOST_FRAMES = 100
+# The packages whose frames lead up to a handler, a hook or a job's task.
+_CALLERS = ("acctsched.fleets.refresh.", "acctsched.jobs.run")
+
+# A traceback's frame: the line that names its file, and its source code.
+_FRAME = re.compile(r'^(([ |]*+)File "[^"\n]*+", line \d+(?:, in \S+)?$)((?:\n\2  .*)*+)', re.M)
+
+
+def mask_secrets(text: str) -> str:
+    """Replace what looks like a credential with `***`, in linear time."""
+    if 'File "' not in text:
+        return _mask(text)
+    masked: list[str] = []
+    end = 0
+    for frame in _FRAME.finditer(text):
+        masked += _mask(text[end : frame.start()]), frame[1], _mask(frame[3], mask_named_in_code)
+        end = frame.end()
+    return "".join([*masked, _mask(text[end:])])
+
+
+def mask_stored(text: str | None) -> str | None:
+    """For an error or a reason that is read back: an older release masked less."""
+    return text and mask_secrets(text)
+
+
+def safe_text(text: str, length: int = _MAX_ERROR_LENGTH) -> str:
+    """Masked and cut to `length`, in a time that does not grow with the text."""
+    masked = mask_secrets(text[: length + _LOOKAHEAD])
+    if len(text) > length + _LOOKAHEAD:
+        # Masking shortens a text, which can bring the start of a secret before the final cut.
+        last_break = max(map(masked.rfind, ' \n"'))
+        masked = masked[: max(last_break + 1, len(masked) - _LONGEST_FRAGMENT)]
+    return masked[:length].encode(errors="replace").decode()
+
+
+def describe_error(error: BaseException) -> str:
+    """One bounded line for an exception, safe to store."""
+    name, message = type(error).__name__, _message_of(error)
+    return safe_text(f"{name}: {message}" if message else name)
+
+
+def safe_traceback(error: BaseException) -> str:
+    """It begins where the user's own code does."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_CALLERS):
+        frames = frames.tb_next
+    copy = masked_error(error)
+    parts = traceback.format_exception(type(copy), copy, frames, limit=-_MOST_FRAMES)
+    return "\n".join(_safe_part(part.rstrip()) for part in parts)
+
+
+def masked_error(error: BaseException) -> BaseException:
+    """A copy for log handlers: the same class name, frames and chain, with short masked texts."""
+    return error if isinstance(error, _Masked) else _copy(error, [])
+
+
+class _Masked:
+    """Marks the copy of an exception."""
+
+
+def _mask(text: str, by_name: Callable[[str], str] = mask_named) -> str:
+    return mask_shapes(by_name(mask_user_info(mask_private_keys(text))))
+
+
+# The same frames come in the traceback of each account that fails.
+@functools.lru_cache(maxsize=256)
+def _safe_part(part: str) -> str:
+    return safe_text(part, _MAX_TRACEBACK_PART)
+
+
+def _message_of(error: BaseException) -> str:
+    """Python would spell out the whole of a huge argument, which takes long."""
+    to_text = type(error).__str__
+    for each in error.args if to_text in (BaseException.__str__, KeyError.__str__) else ():
+        if isinstance(each, str | bytes) and len(each) > _LONGEST_ARGUMENT:
+            cut = (a[:_LONGEST_ARGUMENT] if isinstance(a, str | bytes) else a for a in error.args)
+            return _text_of((KeyError if to_text is KeyError.__str__ else Exception)(*cut))
+    return _text_of(error)
+
+
+def _text_of(value: object) -> str:
+    try:
+        return str(value)
+    except Exception:
+        return "(its message cannot be printed)"
+
+
+def _copy(error: BaseException, copied: list[BaseException]) -> BaseException:
+    """`copied` ends a chain that is circular or very long."""
+    copied.append(error)
+
+    def has_room_for(other: BaseException | None) -> bool:
+        return len(copied) < _MOST_LINKED_ERRORS and all(other is not each for each in copied)
+
+    kind = _masked_class(type(error))  # type: ignore[arg-type]
+    if isinstance(error, BaseExceptionGroup):
+        members = [_copy(each, copied) for each in error.exceptions[:100] if has_room_for(each)]
+        copy = kind(safe_text(error.message), members or [Exception("...")])
+    else:
+        # The class's name may be what shows the message to be a secret, as in `InvalidToken`.
+        line = safe_text(f"{type(error).__name__}: {_message_of(error)}", _MAX_TRACEBACK_PART)
+        copy = kind(line.partition(": ")[2])
+    if error.__cause__ is not None and has_room_for(error.__cause__):
+        copy.__cause__ = _copy(error.__cause__, copied)
+    context = None if error.__suppress_context__ else error.__context__
+    if context is not None and has_room_for(context):
+        copy.__context__ = _copy(context, copied)
+    if isinstance(notes := getattr(error, "__notes__", None), list):
+        copy.__notes__ = [safe_text(_text_of(note)) for note in notes[:_MOST_NOTES]]
+    return copy.with_traceback(error.__traceback__)
+
+
+@functools.lru_cache(maxsize=256)
+def _masked_class(kind: type[BaseException]) -> type[BaseException]:
+    """Only a built-in class is subclassed, as another may need arguments or attributes."""
+    bases = (each for each in kind.__mro__ if getattr(builtins, each.__name__, None) is each)
+    base = next(each for each in bases if issubclass(each, BaseException))
+    members: dict[str, Any] = {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
+    if not issubclass(base, BaseExceptionGroup):
+        members |= {"__init__": BaseException.__init__, "__str__": BaseException.__str__}
+    # A traceback shows the attributes of a SyntaxError in place of its message.
+    return type(
+        kind.__name__, (Exception if issubclass(base, SyntaxError) else base, _Masked), members
+    )

@@ -1,0 +1,161 @@
+"""Whether work is moving. A worker that answers a ping may still consume nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING, Literal
+
+from acctsched.cli.output import span
+from acctsched.diagnosis.notes import SILENT_TICKS, many_parked_note
+from acctsched.fleets.records import FEW_PARKED
+
+if TYPE_CHECKING:
+    from datetime import datetime
+
+    from acctsched import Scheduler
+    from acctsched.control.worker_status import WorkerStatus
+    from acctsched.fleets.status.models import FleetStatus, Status
+
+# A prefork worker takes about this long to end a process that has a stuck call.
+_REPLACEMENT = timedelta(seconds=5)
+
+
+@dataclass(frozen=True)
+class Health:
+    state: Literal["healthy", "starting", "unhealthy"]
+    problems: list[str]
+
+
+def judge_health(
+    report: Status,
+    workers: Sequence[WorkerStatus],
+    tick_queue: str,
+    waiting_queues: Mapping[str, datetime],
+    stopped: Sequence[str] = (),
+) -> Health:
+    """`stopped` tells of work that has stopped for good, which `stopped_work` finds."""
+    problems = [
+        _stall(fleet, report, workers)
+        for fleet in report.fleets
+        if _is_stalled(fleet, report, workers)
+    ]
+    problems += _job_waits(report, workers, waiting_queues)
+    problems += stopped
+    if report.last_tick is None or report.now - report.last_tick > SILENT_TICKS * report.tick:
+        is_young = workers and all(each.uptime <= SILENT_TICKS * report.tick for each in workers)
+        if report.last_tick is None and is_young and not (problems or report.jobs.overdue):
+            return Health("starting", [])
+        # Without ticks every fleet stalls, and naming each would bury the cause.
+        problems = [_silence(report, workers, tick_queue)]
+    return Health("unhealthy" if problems else "healthy", problems)
+
+
+def stopped_work(scheduler: Scheduler, report: Status) -> Iterator[str]:
+    """Calls and jobs that will not run again unless someone acts."""
+    # By then a prefork worker has replaced the process, and its lease has run out.
+    long_ago = report.now - SILENT_TICKS * report.tick - scheduler.settings.lease - _REPLACEMENT
+    for fleet in (each for each in report.fleets if each.stuck):
+        for batch in scheduler.get_fleet(fleet.name).running():
+            if batch.stuck_since and batch.stuck_since < long_ago:
+                yield (
+                    f"A call of {fleet.name} (account {batch.ids[0]}) timed out"
+                    f" {span(report.now - batch.stuck_since)} ago and has not ended, so it is not"
+                    f" tried again. {_how_to_end(batch.worker)}"
+                )
+    for fleet in report.fleets:
+        if fleet.accounts == fleet.parked > FEW_PARKED and fleet.paused is None:
+            yield many_parked_note(fleet)
+    for job in scheduler.halted_jobs():
+        waited = span(report.now - job.since)
+        if job.stuck_in and job.since < long_ago:
+            yield (
+                f"A run of job {job.name} timed out {waited} ago and has not ended, so later turns"
+                f" are skipped. {_how_to_end(job.stuck_in)}"
+            )
+        elif not job.stuck_in and report.now - job.since > SILENT_TICKS * report.tick:
+            yield f"Job {job.name} has been unable to run for {waited}. {job.error}"
+    if (since := scheduler.jobs_undispatched_since()) and since < long_ago:
+        yield (
+            f"For {span(report.now - since)}, ticks have failed before they could start jobs."
+            " The workers' log says why."
+        )
+    yield from map(abandoned_job_fault, scheduler.abandoned_jobs())
+
+
+def abandoned_job_fault(name: str) -> str:
+    return (
+        f"No worker declares job {name} any more. Start one that does, or `acctsched jobs cancel`."
+    )
+
+
+def consumers_of(queue: str, workers: Sequence[WorkerStatus]) -> list[WorkerStatus]:
+    return [worker for worker in workers if queue in worker.queues]
+
+
+def workers_of(fleet: FleetStatus, workers: Sequence[WorkerStatus]) -> list[WorkerStatus]:
+    return [worker for worker in consumers_of(fleet.queue, workers) if fleet.name in worker.fleets]
+
+
+def names_of(workers: Sequence[WorkerStatus]) -> str:
+    more = f" and {len(workers) - 3:,} more" if len(workers) > 3 else ""
+    return ", ".join(worker.name for worker in workers[:3]) + more
+
+
+def _how_to_end(process: str) -> str:
+    return (
+        f"It is in process {process}, which a prefork worker replaces once its other work has"
+        " ended. On any other pool, kill that worker and start it again."
+    )
+
+
+def _job_waits(
+    report: Status, workers: Sequence[WorkerStatus], waiting_queues: Mapping[str, datetime]
+) -> Iterator[str]:
+    for queue, since in waiting_queues.items():
+        if report.now - since <= SILENT_TICKS * report.tick:
+            continue
+        wait = f"Jobs have waited {span(report.now - since)} on queue {queue}"
+        if not (consumers := consumers_of(queue, workers)):
+            yield f"{wait}, which no worker consumes. Start one with -Q {queue}."
+        else:
+            yield (
+                f"{wait}, and none is running. Look at {names_of(consumers)}, which may be hung or"
+                " busy with other tasks."
+            )
+
+
+def _is_stalled(fleet: FleetStatus, report: Status, workers: Sequence[WorkerStatus]) -> bool:
+    patience = SILENT_TICKS * report.tick
+    # A quota or a breaker explains a wait only while some worker could take the work.
+    is_unattended = fleet.waits_for in ("quota", "breaker") and not workers_of(fleet, workers)
+    # Lag counts from the end of the step in which the work fell due.
+    return (
+        (fleet.waits_for in ("worker", "backlog", "copy") or is_unattended)
+        and fleet.lag + report.tick > patience
+        and all(report.now - at > patience for at in (fleet.last_progress, fleet.released_at) if at)
+    )
+
+
+def _silence(report: Status, workers: Sequence[WorkerStatus], queue: str) -> str:
+    since = f"for {span(report.now - report.last_tick)}" if report.last_tick else "yet"
+    silence = f"No tick has run {since}"
+    if not workers:
+        return f"{silence}, and no worker is alive. Start a worker and beat."
+    if not (consumers := consumers_of(queue, workers)):
+        return f"{silence}, and no worker consumes queue {queue}. Start one with -Q {queue}."
+    return (
+        f"{silence}. Check that beat is running and sending. If it is, queue {queue} is not"
+        f" moving: look at {names_of(consumers)}, which may be hung or busy with other tasks."
+    )
+
+
+def _stall(fleet: FleetStatus, report: Status, workers: Sequence[WorkerStatus]) -> str:
+    stall = f"{fleet.name} has had work due for {span(fleet.lag + report.tick)}, and none is taken."
+    if able := workers_of(fleet, workers):
+        return (
+            f"{stall} Queue {fleet.queue} is not moving: look at {names_of(able)}, which may be"
+            " hung, busy with other tasks, or failing in a startup hook."
+        )
+    return f"{stall} Start a worker that imports its handler and consumes queue {fleet.queue}."

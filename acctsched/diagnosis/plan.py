@@ -1,0 +1,142 @@
+"""The period that a fleet can keep, and what the wanted one needs."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from acctsched.diagnosis.health import workers_of
+from acctsched.limits.quota import Rate, parse_rate
+
+if TYPE_CHECKING:
+    from acctsched.control.worker_status import WorkerStatus
+    from acctsched.fleets.status.models import FleetStatus, Status
+    from acctsched.limits.quota_status import QuotaStatus
+
+ONE_PROCESS_POOLS = ("thread", "gevent", "eventlet")
+
+
+@dataclass(frozen=True)
+class Limit:
+    """One thing that can run short. `needed` includes the other fleets that share it."""
+
+    name: str
+    available: float
+    needed: float
+
+    @property
+    def load(self) -> float:
+        return self.needed / self.available if self.available else math.inf
+
+
+@dataclass(frozen=True)
+class Plan:
+    fleet: str
+    wanted: timedelta
+    accounts: int
+    call_time: timedelta | None
+    concurrency: int
+    bulk: int
+    calls_per_second: float
+    quota: str | None
+    limits: list[Limit]
+    #: None until a call has been measured, and while no worker can run the fleet.
+    achievable: timedelta | None
+    limited_by: str | None
+    fits: bool | None
+
+
+def plans_for(report: Status, workers: Sequence[WorkerStatus]) -> dict[str, Plan]:
+    """By the fleet's name. Each allows for the others, which share workers and quotas."""
+    quota_limits = {quota.name: _quota_limits(quota, report.fleets) for quota in report.quotas}
+    limits = {fleet.name: quota_limits.get(fleet.quota or "", []) for fleet in report.fleets}
+    able = {fleet.name: workers_of(fleet, workers) for fleet in report.fleets}
+    # What its quota holds back takes no process.
+    busy = {
+        fleet.name: _processes_wanted(fleet) / max([1, *(each.load for each in limits[fleet.name])])
+        for fleet in report.fleets
+    }
+    busy_by_worker: defaultdict[str, float] = defaultdict(float)
+    for fleet in report.fleets:
+        processes = _processes(fleet, able[fleet.name])
+        for worker in able[fleet.name] if processes else ():
+            busy_by_worker[worker.name] += (
+                busy[fleet.name] * _processes(fleet, [worker]) / processes
+            )
+
+    def process_limit(fleet: FleetStatus) -> Limit:
+        own = able[fleet.name]
+        others = max(0, sum(busy_by_worker[worker.name] for worker in own) - busy[fleet.name])
+        return Limit("processes", _processes(fleet, own), _processes_wanted(fleet) + others)
+
+    return {
+        fleet.name: _plan(fleet, [process_limit(fleet), *limits[fleet.name]], report.tick)
+        for fleet in report.fleets
+    }
+
+
+def _plan(fleet: FleetStatus, limits: list[Limit], tick: timedelta) -> Plan:
+    achievable = tightest = None
+    if fleet.call_time is None:
+        limits = [limit for limit in limits if limit.name == "rate"]
+    elif (tightest := max(limits, key=lambda limit: limit.load)).available:
+        achievable = max(fleet.every * tightest.load, fleet.call_time, tick)
+    return Plan(
+        fleet=fleet.name,
+        wanted=fleet.every,
+        accounts=fleet.accounts - fleet.parked,
+        call_time=fleet.call_time,
+        concurrency=fleet.concurrency,
+        bulk=fleet.bulk,
+        calls_per_second=_calls_per_second(fleet),
+        quota=fleet.quota,
+        limits=limits,
+        achievable=achievable,
+        limited_by=tightest.name if tightest else None,
+        fits=None if tightest is None else achievable is not None and achievable <= fleet.every,
+    )
+
+
+def _calls_per_second(fleet: FleetStatus) -> float:
+    accounts, bulk = fleet.accounts - fleet.parked, fleet.bulk or 1
+    # A bulk call takes accounts of one slot only, so each slot's last list is short.
+    calls = min(accounts, fleet.slots * math.ceil(accounts / fleet.slots / bulk))
+    return calls / fleet.every.total_seconds()
+
+
+def _calls_at_once(fleet: FleetStatus) -> float:
+    return _calls_per_second(fleet) * (fleet.call_time or timedelta()).total_seconds()
+
+
+def _processes_wanted(fleet: FleetStatus) -> float:
+    return _calls_at_once(fleet) / fleet.concurrency
+
+
+def _quota_limits(quota: QuotaStatus, fleets: list[FleetStatus]) -> list[Limit]:
+    sharing = [each for each in fleets if each.quota == quota.name]
+    limits = []
+    if quota.rate:
+        allowed = _usable_per_second(parse_rate(quota.rate))
+        limits.append(Limit("rate", allowed, sum(map(_calls_per_second, sharing))))
+    if quota.in_flight:
+        limits.append(Limit("in_flight", quota.in_flight, sum(map(_calls_at_once, sharing))))
+    return limits
+
+
+def _usable_per_second(rate: Rate) -> float:
+    # Calls are spaced over the window plus a margin, as in the store's quota.lua.
+    return 1000 * rate.calls / (rate.window + max(25, rate.window / 200))
+
+
+def _processes(fleet: FleetStatus, workers: Sequence[WorkerStatus]) -> int:
+    # A fleet's concurrency is for a whole process, however many threads the pool has.
+    return sum(
+        1
+        if fleet.concurrency > 1 and any(pool in worker.pool for pool in ONE_PROCESS_POOLS)
+        else worker.processes
+        for worker in workers
+    )

@@ -1,0 +1,1 @@
+"""Fleets: sets of accounts that one handler refreshes once a period."""

@@ -1,0 +1,75 @@
+"""What code declares about a fleet, checked."""
+
+import functools
+from dataclasses import dataclass
+
+from acctsched.core.checks import check_choice, check_count, check_name
+from acctsched.core.durations import Duration, duration_ms, whole_steps
+from acctsched.errors import InvalidInput
+from acctsched.fleets.ids import IdType
+from acctsched.fleets.refresh.batch_sizes import MAX_AT_ONCE
+from acctsched.fleets.slots import Placement
+from acctsched.limits.quota import Quota
+
+MAX_SLOTS = 100_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class FleetDefinition:
+    name: str
+    every: Duration
+    ids: IdType
+    placement: Placement
+    timeout: Duration
+    retries: int
+    catch_up: int
+    queue: str | None
+    concurrency: int | None
+    bulk: int | None
+    quota: Quota | None
+    breaker: bool
+    is_async: bool = False
+
+    def __post_init__(self) -> None:
+        check_name(self.name, "fleet")
+        if self.ids not in (int, str):
+            raise InvalidInput(f"ids must be int or str, not {self.ids!r}.")
+        check_choice(self.placement, "placement", "modulo", "hash")
+        if not self.timeout_ms:
+            raise InvalidInput('timeout must be above zero, such as "60s".')
+        check_count(self.retries, "retries")
+        check_count(self.catch_up, "catch_up")
+        if self.queue is not None:
+            check_name(self.queue, "queue")
+        if self.concurrency is not None:
+            check_count(self.concurrency, "concurrency", least=1, most=10_000)
+        if self.bulk is not None:
+            check_count(self.bulk, "bulk", least=1, most=1000)
+        if not isinstance(self.quota, Quota | None):
+            raise InvalidInput('quota must be a Quota, such as Quota("plaid", rate="2500/m").')
+
+    @property
+    def places(self) -> int:
+        """Calls at once in a process."""
+        return self.concurrency or (10 if self.is_async else 1)
+
+    @property
+    def group(self) -> int:
+        """How many accounts go together when work is run again after a death."""
+        return min(MAX_AT_ONCE, self.places * (self.bulk or 1))
+
+    @property
+    def fatal_deaths(self) -> int:
+        """The deaths after which an account has been the only one that a process held."""
+        return 2 if self.group == 1 else 3
+
+    @functools.cached_property
+    def timeout_ms(self) -> int:
+        return duration_ms(self.timeout, "timeout")
+
+    def slots(self, tick: int) -> int:
+        what = f"The period of fleet {self.name!r}"
+        slots = whole_steps(self.every, tick, what)
+        if slots > MAX_SLOTS:
+            raise InvalidInput(f"{what} is above {MAX_SLOTS:,} steps. Use a longer tick.")
+        return slots

@@ -1,0 +1,4 @@
+-- args: fleet
+-- Returns the fleet's hash, flat.
+-- include: storage/store
+return redis.call('HGETALL', root .. 'fleet:' .. args.fleet)

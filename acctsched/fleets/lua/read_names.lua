@@ -1,0 +1,2 @@
+-- include: storage/store
+return redis.call('SMEMBERS', root .. 'fleets')

@@ -1,0 +1,92 @@
+"""Moves accounts to another fleet with their history.
+
+One script edits the pages of both fleets, so an account is never in both or in neither.
+"""
+
+import time
+from collections import defaultdict
+from typing import Any
+
+from acctsched.fleets.members import pages
+from acctsched.fleets.members.edits import plan_edits, swap_of
+from acctsched.fleets.members.slot_edits import SlotEdit
+from acctsched.fleets.refresh.batch_sizes import REPORT_SECONDS
+from acctsched.fleets.stored import StoredFleet
+
+# Each may be on a page of its own in both fleets, and a script should take a few milliseconds.
+AT_ONCE = 100
+
+
+class Move:
+    """Keeps its counts across calls, as a change of either fleet's period can interrupt one."""
+
+    def __init__(self) -> None:
+        self.moved = 0
+        #: These stay, as the other fleet could not know when their calls end.
+        self.stuck: set[Any] = set()
+
+    def take(self, source: StoredFleet, target: StoredFleet, ids: list[Any]) -> None:
+        """Waits a moment for accounts that a batch holds, so that their outcome goes with them."""
+        patience_ends, most = time.monotonic() + 2 * REPORT_SECONDS, AT_ONCE
+        while ids:
+            force = time.monotonic() > patience_ends
+            states = source.run("fleets/read_movable", keys=list(map(source.key_of, ids)))
+            by_state = defaultdict(list)
+            for each, state in zip(ids, states, strict=True):
+                by_state["free" if force and state == "held" else state].append(each)
+            self.stuck.update(by_state["stuck"])
+            free = by_state["free"]
+            while free and (settled := self._try(source, target, free[:most], force=force)):
+                free = [each for each in free if each not in settled]
+            ids = free + by_state["held"]
+            if free:
+                # A smaller move is quicker, so a stream of other edits cannot starve it.
+                most = max(1, most // 2)
+            elif ids:
+                time.sleep(0.02)
+
+    def _try(
+        self, source: StoredFleet, target: StoredFleet, ids: list[Any], *, force: bool
+    ) -> set[Any]:
+        """Moves as many as one script can. Returns those dealt with: none, on a conflict."""
+        while True:
+            removals = _plan(source, ids, removing=True)
+            leaving = pages.to_ids([t for edit in removals for t in edit.changed], source.id_type)
+            if not leaving:
+                has_conflict = any(edit.old for edit in removals)
+                return set() if has_conflict else set(_covered(removals, source))
+            additions = _plan(target, leaving, removing=False)
+            if len(ids := _covered(additions, target)) == len(leaving):
+                break
+
+        (taken, old_texts), (given, new_texts) = swap_of(removals), swap_of(additions)
+        # If the target has an account already, it must still have it when the source lets it go.
+        given["unchanged"] = [
+            fence.member for edit in additions for fence, _ in edit.touched if fence
+        ]
+        if not source.store.run(
+            "fleets/move_accounts",
+            *new_texts,
+            *old_texts,
+            source={"fleet": source.name, "space": source.fields["space"], "swap": taken},
+            target={"fleet": target.name, "space": target.fields["space"], "swap": given},
+            keys=[edit.prefix + token for edit in removals for token in edit.changed],
+            new_keys={token: edit.prefix + token for edit in additions for token in edit.changed},
+            force=force,
+        ):
+            return set()
+        self.moved += len(leaving)
+        return set(leaving)
+
+
+def _covered(edits: list[SlotEdit], fleet: StoredFleet) -> list[Any]:
+    tokens = [token for edit in edits for _, some in edit.touched for token in some]
+    return pages.to_ids(tokens, fleet.id_type)
+
+
+def _plan(fleet: StoredFleet, ids: list[Any], *, removing: bool) -> list[SlotEdit]:
+    by_slot = defaultdict(list)
+    for key in sorted(map(fleet.key_of, ids)):
+        by_slot[pages.slot_of_key(key)].append(key[pages.PREFIX_LENGTH :])
+    # They are no newcomers: each brings a record, which speaks for it until its first success.
+    return plan_edits(fleet, list(by_slot.items()), len(ids), removing=removing, mark=pages.SETTLED)

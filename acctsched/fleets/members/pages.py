@@ -1,0 +1,144 @@
+"""How ids are written in Redis. lua/lib/pages.lua reads the same format.
+
+A *token* is an id as text that sorts well and holds no reserved character. A *key* is a slot's
+prefix and a token. A *page* is a sorted run of entries, each SEPARATOR + token + mark, and its
+*fence* is its member in the sorted set that finds pages.
+
+Marks say which sweep an account joined in, counted back from the sweep number in the page's fence.
+They age by arithmetic, so a sweep never has to write a page.
+"""
+
+import json
+import re
+from bisect import bisect_left
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from acctsched.fleets.ids import IdType
+
+SEPARATOR = "\x01"
+SETTLED = "\x02"  # an earlier sweep has called it
+FIRST = "\x03"  # the latest sweep is its first
+WAITING = "\x04"  # joined after the latest sweep opened
+_ESCAPE = "\x05"
+
+PREFIX_LENGTH = 7
+# With its header, a full page just fits one of the allocator's size classes.
+PAGE_BYTES = 4080
+SMALL_PAGE_BYTES = PAGE_BYTES // 3
+
+_ESCAPES = {chr(code): f"{_ESCAPE}{code}" for code in range(6)}
+_ESCAPED = re.compile("\x05([0-5])")
+# A letter for the length makes integers sort by value. Others sort as text, which is order enough.
+_LENGTH_LETTERS = ["", *"abcdefghijklmnopqrstuvwxyz", *[""] * 256]
+_ONLY_NUMBERS = str.maketrans("", "", "".join(_LENGTH_LETTERS) + SETTLED + FIRST + WAITING)
+
+# A slot, and some of its tokens in order.
+Block = tuple[int, list[str]]
+
+
+class Fence(NamedTuple):
+    last_key: str
+    page_id: str
+    size: int
+    sweep: int
+    member: str
+
+    @classmethod
+    def load(cls, member: str) -> "Fence":
+        last_key, page_id, size, sweep = member.split(SEPARATOR)
+        return cls(last_key, page_id, int(size), int(sweep), member)
+
+    @property
+    def last_token(self) -> str:
+        return self.last_key[PREFIX_LENGTH:]
+
+
+def slot_prefix(slot: int) -> str:
+    return f"{slot:07x}"
+
+
+def slot_of_key(key: str) -> int:
+    return int(key[:PREFIX_LENGTH], 16)
+
+
+def to_tokens(ids: list[Any], id_type: IdType) -> list[str]:
+    if id_type is int:
+        return [_LENGTH_LETTERS[len(digits)] + digits for digits in map(str, ids)]
+    text = "".join(ids)
+    if not any(reserved in text for reserved in _ESCAPES):
+        return ids
+    table = str.maketrans(_ESCAPES)
+    return [each.translate(table) for each in ids]
+
+
+def to_ids(entries: list[str], id_type: IdType) -> list[Any]:
+    """Read tokens or entries back. One that is corrupt comes back as text, whatever the type."""
+    if id_type is int:
+        try:
+            numbers = json.loads(f"[{','.join(entries).translate(_ONLY_NUMBERS)}]")
+        except ValueError:
+            numbers = []
+        if len(numbers) == len(entries):
+            return list(numbers)
+        if len(entries) > 1:
+            return [to_ids([entry], int)[0] for entry in entries]
+    text = SEPARATOR.join(entries)
+    tokens = without_marks(text).split(SEPARATOR) if entries else []
+    if _ESCAPE not in text:
+        return tokens
+    return [_ESCAPED.sub(lambda found: chr(int(found[1])), token) for token in tokens]
+
+
+def without_marks(text: str) -> str:
+    return text.replace(SETTLED, "").replace(FIRST, "").replace(WAITING, "")
+
+
+def read_entries(page: str, sweeps_since: int) -> list[str]:
+    """A page's entries, with their marks as they stand `sweeps_since` sweeps after its writing."""
+    if sweeps_since:
+        page = page.replace(FIRST, SETTLED).replace(WAITING, SETTLED if sweeps_since > 1 else FIRST)
+    return page.split(SEPARATOR)[1:]
+
+
+def position_after(entries: list[str], token: str) -> int:
+    """Where the entries that sort after `token` begin."""
+    return bisect_left(entries, token + _ESCAPE)
+
+
+def text_after(page: str, token: str) -> str:
+    entries = read_entries(page, 0)
+    return "".join(SEPARATOR + entry for entry in entries[position_after(entries, token) :])
+
+
+def find(entries: list[str], token: str) -> int | None:
+    at = bisect_left(entries, token)
+    return at if at < len(entries) and entries[at][:-1] == token else None
+
+
+def insert(entries: list[str], tokens: list[str], mark: str) -> list[str]:
+    """Give each of these sorted tokens an entry. Returns those that had none."""
+    within = bisect_left(tokens, entries[-1]) if entries else 0
+    fresh, at = [], 0
+    for token in tokens[:within]:
+        at = bisect_left(entries, token, at)
+        if entries[at][:-1] != token:
+            entries.insert(at, token + mark)
+            fresh.append(token)
+    if beyond := tokens[within:]:
+        # As one item, since `write_pages` only joins them.
+        entries.append((mark + SEPARATOR).join(beyond) + mark)
+    return fresh + beyond
+
+
+def write_pages(entries: list[str]) -> Iterator[tuple[str, int, str]]:
+    """Cut entries into even pages. Yields each one's last token, size and text."""
+    text = SEPARATOR + SEPARATOR.join(entries) if entries else ""
+    start = 0
+    while start < len(text):
+        left = len(text) - start
+        even_share = left // -(-left // PAGE_BYTES)
+        end = len(text) if left <= PAGE_BYTES else text.rfind(SEPARATOR, start, start + even_share)
+        page = text[start:end]
+        yield page[page.rfind(SEPARATOR) + 1 : -1], page.count(SEPARATOR), page
+        start = end

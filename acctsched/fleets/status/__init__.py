@@ -1,0 +1,1 @@
+"""Reading a fleet's state: counts, freshness, causes of failure and running batches."""

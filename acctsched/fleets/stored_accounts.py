@@ -1,0 +1,98 @@
+"""Single accounts: their state, and what operators ask of them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from acctsched.fleets.records import Record
+from acctsched.fleets.refresh.wakeups import Wakeups
+from acctsched.fleets.stored import StoredFleet
+
+_AT_ONCE = 200
+
+
+class StoredAccount(NamedTuple):
+    key: str
+    record: Record
+    parked: str | None
+    running: bool
+    next_due: int
+    cursor: str | None
+    read_at: int
+
+    @classmethod
+    def load(cls, reply: list[Any], now: int) -> "StoredAccount":
+        key, record, parked, running, next_due, cursor = reply
+        return cls(key, Record.load(record), parked, bool(running), next_due, cursor, now)
+
+
+def read_accounts(
+    fleet: StoredFleet, keys: list[str], *, failing: bool = False
+) -> list[StoredAccount]:
+    """Those of `keys` that are members, or only those that are failing."""
+    now, found = fleet.run("fleets/read_accounts", keys=keys, failing=failing)
+    return [StoredAccount.load(each, now) for each in found]
+
+
+def flagged_keys(fleet: StoredFleet) -> Iterator[list[str]]:
+    """A few at a time, in key order, which holds still while sweeps go on."""
+    client, after = fleet.store.client, "-"
+    while True:
+        with fleet.store.clear_errors():
+            found = client.zrangebylex(fleet.redis_key("flagged"), after, "+", 0, _AT_ONCE)
+        if not (keys := [str(key) for key in found]):
+            return
+        yield keys
+        after = f"({keys[-1]}"
+
+
+def failing_keys(fleet: StoredFleet, cause: int | None) -> Iterator[list[str]]:
+    """A few at a time. With no cause given, some may be of accounts that are not failing."""
+    if cause is None:
+        yield from flagged_keys(fleet)
+        return
+    client, name = fleet.store.client, fleet.redis_key("failing")
+    with fleet.store.clear_errors():
+        # By rank, which unlike an offset among equal scores is found without a walk.
+        first, count = client.zcount(name, "-inf", f"({cause}"), client.zcount(name, cause, cause)
+        for start in range(first, first + count, _AT_ONCE):
+            last = min(start + _AT_ONCE, first + count) - 1
+            found: Any = client.zrange(name, start, last, withscores=True)
+            yield [key for key, score in found if score == cause]
+
+
+def failing_accounts(fleet: StoredFleet, cause: int | None) -> Iterator[StoredAccount]:
+    for keys in failing_keys(fleet, cause):
+        yield from read_accounts(fleet, keys, failing=True)
+
+
+def parked_in_order(fleet: StoredFleet) -> Iterator[StoredAccount]:
+    for keys in flagged_keys(fleet):
+        with fleet.store.clear_errors():
+            reasons = fleet.store.client.hmget(fleet.redis_key("parked"), keys)
+        if parked := [key for key, why in zip(keys, reasons, strict=True) if why is not None]:
+            yield from (each for each in read_accounts(fleet, parked) if each.parked is not None)
+
+
+def retry_accounts(fleet: StoredFleet, keys: list[str]) -> tuple[int, Wakeups]:
+    count, wakeups = fleet.run("fleets/retry_accounts", keys=keys)
+    return count, Wakeups.load(fleet.name, wakeups)
+
+
+def parked_accounts(fleet: StoredFleet) -> dict[str, str]:
+    """Their reasons, by key."""
+    with fleet.store.clear_errors():
+        return dict(fleet.store.client.hscan_iter(fleet.redis_key("parked"), count=1000))
+
+
+def park(fleet: StoredFleet, keys: Sequence[str], reason: str | None) -> int:
+    """With no reason, unparks. Returns how many are members."""
+    return sum(
+        fleet.run("fleets/park_account", keys=keys[start : start + _AT_ONCE], reason=reason)
+        for start in range(0, len(keys), _AT_ONCE)
+    )
+
+
+def ask_refresh(fleet: StoredFleet, key: str, *, force: bool) -> tuple[int | None, Wakeups] | None:
+    """For a member, returns when it can run (None if it is parked) and the wake-ups to send."""
+    reply = fleet.run("fleets/request_refresh", key=key, force=force)
+    return (reply[0], Wakeups.load(fleet.name, reply[1])) if reply else None

@@ -1,0 +1,1 @@
+"""Named jobs: one-off, recurring, cron and delayed runs of Celery tasks."""

@@ -1,0 +1,81 @@
+"""Cron expressions, by cronsim, which follows Debian's cron."""
+
+import functools
+from datetime import datetime
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+from acctsched.core.checks import zone_named
+from acctsched.errors import InvalidInput
+
+_ALIASES = {
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
+
+
+class Cron(NamedTuple):
+    expression: str
+    tz: str
+    # Celery's crontab needs both day fields to match; cron is content with either.
+    both_days: bool = False
+
+    def in_words(self) -> str:
+        words = _walk(self, 0).explain()
+        if self.both_days and " and on " in words:
+            words = words.replace(" and on ", " if it is ", 1)
+        return f"{words} ({self.tz})"
+
+
+def parse_cron(expression: str, tz: str, both_days: bool) -> Cron:
+    if not (isinstance(expression, str) and isinstance(tz, str)):
+        raise InvalidInput(
+            'A cron expression and its tz are text, such as "0 9 * * MON" and "UTC".'
+        )
+    return _parse(expression, tz, bool(both_days))
+
+
+@functools.lru_cache(maxsize=1024)
+def _parse(expression: str, tz: str, both_days: bool) -> Cron:
+    fields = _ALIASES.get(expression.strip().lower(), expression).split()
+    if len(fields) != 5:
+        raise InvalidInput(
+            f"The cron expression {expression!r:.80} has {len(fields)} fields. Give five (minute,"
+            f" hour, day of month, month, day of week), or one of {', '.join(_ALIASES)}."
+        )
+    zone_named(tz)
+    cron = Cron(" ".join(fields), tz, both_days)
+    try:
+        matches = next_match(cron, 0) is not None
+    except (CronSimError, ValueError) as error:
+        raise InvalidInput(f"The cron expression {expression!r:.80} is invalid: {error}.") from None
+    if not matches:
+        raise InvalidInput(f"The cron expression {expression!r:.80} never matches a date.")
+    return cron
+
+
+def next_match(cron: Cron, after: int) -> int | None:
+    # Matches fall on whole minutes, so many jobs and instants share one answer.
+    return _next_match(cron, after // 60_000 * 60)
+
+
+@functools.lru_cache(maxsize=4096)
+def _next_match(cron: Cron, after_seconds: int) -> int | None:
+    for moment in _walk(cron, after_seconds):
+        # Inside the hour that repeats in autumn, cronsim can offer a time that has passed.
+        if moment.timestamp() > after_seconds:
+            return int(moment.timestamp()) * 1000
+    return None
+
+
+def _walk(cron: Cron, after_seconds: int) -> CronSim:
+    walk = CronSim(cron.expression, datetime.fromtimestamp(after_seconds, ZoneInfo(cron.tz)))
+    walk.day_and = walk.day_and or cron.both_days
+    return walk

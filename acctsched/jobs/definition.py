@@ -1,0 +1,160 @@
+"""A job's definition: checked when it is scheduled, and kept as three pieces of JSON."""
+
+import functools
+import json
+import zlib
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal, NamedTuple, TypedDict
+
+from acctsched.core.checks import check_choice, check_count, check_name
+from acctsched.core.durations import Duration, duration_ms, instant_ms
+from acctsched.core.json_text import encode, to_json
+from acctsched.errors import InvalidInput, unknown_name
+from acctsched.jobs.cron import Cron
+from acctsched.jobs.timing import Timing
+
+# Begins the generated names of `call_soon` and `call_later`.
+CALL_PREFIX = "~call-"
+MAX_ARGUMENT_BYTES = 256_000
+DEFAULT_TIMEOUT = 3_600_000
+MAX_OPEN_RUNS = 100
+CORRUPT = "Its stored definition is corrupt, or its time zone unknown here. Cancel or replace it."
+
+_OURS_TO_SET = (
+    "args",
+    "kwargs",
+    "task_id",
+    "eta",
+    "countdown",
+    "retries",
+    "producer",
+    "serializer",
+)
+
+
+class JobOptions(TypedDict, total=False):
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    timeout: Duration | None
+    track: bool
+    retries: int
+    missed: Literal["once", "skip", "all"]
+    max_missed: int
+    overlap: Literal["skip", "allow"]
+    jitter: Duration | None
+    until: datetime | None
+    max_runs: int | None
+    options: Mapping[str, Any] | None
+
+
+class Policy(NamedTuple):
+    task: str
+    timeout: int | None = None
+    track: bool = True
+    retries: int = 0
+    missed: str = "once"
+    max_missed: int = 10
+    overlap: str = "skip"
+    # For apply_async.
+    options: dict[str, Any] | None = None
+
+
+class Job(NamedTuple):
+    name: str
+    timing: Timing
+    # As stored: the timing, the policy and the arguments.
+    texts: tuple[str, str, str]
+
+
+def define_job(name: str, task: str, timing: Timing, options: JobOptions) -> Job:
+    check_name(name, "job")
+    check_name(task, "task")
+    arguments = _dump_arguments(options.get("args") or (), options.get("kwargs") or {})
+    # Most jobs have no other option, and scheduling in bulk should not pay for checking them.
+    if options.keys() <= {"args", "kwargs"}:
+        return Job(name, timing, (_dump_timing(timing), _dump_plain_policy(task), arguments))
+    for option in options.keys() - JobOptions.__optional_keys__:
+        raise unknown_name("job option", option, JobOptions.__optional_keys__, "See the manual.")
+    timing = _limit(timing, name, options)
+    return Job(name, timing, (_dump_timing(timing), _dump(_policy(task, options)), arguments))
+
+
+@functools.lru_cache(maxsize=1024)
+def load_timing(text: str) -> Timing:
+    """Like the other loaders, it may raise anything if the text is corrupt."""
+    timing = Timing(**json.loads(text))
+    return timing._replace(cron=Cron(*timing.cron)) if timing.cron else timing
+
+
+@functools.lru_cache(maxsize=1024)
+def load_policy(text: str) -> Policy:
+    return Policy(**json.loads(text))
+
+
+def load_arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
+    args, kwargs = json.loads(text)
+    return args, kwargs
+
+
+def source_job(fleet: str) -> str:
+    return f"{fleet}.source"
+
+
+def timeout_of(policy: Policy, task_limit: float | None) -> int:
+    """In milliseconds: its own timeout, else Celery's time limit for it, else an hour."""
+    limit = (policy.options or {}).get("time_limit") or task_limit
+    return policy.timeout or (round(limit * 1000) if limit else DEFAULT_TIMEOUT)
+
+
+def _limit(timing: Timing, name: str, options: JobOptions) -> Timing:
+    jitter, until, max_runs = options.get("jitter"), options.get("until"), options.get("max_runs")
+    if max_runs is not None:
+        check_count(max_runs, "max_runs", least=1)
+    spread = 0 if jitter is None else duration_ms(jitter, "jitter")
+    return timing._replace(
+        offset=zlib.crc32(name.encode()) * spread >> 32,
+        until=None if until is None else instant_ms(until, "until"),
+        max_runs=max_runs,
+    )
+
+
+def _policy(task: str, options: JobOptions) -> Policy:
+    given: dict[str, Any] = {key: value for key, value in options.items() if key in Policy._fields}
+    if given.get("timeout") is not None:
+        given["timeout"] = duration_ms(given["timeout"], "timeout")
+    policy = Policy(task, **given)
+    if policy.timeout == 0:
+        raise InvalidInput('timeout must be above zero, such as "10m".')
+    check_count(policy.retries, "retries")
+    check_count(policy.max_missed, "max_missed", least=1, most=MAX_OPEN_RUNS)
+    check_choice(policy.missed, "missed", "once", "skip", "all")
+    check_choice(policy.overlap, "overlap", "skip", "allow")
+    if not isinstance(policy.options, Mapping | None):
+        raise InvalidInput('options must be a dict for apply_async, such as {"queue": "slow"}.')
+    if ours := [key for key in _OURS_TO_SET if key in (policy.options or ())]:
+        raise InvalidInput(f"The scheduler sets {ours[0]!r} itself. Give options without it.")
+    to_json(sending := dict(policy.options or {}), "A job's options", MAX_ARGUMENT_BYTES)
+    return policy._replace(track=bool(policy.track), options=sending or None)
+
+
+def _dump(fields: Timing | Policy) -> str:
+    """Only what differs from the defaults."""
+    defaults = fields._field_defaults
+    named = zip(fields._fields, fields, strict=True)
+    return encode({key: value for key, value in named if value != defaults.get(key)})
+
+
+_dump_timing = functools.lru_cache(maxsize=1024)(_dump)
+
+
+@functools.lru_cache(maxsize=1024)
+def _dump_plain_policy(task: str) -> str:
+    return _dump(Policy(task))
+
+
+def _dump_arguments(args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    if not isinstance(args, list | tuple) or not isinstance(kwargs, Mapping):
+        raise InvalidInput("args must be a list or tuple, and kwargs a dict.")
+    arguments = [args, dict(sorted(kwargs.items(), key=str)) if kwargs else {}]
+    return to_json(arguments, "A job's arguments", MAX_ARGUMENT_BYTES)

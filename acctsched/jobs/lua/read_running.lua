@@ -1,0 +1,8 @@
+-- Returns the names of jobs with a run in progress.
+-- include: jobs/runs
+
+local names = {}
+for _, token in ipairs(redis.call('ZRANGEBYSCORE', jobs .. 'leases', now, '+inf', 'LIMIT', 0, 500)) do
+  append(names, (read_run(token) or {}).name)
+end
+return names

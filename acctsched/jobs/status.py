@@ -1,0 +1,104 @@
+"""Snapshots of stored jobs, as users read them."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Literal
+
+from acctsched.core.durations import to_datetime
+from acctsched.core.secrets import mask_stored
+from acctsched.jobs.definition import CORRUPT, load_arguments, load_policy, load_timing
+from acctsched.jobs.table import StoredJob
+
+JobState = Literal["pending", "running", "done", "error", "paused"]
+
+_LEFT_CODE = "No worker declares it any more. Start one that does, or cancel the job."
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    #: "sent" is all that is known of a job with track=False.
+    state: Literal["done", "error", "sent"]
+    started: datetime
+    duration: timedelta
+    error: str | None
+    task_id: str | None
+
+    @classmethod
+    def of(cls, entry: dict[str, Any]) -> "RunStatus":
+        duration = timedelta(milliseconds=entry["ended"] - entry["started"])
+        started = to_datetime(int(entry["started"]))
+        error = mask_stored(entry.get("error"))
+        return cls(entry["state"], started, duration, error, entry.get("task_id"))
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    name: str
+    state: JobState
+    next_due: datetime | None
+    error: str | None
+    task: str
+    #: In words.
+    schedule: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+    #: Turns that were started, and turns that were missed, overlapped or paused.
+    runs: int
+    skipped: int
+    #: Whether it comes from @scheduler.job.
+    declared: bool
+    #: The latest runs, newest first.
+    history: list[RunStatus]
+
+    @classmethod
+    def of(cls, job: StoredJob) -> "JobStatus":
+        error = _LEFT_CODE if job.left_code else mask_stored(job.error)
+        try:
+            task, schedule = load_policy(job.policy).task, load_timing(job.timing).in_words()
+            args, kwargs = load_arguments(job.arguments)
+        except Exception:
+            task, schedule, args, kwargs, error = "", "", [], {}, CORRUPT
+        dues = [due for due in (job.next_turn, job.next_retry) if due is not None]
+        return cls(
+            name=job.name,
+            state=_state(job, error),
+            next_due=None if job.paused else to_datetime(min(dues, default=None)),
+            error=error,
+            task=task,
+            schedule=schedule,
+            args=args,
+            kwargs=kwargs,
+            runs=job.runs,
+            skipped=job.skipped,
+            declared=bool(job.declared),
+            history=[RunStatus.of(entry) for entry in job.history],
+        )
+
+
+@dataclass(frozen=True)
+class HaltedJob:
+    name: str
+    since: datetime
+    error: str
+    #: The process in which a run has timed out and not ended, if that is the cause.
+    stuck_in: str | None
+
+
+@dataclass(frozen=True)
+class JobCounts:
+    total: int
+    pending: int
+    #: Due a whole step ago or more, and not yet started by a tick.
+    overdue: int
+    #: Runs that wait for a worker or a retry.
+    waiting: int
+    running: int
+    failing: int
+
+
+def _state(job: StoredJob, error: str | None) -> JobState:
+    if job.paused:
+        return "paused"
+    if job.open_runs and not job.left_code:
+        return "running"
+    return "error" if error else "pending" if job.pending else "done"

@@ -1,0 +1,270 @@
+"""The job table."""
+
+import json
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any, Literal, NamedTuple
+
+from acctsched.jobs.definition import CALL_PREFIX, Job
+from acctsched.runtime.alarms import Alarm, to_alarm
+from acctsched.storage.connection import Connection, to_dict
+
+# One script stores at most this much, which keeps it within a few milliseconds.
+_AT_ONCE = 250
+_BYTES_AT_ONCE = 1_000_000
+_SEQUENCE_LENGTH = 10
+# The id of a job table that was begun before tables had ids.
+UNNAMED_TABLE = "0"
+
+
+class StoredJob(NamedTuple):
+    name: str
+    version: str
+    timing: str
+    policy: str
+    arguments: str
+    runs: int
+    skipped: int
+    paused: bool
+    error: str | None
+    history: list[dict[str, Any]]
+    pending: bool
+    next_turn: int | None
+    next_retry: int | None
+    open_runs: int
+    declared: bool
+    left_code: bool
+    # As JSON, each run that is still to be made or finished.
+    unfinished: list[str]
+    read_at: int
+
+
+def save_jobs(
+    store: Connection,
+    jobs: Sequence[Job],
+    *,
+    delay: int = 0,
+    declared: bool = False,
+    only: Literal["missing", "declared"] | None = None,
+) -> list[Alarm]:
+    """`delay` is for jobs that have no timing of their own.
+
+    `only` saves just the jobs that Redis lacks, or just those that it holds as declared in code.
+    """
+    alarms = []
+    for some in _portions(jobs):
+        stored = False
+        while not stored:
+            # Any past reading of the clock will do, as the script refuses a turn that has gone by.
+            known = store.last_reading if store.last_reading is not None else store.now()
+            lines = [
+                "\x01".join((j.name, _first_turn(store, j, known, delay), *j.texts)) for j in some
+            ]
+            store.last_reading, *stored_and_alarm = store.run(
+                "jobs/save",
+                *lines,
+                nonce=new_nonce(),
+                planned_at=known,
+                declared=declared or None,
+                only=only,
+            )
+            stored = bool(stored_and_alarm)
+        if alarm := to_alarm(stored_and_alarm[1]):
+            alarms.append(alarm)
+    return alarms
+
+
+def announce_jobs(store: Connection, *, jobs: Iterable[str], tasks: dict[str, str]) -> list[str]:
+    return list(store.run("jobs/announce", jobs=list(jobs), tasks=tasks))
+
+
+def missing_jobs(store: Connection, names: list[str]) -> list[str]:
+    """Those of the declared jobs that no worker has stored yet."""
+    return list(store.run("jobs/read_missing", names=names)) if names else []
+
+
+def unsaved_job(job: Job, now: int) -> StoredJob:
+    """What a declared job would be once stored, so that reading it need not write."""
+    next_turn = now if job.timing.at_once else job.timing.first_due(now)
+    return StoredJob(
+        job.name,
+        "",
+        *job.texts,
+        runs=0,
+        skipped=0,
+        paused=False,
+        error=None,
+        history=[],
+        pending=next_turn is not None,
+        next_turn=next_turn,
+        next_retry=None,
+        open_runs=0,
+        declared=True,
+        left_code=False,
+        unfinished=[],
+        read_at=now,
+    )
+
+
+def halted_jobs(store: Connection) -> list[tuple[str, int, str, str | None]]:
+    """The first few: each one's name, since when, error, and the process that it is stuck in."""
+    return list(map(tuple, store.run("jobs/read_halted")))
+
+
+def undispatched_since(store: Connection) -> int | None:
+    with store.clear_errors():
+        return int(store.client.hget(f"{store.root}meta", "undispatched_since") or 0) or None
+
+
+def announced_queue(store: Connection, task: str) -> str | None:
+    """The queue that a task's own code names, as told by the workers that have it."""
+    with store.clear_errors():
+        return str(store.client.hget(f"{store.root}jobs:routes", task) or "") or None
+
+
+def read_jobs(store: Connection, names: list[str]) -> list[StoredJob]:
+    return _read(store, names=names)
+
+
+def read_page(store: Connection, *, offset: int, limit: int) -> Iterator[StoredJob]:
+    for start in range(offset, offset + limit, 100):
+        page = _read(store, offset=start, limit=min(100, offset + limit - start))
+        if not page:
+            return
+        yield from page
+
+
+def pending_names(store: Connection) -> list[str]:
+    return [name for name in _due_names(store) if not name.startswith(CALL_PREFIX)]
+
+
+def all_names(store: Connection) -> list[str]:
+    """Those pending in the order that they were first scheduled, then the others."""
+    return list(dict.fromkeys([*_due_names(store), *sorted(_scan(store, "ended"))]))
+
+
+def restore_jobs(
+    store: Connection, jobs: list[dict[str, Any]], table_id: str, *, replace: bool, dry_run: bool
+) -> int:
+    """Returns how many have a live job of the same name, which only `replace` overwrites."""
+    options = {"replace": replace, "dry_run": dry_run}
+    return int(
+        store.run("jobs/restore", nonce=new_nonce(), jobs=jobs, table_id=table_id, **options)
+    )
+
+
+class TableIds(NamedTuple):
+    """The job table gets a new id only if Redis loses its data."""
+
+    #: None until a job is stored.
+    own: str | None
+    #: That of the backup that was restored last.
+    restored: str | None
+
+
+def job_table_ids(store: Connection) -> TableIds:
+    fields = ["job_table", "job_counter", "restored_job_table"]
+    with store.clear_errors():
+        own, counter, restored = store.client.hmget(f"{store.root}meta", fields)
+    return TableIds(
+        str(own or UNNAMED_TABLE) if counter else None, str(restored) if restored else None
+    )
+
+
+def some_names(store: Connection) -> list[str]:
+    """Enough to suggest the name that was meant, where there are few jobs."""
+    table = f"{store.root}jobs:table"
+    with store.clear_errors():
+        return list(map(str, store.client.hkeys(table))) if store.client.hlen(table) <= 200 else []
+
+
+def abandoned_names(store: Connection) -> list[str]:
+    return sorted(store.run("jobs/read_counts")[-1])
+
+
+def failing_jobs(store: Connection) -> Iterator[StoredJob]:
+    """Read as they are asked for, and in order of name within each thousand."""
+    scanned = chain(abandoned_names(store), _members(store, "failing"))
+    seen: set[str] = set()
+    while found := set(islice(scanned, 1000)):
+        names = sorted(found - seen)
+        seen |= found
+        for start in range(0, len(names), 100):
+            yield from read_jobs(store, names[start : start + 100])
+
+
+def waiting_queues(store: Connection, *, idle: bool) -> dict[str, int]:
+    """For each queue that has a run due, since when it has started none."""
+    return {
+        queue: int(at) for queue, at in to_dict(store.run("jobs/read_waits", idle=idle)).items()
+    }
+
+
+def running_jobs(store: Connection) -> list[StoredJob]:
+    return read_jobs(store, sorted(set(store.run("jobs/read_running"))))
+
+
+def count_jobs(store: Connection) -> list[int]:
+    return list(store.run("jobs/read_counts")[:-1])
+
+
+def pause_job(store: Connection, *, name: str, paused: bool) -> tuple[bool, Alarm | None]:
+    reply = store.run("jobs/pause", name=name, paused=paused)
+    return bool(reply), to_alarm(reply[0]) if reply else None
+
+
+def cancel_job(store: Connection, *, name: str) -> bool:
+    return bool(store.run("jobs/cancel", name=name))
+
+
+def new_nonce() -> str:
+    """Makes run tokens unique, even against messages from before Redis lost its data."""
+    return secrets.token_hex(5)
+
+
+def _first_turn(store: Connection, job: Job, known: int, delay: int) -> str:
+    timing = job.timing
+    if timing.cron or timing.at is not None:
+        first = timing.first_due(known)
+        return "" if first is None else f"{'c' if timing.cron else ''}{first}"
+    if timing.at_once:
+        return "+0"
+    return f"{'s' if timing.on_step else '+'}{(timing.every or delay) + timing.offset}"
+
+
+def _portions(jobs: Sequence[Job]) -> Iterator[list[Job]]:
+    portion: list[Job] = []
+    size = 0
+    for job in jobs:
+        portion.append(job)
+        size += len(job.texts[2])
+        if len(portion) == _AT_ONCE or size > _BYTES_AT_ONCE:
+            yield portion
+            portion, size = [], 0
+    if portion:
+        yield portion
+
+
+def _due_names(store: Connection) -> list[str]:
+    return [member[_SEQUENCE_LENGTH:] for member in sorted(_scan(store, "due"))]
+
+
+def _scan(store: Connection, kind: str) -> set[str]:
+    store.now()  # refuses a store that does not match
+    return set(_members(store, kind))
+
+
+def _members(store: Connection, kind: str) -> Iterator[str]:
+    """Some may come twice."""
+    with store.clear_errors():
+        for member, _ in store.client.zscan_iter(f"{store.root}jobs:{kind}", count=1000):
+            yield member
+
+
+def _read(store: Connection, **which: Any) -> list[StoredJob]:
+    now, found = store.run("jobs/read", **which)
+    return [
+        StoredJob._make((*each[:5], *each[5], [json.loads(run) for run in each[6]], *each[7:], now))
+        for each in found
+    ]

@@ -1,0 +1,161 @@
+-- The circuit breaker, which tells a provider that is down from accounts that are broken.
+--
+-- `evidence` counts first failures, less 24 for each success. When it reaches the `threshold`, calls
+-- stop for a check: a few probes, one by one, of canaries (accounts that have just succeeded) and random
+-- accounts. If one succeeds, the failures were the accounts' own, and calls go on. Otherwise the breaker is open.
+--
+-- Unless it is closed, each half step has an `allowance` of calls: 1 (a probe) while it is open,
+-- and then doubling until that is more than is needed.
+-- include: fleets/records
+
+local THRESHOLD, THRESHOLD_IN_RECOVERY, SUCCESS_WEIGHT = 50, 8, 24
+-- From this much evidence on, the step's failures of accounts that were failing already count too.
+local LEAST_EVIDENCE = 5
+local MOST_CANARIES, SAMPLE_SIZE, PROBES_IN_CHECK = 8, 12, 7
+local canaries = space .. 'canaries'
+
+local function breaker_is_open() return number('allowance') == 1 end
+
+local function start_round(allowance)
+  local half = args.tick / 2
+  set_field('round', number('round') + 1)
+  set_field('allowance', allowance)
+  set_field('allowance_left', allowance)
+  set_field('round_ends', math.floor((math.floor(now / half) + 1) * half))
+  for _, field in ipairs({'round_ok', 'round_calls'}) do set_field(field, 0) end
+end
+
+local function next_allowance(allowance)
+  if allowance == 1 then return number('round_ok') > 0 and 2 or 1 end
+  if number('round_calls') == 0 then return allowance end
+  return (allowance >= 8 and number('allowance_left') > 0) and 0 or allowance * 2
+end
+
+-- The calls that may still start in this round, or nil if the breaker is closed.
+local function allowance_left()
+  if number('allowance') == 0 then return nil end
+  if now >= number('round_ends') or now < number('round_ends') - args.tick then
+    start_round(next_allowance(number('allowance')))
+  end
+  return number('allowance') > 0 and number('allowance_left') or nil
+end
+
+local function take_allowance(batch, calls)
+  if not allowance_left() then return end
+  set_field('allowance_left', allowance_left() - calls)
+  batch.allowed, batch.round = calls, number('round')
+end
+
+-- A batch may make fewer calls than it was allowed, as when its sweep passes accounts by.
+local function return_allowance(batch, calls)
+  if batch.probe or batch.round ~= number('round') then return end
+  set_field('allowance_left', number('allowance_left') + math.max(0, batch.allowed - calls))
+end
+
+local function keep_canary(key, is_only_one)
+  if is_only_one then redis.call('DEL', canaries) else redis.call('LREM', canaries, 1, key) end
+  redis.call('LPUSH', canaries, key)
+  redis.call('LTRIM', canaries, 0, MOST_CANARIES - 1)
+end
+
+local function weigh_calls(report)
+  local has_success = report.calls_ok > 0
+  local evidence = math.max(0, number('evidence') + report.first_failures - SUCCESS_WEIGHT * report.calls_ok)
+  local repeats = has_success and 0
+    or report.repeat_failures + (number('repeats_step') == step and number('repeats') or 0)
+  if evidence ~= number('evidence') then set_field('evidence', evidence) end
+  if repeats > 0 or number('repeats') > 0 then
+    set_field('repeats', repeats)
+    set_field('repeats_step', step)
+  end
+  if has_success and evidence == 0 and number('threshold') > 0 then set_field('threshold', 0) end
+
+  local counts_repeats = evidence >= LEAST_EVIDENCE or number('allowance') > 0
+  local total = evidence + (counts_repeats and repeats or 0)
+  if total < (number('threshold') > 0 and number('threshold') or THRESHOLD) then return end
+  -- If this is a false alarm, the next takes twice as many failures, so that canaries get few calls.
+  set_field('threshold', 2 * total)
+  set_field('allowance_after_check', number('allowance'))
+  set_field('unconfirmed', 1)
+  set_field('breaker_probes', 0)
+  start_round(1)
+end
+
+-- The probes of a check come at once, and settle whether the breaker stays open.
+local function note_check_probe(is_up)
+  if not is_up and number('breaker_probes') < PROBES_IN_CHECK then return start_round(1) end
+  set_field('unconfirmed', 0)
+  if is_up then return start_round(number('allowance_after_check')) end
+  set_field('evidence', 0)
+  set_field('repeats', 0)
+  set_field('threshold', THRESHOLD_IN_RECOVERY)
+end
+
+local function note_calls(report, was_probe)
+  if number('breaker') == 0 then return end
+  -- A probe's success comes after the failures, so the older canaries are in more doubt than it.
+  if report.canary then keep_canary(report.canary, was_probe) end
+  -- A handler that fetches one page a call may need many calls to succeed, so RetryAfter counts.
+  local answered = report.succeeded + report.put_off
+  if number('allowance') > 0 then
+    set_field('round_ok', number('round_ok') + answered)
+    set_field('round_calls', number('round_calls') + answered + report.failed)
+  end
+  if not breaker_is_open() then return weigh_calls(report) end
+  if was_probe and number('unconfirmed') == 1 and answered + report.failed > 0 then note_check_probe(answered > 0) end
+end
+
+-- Returns the account's record if it may be called now.
+local function record_if_callable(key)
+  local record = is_free(key) and redis.call('HEXISTS', space .. 'parked', key) == 0 and read_record(key)
+  return record and not_before_of(record) <= now and record
+end
+
+local function next_canary()
+  for _ = 1, redis.call('LLEN', canaries) do
+    local key = redis.call('LPOP', canaries)
+    if read_record(key) then redis.call('RPUSH', canaries, key) end
+    if record_if_callable(key) then return key end
+  end
+end
+
+-- Picks at random among the slots that are due, as broken accounts often have neighbouring ids.
+local function random_due_account(open_slot)
+  local due = redis.call('ZCOUNT', space .. 'turns', '-inf', step)
+  local rank = random_below(due + 1)
+  local slot = rank < due and tonumber(redis.call('ZRANGE', space .. 'turns', rank, rank)[1]) or open_slot
+  if not slot then return nil end
+  local from, to = '[' .. slot_prefix(slot), '(' .. slot_prefix(slot + 1)
+  local pages = redis.call('ZLEXCOUNT', space .. 'fences', from, to)
+  if pages == 0 then return nil end
+  local fence = parse_fence(
+    redis.call('ZRANGEBYLEX', space .. 'fences', from, to, 'LIMIT', random_below(pages), 1)[1])
+  return (walk_page(fence, slot_prefix(slot), 1 + random_below(fence.size)))
+end
+
+-- Returns a due account, and whether it is one that is not failing and, if asked, has succeeded.
+local function sample_account(open_slot, must_have_succeeded)
+  local fallback
+  for _ = 1, SAMPLE_SIZE do
+    local key = random_due_account(open_slot)
+    local record = key and record_if_callable(key)
+    if record then
+      local fits = not (must_have_succeeded and last_success_of(record) == -1)
+      if fits and not redis.call('ZSCORE', space .. 'failing', key) then return key, true end
+      fallback = key
+    end
+  end
+  return fallback, false
+end
+
+-- Probes 1, 2, 4, 8... are of canaries. Of the rest, every other one passes over new accounts,
+-- so that a large import of bad ids cannot hide a provider's return.
+local function pick_probe(open_slot)
+  local count = number('breaker_probes') + 1
+  set_field('breaker_probes', count)
+  local is_odd = count % 2 == 1
+  local canary = math.frexp(count) == 0.5 and next_canary()
+  if canary then return canary end
+  local key, fits = sample_account(open_slot, is_odd)
+  return is_odd and not fits and next_canary() or key
+end

@@ -1,0 +1,69 @@
+"""Publishes and logs on behalf of threads that must not wait for the broker or a log handler."""
+
+import contextlib
+import functools
+import logging
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable
+
+from acctsched.core.secrets import describe_error
+
+logger = logging.getLogger("acctsched")
+
+# More are dropped. Redis still holds the work that a dropped message was for.
+_MOST_WAITING = 1000
+
+
+class Outbox:
+    """Runs actions in order, on a thread of its own."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def put(self, action: Callable[[], object], *, wait: float = 0) -> None:
+        """Waits up to `wait` seconds for the action, less the time that the outbox has stalled."""
+        if self._actions.qsize() >= _MOST_WAITING:
+            return
+        if self._unstarted.acquire(blocking=False):
+            threading.Thread(target=self._run, name=self._name, daemon=True).start()
+        now, done = time.monotonic(), threading.Event()
+        stalled = now - (self._busy_since or now)
+        self._actions.put((action, done))
+        if wait > stalled:
+            done.wait(wait - stalled)
+
+    def flush(self, seconds: float) -> None:
+        if self._busy_since or not self._actions.empty():
+            self.put(lambda: None, wait=seconds)
+
+    def _reset(self) -> None:
+        self._actions: queue.SimpleQueue[tuple[Callable[[], object], threading.Event]]
+        self._actions = queue.SimpleQueue()
+        self._unstarted = threading.Lock()
+        self._busy_since: float | None = None
+
+    def _run(self) -> None:
+        while True:
+            action, done = self._actions.get()
+            self._busy_since = time.monotonic()
+            try:
+                action()
+            except Exception as error:
+                with contextlib.suppress(Exception):  # The action may have been a broken log call.
+                    logger.error("The thread %s failed: %s", self._name, describe_error(error))
+            self._busy_since = None
+            done.set()
+
+
+# There are two, so that a frozen broker does not silence the log, nor a blocked log the broker.
+message_outbox = Outbox("acctsched-messages")
+log_outbox = Outbox("acctsched-log")
+
+
+def log_without_waiting(level: int, message: str, *args: object) -> None:
+    log_outbox.put(functools.partial(logger.log, level, message, *args))

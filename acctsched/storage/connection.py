@@ -1,0 +1,240 @@
+"""The one entrance to Redis: runs scripts, and turns its errors into ours."""
+
+import contextlib
+import functools
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import redis
+from redis.commands.core import Script
+
+from acctsched.core.durations import format_ms
+from acctsched.errors import AcctschedError, IncompatibleStore
+from acctsched.storage.clients import ROOT, meta_key
+from acctsched.storage.failures import explain_failure
+from acctsched.storage.ownership import Location, Locator
+
+FORMAT_VERSION = 1
+# What no worker has announced for this many steps has left the code.
+SILENT_STEPS = 3
+
+# The heartbeat runs these scripts, or waits for a thread that does.
+_LEASE_SCRIPTS = {
+    *("fleets/renew_batch", "fleets/report_batch", "limits/take_permits"),
+    *("fleets/renew_copy", "fleets/lease_sync", "jobs/renew_run", "jobs/finish_run"),
+}
+
+_INCLUDE = re.compile(r"^-- include: ([\w/]+)$", re.MULTILINE)
+_REFUSAL = re.compile(r"ACCTSCHED (\w+) ?(\w*)")
+
+
+class FleetChanged(AcctschedError):
+    """The fleet was deleted or laid out anew since it was looked up."""
+
+
+class _OwnerChanged(AcctschedError):
+    """The data has another owner than when it was located."""
+
+
+class Connection:
+    def __init__(
+        self,
+        client: redis.Redis,
+        *,
+        key_prefix: str,
+        tick: int,
+        lease: int,
+        locator: Locator | None = None,
+        lease_client: redis.Redis | None = None,
+        manual_clock: Callable[[], int] | None = None,
+    ) -> None:
+        self.client = client
+        self.tick = tick
+        self.lease = lease
+        # The store's time as of some earlier reply, if one has told it.
+        self.last_reading: int | None = None
+        self._configured_prefix = key_prefix
+        self._locator = locator
+        self._location = None if locator else Location(key_prefix)
+        # This one has a pool of its own, which users' code can neither use up nor leave locked.
+        self._lease_client = lease_client or client
+        self._preamble = functools.lru_cache(maxsize=4)(self._new_preamble)
+        self._manual_clock = manual_clock
+        self._scripts: dict[str, Script] = {}
+
+    @property
+    def key_prefix(self) -> str:
+        """The one in use, which is longer than the setting if another app owns that."""
+        return self._located().key_prefix
+
+    @property
+    def root(self) -> str:
+        return ROOT.format(prefix=self.key_prefix)
+
+    def refusal_of_workers(self) -> str | None:
+        """Why this app's workers run nothing here, if they do not. It changes nothing."""
+        if self._locator is None:
+            return None
+        with self.clear_errors():
+            return self._locator.locate(self.client, self._configured_prefix, "worker").refusal
+
+    def run(self, script: str, /, *bulk: str | int, **named: Any) -> Any:
+        """Run lua/<script>.lua. It sees `named` as `args`, and `bulk` from ARGV[2] on."""
+        while True:
+            location = self._location_for(script)
+            try:
+                return self._call(self._client_for(script), location, script, bulk, named)
+            except redis.RedisError as error:
+                if not isinstance(refusal := self._explain(error, script), _OwnerChanged):
+                    raise refusal from None
+                self._location = None
+
+    def run_each(self, script: str, calls: Sequence[dict[str, Any]]) -> list[Any]:
+        """Run a script many times in one round trip. A call that fails gives its exception."""
+        location = self._location_for(script)
+        with self.clear_errors(script), self.client.pipeline(transaction=False) as pipeline:
+            for named in calls:
+                self._call(pipeline, location, script, (), named)
+            replies: list[Any] = pipeline.execute(raise_on_error=False)
+        replies = [
+            self._explain(each, script) if isinstance(each, redis.RedisError) else each
+            for each in replies
+        ]
+        for at, reply in enumerate(replies):
+            if isinstance(reply, _OwnerChanged):
+                self._location = None
+                return replies[:at] + self.run_each(script, calls[at:])
+        return replies
+
+    def now(self) -> int:
+        return int(self.run("storage/read_clock")[0])
+
+    def later(self, instant: int, seconds: float) -> int:
+        """The store's time, `seconds` of real time after it read `instant`."""
+        return self._manual_clock() if self._manual_clock else instant + int(seconds * 1000)
+
+    @contextlib.contextmanager
+    def clear_errors(self, script: str | None = None) -> Iterator[None]:
+        try:
+            yield
+        except redis.RedisError as error:
+            raise self._explain(error, script) from None
+
+    def _client_for(self, script: str) -> redis.Redis:
+        return self._lease_client if script in _LEASE_SCRIPTS else self.client
+
+    def _location_for(self, script: str) -> Location:
+        location = self._located()
+        if location.refusal and not script.rpartition("/")[2].startswith("read"):
+            self._location = None  # The owner may have been settled meanwhile.
+            location = self._located()
+            if location.refusal:
+                raise IncompatibleStore(location.refusal)
+        return location
+
+    def _located(self) -> Location:
+        location, locator = self._location, self._locator
+        while location is None or (locator and location.role != locator.role()):
+            assert locator
+            client = self._lease_client
+            with contextlib.suppress(_OwnerChanged), self.clear_errors():
+                found = locator.locate(client, self._configured_prefix, locator.role())
+                is_to_claim = found.role == "worker" and found.stored_owner != found.new_owner
+                if is_to_claim and not found.refusal:
+                    self._call(
+                        client, found, "storage/set_owner", (), {"new_owner": found.new_owner}
+                    )
+                    found = found._replace(stored_owner=found.new_owner)
+                location = self._location = found
+        return location
+
+    def _call(
+        self,
+        client: redis.Redis,
+        location: Location,
+        script: str,
+        bulk: Sequence[str | int],
+        named: dict[str, Any],
+    ) -> Any:
+        if script not in self._scripts:
+            self._scripts[script] = self.client.register_script(_source(script))
+        args = {name: value for name, value in named.items() if value is not None}
+        if self._manual_clock:
+            args["now"] = self._manual_clock()
+        keys, common = self._preamble(location)
+        # Both texts are JSON objects, which this joins into one.
+        text = f"{json.dumps(args)[:-1]},{common[1:]}" if args else common
+        return self._scripts[script](keys, [text, *bulk], client)
+
+    def _new_preamble(self, location: Location) -> tuple[list[str], str]:
+        """The keys and the arguments that every script gets."""
+        args: dict[str, Any] = {
+            "format": FORMAT_VERSION,
+            "tick": self.tick,
+            "lease": self.lease,
+            "silent_steps": SILENT_STEPS,
+        }
+        if self._locator and location.stored_owner is not None:
+            args["owner"] = location.stored_owner
+        elif self._locator:
+            args |= {"owner": True, "first_owner": location.new_owner}
+            args |= {"registry_key": location.registry_key} if location.registry_key else {}
+        if location.own_meta_key:
+            args["own_meta_key"] = location.own_meta_key
+        return [meta_key(location.key_prefix)], json.dumps(args, separators=(",", ":"))
+
+    def _explain(self, error: redis.RedisError, script: str | None) -> AcctschedError:
+        if refusal := _REFUSAL.search(str(error)):
+            return self._refusal(*refusal.groups())
+        return explain_failure(self.client, error, script)
+
+    def _refusal(self, kind: str, stored: str) -> AcctschedError:
+        if kind == "owner":
+            return _OwnerChanged()
+        data = f"The data under the key prefix {self._configured_prefix!r}"
+        if kind == "format":
+            return IncompatibleStore(
+                f"{data} has format version {stored}, and this acctsched reads version"
+                f" {FORMAT_VERSION}. Upgrade acctsched."
+            )
+        if kind == "tick":
+            theirs = format_ms(int(stored))
+            return IncompatibleStore(
+                f"{data} was stored with a tick of {theirs}, but the tick here is"
+                f" {format_ms(self.tick)}. Set ACCTSCHED_TICK={theirs}, or use another"
+                " ACCTSCHED_KEY_PREFIX."
+            )
+        if kind == "sync":
+            return AcctschedError(
+                "This sync was held up past its lease, and stopped. Run it again."
+            )
+        return FleetChanged("The fleet was deleted or changed meanwhile. Try again.")
+
+
+@functools.cache
+def _source(script: str) -> str:
+    included: set[str] = set()
+
+    def read(name: str) -> str:
+        feature, _, stem = name.partition("/")
+        [path] = Path(__file__).parents[1].joinpath(feature).rglob(f"{stem}.lua")
+        return _INCLUDE.sub(include, path.read_text("utf-8"))
+
+    def include(found: re.Match[str]) -> str:
+        if found[1] in included:
+            return ""
+        included.add(found[1])
+        return read(found[1])
+
+    return read(script)
+
+
+def to_dict(flat: Sequence[str]) -> dict[str, str]:
+    return dict(zip(flat[::2], flat[1::2], strict=True))
+
+
+def optional_int(value: str | int | None) -> int | None:
+    return None if value is None else int(value)

@@ -1,3 +1,0 @@
--- args: fleet, error (none after a success)
--- include: fleet
-if args.error then set_field('source_error', args.error) else redis.call('HDEL', fleet_key, 'source_error') end

@@ -1,4 +1,0 @@
--- Keeps a sync in progress from undoing an add or a removal that came after it began.
--- args: fleet, tokens
--- include: fleet
-if is_leased('syncer') then call_with('SADD', touched, args.tokens) end

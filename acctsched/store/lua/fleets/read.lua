@@ -1,4 +1,0 @@
--- args: fleet
--- Returns the fleet's hash, flat.
--- include: store
-return redis.call('HGETALL', root .. 'fleet:' .. args.fleet)

@@ -1,2 +1,0 @@
--- include: store
-return redis.call('SMEMBERS', root .. 'fleets')

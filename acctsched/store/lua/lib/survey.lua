@@ -1,4 +1,0 @@
--- For scripts that are run on many fleets at once, with no look-up before them.
--- include: fleet
-
-local function answer(...) return {cjson.encode(fleet), now, ...} end

@@ -1,3 +1,0 @@
--- Returns {now, time of the last tick, when a loss of data was found}.
--- include: store
-return {now, redis.call('HGET', meta, 'last_tick'), redis.call('HGET', meta, 'lost_at')}
