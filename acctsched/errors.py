@@ -1,4 +1,4 @@
-"""Every refusal that acctsched makes."""
+"""The exceptions that acctsched raises."""
 
 import difflib
 from collections.abc import Iterable

@@ -5,6 +5,7 @@ import time
 from itertools import pairwise
 from unittest import mock
 
+from acctsched.storage import scripts
 from benchmarks import job_peers, peers
 from benchmarks.rig import (
     median_of,
@@ -49,7 +50,9 @@ def dispatching(server, scheduler):
     redbeat = median_of(lambda: rate(job_peers.redbeat_dispatch))
     apscheduler = median_of(lambda: rate(job_peers.apscheduler_dispatch))
     show("dispatch, RedBeat / APScheduler", f"{redbeat:,.0f}/s / {apscheduler:,.0f}/s")
-    with mock.patch("acctsched.jobs.runs.LEAST_UNDER_WAY", COUNT * 10):
+    sound, bound = scripts.source, "LEAST_IN_TRANSIT = 3"
+    lifted = f"LEAST_IN_TRANSIT = {COUNT * 10}"
+    with mock.patch.object(scripts, "source", lambda name: sound(name).replace(bound, lifted)):
         rate = median_of(lambda: rate(ours))
     show_ratio("dispatch, broker bound lifted", rate, max(redbeat, apscheduler), 2, "the faster")
 

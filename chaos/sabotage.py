@@ -2,7 +2,7 @@
 
 import os
 
-from acctsched.storage import connection
+from acctsched.storage import scripts
 
 # What is wrong, and the text to replace in the Lua scripts.
 SABOTAGE = {
@@ -12,13 +12,16 @@ SABOTAGE = {
     ),
     2: (
         "a turn whose step has passed is dropped",
-        {"'turns', too_far, '+inf'": "'turns', '-inf', step - 1"},
+        {"ns.turns, too_far, '+inf'": "ns.turns, '-inf', step - 1"},
     ),
     3: ("all overdue slots start at once", {"number('catch_up') - catch_ups_spent()": "1000"}),
-    4: ("a failure is stored as a success", {"ARGV[i], ARGV[i + 1], A": "ARGV[i], 'ok', A"}),
+    4: (
+        "a failure is stored as a success",
+        {"local is_outdated =": "verdict = 'ok' local is_outdated ="},
+    ),
     5: (
         "leases run out after a tenth of a second",
-        {"deadlines, now + args.lease, holder": "deadlines, now + 100, holder"},
+        {"deadlines, new_deadline, holder": "deadlines, now + 100, holder"},
     ),
     6: (
         "a slot's time is the end of its sweep",
@@ -26,25 +29,21 @@ SABOTAGE = {
     ),
     7: (
         "sweeps call parked accounts",
-        {
-            "get_many(space .. 'records', keys), get_many(space .. 'parked', keys)": (
-                "get_many(space .. 'records', keys), get_many(space .. 'none', keys)"
-            )
-        },
+        {"parked = get_many(ns.parked, keys),\n": "parked = get_many(ns.parked .. '-', keys),\n"},
     ),
     8: (
         "each tick writes outside the key prefix",
-        {"redis.call('HSET', meta, 'last_tick', now)": "redis.call('SET', 'last_tick', now)"},
+        {"redis.call('HSET', meta, META.last_tick, now)": "redis.call('SET', 'last_tick', now)"},
     ),
     9: (
         "a run is let through without its claim being stored",
-        {"write_run(args.token, run)\n  extend_lease(jobs .. 'leases', args.token)\n": "\n"},
+        {"write_run(args.run_id, run)\n  extend_lease(jobs.leases, args.run_id)\n": "\n"},
     ),
     10: ("the second environment has no global_keyprefix", {}),
     11: (
         "ticks, fleets and workers always look as if they had just been active",
         {
-            "return {now, redis.call('HGET', meta, 'last_tick'),": "return {now, now,",
+            "last_tick = tonumber(last_tick or '')": "last_tick = now",
             "set_field('progress', now)": "set_field('progress', now + 60000)",
             "now, args.name)": "now + 60000, args.name)",
         },
@@ -59,7 +58,7 @@ def merges_environments():
 def apply(guarantee):
     if not guarantee:
         return
-    sound = connection._source
+    sound = scripts.source
 
     def sabotaged(script):
         source = sound(script)
@@ -67,4 +66,4 @@ def apply(guarantee):
             source = source.replace(old, new)
         return source
 
-    connection._source = sabotaged
+    scripts.source = sabotaged

@@ -1,12 +1,16 @@
+import contextlib
 import functools
+from unittest import mock
 
 import pytest
+import redis
 from celery import Celery
 
 from acctsched import Scheduler
-from acctsched.testing import simulate
+from acctsched.testing import Simulation, simulate
 from tests.support.deployment import Deployment
 from tests.support.fleets import Recorded
+from tests.support.keys import leaked_keys
 from tests.support.programs import skip_or_fail
 from tests.support.servers import REDIS_PROGRAM, RedisServer
 
@@ -33,6 +37,21 @@ def redis_server(redis_program, tmp_path):
 def store_url(request):
     """What `simulate` takes as `redis_url`: each test runs on both stores."""
     return request.getfixturevalue("shared_redis").url if request.param == "redis" else None
+
+
+@pytest.fixture(autouse=True)
+def no_leaked_keys():
+    """Fails a test whose simulation leaves a key behind. It looks just before the clean-up."""
+    close, leaked = Simulation._close, []
+
+    def look_and_close(simulation):
+        with contextlib.suppress(redis.ConnectionError):  # Some tests stop their server.
+            leaked.extend(leaked_keys(simulation._store.client, simulation._store.key_prefix))
+        close(simulation)
+
+    with mock.patch.object(Simulation, "_close", look_and_close):
+        yield
+    assert not leaked
 
 
 @pytest.fixture

@@ -1,55 +1,114 @@
-"""The scheduler: acctsched mounted on a Celery app."""
+"""The Scheduler class, through which users declare fleets, schedule jobs and read their state."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 from celery import Celery
 
-from acctsched.api.jobs import Jobs
-from acctsched.api.overview import Overview
-from acctsched.api.scheduling import named_job
+from acctsched.api.scheduling import Bulk, Scheduling, Target, job_for, named_job
 from acctsched.backup.contents import Contents
 from acctsched.backup.export import export_backup
 from acctsched.backup.restore import restore_backup
-from acctsched.celery_integration.mount import MOUNT
-from acctsched.celery_integration.settings import read_tick
-from acctsched.celery_integration.tasks import own_task_options
+from acctsched.celery_integration.checks import SettingFault
+from acctsched.celery_integration.mount import Mount
+from acctsched.celery_integration.settings import Settings, read_tick
+from acctsched.celery_integration.tasks import own_task_options, task_of
+from acctsched.control.definitions import create_missing_jobs
+from acctsched.control.status import Status, read_status
 from acctsched.control.tick import Tick, run_tick
-from acctsched.core.durations import Duration, duration_ms
+from acctsched.control.workers import WorkerStatus, read_info, read_workers
+from acctsched.core.checks import check_count
+from acctsched.core.durations import Duration, duration_ms, seconds_or_duration_ms, to_datetime
 from acctsched.core.lazy_code import check_runnable, is_async
-from acctsched.errors import InvalidInput, NotFound, unknown_name
-from acctsched.fleets.declaring import declare_fleet
-from acctsched.fleets.definition import FleetDefinition
+from acctsched.core.secrets import mask_secrets
+from acctsched.errors import AcctschedError, InvalidInput, NotFound, unknown_name
+from acctsched.fleets.definition import FleetCode, FleetDefinition, Handler
 from acctsched.fleets.fleet import Fleet
 from acctsched.fleets.ids import IdType
 from acctsched.fleets.slots import Placement
 from acctsched.fleets.status.survey import Survey
-from acctsched.fleets.stored import find_fleet
-from acctsched.jobs.definition import source_job
+from acctsched.fleets.stored import declare_fleet, find_fleet, fleet_names
+from acctsched.jobs import table
+from acctsched.jobs.definition import (
+    CALL_PREFIX,
+    CORRUPT,
+    Job,
+    JobOptions,
+    load_policy,
+    load_timing,
+    source_job,
+)
+from acctsched.jobs.dispatch import start_manual_run
+from acctsched.jobs.status import HaltedJob, JobStatus
+from acctsched.jobs.table import waiting_queues
 from acctsched.jobs.timing import Timing
 from acctsched.limits.quota import Quota
-from acctsched.limits.stored import set_limit
-from acctsched.runtime.host import FleetCode, Handler
+from acctsched.limits.stored import QuotaStatus, limit_fields, override_limits
+from acctsched.runtime.host import Runtime
+from acctsched.storage.connection import Connection
 
 Hook = TypeVar("Hook", bound=Callable[[], object])
 
 
-class Scheduler(Jobs, Overview):
+# The app keeps its scheduler in this attribute.
+_ATTRIBUTE = "_acctsched"
+
+
+class Scheduler(Scheduling):
     """Adds acctsched's tasks and one beat entry to `app`, and changes nothing else."""
 
     def __init__(self, app: Celery, *, owns_app: bool = False) -> None:
-        super().__init__(app, owns_app=owns_app)
+        if hasattr(app, _ATTRIBUTE):
+            raise InvalidInput("This Celery app has a Scheduler already. Import that one.")
+        setattr(app, _ATTRIBUTE, self)
+        self.app = app
+        self._mount = Mount(app, owns_app=owns_app)
         self.declared_fleets: dict[str, Fleet] = {}
 
     @staticmethod
     def of(app: Celery) -> "Scheduler":
-        if (mounted := getattr(app, MOUNT, None)) is None:
+        """Return the scheduler that is mounted on `app`."""
+        if (mounted := getattr(app, _ATTRIBUTE, None)) is None:
             raise NotFound("This Celery app has no scheduler. Add `scheduler = Scheduler(app)`.")
         return mounted  # type: ignore[no-any-return]
+
+    @property
+    def settings(self) -> Settings:
+        """acctsched's settings, from the environment and the app."""
+        return Settings.of(self.app)
+
+    @property
+    def now(self) -> datetime:
+        """The time by Redis's clock."""
+        return to_datetime(self._runtime().store.now())
+
+    @property
+    def step(self) -> int:
+        """Whole ticks since the Unix epoch, by Redis's clock."""
+        store = self._runtime().store
+        return store.now() // store.tick
+
+    @property
+    def tick_queue(self) -> str:
+        """The queue that ticks go to."""
+        return self._mount.tick_queue
+
+    def queues(self) -> list[str]:
+        """Return the queues that workers must consume, for ticks and what code declares."""
+        return self._mount.queues()
+
+    def setting_faults(self) -> list[SettingFault]:
+        """Return the app's Celery settings that are unsafe or cannot work, each with its fix."""
+        return self._mount.setting_faults()
+
+    # Fleets
 
     def fleet(
         self,
@@ -88,13 +147,13 @@ class Scheduler(Jobs, Overview):
     def on_startup(self, hook: Hook) -> Hook:
         """Run `hook` once in each worker process, before its first call. It may be async."""
         check_runnable(hook, "A startup hook", may_await=True)
-        self._hooks.startup.append(hook)
+        self._mount.hooks.startup.append(hook)
         return hook
 
     def on_shutdown(self, hook: Hook) -> Hook:
         """Run `hook` when such a process exits, after its last call. It may be async."""
         check_runnable(hook, "A shutdown hook", may_await=True)
-        self._hooks.shutdown.append(hook)
+        self._mount.hooks.shutdown.append(hook)
         return hook
 
     def set_limit(
@@ -102,10 +161,10 @@ class Scheduler(Jobs, Overview):
     ) -> None:
         """Override a quota's limits, also across deploys. With neither, go back to the code's."""
         limits = None if rate is None and in_flight is None else Quota(quota, rate, in_flight)
-        for code in self._fleet_code.values():
+        for code in self._mount.fleets.values():
             if code.definition.quota and code.definition.quota.name == quota:
                 declare_fleet(self._runtime().store, code.definition, overwrite=False)
-        if not set_limit(self._runtime().store, quota, limits):
+        if not override_limits(self._runtime().store, quota, limit_fields(limits)):
             advice = "A quota is stored once a worker that declares it has started."
             raise unknown_name("quota", quota, [each.name for each in self.quotas()], advice)
 
@@ -121,6 +180,7 @@ class Scheduler(Jobs, Overview):
         raise unknown_name("fleet", name, self._fleet_names(), advice)
 
     def fleets(self) -> list[Fleet]:
+        """Return every fleet that is declared here or stored, in order of name."""
         return [
             self.declared_fleets.get(name) or Fleet(name, self._runtime, None)
             for name in self._fleet_names()
@@ -130,6 +190,170 @@ class Scheduler(Jobs, Overview):
         """Reads every fleet, or the one named, in one round trip for each question."""
         names = self._fleet_names() if fleet is None else [self.get_fleet(fleet).name]
         return Survey(self._runtime().store, names)
+
+    # Jobs
+
+    def job(
+        self,
+        name: str,
+        *,
+        every: Duration | None = None,
+        cron: str | None = None,
+        tz: str = "UTC",
+        **options: Unpack[JobOptions],
+    ) -> Callable[[Callable[..., Any]], Any]:
+        """Declare a recurring job that follows the code. Takes a function or a Celery task."""
+        if (every is None) == (cron is None):
+            raise InvalidInput("Give one of every= and cron=.")
+        if every is None:
+            timing = Timing.cron_of(cron or "", tz)
+        else:
+            timing = Timing.interval_of(duration_ms(every, "The interval"))
+
+        def declare(target: Callable[..., Any]) -> Any:
+            task = task_of(self.app, name, target)
+            self._declare_job(named_job(name, task, timing, options))
+            return task
+
+        return declare
+
+    @contextlib.contextmanager
+    def bulk(self, *, dry_run: bool = False) -> Iterator[Scheduling]:
+        """Schedule many jobs at once. They are stored when the block ends without an error."""
+        gathered = Bulk(self._runtime())
+        yield gathered
+        if not dry_run:
+            self._save_all(gathered.jobs)
+
+    def call_soon(self, task: Target, /, *args: Any, **kwargs: Any) -> str:
+        """Run `task` after whatever is due already. Returns a name for `describe` and `cancel`."""
+        return self.call_later(0, task, *args, **kwargs)
+
+    def call_later(
+        self, delay: Duration | float, task: Target, /, *args: Any, **kwargs: Any
+    ) -> str:
+        """Run `task` after `delay`, in seconds or as a duration."""
+        overdue = isinstance(delay, int | float) and delay < 0
+        wait = 0 if overdue else seconds_or_duration_ms(delay, "The delay")
+        name = CALL_PREFIX + secrets.token_hex(8)
+        self._save_all([job_for(name, task, Timing(), {"args": args, "kwargs": kwargs})], wait)
+        return name
+
+    def pending(self) -> list[str]:
+        """The jobs that have a turn to come, in the order that they were first scheduled."""
+        unsaved = (job.name for job in self._unsaved_jobs(self._mount.jobs) if job.pending)
+        return [*table.pending_names(self._runtime().store), *unsaved]
+
+    def jobs(self, offset: int = 0, limit: int = 50) -> list[JobStatus]:
+        """A page of jobs: those pending by their next turn, the others, and any not stored yet."""
+        check_count(offset, "offset")
+        check_count(limit, "limit")
+        store = self._runtime().store
+        page = list(table.read_page(store, offset=offset, limit=limit))
+        if len(page) < limit and (unsaved := self._unsaved_jobs(self._mount.jobs)):
+            first = max(0, offset - table.count_jobs(store)["total"])
+            page += unsaved[first : first + limit - len(page)]
+        return list(map(JobStatus.of, page))
+
+    def failing_jobs(self) -> Iterator[JobStatus]:
+        """Yield the jobs whose latest run failed, and those that cannot run."""
+        return map(JobStatus.of, table.failing_jobs(self._runtime().store))
+
+    def abandoned_jobs(self) -> list[str]:
+        """Return the names of the jobs that code declared once, and no worker does now."""
+        return table.abandoned_names(self._runtime().store)
+
+    def halted_jobs(self) -> list[HaltedJob]:
+        """Return the first few jobs that cannot run: stuck, without their task, or unreadable."""
+        found = table.halted_jobs(self._runtime().store)
+        return [
+            HaltedJob(
+                job["name"],
+                to_datetime(job["since"]),
+                mask_secrets(job["error"]),
+                job.get("stuck_in"),
+            )
+            for job in found
+        ]
+
+    def jobs_undispatched_since(self) -> datetime | None:
+        """When a tick began that has not got through the due jobs, if no later one has."""
+        return to_datetime(table.undispatched_since(self._runtime().store))
+
+    def running_jobs(self) -> list[JobStatus]:
+        """Return the jobs that have a run in progress on a worker."""
+        return list(map(JobStatus.of, table.running_jobs(self._runtime().store)))
+
+    def describe(self, name: str) -> JobStatus:
+        """Return one job's state and latest runs. Raise NotFound if there is no such job."""
+        return JobStatus.of(self._stored_job(name))
+
+    def preview(self, name: str, count: int = 5) -> list[datetime]:
+        """A job's next turns."""
+        job = self._stored_job(name)
+        with _readable(name):
+            timing = load_timing(job.timing)
+        if timing.max_runs:
+            count = min(count, timing.max_runs - job.runs)
+        turns = [] if job.next_turn is None else timing.upcoming(job.read_at, count, job.next_turn)
+        return [to_datetime(turn) for turn in turns]
+
+    def cancel(self, name: str) -> bool:
+        """Forget a job, and return whether there was one. A run in progress goes on."""
+        return table.cancel_job(self._store_with(name), name=str(name))
+
+    def pause(self, name: str) -> None:
+        """Skip a job's turns until `resume`. A one-off waits instead."""
+        self._set_paused(name, True)
+
+    def resume(self, name: str) -> None:
+        """Let a paused job run again."""
+        self._set_paused(name, False)
+
+    def run_now(self, name: str) -> None:
+        """Run a job once more, even if it is paused or done, without moving its turns."""
+        self._store_with(name)
+        while True:
+            job = self._stored_job(name)
+            with _readable(name):
+                load_policy(job.policy)
+            if start_manual_run(self._runtime(), job):
+                return
+
+    # The whole deployment
+
+    def status(self, *, freshness: bool = False) -> Status:
+        """Report on every fleet, quota and job. `freshness` adds that, and takes longer to read."""
+        return read_status(self._runtime(), freshness=freshness)
+
+    def quotas(self) -> list[QuotaStatus]:
+        """Return the limits and use of each stored fleet's quota."""
+        return self.status().quotas
+
+    def waiting_queues(self, *, idle: bool = False) -> dict[str, datetime]:
+        """For each queue that has a job's run due, since when it has started none.
+
+        With `idle`, only the queues that have no run in progress either.
+        """
+        waits = waiting_queues(self._runtime().store, idle=idle)
+        return {queue: to_datetime(waits[queue]) for queue in sorted(waits)}
+
+    def workers(self) -> list[WorkerStatus]:
+        """Return the workers that have been heard from in the last three steps."""
+        return read_workers(self._runtime().store)
+
+    def ownership_problem(self) -> str | None:
+        """Why this app's workers run nothing, if its data may be another app's."""
+        return self._runtime().store.refusal_of_workers()
+
+    @property
+    def key_prefix(self) -> str:
+        """What this app's keys begin with: the setting, and more if another app had that first."""
+        return self._runtime().store.key_prefix
+
+    def redis_info(self) -> dict[str, Any]:
+        """What INFO says, or nothing if the server forbids it."""
+        return read_info(self._runtime().store)
 
     def tick(self) -> Tick:
         """Start whatever is due now, as beat's task does. It never moves the clock."""
@@ -153,6 +377,51 @@ class Scheduler(Jobs, Overview):
         """
         return restore_backup(self._runtime(), Path(path), replace=replace, dry_run=dry_run)
 
+    def _runtime(self) -> Runtime:
+        return self._mount.runtime()
+
+    def _fleet_names(self) -> list[str]:
+        return sorted({*fleet_names(self._runtime().store), *self._mount.fleets})
+
+    def _declare_job(self, job: Job) -> None:
+        if job.name in self._mount.jobs:
+            raise InvalidInput(f"A job named {job.name!r} is declared already. Use another name.")
+        self._mount.jobs[job.name] = job
+
+    def _save(self, job: Job) -> None:
+        self._save_all([job])
+
+    def _save_all(self, jobs: Sequence[Job], delay: int = 0) -> None:
+        for alarm in table.save_jobs(self._runtime().store, jobs, delay=delay):
+            self._runtime().send_alarm(alarm)
+
+    def _store_with(self, name: str) -> Connection:
+        """Return the store, after storing this job if code declares it and no worker has yet."""
+        create_missing_jobs(runtime := self._runtime(), [str(name)])
+        return runtime.store
+
+    def _unsaved_jobs(self, names: Iterable[str]) -> list[table.StoredJob]:
+        store, declared = self._runtime().store, self._mount.jobs
+        missing = table.missing_jobs(store, [name for name in names if name in declared])
+        now = store.now() if missing else 0
+        return [table.unsaved_job(declared[name], now) for name in missing]
+
+    def _stored_job(self, name: str) -> table.StoredJob:
+        names = [str(name)]
+        if found := table.read_jobs(self._runtime().store, names) or self._unsaved_jobs(names):
+            return found[0]
+        raise self._unknown_job(name)
+
+    def _set_paused(self, name: str, paused: bool) -> None:
+        found, alarm = table.pause_job(self._store_with(name), name=str(name), paused=paused)
+        if not found:
+            raise self._unknown_job(name)
+        self._runtime().send_alarm(alarm)
+
+    def _unknown_job(self, name: str) -> AcctschedError:
+        some = table.some_names(self._runtime().store)
+        return unknown_name("job", name, some, "It may have been cancelled, or ended long ago.")
+
     def _declare_source(
         self, fleet: str, every: Duration, timeout: Duration | None, body: Callable[[], Any]
     ) -> None:
@@ -169,12 +438,12 @@ class Scheduler(Jobs, Overview):
         name = definition.name
         if name in self.declared_fleets:
             raise InvalidInput(f"A fleet named {name!r} is declared already. Use another name.")
-        if isinstance(handler, Fleet) and handler.name in self._fleet_code:
-            handler = self._fleet_code[handler.name].handler
+        if isinstance(handler, Fleet) and handler.name in self._mount.fleets:
+            handler = self._mount.fleets[handler.name].handler
         if not callable(handler):
             raise InvalidInput(f"The handler of fleet {name!r} must be a function.")
         check_runnable(handler, f"The handler of fleet {name!r}", may_await=True)
-        for other in (code.definition.quota for code in self._fleet_code.values()):
+        for other in (code.definition.quota for code in self._mount.fleets.values()):
             if (
                 other
                 and definition.quota
@@ -185,6 +454,14 @@ class Scheduler(Jobs, Overview):
                     f"{definition.quota} differs from {other}. Share one, or rename one."
                 )
         definition = dataclasses.replace(definition, is_async=is_async(handler))
-        code = self._fleet_code[name] = FleetCode(definition, handler)
+        code = self._mount.fleets[name] = FleetCode(definition, handler)
         fleet = self.declared_fleets[name] = Fleet(name, self._runtime, code, self._declare_source)
         return fleet
+
+
+@contextlib.contextmanager
+def _readable(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        raise AcctschedError(f"Job {name!r}: {CORRUPT}") from None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from acctsched.backup.file import Line
 from acctsched.fleets.members import pages
-from acctsched.fleets.members.sorted_ids import Intake
+from acctsched.fleets.members.sorted_ids import SortedIds
 from acctsched.fleets.members.spool import Spool
 from acctsched.fleets.members.sync import differences
 from acctsched.fleets.stored import StoredFleet, find_fleet
@@ -25,7 +25,7 @@ class Difference(NamedTuple):
 def compare_fleets(
     store: Connection, lines: Iterable[Line], spools: contextlib.ExitStack
 ) -> dict[str, Difference]:
-    """For each fleet of a backup. All the lines are read, and `spools` holds the results."""
+    """Compare each fleet of a backup. This reads all the lines, and `spools` closes the results."""
     header: Line | None = None
 
     def header_of(line: Line) -> Line | None:
@@ -48,9 +48,9 @@ def _compare(difference: Difference, id_lists: Iterator[list[int | str]]) -> Non
         for ids in id_lists:
             only_in_backup.put(pages.to_tokens(ids, int if header["ids"] == "int" else str))
         return
-    with Intake(stored, chain.from_iterable(id_lists)) as intake:
-        if intake.error:
-            raise intake.error
-        for _, missing, extra in differences(stored, intake.blocks()):
+    with SortedIds(stored, chain.from_iterable(id_lists)) as sorted_ids:
+        if sorted_ids.error:
+            raise sorted_ids.error
+        for _, missing, extra in differences(stored, sorted_ids.blocks()):
             only_in_backup.put(missing)
             only_in_redis.put(extra)

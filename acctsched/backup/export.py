@@ -9,17 +9,21 @@ from typing import Any
 from acctsched.backup.contents import Contents
 from acctsched.backup.file import Line, write_backup
 from acctsched.backup.losses import unless_much_is_lost
-from acctsched.fleets.members.snapshots import History, read_cursors, read_groups, read_histories
+from acctsched.fleets.members.snapshots import (
+    AccountSnapshot,
+    read_cursors,
+    read_groups,
+    read_snapshots,
+)
 from acctsched.fleets.members.spool import Spool
 from acctsched.fleets.stored import StoredFleet, find_fleet, fleet_names
-from acctsched.fleets.stored_accounts import flagged_keys
+from acctsched.fleets.stored_accounts import irregular_keys
 from acctsched.jobs import table
 from acctsched.limits.stored import read_quota
 from acctsched.storage.connection import Connection
 
 _DEFINITION = ("timeout", "catch_up", "queue", "bulk", "concurrency", "breaker", "quota")
 _STATE = ("created", "refreshed", "failed", "moved_away", "paused", "paused_until")
-_LIMITS = ("calls", "window", "in_flight")
 _AT_ONCE = 100
 
 
@@ -43,26 +47,30 @@ def _export_lines(store: Connection) -> Iterator[Line]:
 def _fleet_lines(fleet: StoredFleet) -> Iterator[Line]:
     yield _fleet_line(fleet)
     with Spool() as earlier:
-        # One that is removed once it is listed must not come back with its slot's last success.
-        for histories in _histories(fleet):
-            earlier.put([json.dumps(histories)])
+        # Snapshots are read before and after the accounts. One that is removed in between would
+        # otherwise be restored with its slot's last success, which may be too late.
+        for snapshots in _snapshots(fleet):
+            earlier.put([json.dumps(snapshots)])
         yield from ({"kind": "accounts", **group._asdict()} for group in read_groups(fleet))
         current: set[object] = set()
-        for histories in _histories(fleet):
-            current.update(each for each, _ in histories)
-            yield _history_line(histories)
+        for snapshots in _snapshots(fleet):
+            current.update(each for each, _ in snapshots)
+            yield _history_line(snapshots)
         for _, [text] in earlier.blocks():
             if gone := [
-                (each, History(*its)) for each, its in json.loads(text) if each not in current
+                (each, AccountSnapshot(*its))
+                for each, its in json.loads(text)
+                if each not in current
             ]:
                 yield _history_line(gone)
     yield from map(_history_line, read_cursors(fleet, _AT_ONCE))
-    read_histories(fleet, [])  # raises if the layout was swapped under the reads above
+    # This raises if a copy was swapped in during the reads above.
+    read_snapshots(fleet, [])
 
 
 def _fleet_line(fleet: StoredFleet) -> Line:
     fields = fleet.fields
-    quota = read_quota(fleet.store, fields["quota"])[1]
+    quota = read_quota(fleet.store, fields["quota"])
     return {
         "kind": "fleet",
         "name": fleet.name,
@@ -71,23 +79,23 @@ def _fleet_line(fleet: StoredFleet) -> Line:
         "placement": fleet.placement,
         "definition": {name: fields[name] for name in _DEFINITION},
         "state": {name: fields[name] for name in _STATE if name in fields},
-        "limits": {name: quota[name] for name in _LIMITS if name in quota},
-        "overrides": {name: quota[f"set_{name}"] for name in _LIMITS if f"set_{name}" in quota},
+        "limits": quota.declared,
+        "overrides": quota.overrides,
     }
 
 
-def _histories(fleet: StoredFleet) -> Iterator[list[tuple[Any, History]]]:
-    asked = sorted(fleet.members("asked"))
-    requests = (asked[start : start + _AT_ONCE] for start in range(0, len(asked), _AT_ONCE))
-    for source in (flagged_keys(fleet), requests):
+def _snapshots(fleet: StoredFleet) -> Iterator[list[tuple[Any, AccountSnapshot]]]:
+    requested = sorted(fleet.members("requested"))
+    requests = (requested[start : start + _AT_ONCE] for start in range(0, len(requested), _AT_ONCE))
+    for source in (irregular_keys(fleet), requests):
         for keys in source:
-            histories = (each._replace(cursor=None) for each in read_histories(fleet, keys))
-            yield list(zip(fleet.ids_of(keys), histories, strict=True))
+            snapshots = (each._replace(cursor=None) for each in read_snapshots(fleet, keys))
+            yield list(zip(fleet.ids_of(keys), snapshots, strict=True))
 
 
-def _history_line(histories: list[tuple[Any, History]]) -> Line:
-    """`began` stands apart, as version 1 of the file allows no further field in a history."""
-    accounts = [(each, history.dump()) for each, history in histories]
+def _history_line(snapshots: list[tuple[Any, AccountSnapshot]]) -> Line:
+    """`began` is a separate list, as backup version 1 allows no further field in a snapshot."""
+    accounts = [(each, snapshot.dump()) for each, snapshot in snapshots]
     began = [(each, fields.pop("began")) for each, fields in accounts if "began" in fields]
     return {"kind": "histories", "accounts": accounts} | ({"began": began} if began else {})
 
@@ -106,7 +114,7 @@ def _job_line(job: table.StoredJob) -> Line:
         "policy": job.policy,
         "arguments": job.arguments,
         "state": {name: value for name, value in state.items() if value},
-        "history": [json.dumps(run) for run in job.history],
+        "history": job.history,
         "pending": bool(job.pending),
         "next_turn": job.next_turn,
         "next_retry": job.next_retry,

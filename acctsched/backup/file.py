@@ -22,7 +22,7 @@ Line = dict[str, Any]
 
 
 def write_backup(path: Path, header: Line, lines: Iterable[Line]) -> None:
-    """An older file of that name stays until this one is whole. Only its owner may read it."""
+    """Write a file that only its owner may read. An older one stays until this one is whole."""
     try:
         target = _regular(path)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".acctsched-") as folder:
@@ -55,7 +55,7 @@ def read_backup(path: Path) -> Iterator[Line]:
 def _read_lines(path: Path) -> Iterator[Line]:
     try:
         with _regular(path).open("rb") as raw:
-            # By content, as a download may unpack it or change its name.
+            # Gzip is detected by content, as a download may unpack a file or change its name.
             file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP) else raw
             checksum = 0
             for number, text in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b"")):

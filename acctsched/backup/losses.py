@@ -12,7 +12,6 @@ from acctsched.errors import InvalidInput
 from acctsched.fleets.members.removals import is_large_removal
 from acctsched.jobs.definition import load_timing
 from acctsched.jobs.table import UNNAMED_TABLE, job_table_ids
-from acctsched.runtime.alarms import read_clock
 from acctsched.storage.connection import Connection
 
 _FORCE = "use another name, or overwrite it with --force (in Python, the force argument)"
@@ -76,7 +75,7 @@ def unless_much_is_lost(store: Connection, path: Path, lines: Iterator[Line]) ->
         table = check_backup(path).get("job_table", UNNAMED_TABLE)
     except InvalidInput as error:
         raise InvalidInput(f"{error} It was left as it is: {_FORCE}.") from None
-    now, _, lost_at = read_clock(store)
+    now, _, lost_at = store.read_clock()
     old, new = _Summary(now), _Summary(now)
     with contextlib.ExitStack() as spools:
         differences = compare_fleets(store, old.count(read_backup(path)), spools)

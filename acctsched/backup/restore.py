@@ -12,23 +12,21 @@ from typing import Any
 from acctsched.backup.comparing import Difference, compare_fleets
 from acctsched.backup.contents import Contents
 from acctsched.backup.file import Line, check_backup, read_backup
+from acctsched.control.definitions import forget_data_loss
 from acctsched.core.durations import whole_steps
 from acctsched.errors import InvalidInput
-from acctsched.fleets.declaring import store_definition
 from acctsched.fleets.members import pages
-from acctsched.fleets.members.relayout import Copy, renew_copy
-from acctsched.fleets.members.snapshots import History, write_histories
+from acctsched.fleets.members.relayout import Copy, keep_copy_lease
+from acctsched.fleets.members.snapshots import AccountSnapshot, write_snapshots
 from acctsched.fleets.members.spool import Spool
-from acctsched.fleets.slots import place_all
-from acctsched.fleets.status.queries import read_leases
-from acctsched.fleets.stored import StoredFleet, find_fleet
+from acctsched.fleets.slots import next_turn, place_all
+from acctsched.fleets.status.survey import Survey
+from acctsched.fleets.stored import StoredFleet, find_fleet, store_definition
 from acctsched.jobs.definition import load_policy
 from acctsched.jobs.dispatch import queue_for
 from acctsched.jobs.table import UNNAMED_TABLE, restore_jobs
 from acctsched.limits.stored import override_limits, read_quota
-from acctsched.runtime.alarms import forget_loss
 from acctsched.runtime.host import Runtime
-from acctsched.runtime.lease import kept_lease
 from acctsched.storage.connection import Connection, FleetChanged
 
 _REPLACE = "To put the backup's in their place, use --replace (in Python, the replace argument)."
@@ -55,7 +53,7 @@ def restore_backup(runtime: Runtime, path: Path, *, replace: bool, dry_run: bool
         live_jobs += restore_jobs(store, some, table, replace=replace, dry_run=dry_run)
     contents.jobs_replaced, contents.jobs_kept = (live_jobs, 0) if replace else (0, live_jobs)
     if not dry_run:
-        forget_loss(store)
+        forget_data_loss(store)
     return contents
 
 
@@ -92,20 +90,23 @@ def _restore_fleet(
     if not replace and _current(fleet).number("accounts"):
         raise InvalidInput(f"Fleet {name!r} has gained accounts during the restore. {_REPLACE}")
     accounts = _Accounts(copy)
-    with kept_lease(store.lease, lambda: renew_copy(fleet, holder)):
+    with keep_copy_lease(fleet, holder):
         line = accounts.add_from(lines)
         while line and line["kind"] == "histories":
             began = dict(line.get("began", ()))
-            write_histories(
+            write_snapshots(
                 copy.fleet,
-                {each: History(**its, began=began.get(each)) for each, its in line["accounts"]},
+                {
+                    each: AccountSnapshot(**its, began=began.get(each))
+                    for each, its in line["accounts"]
+                },
             )
             line = next(lines, None)
         _wait_for_calls(fleet)
         state = header["state"] if replace else _with_live_pause(header["state"], _current(fleet))
         copy.swap_in(inherited=None, restored=state)
     quota = header["definition"]["quota"]
-    if header["overrides"] and (replace or not _has_overrides(store, quota)):
+    if header["overrides"] and (replace or not read_quota(store, quota).overrides):
         override_limits(store, quota, header["overrides"])
     return line
 
@@ -115,26 +116,22 @@ def _current(fleet: StoredFleet) -> StoredFleet:
 
 
 def _with_live_pause(state: dict[str, str], live: StoredFleet) -> dict[str, str]:
-    """An operator's pause or resume is newer than the backup."""
+    """Keep an operator's pause or resume, as it is newer than the backup."""
     if not live.fields.keys() & {"paused", "resumed"}:
         return state
     kept = {name: value for name, value in state.items() if name not in _PAUSE}
     return kept | {name: live.fields[name] for name in _PAUSE if name in live.fields}
 
 
-def _has_overrides(store: Connection, quota: str) -> bool:
-    return any(name.startswith("set_") for name in read_quota(store, quota).fields)
-
-
 def _wait_for_calls(fleet: StoredFleet) -> None:
-    """None has started since the copy began. The swap would lose track of those in flight."""
+    """Wait for the calls from before the copy began, as the swap would lose track of them."""
     ends = time.monotonic() + (fleet.number("timeout") + fleet.store.lease) / 1000
-    while any(read_leases(fleet.store, [fleet.name])) and time.monotonic() < ends:
+    while Survey(fleet.store, [fleet.name]).running()[fleet.name] and time.monotonic() < ends:
         time.sleep(0.05)
 
 
 class _Accounts:
-    """A slot takes the earliest times of the accounts that land in it, which is safe for all."""
+    """Fills a copy. Each slot takes the earliest times of its accounts, which is safe for all."""
 
     def __init__(self, copy: Copy) -> None:
         self._copy = copy
@@ -169,7 +166,7 @@ class _Accounts:
         turn = line["next_due"] // fleet.store.tick
         for slot in set(place_all(line["ids"], fleet.slots, fleet.placement)):
             # With another tick, its turn is the slot's first from that instant on.
-            its_turn = turn + (slot - turn) % fleet.slots
+            its_turn = next_turn(slot, turn - 1, fleet.slots)
             self._turns[slot] = min(its_turn, self._turns.get(slot, its_turn))
             if since is not None:
                 self._shared[slot] = min(int(since), self._shared.get(slot, int(since)))
@@ -181,7 +178,7 @@ def _slots(store: Connection, header: Line) -> int:
 
 
 def _job(runtime: Runtime, line: Line) -> Line:
-    """A file that does not list a job's open runs tells of one at most."""
+    """Prepare a job for lua/restore.lua. A line with no `open_runs` has at most one."""
     retry = {"retry_at": line["next_retry"]} if "next_retry" in line else {}
     runs = line.get("open_runs", [retry] if retry or line["unfinished"] else [])
     return line | {"open_runs": runs, "queue": _queue(runtime, line)}

@@ -1,1 +1,1 @@
-"""What joins the engine to Celery."""
+"""Runs fleets and jobs on Celery: tasks, sending, settings and a worker's life."""

@@ -11,18 +11,17 @@ from typing import Any
 from celery import Celery, signals, states
 from celery.exceptions import Ignore, Reject, Retry, TimeLimitExceeded
 
-from acctsched.celery_integration import internals as celery_internals
-from acctsched.celery_integration import worker_files
+from acctsched.celery_integration import internals, worker_files
 from acctsched.celery_integration.masking import mask_resent_arguments
-from acctsched.celery_integration.names import TICKET_HEADER
+from acctsched.celery_integration.names import RUN_HEADER
 from acctsched.celery_integration.sending import time_limit_of
 from acctsched.core.lazy_code import check_ran
 from acctsched.core.secrets import describe_error
 from acctsched.errors import AcctschedError
-from acctsched.jobs.dispatch import publish
+from acctsched.jobs.dispatch import RunRef, end_runs, publish
 from acctsched.jobs.run import JobRun
-from acctsched.jobs.runs import Ticket, end_runs
-from acctsched.runtime.host import Runtime, logger
+from acctsched.runtime.host import Runtime
+from acctsched.runtime.outbox import logger
 from acctsched.runtime.timeouts import CallTimeout
 from acctsched.runtime.watchdog import watchdog
 
@@ -36,31 +35,31 @@ def wrap_tasks(app: Celery, runtime: Callable[[], Runtime], hostname: str | None
 
 
 def wrap_task(app: Celery, task: Any, runtime: Callable[[], Runtime], hostname: str | None) -> None:
-    """Make it claim its run first, unless it does. Signals cannot stop a duplicate; this can."""
+    """Make a task claim its run before its body. A signal handler could not stop a duplicate."""
     if _WRAPPED not in vars(task):
         _wrap(task, runtime)
         mask_resent_arguments(task)
         signals.task_postrun.connect(_after_task)
         if task.__trace__:
-            celery_internals.rebuild_tracer(task, app, hostname)
+            internals.rebuild_tracer(task, app, hostname)
 
 
-def ticket_of(request: Any) -> Ticket | None:
-    """Sentry and ddtrace add a header named "headers", which displaces `request.headers`."""
-    text = request.get(TICKET_HEADER) or (request.headers or {}).get(TICKET_HEADER)
-    return Ticket.load(text) if text else None
+def run_ref_of(request: Any) -> RunRef | None:
+    """Look in two places, as Sentry and ddtrace add a header that displaces `request.headers`."""
+    text = request.get(RUN_HEADER) or (request.headers or {}).get(RUN_HEADER)
+    return RunRef.load(text) if text else None
 
 
 def end_undelivered(
     runtime: Runtime,
-    ticket: Ticket | None,
+    ref: RunRef | None,
     *,
     error: str | None = None,
     unknown_task: str | None = None,
 ) -> None:
-    """For a message that a worker discards without running it."""
-    if ticket:
-        publish(runtime, end_runs(runtime.store, [ticket], error=error, unknown_task=unknown_task))
+    """End the run of a message that a worker discards without running it."""
+    if ref:
+        publish(runtime, end_runs(runtime.store, [ref], error=error, unknown_task=unknown_task))
 
 
 def _claiming(body: Callable[..., Any], task_of_call: Callable[..., Any]) -> Callable[..., Any]:
@@ -68,14 +67,14 @@ def _claiming(body: Callable[..., Any], task_of_call: Callable[..., Any]) -> Cal
     def claim_and_call(*args: Any, **kwargs: Any) -> Any:
         task = task_of_call(*args)
         request, runtime = task.request, vars(task).get(_WRAPPED)
-        if not runtime or hasattr(request, _RETRY) or (ticket := ticket_of(request)) is None:
+        if not runtime or hasattr(request, _RETRY) or (ref := run_ref_of(request)) is None:
             watchdog.rest()
             with _ending_at_hard_limit():
                 return body(*args, **kwargs)
         setattr(request, _RETRY, None)
         # `task.retry` sends these headers on, and the retry must claim the run too.
-        request.headers = {**(request.headers or {}), TICKET_HEADER: ticket.dump()}
-        job_run = _start(runtime(), task, ticket)
+        request.headers = {**(request.headers or {}), RUN_HEADER: ref.dump()}
+        job_run = _start(runtime(), task, ref)
         with _ending_at_hard_limit():
             return _run_body(job_run, request, lambda: body(*args, **kwargs))
 
@@ -84,14 +83,14 @@ def _claiming(body: Callable[..., Any], task_of_call: Callable[..., Any]) -> Cal
 
 def _wrap(task: Any, runtime: Callable[[], Runtime]) -> None:
     run, retry = _claiming(task.run, lambda *_: task), task.retry
-    if celery_internals.has_own_call(task) and _WRAPPED not in vars(task_class := type(task)):
+    if internals.has_own_call(task) and _WRAPPED not in vars(task_class := type(task)):
         # A `__call__` may do the task's work itself, and never reach `run`.
         task_class.__call__ = _claiming(task_class.__call__, lambda itself, *_: itself)
         setattr(task_class, _WRAPPED, True)
 
     @functools.wraps(retry)
     def noted_retry(*args: Any, **kwargs: Any) -> Any:
-        # Reached only with throw=False, when no exception tells of the retry.
+        # This returns only with throw=False, when no exception tells of the retry.
         asked = retry(*args, **kwargs)
         if hasattr(task.request, _RETRY):
             setattr(task.request, _RETRY, asked)
@@ -101,23 +100,23 @@ def _wrap(task: Any, runtime: Callable[[], Runtime]) -> None:
 
 
 def _after_task(task: Any, state: str | None, retval: Any, **_: Any) -> None:
-    """A `before_start` hook can end a task before its body."""
+    """Report a run whose task ended before its body, as a `before_start` hook can make it."""
     request, runtime = task.request, vars(task).get(_WRAPPED)
     is_unclaimed = not hasattr(request, _RETRY) and state not in (None, states.REJECTED)
-    if is_unclaimed and runtime and (ticket := ticket_of(request)):
+    if is_unclaimed and runtime and (ref := run_ref_of(request)):
         with contextlib.suppress(Ignore):
-            job_run = _start(runtime(), task, ticket)
+            job_run = _start(runtime(), task, ref)
             if isinstance(retval, Retry):
                 _expect_retry(job_run, request, retval)
             job_run.end(describe_error(retval) if state == states.FAILURE else None)
 
 
-def _start(runtime: Runtime, task: Any, ticket: Ticket) -> JobRun:
+def _start(runtime: Runtime, task: Any, ref: RunRef) -> JobRun:
     request = task.request
     try:
         job_run = JobRun.start(
             runtime,
-            ticket,
+            ref,
             task_id=request.id,
             retries=request.retries,
             time_limit=time_limit_of(task),
@@ -149,7 +148,7 @@ def _run_body(job_run: JobRun, request: Any, body: Callable[[], Any]) -> Any:
         else:
             job_run.end(None if isinstance(error, Ignore) else describe_error(error))
             if not isinstance(error, Exception):
-                # Left as it is, it would take the worker's process with it.
+                # Raised as it is, a BaseException would end the worker process.
                 raise RuntimeError(describe_error(error)) from error
         raise
     if job_run.timed_out:
@@ -162,13 +161,13 @@ def _run_body(job_run: JobRun, request: Any, body: Callable[[], Any]) -> Any:
 
 
 def _is_past_hard_limit() -> bool:
-    was_told = celery_internals.was_told_to_exit()
+    was_told = internals.was_told_to_exit()
     return was_told and worker_files.past_time_limit(os.getpid()).is_set()
 
 
 @contextlib.contextmanager
 def _ending_at_hard_limit() -> Iterator[None]:
-    """Celery has recorded a failure. As its kill may be put off, no other outcome must follow."""
+    """Exit after a hard time limit, or a task whose kill is put off would report twice."""
     try:
         yield
     finally:
@@ -179,7 +178,7 @@ def _ending_at_hard_limit() -> Iterator[None]:
 def _is_order_to_stop(error: BaseException) -> bool:
     """Tells the worker's ways to end a task from the task's own errors and `sys.exit`."""
     return (
-        celery_internals.was_told_to_exit()
+        internals.was_told_to_exit()
         or isinstance(error, KeyboardInterrupt)
         or type(error).__name__ == "GreenletExit"
         or (isinstance(error, SystemExit) and worker_files.stopping().is_set())

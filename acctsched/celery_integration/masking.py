@@ -8,11 +8,11 @@ from typing import Any
 
 from celery import current_task, signals
 
-from acctsched.celery_integration import internals as celery_internals
+from acctsched.celery_integration import internals
 from acctsched.celery_integration.names import (
     REFRESH_TASK,
+    RUN_HEADER,
     TICK_TASK,
-    TICKET_HEADER,
     UNTRACKED_HEADER,
 )
 from acctsched.core.secret_names import is_secret_name
@@ -27,19 +27,19 @@ _TEXTS = ("exc", "exception", "result", "return_value")
 
 
 def mask_celery_output() -> None:
-    celery_internals.task_logger().addFilter(_mask_log_record)
+    internals.task_logger().addFilter(_mask_log_record)
     signals.task_received.connect(_mask_events)
 
 
 def masked_args(task: Any, args: Sequence[Any]) -> Sequence[Any]:
-    """Where the task is known, its parameters name the `args`."""
+    """Mask each argument whose parameter has a secret's name, if the task is known here."""
     if args and task and (secret := _secret_positions(task)):
         return [MASK if at in secret else value for at, value in enumerate(args)]
     return args
 
 
 def argument_reprs(task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, str]:
-    """Options for `apply_async`."""
+    """Return the options for `apply_async` that set how Celery describes the arguments."""
     args = masked_args(task, args)
     return {
         "argsrepr": safe_text(repr(args), _LONGEST_REPR) if args else "[]",
@@ -48,14 +48,14 @@ def argument_reprs(task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
 
 
 def mask_resent_arguments(task: Any) -> None:
-    """A retry is a new message, for which Celery would describe the arguments afresh."""
+    """Mask the arguments of a task's retries too, as Celery describes them afresh for each."""
 
     def mask(signature: Any, request: Any) -> None:
         if _is_job(request):
             reprs = argument_reprs(task, signature.args, signature.kwargs)
             signature.set(**reprs | signature.options)
 
-    celery_internals.on_resending(task, mask)
+    internals.on_resending(task, mask)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -70,7 +70,7 @@ def _secret_positions(task: Any) -> frozenset[int]:
 def _is_job(request: Any) -> bool:
     """Takes a task's request, or the headers of its message."""
     nested = request.get("headers") or {}
-    return any(request.get(name) or name in nested for name in (TICKET_HEADER, UNTRACKED_HEADER))
+    return any(request.get(name) or name in nested for name in (RUN_HEADER, UNTRACKED_HEADER))
 
 
 def _is_ours(task_name: str, request: Any) -> bool:
@@ -102,4 +102,4 @@ def _mask_log_record(record: logging.LogRecord) -> bool:
 
 def _mask_events(request: Any, **_: Any) -> None:
     if _is_ours(request.name, request.request_dict):
-        celery_internals.on_task_event(request, _mask_fields)
+        internals.on_task_event(request, _mask_fields)

@@ -1,9 +1,8 @@
-"""What mounting on a Celery app takes, and the runtime that results."""
+"""Mounts acctsched on a Celery app: its tasks, worker steps, signals and beat entry."""
 
 import contextlib
 import functools
 from collections.abc import Iterator
-from datetime import datetime
 from typing import Any
 
 from celery import Celery, signals
@@ -15,123 +14,102 @@ from acctsched.celery_integration.identity import locator_of
 from acctsched.celery_integration.names import REFRESH_TASK, TICK_TASK
 from acctsched.celery_integration.pool import ReplaceProcesses
 from acctsched.celery_integration.reconnect import SurviveBrokerLoss
-from acctsched.celery_integration.sending import Publisher, own_queue
+from acctsched.celery_integration.sending import own_queue, queue_of_job
 from acctsched.celery_integration.settings import Settings
 from acctsched.celery_integration.tasks import add_tasks
 from acctsched.celery_integration.worker import WorkerHooks
-from acctsched.core.durations import duration_ms, to_datetime
-from acctsched.errors import InvalidInput
+from acctsched.core.durations import duration_ms
+from acctsched.fleets.definition import FleetCode
 from acctsched.jobs.definition import Job, load_policy
-from acctsched.runtime.host import FleetCode, Hooks, Host, Runtime
+from acctsched.runtime.host import Hooks, Host, Runtime
 from acctsched.storage.clients import connect
 from acctsched.storage.connection import Connection
 
-MOUNT = "_acctsched"
 
+class Mount:
+    """Holds what the code declares, and makes the Runtime on first use."""
 
-class Mounted:
-    def __init__(self, app: Celery, *, owns_app: bool = False) -> None:
-        if hasattr(app, MOUNT):
-            raise InvalidInput("This Celery app has a Scheduler already. Import that one.")
-        setattr(app, MOUNT, self)
-        self.app = app
-        self._fleet_code: dict[str, FleetCode] = {}
-        self._declared_jobs: dict[str, Job] = {}
-        self._current_runtime: Runtime | None = None
-        self._hooks = Hooks()
+    def __init__(self, app: Celery, *, owns_app: bool) -> None:
+        self._app = app
+        self.fleets: dict[str, FleetCode] = {}
+        self.jobs: dict[str, Job] = {}
+        self.hooks = Hooks()
+        self._runtime: Runtime | None = None
         self._worker_hooks = WorkerHooks(
             app,
-            self._fleet_code,
-            self._runtime,
+            self.fleets,
+            self.runtime,
             self._new_runtime,
             self.setting_faults,
             owns_app=owns_app,
         )
-        add_tasks(app, self._runtime)
+        add_tasks(app, self.runtime)
         app.steps["consumer"].add(SurviveBrokerLoss)
         app.steps["worker"].add(ReplaceProcesses)
-        # As late as can be: an earlier entry is lost if the user then assigns beat_schedule.
+        # The beat entry is added as late as possible, as assigning beat_schedule would drop it.
         app.on_after_finalize.connect(self._add_beat_entry)
         signals.import_modules.connect(self._add_beat_entry, sender=app)
         if app.finalized:  # type: ignore[attr-defined]
             self._add_beat_entry()
 
     @property
-    def settings(self) -> Settings:
-        return Settings.of(self.app)
-
-    @property
-    def now(self) -> datetime:
-        """By Redis's clock."""
-        return to_datetime(self._runtime().store.now())
-
-    @property
-    def step(self) -> int:
-        """Whole ticks since the Unix epoch, by Redis's clock."""
-        store = self._runtime().store
-        return store.now() // store.tick
-
-    @property
     def tick_queue(self) -> str:
-        return own_queue(self.app, TICK_TASK, self.settings.tick_queue)
+        return own_queue(self._app, TICK_TASK, Settings.of(self._app).tick_queue)
 
     def queues(self) -> list[str]:
-        """The queues that workers must consume, for ticks and what code declares."""
         wanted = {self.tick_queue}
-        for code in self._fleet_code.values():
-            named = code.definition.queue or self.settings.queue
-            wanted.add(own_queue(self.app, REFRESH_TASK, named))
-        policies = (load_policy(job.texts[1]) for job in self._declared_jobs.values())
-        wanted.update(map(Publisher(self.app, lambda _: None).queue_of, policies))
-        if not self.app.conf.task_routes:
-            wanted.add(self.app.conf.task_default_queue)  # Jobs that are not declared go there.
+        for code in self.fleets.values():
+            named = code.definition.queue or Settings.of(self._app).queue
+            wanted.add(own_queue(self._app, REFRESH_TASK, named))
+        policies = (load_policy(job.texts[1]) for job in self.jobs.values())
+        wanted.update(queue_of_job(self._app, policy) for policy in policies)
+        if not self._app.conf.task_routes:
+            wanted.add(self._app.conf.task_default_queue)  # Jobs that are not declared go there.
         return sorted(wanted)
 
     def setting_faults(self) -> list[SettingFault]:
-        """The app's Celery settings that are unsafe or cannot work, each with its fix."""
-        return list(find_setting_faults(self.app, self.queues()))
+        return list(find_setting_faults(self._app, self.queues()))
 
     def _declares_work(self) -> bool:
-        return bool(self._fleet_code or self._declared_jobs)
+        return bool(self.fleets or self.jobs)
 
     def _add_beat_entry(self, **_: Any) -> None:
-        add_beat_entry(self.app)
+        add_beat_entry(self._app)
 
-    def _runtime(self) -> Runtime:
-        # Made on first use: declaring opens no connection, and settings may still change.
-        self._current_runtime = self._current_runtime or self._new_runtime()
-        return self._current_runtime
+    def runtime(self) -> Runtime:
+        # The runtime is made late, so that declaring opens no connection and settings may still
+        # change.
+        self._runtime = self._runtime or self._new_runtime()
+        return self._runtime
 
     def _new_runtime(self) -> Runtime:
-        settings = self.settings
+        settings = Settings.of(self._app)
         new_client = functools.partial(
             connect, settings.redis_url, settings.redis_options, settings.key_prefix
         )
         store = Connection(
             new_client(),
             lease_client=new_client(),
-            locator=locator_of(self.app, settings, self._declares_work),
+            locator=locator_of(self._app, settings, self._declares_work),
             key_prefix=settings.key_prefix,
             tick=duration_ms(settings.tick),
             lease=duration_ms(settings.lease),
         )
         return Runtime(
             store,
-            CeleryHost(self.app, settings, store),
-            self._fleet_code,
-            self._declared_jobs,
-            self._hooks,
+            CeleryHost(self._app, settings, store),
+            self.fleets,
+            self.jobs,
+            self.hooks,
         )
 
     @contextlib.contextmanager
-    def _running_on(self, store: Connection, host: Host) -> Iterator[Runtime]:
-        """For simulations."""
-        real = self._current_runtime
-        runtime = self._current_runtime = Runtime(
-            store, host, self._fleet_code, self._declared_jobs, self._hooks
-        )
+    def running_on(self, store: Connection, host: Host) -> Iterator[Runtime]:
+        """Use another store and host for the length of the block, as a simulation does."""
+        real = self._runtime
+        runtime = self._runtime = Runtime(store, host, self.fleets, self.jobs, self.hooks)
         try:
             yield runtime
         finally:
             runtime.close()
-            self._current_runtime = real
+            self._runtime = real

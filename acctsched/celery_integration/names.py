@@ -5,8 +5,8 @@ REFRESH_TASK = "acctsched.refresh"
 # A job's message travels under this name, so that a worker without acctsched cannot run it.
 RUN_TASK = "acctsched.run"
 
-# The ticket that claims a job's run, and the task that the run is of.
-TICKET_HEADER = "acctsched"
+# These carry the reference that claims a job's run, and the name of the run's own task.
+RUN_HEADER = "acctsched"
 TARGET_HEADER = "acctsched_task"
-# Marks the message of a job that has no ticket, so that a worker still masks its secrets.
+# This marks the message of a job with track=False, so that a worker still masks its secrets.
 UNTRACKED_HEADER = "acctsched_untracked"

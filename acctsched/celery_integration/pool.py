@@ -6,7 +6,7 @@ from celery import bootsteps
 
 from acctsched.celery_integration import worker_files
 from acctsched.celery_integration.internals import PreforkPool
-from acctsched.runtime.host import logger
+from acctsched.runtime.outbox import logger
 
 _CHECK_SECONDS = 0.2
 # A process that has not told of its calls for this long has none, or is frozen.
@@ -22,7 +22,7 @@ class ReplaceProcesses(bootsteps.StartStopStep):
         super().__init__(parent, **options)
         self._pool: PreforkPool | None = None
         self._timer: Any = None
-        self._is_crowded = False
+        self._has_too_many = False
         self._known: set[Any] = set()
         self._retiring: set[Any] = set()
         self._past_time_limit: set[Any] = set()
@@ -30,7 +30,7 @@ class ReplaceProcesses(bootsteps.StartStopStep):
     def start(self, parent: Any) -> None:
         if pool := PreforkPool.of(parent):
             self._pool = pool
-            pool.on_task_done(lambda process: self._hold_if_retiring(pool, process))
+            pool.on_task_done(lambda process: self._withhold_if_retiring(pool, process))
             pool.on_hard_time_limit(lambda process: self._end_task(pool, process))
             pool.keep_extra_processes(lambda: self._count_extras(pool))
 
@@ -44,7 +44,7 @@ class ReplaceProcesses(bootsteps.StartStopStep):
     def _check(self, pool: PreforkPool) -> None:
         self._forget_exited(pool)
         for process in pool.processes:
-            self._hold_if_retiring(pool, process)
+            self._withhold_if_retiring(pool, process)
         for process in [each for each in self._past_time_limit if not _has_calls(each)]:
             self._past_time_limit.remove(process)
             pool.kill(process)
@@ -53,37 +53,37 @@ class ReplaceProcesses(bootsteps.StartStopStep):
             pool.start_missing_processes()
 
     def _limit_retiring(self, pool: PreforkPool) -> None:
-        """Calls that outlive their task pause, so that retiring processes cannot pile up."""
-        is_crowded = len(self._retiring) >= _most_retiring(pool)
-        if is_crowded and not self._is_crowded:
+        """Stop new async and threaded calls while too many processes are waiting to exit."""
+        has_too_many = len(self._retiring) >= _most_retiring(pool)
+        if has_too_many and not self._has_too_many:
             worker_files.too_many_retiring().set()
             logger.warning(
                 "%d pool processes are finishing their calls before they exit. No async or threaded"
                 " call starts on this worker until one has.",
                 len(self._retiring),
             )
-        elif self._is_crowded and not is_crowded:
+        elif self._has_too_many and not has_too_many:
             worker_files.too_many_retiring().clear()
-        self._is_crowded = is_crowded
+        self._has_too_many = has_too_many
 
-    def _hold_if_retiring(self, pool: PreforkPool, process: Any) -> None:
+    def _withhold_if_retiring(self, pool: PreforkPool, process: Any) -> None:
         if process in self._retiring or worker_files.retiring(process.pid).is_set():
-            self._hold(pool, process)
+            self._withhold_tasks(pool, process)
 
-    def _hold(self, pool: PreforkPool, process: Any) -> None:
+    def _withhold_tasks(self, pool: PreforkPool, process: Any) -> None:
         pool.set_busy(process, True)
         if process not in self._retiring:
             self._retiring.add(process)
             pool.admit_another_task()
 
     def _end_task(self, pool: PreforkPool, process: Any) -> None:
-        """The signal ends the task at its hard time limit. The kill waits for the calls."""
+        """End the task with a signal at its hard time limit, and kill only after the calls end."""
         worker_files.past_time_limit(process.pid).set()
         if not _has_calls(process):
             pool.kill(process)
             return
         process.terminate()
-        self._hold(pool, process)
+        self._withhold_tasks(pool, process)
         self._past_time_limit.add(process)
 
     def _count_extras(self, pool: PreforkPool) -> int:

@@ -10,10 +10,9 @@ from typing import Any
 
 from celery import signals
 
-from acctsched.celery_integration import internals as celery_internals
-from acctsched.celery_integration import worker_files
+from acctsched.celery_integration import internals, worker_files
 from acctsched.celery_integration.names import REFRESH_TASK, TICK_TASK
-from acctsched.runtime.heartbeat import Pulse
+from acctsched.runtime.heartbeat import Heartbeat
 
 # This signal has no effect by default, so a handler for it takes nothing from the app.
 _EXIT_IF_IDLE = signal.SIGWINCH
@@ -23,7 +22,7 @@ _UNWIND_SECONDS = 1.0
 
 class PoolProcess:
     def __init__(self) -> None:
-        self._pulse = Pulse()
+        self._heartbeat = Heartbeat()
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
 
@@ -62,10 +61,10 @@ class PoolProcess:
         """From now on, tell the worker whenever killing this process would cut calls short."""
         if self._any_in_flight is None:
             self._any_in_flight = any_in_flight
-            self._pulse.add(self._tell_of_calls)
+            self._heartbeat.add(self._tell_of_calls)
 
     def retire_if_calls_remain(self) -> None:
-        """For a process that is about to exit, as it waits for its calls first."""
+        """Take no more tasks if this process is about to exit but must wait for its calls first."""
         if self._any_in_flight and self._any_in_flight():
             self.stop_taking_tasks()
 
@@ -77,16 +76,16 @@ class PoolProcess:
         if not task.request.is_eager:
             self._task = None
             self._tasks_done += 1
-            if self._tasks_done == celery_internals.most_tasks_of_process():
+            if self._tasks_done == internals.most_tasks_of_process():
                 self.retire_if_calls_remain()
 
     def _exit_if_waiting(self, _: int, frame: FrameType | None) -> None:
-        if self.is_retiring and celery_internals.is_waiting_for_task(frame):
-            celery_internals.exit_to_be_replaced()
+        if self.is_retiring and internals.is_waiting_for_task(frame):
+            internals.exit_to_be_replaced()
 
     def _tell_of_calls(self) -> bool:
         has_calls = bool(self._any_in_flight and self._any_in_flight())
-        if self.is_running_app_task and celery_internals.was_told_to_exit():
+        if self.is_running_app_task and internals.was_told_to_exit():
             self._told_to_exit_at = self._told_to_exit_at or time.monotonic()
             has_calls &= time.monotonic() < self._told_to_exit_at + _UNWIND_SECONDS
         if has_calls:

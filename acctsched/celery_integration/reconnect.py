@@ -39,9 +39,9 @@ class SurviveBrokerLoss(bootsteps.StartStopStep):
 
 
 def even_if_collected(action: Callable[..., object]) -> Callable[..., None]:
-    """Celery collects a lost connection, and then still closes it and acknowledges on it.
+    """Ignore the AttributeError from using a lost connection, which would end the worker.
 
-    Either reaches for what was collected, and the AttributeError would end the worker.
+    Celery frees such a connection, and then still closes it and acknowledges messages on it.
     """
 
     def forgiving(*args: Any, **named: Any) -> None:
@@ -52,7 +52,7 @@ def even_if_collected(action: Callable[..., object]) -> Callable[..., None]:
 
 
 def _freeing_its_place(answer: Any) -> Callable[..., None]:
-    """A message whose acknowledgement fails would count against the prefetch limit for good."""
+    """Wrap an acknowledgement, since one that fails would use up prefetch for good."""
     message = answer.__self__
 
     def answer_and_free(*args: Any, **named: Any) -> None:

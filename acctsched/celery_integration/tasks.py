@@ -19,16 +19,17 @@ from acctsched.celery_integration.sending import rename_job_message, set_task_na
 from acctsched.control.tick import run_tick
 from acctsched.errors import InvalidInput
 from acctsched.fleets.refresh.task import run_refresh
-from acctsched.runtime.host import Runtime, logger
+from acctsched.runtime.host import Runtime
+from acctsched.runtime.outbox import logger
 
-# How often workers that lack its handler pass a wake-up on, before the next tick takes over.
+# Workers that lack the handler pass a wake-up on this often. Then the next tick takes over.
 _MOST_PASSES = 8
 # With no limit of its own, a tick would get the one that the app meant for its other tasks.
 _TICK_LIMITS = {"soft_time_limit": 600, "time_limit": 660}
 
 
 def own_task_options(**attributes: Any) -> dict[str, Any]:
-    """For `app.task`. The app's defaults, annotations and base class cannot change these."""
+    """Return options for `app.task` that the app's defaults and annotations cannot change."""
     fixed = {
         "ignore_result": True,
         "rate_limit": None,
@@ -77,11 +78,11 @@ def add_tasks(app: Celery, runtime: Callable[[], Runtime]) -> None:
         done = run_tick(runtime(), from_beat=alarm is None, alarm=alarm)
         return {"step": done.step, "slots": done.slots, "jobs": len(done.jobs)}
 
-    # Acknowledged late so that a busy process does not also hold a wake-up that a free one needs.
+    # It is acknowledged late, so that a busy process does not prefetch what a free one could run.
     @app.task(name=REFRESH_TASK, bind=True, **own_task_options(acks_late=True))
     def refresh(task: Any, fleet: str, slot: int | None = None, ticket: int = 0) -> dict[str, Any]:
-        if tally := run_refresh(runtime(), fleet, slot, ticket):
-            return tally.result()
+        if summary := run_refresh(runtime(), fleet, slot, ticket):
+            return summary.result()
         if task.request.retries < _MOST_PASSES and not task.request.called_directly:
             task.signature_from_request(retries=task.request.retries + 1).apply_async()
         return {"fleet": fleet, "slot": slot, "skipped": "this worker lacks the fleet's handler"}

@@ -10,18 +10,22 @@ from typing import Any
 
 from celery import Celery, signals
 
-from acctsched.celery_integration import internals as celery_internals
-from acctsched.celery_integration import worker_files
+from acctsched.celery_integration import internals, worker_files
 from acctsched.celery_integration.checks import SettingFault
-from acctsched.celery_integration.job_tasks import end_undelivered, ticket_of, wrap_tasks
-from acctsched.celery_integration.names import TICKET_HEADER
+from acctsched.celery_integration.job_tasks import end_undelivered, run_ref_of, wrap_tasks
+from acctsched.celery_integration.names import RUN_HEADER
 from acctsched.celery_integration.pool_process import this_process
-from acctsched.control.definitions import publish_definitions, stay_present
-from acctsched.control.workers import note_worker, read_info, release_definitions
+from acctsched.control.definitions import (
+    publish_definitions,
+    release_definitions,
+    renew_definitions,
+)
+from acctsched.control.workers import note_worker, read_info
 from acctsched.errors import AcctschedError, InvalidInput, StoreUnavailable
-from acctsched.jobs.runs import Ticket
-from acctsched.runtime.host import FleetCode, Runtime, logger
-from acctsched.runtime.outbox import message_outbox
+from acctsched.fleets.definition import FleetCode
+from acctsched.jobs.dispatch import RunRef
+from acctsched.runtime.host import Runtime
+from acctsched.runtime.outbox import logger, message_outbox
 
 _LOG_LEVELS = {"warning": logging.WARNING, "problem": logging.ERROR}
 
@@ -71,7 +75,7 @@ class WorkerHooks:
         signals.task_unknown.connect(self._on_unknown_task)
         signals.task_revoked.connect(self._on_revoked)
         wrap_tasks(self._app, self._task_runtime)
-        if celery_internals.spawns_processes(sender):
+        if internals.spawns_processes(sender):
             # A pool process that is spawned, as on macOS, imports only the modules listed here.
             handlers = (code.handler for code in self._fleets.values())
             modules = {getattr(each, "__module__", "__main__") for each in handlers} - {"__main__"}
@@ -88,8 +92,8 @@ class WorkerHooks:
 
     def _on_process_init(self, sender: str | None, **_: Any) -> None:
         # A spawned process runs a copy of the app, and a forked one may have gained tasks.
-        app = celery_internals.real_current_app()
-        if celery_internals.is_pool_process() and app.main == self._app.main:
+        app = internals.real_current_app()
+        if internals.is_pool_process() and app.main == self._app.main:
             this_process.begin()
             wrap_tasks(app, self._task_runtime, sender)
 
@@ -110,12 +114,12 @@ class WorkerHooks:
         worker_files.end_worker()
 
     def _on_unknown_task(self, message: Any, name: str, **_: Any) -> None:
-        if text := message.headers.get(TICKET_HEADER):
-            end_undelivered(self._own_runtime(), Ticket.load(text), unknown_task=name)
+        if text := message.headers.get(RUN_HEADER):
+            end_undelivered(self._own_runtime(), RunRef.load(text), unknown_task=name)
 
     def _on_revoked(self, request: Any, expired: bool, **_: Any) -> None:
         error = "Its message expired before a worker took it." if expired else "It was revoked."
-        end_undelivered(self._own_runtime(), ticket_of(request), error=error)
+        end_undelivered(self._own_runtime(), run_ref_of(request), error=error)
 
     def _close_runtime(self) -> None:
         with contextlib.suppress(InvalidInput):  # settings that never gave a runtime
@@ -149,13 +153,13 @@ class WorkerHooks:
 
     def _announce(self) -> AcctschedError | None:
         try:
-            # A connection of its own, so that no fork copies a lock that this thread holds.
+            # This thread has its own connection, so that no fork copies a lock that it has taken.
             runtime = self._own_runtime()
             if self._started is None:
                 publish_definitions(runtime)
                 _check_eviction(runtime)
                 self._started = runtime.store.now()
-            stay_present(runtime, self._started)
+            renew_definitions(runtime, self._started)
             if self._ready_at:
                 note_worker(runtime.store, self._worker.hostname, self._details())
         except AcctschedError as error:

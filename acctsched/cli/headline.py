@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from acctsched.cli.output import counted, printable, say, span
+from acctsched.cli.output import printable, say
+from acctsched.diagnosis.wording import counted, span
 
 if TYPE_CHECKING:
-    from acctsched.fleets.status.insight import Freshness, Sample
+    from acctsched.fleets.status.models import Freshness, Sample
 
 
 def print_headline(name: str, freshness: Freshness, latest: Sample | None) -> None:

@@ -30,31 +30,6 @@ def warn(line: str) -> None:
     click.echo(f"{click.style('Warning:', fg='yellow')} {printable(line)}", err=True)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def span(duration: timedelta) -> str:
-    """A measured duration in its two largest units, such as `3m 20s`."""
-    minutes, seconds = divmod(round(duration.total_seconds()), 60)
-    hours, minutes = divmod(minutes, 60)
-    days, hours = divmod(hours, 24)
-    parts = [(days, "d"), (hours, "h"), (minutes, "m"), (seconds, "s")]
-    while parts and not parts[0][0]:
-        del parts[0]
-    return " ".join(f"{number}{unit}" for number, unit in parts[:2] if number) or "0s"
-
-
-def distance(instant: datetime, now: datetime) -> str:
-    return f"in {span(instant - now)}" if instant > now else f"{span(now - instant)} ago"
-
-
-def moment(instant: datetime | None, now: datetime) -> str:
-    if instant is None:
-        return "never"
-    return f"{instant:%Y-%m-%d %H:%M:%S} UTC ({distance(instant, now)})"
-
-
 def print_table(
     rows: Sequence[Sequence[str]], align: Callable[[str, int], str] = str.rjust
 ) -> None:
@@ -101,7 +76,8 @@ def _as_json(value: object) -> object:
     if isinstance(value, timedelta):
         return value.total_seconds()
     if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        shown = (field.name for field in dataclasses.fields(value) if field.repr)
+        return {name: getattr(value, name) for name in shown}
     raise TypeError(f"{type(value).__name__} has no JSON form")
 
 

@@ -1,54 +1,65 @@
-"""Puts what code declares into the store."""
+"""Keeps the fleets, quotas and jobs in Redis as the code of the live workers declares them."""
 
 from collections.abc import Iterable
 from typing import Literal
 
-from acctsched.control.workers import claim_definitions
-from acctsched.fleets.declaring import announce_fleets, declare_fleet
+from acctsched.fleets.stored import announce_fleets, declare_fleet
 from acctsched.jobs.definition import Job, source_job
-from acctsched.jobs.dispatch import start_by_hand
+from acctsched.jobs.dispatch import start_manual_run
 from acctsched.jobs.table import announce_jobs, missing_jobs, read_jobs, save_jobs
-from acctsched.runtime.alarms import note_presence
-from acctsched.runtime.host import Runtime, logger
+from acctsched.runtime.host import Runtime
+from acctsched.runtime.outbox import logger
+from acctsched.storage.connection import Connection
+from acctsched.storage.schema import META_FIELDS, root_key
 
 
 def publish_definitions(runtime: Runtime) -> None:
-    """Once, when a worker starts: the latest start wins."""
+    """Store all that the code declares, as a worker starts. The latest start wins."""
     for code in runtime.fleets.values():
         declare_fleet(runtime.store, code.definition, overwrite=True)
     _save_declared(runtime, list(runtime.jobs.values()))
     announce_definitions(runtime)
-    note_presence(runtime.store, first=True)
+    runtime.store.run("control/note_presence", first=True)
 
 
 def announce_definitions(runtime: Runtime) -> None:
-    """Each step: says that a worker has the code, and restores only what is missing."""
+    """Note that a live worker has the code, and store only what Redis lacks."""
     new_fleets = announce_fleets(
         runtime.store, (code.definition for code in runtime.fleets.values())
     )
     missing = announce_jobs(runtime.store, jobs=runtime.jobs, tasks=runtime.host.task_queues())
     _save_declared(runtime, [runtime.jobs[name] for name in missing], only="missing")
-    # A source that was just stored is due anyway.
+    # A fleet that Redis had lost is refilled at once. A source that was just stored is due anyway.
     if sources := [
         name for name in map(source_job, new_fleets) if name in runtime.jobs and name not in missing
     ]:
         for job in read_jobs(runtime.store, sources):
-            start_by_hand(runtime, job)
+            start_manual_run(runtime, job)
 
 
-def stay_present(runtime: Runtime, started: int) -> None:
-    """For a worker that published its definitions at the instant `started`."""
-    note_loss(runtime)
+def renew_definitions(runtime: Runtime, started: int) -> None:
+    """Run twice a step in a worker that published its definitions at the instant `started`."""
+    detect_data_loss(runtime)
     announce_definitions(runtime)
     _keep_definitions_in_force(runtime, started)
 
 
-def note_loss(runtime: Runtime) -> None:
-    if note_presence(runtime.store, first=False):
+def detect_data_loss(runtime: Runtime) -> None:
+    if runtime.store.run("control/note_presence", first=False):
         logger.error(
             "Redis has lost acctsched's data. What code declares is being stored again, and sources"
             " refill their fleets. `acctsched restore` brings back the rest from a backup."
         )
+
+
+def forget_data_loss(store: Connection) -> None:
+    with store.translate_errors():
+        store.client.hdel(root_key(store.key_prefix, "meta"), META_FIELDS["lost_at"])
+
+
+def release_definitions(store: Connection, started: int) -> None:
+    """Let the workers that stay put their own definitions back, as this one stops."""
+    store.run("control/claim_definitions", started=started, leaving=True)
 
 
 def create_missing_jobs(runtime: Runtime, names: Iterable[str]) -> None:
@@ -59,12 +70,12 @@ def create_missing_jobs(runtime: Runtime, names: Iterable[str]) -> None:
 
 
 def _keep_definitions_in_force(runtime: Runtime, started: int) -> None:
-    """A worker that started later and has gone must not leave its definitions behind."""
+    """Store ours again where the worker that overwrote them has gone, as after a rollback."""
     fleets = [code.definition for code in runtime.fleets.values()]
     names = [f"job:{name}" for name in runtime.jobs]
     names += (f"fleet:{fleet.name}" for fleet in fleets)
     names += (f"quota:{fleet.quota.name}" for fleet in fleets if fleet.quota)
-    own = claim_definitions(runtime.store, started, names)
+    own = set(runtime.store.run("control/claim_definitions", started=started, names=names))
     for fleet in fleets:
         if f"fleet:{fleet.name}" in own:
             has_quota = fleet.quota is not None and f"quota:{fleet.quota.name}" in own
@@ -77,4 +88,4 @@ def _save_declared(
     runtime: Runtime, jobs: list[Job], *, only: Literal["missing", "declared"] | None = None
 ) -> None:
     for alarm in save_jobs(runtime.store, jobs, declared=True, only=only):
-        runtime.set_alarm(alarm)
+        runtime.send_alarm(alarm)

@@ -3,15 +3,17 @@
 from dataclasses import dataclass, field
 
 from acctsched.control.definitions import announce_definitions, create_missing_jobs
-from acctsched.errors import AcctschedError
-from acctsched.fleets.refresh.wakeups import tick_fleets
+from acctsched.fleets.refresh.wakeups import wake_fleets
 from acctsched.jobs.dispatch import dispatch_jobs
-from acctsched.runtime.alarms import begin_tick, set_alarm
-from acctsched.runtime.host import Runtime, logger
+from acctsched.runtime.alarms import book_alarm
+from acctsched.runtime.host import Runtime
+from acctsched.storage.connection import by_name
 
 
 @dataclass(frozen=True)
 class Tick:
+    """What one tick started."""
+
     step: int
     #: The names of the jobs that it started.
     jobs: list[str] = field(default_factory=list)
@@ -25,30 +27,17 @@ def run_tick(runtime: Runtime, *, from_beat: bool = False, alarm: int | None = N
         create_missing_jobs(runtime, runtime.jobs)
     elif alarm is None:
         announce_definitions(runtime)
-    now, names = begin_tick(store, alarm=alarm)
+    begun = by_name(store.run("control/begin_tick", alarm=alarm))
+    now, names = begun["now"], sorted(begun["fleets"])
     step, into_step = divmod(now, store.tick)
     slots = wake_fleets(runtime, names)
     tick = Tick(step, dispatch_jobs(runtime), slots)
 
     if alarm is not None and alarm > now:
-        runtime.set_alarm(set_alarm(store, at=alarm, exactly=True))
+        # The alarm came early, as the worker's clock is ahead of Redis's.
+        runtime.send_alarm(book_alarm(store, at=alarm, exactly=True))
     elif from_beat and into_step > store.tick // 4:
         # Beat is out of phase with Redis's clock. Without this, a tick that came a moment before
         # its step would leave that step's slot waiting for the next one.
-        runtime.set_alarm(set_alarm(store, at=(step + 1) * store.tick, exactly=True))
+        runtime.send_alarm(book_alarm(store, at=(step + 1) * store.tick, exactly=True))
     return tick
-
-
-def wake_fleets(runtime: Runtime, names: list[str]) -> dict[str, list[int]]:
-    planned = []
-    for name, wakeups in tick_fleets(runtime.store, names, declared=runtime.fleets).items():
-        if isinstance(wakeups, AcctschedError):
-            logger.error("Fleet %r was passed over. %s", name, wakeups)
-        else:
-            planned.append(wakeups)
-    runtime.wake(*planned)
-    return {
-        wakeups.fleet: list(dict.fromkeys(slot for slot in wakeups.slots if slot is not None))
-        for wakeups in planned
-        if wakeups.slots
-    }

@@ -2,46 +2,59 @@
 
 import contextlib
 import json
-import os
-import socket
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Any
 
 import redis
 
-from acctsched.storage.connection import Connection, to_dict
+from acctsched.core.durations import to_datetime
+from acctsched.storage.connection import Connection
 
-_HOST = socket.gethostname()
 
+@dataclass(frozen=True)
+class WorkerStatus:
+    """A worker that has been heard from in the last three steps."""
 
-def process_name() -> str:
-    return f"{_HOST}:{os.getpid()}"
+    name: str
+    seen: datetime
+    #: Its pool's size: processes, threads or greenlets.
+    processes: int
+    pool: str
+    queues: list[str]
+    fleets: list[str]
+    #: Its clock less Redis's.
+    clock_offset: timedelta
+    uptime: timedelta
+
+    @classmethod
+    def of(cls, name: str, seen: int, details: dict[str, Any]) -> "WorkerStatus":
+        offset = timedelta(milliseconds=details["clock"] - seen)
+        processes, pool = details["processes"], details["pool"]
+        return cls(
+            name,
+            to_datetime(seen),
+            processes,
+            pool,
+            details["queues"],
+            details["fleets"],
+            offset,
+            timedelta(seconds=details["uptime"]),
+        )
 
 
 def note_worker(store: Connection, name: str, details: dict[str, Any] | None) -> None:
-    """With no details, it has left."""
+    """Note a live worker, or with no details that it has left."""
     store.run("control/note_worker", name=name, details=details and json.dumps(details))
 
 
-def claim_definitions(store: Connection, started: int, names: list[str]) -> set[str]:
-    """Returns those of the names that no live worker with a later start has."""
-    return set(store.run("control/claim_definitions", started=started, names=names))
-
-
-def release_definitions(store: Connection, started: int) -> None:
-    store.run("control/claim_definitions", started=started, leaving=True)
-
-
-def read_workers(store: Connection) -> list[tuple[str, int, dict[str, Any]]]:
-    seen, details = store.run("control/read_workers")
-    return [
-        (name, int(at), json.loads(text))
-        for (name, at), text in zip(to_dict(seen).items(), details, strict=True)
-        if text
-    ]
+def read_workers(store: Connection) -> list[WorkerStatus]:
+    rows = sorted(store.run("control/read_workers"))
+    return [WorkerStatus.of(name, seen, json.loads(details)) for name, seen, details in rows]
 
 
 def read_info(store: Connection) -> dict[str, Any]:
-    """Empty where a managed Redis forbids it."""
-    with store.clear_errors(), contextlib.suppress(redis.ResponseError):
+    """Return Redis's INFO, or nothing where a managed Redis forbids it."""
+    with store.translate_errors(), contextlib.suppress(redis.ResponseError):
         return dict(store.client.info())
     return {}

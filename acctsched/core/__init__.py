@@ -1,1 +1,1 @@
-"""Pure decisions: no clock, no Redis, no Celery."""
+"""Pure helpers: durations, checks of arguments, and masking of secrets."""

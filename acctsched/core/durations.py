@@ -38,7 +38,7 @@ def duration_ms(value: Duration, what: str = "A duration") -> int:
 
 
 def seconds_or_duration_ms(value: Duration | float, what: str) -> int:
-    """As `duration_ms`, where a bare number plainly means seconds."""
+    """Like `duration_ms`, but a bare number is taken as seconds."""
     if isinstance(value, int | float) and not isinstance(value, bool) and value >= 0:
         value = f"{value:f}s"
     elif isinstance(value, str) and value.strip().replace(".", "", 1).isdigit():
@@ -65,7 +65,7 @@ def instant_ms(moment: datetime, what: str) -> int:
             f"{what} must be an aware datetime, such as datetime(2027, 2, 1, tzinfo=UTC);"
             f" {moment!r} is naive or not a datetime."
         )
-    # Rounded up, so that nothing planned for it is early.
+    # The instant is rounded up, so that nothing planned for it runs early.
     return -((_EPOCH - moment) // _MILLISECOND)
 
 

@@ -28,7 +28,7 @@ def to_json(value: Any, what: str, most_bytes: int) -> str:
 
 
 def _check_keys(value: Any) -> None:
-    """JSON would quietly turn any other key into text."""
+    """Refuse dict keys that are not text, as JSON would silently turn them into text."""
     if isinstance(value, dict):
         if not all(isinstance(key, str) for key in value):
             raise TypeError("the keys of a dict must be text")

@@ -1,4 +1,4 @@
-"""Finds code that a call does not run, such as a generator's, so that it is never a success."""
+"""Finds code that a call leaves unrun, such as a generator's body, so that it cannot succeed."""
 
 import contextlib
 import inspect
@@ -19,7 +19,7 @@ def is_async(function: Callable[..., Any]) -> bool:
 def check_runnable(
     function: Callable[..., Any], subject: str, *, may_await: bool, may_yield: bool = False
 ) -> None:
-    """Refuse a function whose body would not run. Under a decorator, only its result can tell."""
+    """Refuse a function whose body would not run. `check_ran` finds those behind a decorator."""
     is_async_generator = _is(inspect.isasyncgenfunction, function)
     if not may_await and (is_async_generator or is_async(function)):
         raise InvalidInput(
@@ -31,7 +31,7 @@ def check_runnable(
 
 
 def check_ran(result: object, subject: str, *, may_yield: bool = False) -> None:
-    """Raise if a call only returned its work, undone."""
+    """Raise if a call returned its work undone, as a coroutine or generator that nothing runs."""
     if isinstance(result, list | tuple) and result and inspect.iscoroutine(result[0]):
         result = result[0]
     if isinstance(result, Future) and not result.done():

@@ -40,12 +40,12 @@ def mask_secrets(text: str) -> str:
 
 
 def mask_stored(text: str | None) -> str | None:
-    """For an error or a reason that is read back: an older release masked less."""
+    """Mask an error or reason that is read from Redis, as an older release masked less."""
     return text and mask_secrets(text)
 
 
 def safe_text(text: str, length: int = _MAX_ERROR_LENGTH) -> str:
-    """Masked and cut to `length`, in a time that does not grow with the text."""
+    """Mask a text and cut it to `length`, in a time that does not grow with the text."""
     masked = mask_secrets(text[: length + _LOOKAHEAD])
     if len(text) > length + _LOOKAHEAD:
         # Masking shortens a text, which can bring the start of a secret before the final cut.
@@ -55,13 +55,13 @@ def safe_text(text: str, length: int = _MAX_ERROR_LENGTH) -> str:
 
 
 def describe_error(error: BaseException) -> str:
-    """One bounded line for an exception, safe to store."""
+    """Return one masked line of bounded length for an exception."""
     name, message = type(error).__name__, _message_of(error)
     return safe_text(f"{name}: {message}" if message else name)
 
 
 def safe_traceback(error: BaseException) -> str:
-    """It begins where the user's own code does."""
+    """Return a masked traceback that begins at the user's own code."""
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_CALLERS):
         frames = frames.tb_next
@@ -71,7 +71,7 @@ def safe_traceback(error: BaseException) -> str:
 
 
 def masked_error(error: BaseException) -> BaseException:
-    """A copy for log handlers: the same class name, frames and chain, with short masked texts."""
+    """Copy an exception for log handlers, with its class name, frames and chain but masked text."""
     return error if isinstance(error, _Masked) else _copy(error, [])
 
 
@@ -90,7 +90,7 @@ def _safe_part(part: str) -> str:
 
 
 def _message_of(error: BaseException) -> str:
-    """Python would spell out the whole of a huge argument, which takes long."""
+    """Cut huge arguments first, as `str(error)` would take long to format them whole."""
     to_text = type(error).__str__
     for each in error.args if to_text in (BaseException.__str__, KeyError.__str__) else ():
         if isinstance(each, str | bytes) and len(each) > _LONGEST_ARGUMENT:
@@ -107,7 +107,7 @@ def _text_of(value: object) -> str:
 
 
 def _copy(error: BaseException, copied: list[BaseException]) -> BaseException:
-    """`copied` ends a chain that is circular or very long."""
+    """`copied` lists the errors so far, so that a circular or very long chain ends."""
     copied.append(error)
 
     def has_room_for(other: BaseException | None) -> bool:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from acctsched.dashboard import words
 
 if TYPE_CHECKING:
-    from acctsched.fleets.status.insight import Sample
+    from acctsched.fleets.status.models import Sample
 
 _ROUND_SECONDS = (10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200, 86_400)
 

@@ -11,12 +11,13 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from acctsched import AcctschedError, Scheduler
-from acctsched.fleets.status.insight import Freshness
+from acctsched.fleets.status.models import Freshness
 
 if TYPE_CHECKING:
     from datetime import timedelta
 
-    from acctsched.fleets.status.models import FleetStatus, Status
+    from acctsched.control.status import Status
+    from acctsched.fleets.status.models import FleetStatus
 
 logger = logging.getLogger("acctsched.dashboard")
 

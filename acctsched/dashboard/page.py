@@ -16,8 +16,8 @@ from acctsched.errors import IncompatibleStore
 from acctsched.storage.connection import SILENT_STEPS
 
 if TYPE_CHECKING:
-    from acctsched.fleets.status.insight import Cause, Freshness
-    from acctsched.fleets.status.models import AccountStatus, FleetStatus, Status
+    from acctsched.control.status import Status
+    from acctsched.fleets.status.models import AccountStatus, Cause, FleetStatus, Freshness
     from acctsched.jobs.status import JobStatus
 
 FLEETS_PER_PAGE = 8

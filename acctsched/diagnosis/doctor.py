@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal
 
-from acctsched.cli.output import span
 from acctsched.diagnosis.health import abandoned_job_fault, consumers_of, workers_of
+from acctsched.diagnosis.wording import span
 
 if TYPE_CHECKING:
     from acctsched.celery_integration.checks import SettingFault
-    from acctsched.control.worker_status import WorkerStatus
-    from acctsched.fleets.status.balance import Balance
-    from acctsched.fleets.status.models import FleetStatus
+    from acctsched.control.workers import WorkerStatus
+    from acctsched.fleets.status.models import Balance, FleetStatus
 
 Level = Literal["ok", "unknown", "warning", "problem"]
 

@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Literal
 
-from acctsched.cli.output import span
 from acctsched.diagnosis.notes import SILENT_TICKS, many_parked_note
+from acctsched.diagnosis.wording import span
 from acctsched.fleets.records import FEW_PARKED
 
 if TYPE_CHECKING:
     from datetime import datetime
 
     from acctsched import Scheduler
-    from acctsched.control.worker_status import WorkerStatus
-    from acctsched.fleets.status.models import FleetStatus, Status
+    from acctsched.control.status import Status
+    from acctsched.control.workers import WorkerStatus
+    from acctsched.fleets.status.models import FleetStatus
 
 # A prefork worker takes about this long to end a process that has a stuck call.
 _REPLACEMENT = timedelta(seconds=5)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from acctsched.cli.output import counted, moment, span
 from acctsched.core.durations import format_duration
+from acctsched.diagnosis.wording import counted, moment, span
 
 if TYPE_CHECKING:
-    from acctsched.fleets.status.models import FleetStatus, Status
-    from acctsched.limits.quota_status import QuotaStatus
+    from acctsched.control.status import Status
+    from acctsched.fleets.status.models import FleetStatus
+    from acctsched.limits.stored import QuotaStatus
 
 # Two, so that a probe which runs once a tick sees it within three.
 SILENT_TICKS = 2

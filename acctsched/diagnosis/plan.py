@@ -10,12 +10,12 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from acctsched.diagnosis.health import workers_of
-from acctsched.limits.quota import Rate, parse_rate
 
 if TYPE_CHECKING:
-    from acctsched.control.worker_status import WorkerStatus
-    from acctsched.fleets.status.models import FleetStatus, Status
-    from acctsched.limits.quota_status import QuotaStatus
+    from acctsched.control.status import Status
+    from acctsched.control.workers import WorkerStatus
+    from acctsched.fleets.status.models import FleetStatus
+    from acctsched.limits.stored import QuotaStatus
 
 ONE_PROCESS_POOLS = ("thread", "gevent", "eventlet")
 
@@ -119,17 +119,11 @@ def _processes_wanted(fleet: FleetStatus) -> float:
 def _quota_limits(quota: QuotaStatus, fleets: list[FleetStatus]) -> list[Limit]:
     sharing = [each for each in fleets if each.quota == quota.name]
     limits = []
-    if quota.rate:
-        allowed = _usable_per_second(parse_rate(quota.rate))
-        limits.append(Limit("rate", allowed, sum(map(_calls_per_second, sharing))))
+    if quota.usable_rate:
+        limits.append(Limit("rate", quota.usable_rate, sum(map(_calls_per_second, sharing))))
     if quota.in_flight:
         limits.append(Limit("in_flight", quota.in_flight, sum(map(_calls_at_once, sharing))))
     return limits
-
-
-def _usable_per_second(rate: Rate) -> float:
-    # Calls are spaced over the window plus a margin, as in the store's quota.lua.
-    return 1000 * rate.calls / (rate.window + max(25, rate.window / 200))
 
 
 def _processes(fleet: FleetStatus, workers: Sequence[WorkerStatus]) -> int:

@@ -13,7 +13,10 @@ _LONGEST_DELAY = 30 * 86_400_000
 
 
 class RetryAfter(Exception):
-    """Not a failure: call nothing in `scope` for `delay`: seconds, a duration or a datetime."""
+    """Raise this to put off the account, or with `scope="quota"` all calls. It is no failure.
+
+    `delay` is seconds, a duration or a datetime.
+    """
 
     def __init__(
         self, delay: Duration | float | datetime, scope: Literal["account", "quota"] = "account"
@@ -28,7 +31,7 @@ class RetryAfter(Exception):
             self._ms = seconds_or_duration_ms(delay, "The delay")
 
     def wait_ms(self, now: int) -> int:
-        """How long to wait from `now` on the scheduler's clock, which may not be this host's."""
+        """Return the wait from `now` on the scheduler's clock, which this host's may not be."""
         return max(1, min(self._ms - now if self._is_instant else self._ms, _LONGEST_DELAY))
 
 
@@ -39,9 +42,11 @@ class Park(Exception):
         super().__init__(reason)
 
 
-class Keeper(Protocol):
+class AccountOwner(Protocol):
+    """The batch that an account came from."""
+
     def checkpoint(self, account: "Account", cursor: Any) -> Future[None] | None:
-        """Returns a future if the save goes on in the background."""
+        """Save a cursor. Return a future if the save goes on in the background."""
 
     def fail(self, account: "Account", cause: BaseException | str) -> None: ...
 
@@ -61,7 +66,7 @@ class Checkpoint:
 class Account:
     """One account, for one call of its fleet's handler."""
 
-    __slots__ = ("_keeper", "cursor", "failures", "id", "last_success")
+    __slots__ = ("_owner", "cursor", "failures", "id", "last_success")
 
     def __init__(
         self,
@@ -69,7 +74,7 @@ class Account:
         last_success: datetime | None = None,
         failures: int = 0,
         cursor: Any = None,
-        _keeper: Keeper | None = None,
+        _owner: AccountOwner | None = None,
     ) -> None:
         #: An int or a str, as the fleet declares.
         self.id = id
@@ -79,20 +84,20 @@ class Account:
         self.failures = failures
         #: Any JSON up to 64 kB. What it holds when the call succeeds is saved.
         self.cursor = cursor
-        self._keeper = _keeper
+        self._owner = _owner
 
     def __repr__(self) -> str:
         return f"Account({self.id!r}, last_success={self.last_success}, failures={self.failures})"
 
     def checkpoint(self, cursor: Any) -> Checkpoint:
         """Set the cursor and save it at once, so that it survives a failure of this call."""
-        saving = self._keeper.checkpoint(self, cursor) if self._keeper else None
+        saving = self._owner.checkpoint(self, cursor) if self._owner else None
         self.cursor = cursor
         return Checkpoint(saving)
 
     def fail(self, cause: BaseException | str) -> None:
-        """For one member of a bulk call: as if `cause` were raised for it alone."""
-        if self._keeper:
-            self._keeper.fail(self, cause)
+        """Fail one account of a bulk call, as if `cause` were raised for it alone."""
+        if self._owner:
+            self._owner.fail(self, cause)
         else:
             raise cause if isinstance(cause, BaseException) else RuntimeError(cause)

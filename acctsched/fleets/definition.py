@@ -1,7 +1,9 @@
 """What code declares about a fleet, checked."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from acctsched.core.checks import check_choice, check_count, check_name
 from acctsched.core.durations import Duration, duration_ms, whole_steps
@@ -13,9 +15,13 @@ from acctsched.limits.quota import Quota
 
 MAX_SLOTS = 100_000_000
 
+Handler = Callable[[Any], object]
+
 
 @dataclass(frozen=True, kw_only=True)
 class FleetDefinition:
+    """The options of `scheduler.fleet`."""
+
     name: str
     every: Duration
     ids: IdType
@@ -49,18 +55,18 @@ class FleetDefinition:
             raise InvalidInput('quota must be a Quota, such as Quota("plaid", rate="2500/m").')
 
     @property
-    def places(self) -> int:
-        """Calls at once in a process."""
+    def calls_at_once(self) -> int:
+        """The concurrency in each process, with its default filled in."""
         return self.concurrency or (10 if self.is_async else 1)
 
     @property
     def group(self) -> int:
         """How many accounts go together when work is run again after a death."""
-        return min(MAX_AT_ONCE, self.places * (self.bulk or 1))
+        return min(MAX_AT_ONCE, self.calls_at_once * (self.bulk or 1))
 
     @property
     def fatal_deaths(self) -> int:
-        """The deaths after which an account has been the only one that a process held."""
+        """How many process deaths it takes to narrow a batch down to the account to blame."""
         return 2 if self.group == 1 else 3
 
     @functools.cached_property
@@ -73,3 +79,10 @@ class FleetDefinition:
         if slots > MAX_SLOTS:
             raise InvalidInput(f"{what} is above {MAX_SLOTS:,} steps. Use a longer tick.")
         return slots
+
+
+class FleetCode(NamedTuple):
+    """A fleet as this process has it from the code."""
+
+    definition: FleetDefinition
+    handler: Handler

@@ -21,7 +21,7 @@ def check_id(value: Any, id_type: IdType) -> AccountId:
 
 
 def all_plainly_valid(values: list[Any], id_type: IdType) -> bool:
-    """A fast test for bulk input. Where it says no, `check_id` decides."""
+    """Test many ids quickly. If this says no, `check_id` decides for each."""
     if set(map(type, values)) != {id_type}:
         return False
     if id_type is int:

@@ -1,6 +1,9 @@
-"""The record of an account that differs from its slot, and how a call changes it."""
+"""An account's own record: its last success and its failures, and the cause of an error."""
 
+import functools
 import json
+import re
+import zlib
 from typing import NamedTuple
 
 DIED = "Its worker process died during the call (a crash, a kill, a freeze or no memory)."
@@ -10,13 +13,15 @@ FEW_PARKED = 10
 
 
 class Record(NamedTuple):
+    """Stored as a JSON array. fleets/lua/lib/records.lua reads its first and last fields."""
+
     last_success: int | None = None
     failures: int = 0
     error: str | None = None
     failed_at: int | None = None
-    # It has killed a process, so it runs with no other account until it succeeds.
+    # The account has killed a process, so it runs with no other until it succeeds.
     alone: bool = False
-    # Its handler raised RetryAfter.
+    # The account is put off until this instant, by a RetryAfter or a move.
     not_before: int = 0
 
     def dump(self) -> str:
@@ -40,14 +45,19 @@ class Record(NamedTuple):
 _TYPES = (int | None, int, str | None, int | None, bool, int)
 
 
-def retry_step(failures: int, retries: int, step: int, regular_turn: int | None) -> int | None:
-    """When to try again: after 1, 2, 4... steps. None leaves it to the regular turn."""
-    if failures > retries:
-        return None
-    retry = step + (1 << min(failures - 1, 20))
-    return retry if regular_turn is None or retry < regular_turn else None
-
-
 def safe_since(last_success: int | None, now: int, fleet_created: int) -> int | None:
-    """A time stamped while the clock was ahead is no use as `since`. The fleet's birth is safe."""
+    """Replace a success that a wrong clock put in the future with the fleet's creation time."""
     return last_success if last_success is None or last_success <= now else min(fleet_created, now)
+
+
+# A status such as "503 Service" tells causes apart. Other numbers, ids, and quoted or masked
+# values do not.
+_PARTICULARS = re.compile(
+    r"""'[^']*'|"[^"]*"|\w+://\S+|\*\*\*|\b(?![45]\d\d\b [A-Z])[\w-]*\d[\w.-]*"""
+)
+
+
+@functools.lru_cache(maxsize=256)
+def cause_of(error: str) -> int:
+    """Return a number that is the same for errors that differ only in their particulars."""
+    return zlib.crc32(_PARTICULARS.sub("", error[:200]).encode())

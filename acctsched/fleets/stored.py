@@ -1,23 +1,25 @@
-"""Looks up stored fleets, and reads their layouts."""
+"""A fleet as Redis has it: looking it up, reading its layout, and storing its definition."""
 
-from collections.abc import Iterable, Iterator
+import secrets
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple, cast
 
-from acctsched.fleets.declaring import layout_of
 from acctsched.fleets.definition import FleetDefinition
 from acctsched.fleets.ids import AccountId, IdType
 from acctsched.fleets.members import pages
-from acctsched.fleets.members.pages import Fence
+from acctsched.fleets.members.pages import PageIndexEntry
 from acctsched.fleets.slots import Placement, place
-from acctsched.storage.connection import Connection, optional_int, to_dict
+from acctsched.limits.stored import limit_fields
+from acctsched.storage.connection import Connection, by_name
+from acctsched.storage.schema import FLEET_FIELDS, NAMESPACE_KEYS, HashFields, root_key
 
 
 class SlotState(NamedTuple):
     sweep: int
     began: int | None
-    # When its last finished sweep began.
+    # This is when its last finished sweep began: the `last_success` of its regular accounts.
     shared: int | None
     turn: int
     is_open: bool
@@ -26,15 +28,23 @@ class SlotState(NamedTuple):
 
 @dataclass(frozen=True)
 class StoredFleet:
-    """A fleet as it was when it was looked up. Its `space` names the keys of its accounts."""
+    """A fleet's hash as it was when it was looked up."""
 
     store: Connection
     name: str
-    fields: dict[str, str]
+    fields: HashFields
+
+    @classmethod
+    def of(cls, store: Connection, name: str, fields: Mapping[str, str]) -> "StoredFleet":
+        return cls(store, name, HashFields(FLEET_FIELDS, fields))
 
     @property
     def is_saved(self) -> bool:
         return "space" in self.fields
+
+    @property
+    def namespace(self) -> str:
+        return self.fields["space"]
 
     @property
     def id_type(self) -> IdType:
@@ -50,48 +60,49 @@ class StoredFleet:
 
     @property
     def copy_name(self) -> str:
-        """Of the hidden fleet that a new layout is built in. No user's name is unprintable."""
+        """The hidden fleet that a copy is built in. Only such fleets have unprintable names."""
         return f"\x01{self.name}"
 
     def number(self, field: str) -> int:
         return int(self.fields.get(field, 0))
 
     def instant(self, field: str) -> int | None:
-        return optional_int(self.fields.get(field))
+        return int(self.fields[field]) if field in self.fields else None
 
     def run(self, script: str, /, *bulk: str | int, **named: Any) -> Any:
-        return self.store.run(script, *bulk, fleet=self.name, space=self.fields["space"], **named)
+        """Run a script for this fleet. It raises FleetChanged if the layout has been replaced."""
+        return self.store.run(script, *bulk, fleet=self.name, namespace=self.namespace, **named)
 
-    def redis_key(self, kind: str) -> str:
-        return f"{self.store.root}{self.fields['space']}:{kind}"
+    def redis_key(self, name: str) -> str:
+        return f"{self.store.root}{self.namespace}:{NAMESPACE_KEYS[name]}"
 
     @property
     def cursors_key(self) -> str:
-        return f"{self.store.root}cursors:{self.name}"
+        return root_key(self.store.key_prefix, "cursors") + self.name
 
-    def members(self, kind: str) -> set[str]:
-        """Of one of its sorted sets."""
-        with self.store.clear_errors():
-            return {member for member, _ in self.store.client.zscan_iter(self.redis_key(kind))}
+    def members(self, name: str) -> set[str]:
+        """Return the members of one of its sorted sets."""
+        with self.store.translate_errors():
+            return {member for member, _ in self.store.client.zscan_iter(self.redis_key(name))}
 
-    def pages(self) -> Iterator[tuple[Fence, str]]:
-        """In key order. An account that is a member throughout comes exactly once."""
+    def pages(self) -> Iterator[tuple[PageIndexEntry, str]]:
+        """Yield its pages in key order. An account that stays a member comes exactly once."""
         after = ""
         while True:
-            members, texts = self.run("fleets/read_pages", after=after)
-            if not members:
+            reply = by_name(self.run("fleets/read_pages", after=after))
+            index, texts = list(map(PageIndexEntry.load, reply["entries"])), reply["pages"]
+            if not index:
                 return
-            fences = list(map(Fence.load, members))
-            # An edit since the last read may have joined what was read to what was not.
-            if after and pages.slot_of_key(after) == pages.slot_of_key(fences[0].last_key):
+            # An edit since the last read may have merged a page that was read into this one.
+            if after and pages.slot_of_key(after) == pages.slot_of_key(index[0].last_key):
                 texts[0] = pages.text_after(texts[0], after[pages.PREFIX_LENGTH :])
-            yield from zip(fences, texts, strict=True)
-            after = fences[-1].last_key
+            yield from zip(index, texts, strict=True)
+            after = index[-1].last_key
 
     def count_touched(self, blocks: Iterable[tuple[int, list[str]]]) -> int:
         """How many of these tokens were added or removed since the sync in progress began."""
-        client, key = self.store.client, f"{self.store.root}touched:{self.name}"
-        with self.store.clear_errors():
+        client, key = self.store.client, root_key(self.store.key_prefix, "touched") + self.name
+        with self.store.translate_errors():
             if not client.exists(key):
                 return 0
             return sum(sum(map(int, client.smismember(key, tokens))) for _, tokens in blocks)
@@ -114,7 +125,7 @@ class StoredFleet:
     def slot_sizes(self) -> dict[int, int]:
         if not self.is_saved:
             return {}
-        with self.store.clear_errors():
+        with self.store.translate_errors():
             sizes = self.store.client.hscan_iter(self.redis_key("sizes"), count=1000)
             return dict(sorted((int(slot), int(size)) for slot, size in sizes))
 
@@ -133,8 +144,8 @@ class StoredFleet:
 
 
 def find_fleet(store: Connection, name: str) -> StoredFleet | None:
-    fields = to_dict(store.run("fleets/read", fleet=name))
-    return StoredFleet(store, name, fields) if fields else None
+    fields = by_name(store.run("fleets/read", fleet=name))
+    return StoredFleet.of(store, name, fields) if fields else None
 
 
 def fleet_names(store: Connection) -> list[str]:
@@ -142,5 +153,64 @@ def fleet_names(store: Connection) -> list[str]:
 
 
 def unsaved_fleet(store: Connection, definition: FleetDefinition) -> StoredFleet:
-    """What the fleet would be once stored, so that reading it need not write."""
-    return StoredFleet(store, definition.name, layout_of(definition, store.tick))
+    """Return what a declared fleet would be once stored, so that reading it need not write."""
+    return StoredFleet.of(store, definition.name, layout_of(definition, store.tick))
+
+
+def declare_fleet(
+    store: Connection, definition: FleetDefinition, *, overwrite: bool, with_limits: bool = True
+) -> None:
+    fields = {
+        "timeout": definition.timeout_ms,
+        "catch_up": definition.catch_up,
+        "queue": definition.queue or "",
+        "bulk": definition.bulk or 1,
+        "concurrency": definition.calls_at_once,
+        "breaker": int(bool(definition.breaker)),
+        "quota": definition.quota.name if definition.quota else "",
+    }
+    layout = layout_of(definition, store.tick)
+    limits = limit_fields(definition.quota) if with_limits else {}
+    store_definition(store, definition.name, layout, fields, limits, overwrite=overwrite)
+
+
+def store_definition(
+    store: Connection,
+    name: str,
+    layout: dict[str, str],
+    fields: dict[str, Any],
+    limits: dict[str, Any],
+    *,
+    overwrite: bool,
+) -> None:
+    store.run(
+        "fleets/declare",
+        fleet=name,
+        overwrite=overwrite,
+        namespace=secrets.token_hex(4),
+        layout=layout,
+        definition=fields | {f"wanted_{field}": value for field, value in layout.items()},
+        limits=limits,
+    )
+
+
+def announce_fleets(store: Connection, definitions: Iterable[FleetDefinition]) -> list[str]:
+    """Note that these fleets have a live handler. Store, and return, any that Redis lacks."""
+    by_name = {each.name: each for each in definitions}
+
+    def announce(names: Iterable[str]) -> list[str]:
+        id_types = {name: by_name[name].ids.__name__ for name in names}
+        return list(store.run("fleets/announce", fleets=id_types)) if id_types else []
+
+    for name in (missing := announce(by_name)):
+        declare_fleet(store, by_name[name], overwrite=False)
+    announce(missing)
+    return missing
+
+
+def layout_of(definition: FleetDefinition, tick: int) -> dict[str, str]:
+    return {
+        "ids": definition.ids.__name__,
+        "slots": str(definition.slots(tick)),
+        "placement": definition.placement if definition.ids is int else "hash",
+    }

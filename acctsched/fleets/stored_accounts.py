@@ -1,4 +1,4 @@
-"""Single accounts: their state, and what operators ask of them."""
+"""Single accounts in Redis: reading their state, and parking, retrying or requesting them."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from acctsched.fleets.records import Record
 from acctsched.fleets.refresh.wakeups import Wakeups
 from acctsched.fleets.stored import StoredFleet
+from acctsched.storage.connection import by_name
 
 _AT_ONCE = 200
 
@@ -28,17 +29,17 @@ class StoredAccount(NamedTuple):
 def read_accounts(
     fleet: StoredFleet, keys: list[str], *, failing: bool = False
 ) -> list[StoredAccount]:
-    """Those of `keys` that are members, or only those that are failing."""
-    now, found = fleet.run("fleets/read_accounts", keys=keys, failing=failing)
-    return [StoredAccount.load(each, now) for each in found]
+    """Read those of `keys` that are members, or only those that are failing."""
+    reply = by_name(fleet.run("fleets/read_accounts", keys=keys, failing=failing))
+    return [StoredAccount.load(row, reply["now"]) for row in reply["accounts"]]
 
 
-def flagged_keys(fleet: StoredFleet) -> Iterator[list[str]]:
-    """A few at a time, in key order, which holds still while sweeps go on."""
+def irregular_keys(fleet: StoredFleet) -> Iterator[list[str]]:
+    """Yield them a few at a time, by key, as that order does not shift while sweeps go on."""
     client, after = fleet.store.client, "-"
     while True:
-        with fleet.store.clear_errors():
-            found = client.zrangebylex(fleet.redis_key("flagged"), after, "+", 0, _AT_ONCE)
+        with fleet.store.translate_errors():
+            found = client.zrangebylex(fleet.redis_key("irregular"), after, "+", 0, _AT_ONCE)
         if not (keys := [str(key) for key in found]):
             return
         yield keys
@@ -46,13 +47,13 @@ def flagged_keys(fleet: StoredFleet) -> Iterator[list[str]]:
 
 
 def failing_keys(fleet: StoredFleet, cause: int | None) -> Iterator[list[str]]:
-    """A few at a time. With no cause given, some may be of accounts that are not failing."""
+    """Yield them a few at a time. With no cause, some may be of accounts that are not failing."""
     if cause is None:
-        yield from flagged_keys(fleet)
+        yield from irregular_keys(fleet)
         return
     client, name = fleet.store.client, fleet.redis_key("failing")
-    with fleet.store.clear_errors():
-        # By rank, which unlike an offset among equal scores is found without a walk.
+    with fleet.store.translate_errors():
+        # This reads by rank, because an offset among equal scores would make Redis walk the set.
         first, count = client.zcount(name, "-inf", f"({cause}"), client.zcount(name, cause, cause)
         for start in range(first, first + count, _AT_ONCE):
             last = min(start + _AT_ONCE, first + count) - 1
@@ -66,33 +67,37 @@ def failing_accounts(fleet: StoredFleet, cause: int | None) -> Iterator[StoredAc
 
 
 def parked_in_order(fleet: StoredFleet) -> Iterator[StoredAccount]:
-    for keys in flagged_keys(fleet):
-        with fleet.store.clear_errors():
+    for keys in irregular_keys(fleet):
+        with fleet.store.translate_errors():
             reasons = fleet.store.client.hmget(fleet.redis_key("parked"), keys)
         if parked := [key for key, why in zip(keys, reasons, strict=True) if why is not None]:
             yield from (each for each in read_accounts(fleet, parked) if each.parked is not None)
 
 
-def retry_accounts(fleet: StoredFleet, keys: list[str]) -> tuple[int, Wakeups]:
-    count, wakeups = fleet.run("fleets/retry_accounts", keys=keys)
-    return count, Wakeups.load(fleet.name, wakeups)
+def retry_accounts(
+    fleet: StoredFleet, keys: list[str], *, dry_run: bool
+) -> tuple[int, Wakeups | None]:
+    reply = by_name(fleet.run("fleets/retry_accounts", keys=keys, dry_run=dry_run))
+    return reply["count"], None if dry_run else Wakeups.load(fleet.name, reply["wakeups"])
 
 
 def parked_accounts(fleet: StoredFleet) -> dict[str, str]:
-    """Their reasons, by key."""
-    with fleet.store.clear_errors():
+    """Return the reason of each parked account, by key."""
+    with fleet.store.translate_errors():
         return dict(fleet.store.client.hscan_iter(fleet.redis_key("parked"), count=1000))
 
 
 def park(fleet: StoredFleet, keys: Sequence[str], reason: str | None) -> int:
-    """With no reason, unparks. Returns how many are members."""
+    """Park accounts, or with no reason unpark them. Return how many are members."""
     return sum(
         fleet.run("fleets/park_account", keys=keys[start : start + _AT_ONCE], reason=reason)
         for start in range(0, len(keys), _AT_ONCE)
     )
 
 
-def ask_refresh(fleet: StoredFleet, key: str, *, force: bool) -> tuple[int | None, Wakeups] | None:
-    """For a member, returns when it can run (None if it is parked) and the wake-ups to send."""
-    reply = fleet.run("fleets/request_refresh", key=key, force=force)
-    return (reply[0], Wakeups.load(fleet.name, reply[1])) if reply else None
+def request_refresh(
+    fleet: StoredFleet, key: str, *, force: bool
+) -> tuple[int | None, Wakeups] | None:
+    """Return when the account can run and the wake-ups to send, or None if it is no member."""
+    reply = by_name(fleet.run("fleets/request_refresh", key=key, force=force) or [])
+    return (reply["can_run"], Wakeups.load(fleet.name, reply["wakeups"])) if reply else None

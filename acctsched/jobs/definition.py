@@ -14,7 +14,7 @@ from acctsched.errors import InvalidInput, unknown_name
 from acctsched.jobs.cron import Cron
 from acctsched.jobs.timing import Timing
 
-# Begins the generated names of `call_soon` and `call_later`.
+# The generated names of `call_soon` and `call_later` begin with this.
 CALL_PREFIX = "~call-"
 MAX_ARGUMENT_BYTES = 256_000
 DEFAULT_TIMEOUT = 3_600_000
@@ -34,6 +34,8 @@ _OURS_TO_SET = (
 
 
 class JobOptions(TypedDict, total=False):
+    """The options that every way of scheduling a job takes. docs/jobs.md describes each."""
+
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
     timeout: Duration | None
@@ -49,6 +51,8 @@ class JobOptions(TypedDict, total=False):
 
 
 class Policy(NamedTuple):
+    """How a job is run: its task, and what happens on a failure, an overlap or a missed turn."""
+
     task: str
     timeout: int | None = None
     track: bool = True
@@ -56,14 +60,14 @@ class Policy(NamedTuple):
     missed: str = "once"
     max_missed: int = 10
     overlap: str = "skip"
-    # For apply_async.
+    # These options are passed to `apply_async`.
     options: dict[str, Any] | None = None
 
 
 class Job(NamedTuple):
     name: str
     timing: Timing
-    # As stored: the timing, the policy and the arguments.
+    # These are the timing, the policy and the arguments, as Redis stores them.
     texts: tuple[str, str, str]
 
 
@@ -102,7 +106,7 @@ def source_job(fleet: str) -> str:
 
 
 def timeout_of(policy: Policy, task_limit: float | None) -> int:
-    """In milliseconds: its own timeout, else Celery's time limit for it, else an hour."""
+    """Return its own timeout, else Celery's time limit for it, else an hour, in milliseconds."""
     limit = (policy.options or {}).get("time_limit") or task_limit
     return policy.timeout or (round(limit * 1000) if limit else DEFAULT_TIMEOUT)
 
@@ -139,7 +143,7 @@ def _policy(task: str, options: JobOptions) -> Policy:
 
 
 def _dump(fields: Timing | Policy) -> str:
-    """Only what differs from the defaults."""
+    """Leave out the defaults, which keeps a stored job small."""
     defaults = fields._field_defaults
     named = zip(fields._fields, fields, strict=True)
     return encode({key: value for key, value in named if value != defaults.get(key)})

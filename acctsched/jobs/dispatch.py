@@ -2,7 +2,7 @@
 
 import functools
 import time
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from acctsched.core.secrets import describe_error, safe_traceback
 from acctsched.jobs.definition import (
@@ -14,55 +14,118 @@ from acctsched.jobs.definition import (
     load_policy,
     load_timing,
 )
-from acctsched.jobs.runs import (
-    UNTRACKED,
-    DueJob,
-    Plan,
-    Send,
-    Ticket,
-    collect_due,
-    dispatch,
-    end_runs,
-    open_manual_run,
-)
-from acctsched.jobs.table import StoredJob
+from acctsched.jobs.table import StoredJob, new_nonce
 from acctsched.jobs.timing import Timing, take_turns
-from acctsched.runtime.alarms import set_alarm
-from acctsched.runtime.host import Message, Runtime, logger
+from acctsched.runtime.alarms import Alarm, book_alarm
+from acctsched.runtime.host import Runtime
+from acctsched.runtime.outbox import logger
+from acctsched.storage.connection import Connection, by_name
+
+# Runs with track=False have this in place of a queue, as nothing reports their arrival.
+UNTRACKED = ""
+
+
+class DueJob(NamedTuple):
+    name: str
+    version: str
+    score: str
+    timing: str
+    policy: str
+    runs: int
+    paused: bool
+    open_runs: int
+
+
+class Plan(NamedTuple):
+    """What lua/dispatch.lua is to do for one due job."""
+
+    name: str
+    version: str
+    score: str
+    runs: int
+    skipped: int
+    next_turn: int | Literal["end", "on_resume", "failed"]
+    queue: str = UNTRACKED
+    overlaps: int = 0
+    error: str = ""
+
+
+class RunRef(NamedTuple):
+    """What a run's message carries in a header, and a worker claims the run with."""
+
+    run_id: str
+    ticket: int
+    queue: str
+
+    def dump(self) -> str:
+        return f"{self.run_id} {self.ticket} {self.queue}"
+
+    @classmethod
+    def load(cls, text: str) -> "RunRef":
+        run_id, ticket, queue = text.split(" ", 2)
+        return cls(run_id, int(ticket), queue)
+
+
+class Send(NamedTuple):
+    """A run that a script has chosen to publish, with its policy and arguments as stored."""
+
+    ref: RunRef
+    retries: int
+    policy: str
+    arguments: str
+
+    @classmethod
+    def load_all(cls, rows: list[list[Any]]) -> list["Send"]:
+        return [cls(RunRef(*row[:3]), *row[3:]) for row in rows]
+
+
+class RunMessage(NamedTuple):
+    """A run that is ready to publish, with its policy and arguments decoded."""
+
+    ref: RunRef
+    retries: int
+    policy: Policy
+    args: list[Any]
+    kwargs: dict[str, Any]
 
 
 def dispatch_jobs(runtime: Runtime) -> list[str]:
-    """Returns the names that it started. What its turn has no time for is left to an alarm."""
+    """Return the names of the jobs started. Work beyond the time slice is left to an alarm."""
     store = runtime.store
     names: list[str] = []
-    ends, may_probe = time.monotonic() + runtime.turn_seconds, True
+    ends, may_send_extra = time.monotonic() + runtime.time_slice, True
     while True:
-        now, more, due = collect_due(store)
-        plans = [_plan(runtime, job, now) for job in due]
-        started, sends, alarm = dispatch(store, plans, may_probe=may_probe)
-        names += (name for name in started if not name.startswith(CALL_PREFIX))
-        runtime.set_alarm(alarm)
-        if not publish(runtime, sends) or not (more or due or sends):
+        due = by_name(store.run("jobs/collect_due"))
+        plans = [_plan(runtime, DueJob._make(row), due["now"]) for row in due["jobs"]]
+        reply = by_name(
+            store.run(
+                "jobs/dispatch", nonce=new_nonce(), plans=plans, may_send_extra=may_send_extra
+            )
+        )
+        names += (name for name in reply["started"] if not name.startswith(CALL_PREFIX))
+        runtime.send_alarm(Alarm.load(reply["alarm"]))
+        sends = Send.load_all(reply["sends"])
+        if not publish(runtime, sends) or not (due["more"] or plans or sends):
             return names
         if time.monotonic() > ends:
-            runtime.set_alarm(set_alarm(store, at=now))
+            runtime.send_alarm(book_alarm(store, at=due["now"]))
             return names
-        may_probe = False
+        may_send_extra = False
 
 
 def publish(runtime: Runtime, sends: list[Send]) -> bool:
-    """False if the broker failed. Those runs are sent again, like any that nobody claims."""
+    """Return False if the broker failed. Those runs are sent again, like any unclaimed run."""
     while sends:
-        messages: list[Message] = []
-        failed: dict[Ticket, str] = {}
+        messages: list[RunMessage] = []
+        failed: dict[RunRef, str] = {}
         for send in sends:
             try:
                 arguments = load_arguments(send.arguments)
                 messages.append(
-                    Message(send.ticket, send.retries, load_policy(send.policy), *arguments)
+                    RunMessage(send.ref, send.retries, load_policy(send.policy), *arguments)
                 )
             except Exception:
-                failed[send.ticket] = CORRUPT
+                failed[send.ref] = CORRUPT
         try:
             failed |= runtime.host.send_runs(messages)
         except Exception as error:
@@ -71,9 +134,9 @@ def publish(runtime: Runtime, sends: list[Send]) -> bool:
             )
             return False
         sends = []
-        for ticket, reason in failed.items():
-            sends += end_runs(runtime.store, [ticket], error=reason)
-        only_sent = [m.ticket for m in messages if not m.policy.track and m.ticket not in failed]
+        for ref, reason in failed.items():
+            sends += end_runs(runtime.store, [ref], error=reason)
+        only_sent = [m.ref for m in messages if not m.policy.track and m.ref not in failed]
         if only_sent:
             sends += end_runs(runtime.store, only_sent, error=None)
     return True
@@ -84,18 +147,27 @@ def publish_in_background(runtime: Runtime, sends: list[Send]) -> None:
         runtime.host.send_in_background(functools.partial(publish, runtime, sends))
 
 
-def start_by_hand(runtime: Runtime, job: StoredJob) -> bool:
-    """False if the job has changed since it was read."""
+def start_manual_run(runtime: Runtime, job: StoredJob) -> bool:
+    """Open a run outside the schedule. Return False if the job has changed since it was read."""
     policy = load_policy(job.policy)
-    sends = open_manual_run(
-        runtime.store,
+    reply = runtime.store.run(
+        "jobs/run_now",
+        nonce=new_nonce(),
         name=job.name,
         version=job.version,
         queue=queue_for(runtime, policy),
         overlaps=policy.overlap == "allow",
     )
-    publish(runtime, sends or [])
-    return sends is not None
+    if reply:
+        publish(runtime, Send.load_all(by_name(reply)["sends"]))
+    return bool(reply)
+
+
+def end_runs(
+    store: Connection, refs: list[RunRef], *, error: str | None, unknown_task: str | None = None
+) -> list[Send]:
+    """End runs that no process will report on. Return the runs that now have room."""
+    return Send.load_all(store.run("jobs/end_runs", runs=refs, error=error, task=unknown_task))
 
 
 def queue_for(runtime: Runtime, policy: Policy) -> str:
@@ -119,10 +191,10 @@ def _plan_turns(runtime: Runtime, job: DueJob, timing: Timing, policy: Policy, n
     tick = runtime.store.tick
     due, overlaps = round(float(job.score) * tick), policy.overlap == "allow"
     runs, skipped = 0, 0
-    if due > now:  # the clock has fallen back
+    if due > now:  # The clock has been put back.
         next_due = timing.after(now, due)
     elif job.paused and not (timing.every or timing.cron):
-        return Plan(job.name, job.version, job.score, 0, 0, "hold")
+        return Plan(job.name, job.version, job.score, 0, 0, "on_resume")
     else:
         blocked = job.paused or (job.open_runs and not overlaps)
         most = 0 if blocked else min(policy.max_missed, max(0, MAX_OPEN_RUNS - job.open_runs))

@@ -1,5 +1,6 @@
 """Snapshots of stored jobs, as users read them."""
 
+import json
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Literal
@@ -11,11 +12,13 @@ from acctsched.jobs.table import StoredJob
 
 JobState = Literal["pending", "running", "done", "error", "paused"]
 
-_LEFT_CODE = "No worker declares it any more. Start one that does, or cancel the job."
+_ABANDONED = "No worker declares it any more. Start one that does, or cancel the job."
 
 
 @dataclass(frozen=True)
 class RunStatus:
+    """One past run of a job."""
+
     #: "sent" is all that is known of a job with track=False.
     state: Literal["done", "error", "sent"]
     started: datetime
@@ -33,12 +36,14 @@ class RunStatus:
 
 @dataclass(frozen=True)
 class JobStatus:
+    """One job, as `scheduler.describe` gives it."""
+
     name: str
     state: JobState
     next_due: datetime | None
     error: str | None
     task: str
-    #: In words.
+    #: The schedule in words.
     schedule: str
     args: list[Any]
     kwargs: dict[str, Any]
@@ -52,7 +57,7 @@ class JobStatus:
 
     @classmethod
     def of(cls, job: StoredJob) -> "JobStatus":
-        error = _LEFT_CODE if job.left_code else mask_stored(job.error)
+        error = _ABANDONED if job.is_abandoned else mask_stored(job.error)
         try:
             task, schedule = load_policy(job.policy).task, load_timing(job.timing).in_words()
             args, kwargs = load_arguments(job.arguments)
@@ -71,12 +76,14 @@ class JobStatus:
             runs=job.runs,
             skipped=job.skipped,
             declared=bool(job.declared),
-            history=[RunStatus.of(entry) for entry in job.history],
+            history=[RunStatus.of(json.loads(entry)) for entry in job.history],
         )
 
 
 @dataclass(frozen=True)
 class HaltedJob:
+    """A job that cannot run until someone acts."""
+
     name: str
     since: datetime
     error: str
@@ -86,9 +93,11 @@ class HaltedJob:
 
 @dataclass(frozen=True)
 class JobCounts:
+    """How many jobs and runs are in each state."""
+
     total: int
     pending: int
-    #: Due a whole step ago or more, and not yet started by a tick.
+    #: The jobs that were due a whole step ago or more, and that no tick has started.
     overdue: int
     #: Runs that wait for a worker or a retry.
     waiting: int
@@ -99,6 +108,6 @@ class JobCounts:
 def _state(job: StoredJob, error: str | None) -> JobState:
     if job.paused:
         return "paused"
-    if job.open_runs and not job.left_code:
+    if job.open_runs and not job.is_abandoned:
         return "running"
     return "error" if error else "pending" if job.pending else "done"

@@ -1,14 +1,15 @@
-"""The job table."""
+"""The job table in Redis: saving, reading, pausing and cancelling jobs."""
 
-import json
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
 from acctsched.jobs.definition import CALL_PREFIX, Job
-from acctsched.runtime.alarms import Alarm, to_alarm
-from acctsched.storage.connection import Connection, to_dict
+from acctsched.jobs.timing import Timing
+from acctsched.runtime.alarms import Alarm
+from acctsched.storage.connection import Connection, by_name
+from acctsched.storage.schema import JOB_KEYS
 
 # One script stores at most this much, which keeps it within a few milliseconds.
 _AT_ONCE = 250
@@ -28,14 +29,15 @@ class StoredJob(NamedTuple):
     skipped: int
     paused: bool
     error: str | None
-    history: list[dict[str, Any]]
+    # This has each of its latest runs as JSON.
+    history: list[str]
     pending: bool
     next_turn: int | None
     next_retry: int | None
     open_runs: int
     declared: bool
-    left_code: bool
-    # As JSON, each run that is still to be made or finished.
+    is_abandoned: bool
+    # This has, as JSON, each run that is still to be made or finished.
     unfinished: list[str]
     read_at: int
 
@@ -48,9 +50,9 @@ def save_jobs(
     declared: bool = False,
     only: Literal["missing", "declared"] | None = None,
 ) -> list[Alarm]:
-    """`delay` is for jobs that have no timing of their own.
+    """Store jobs, and return the alarms to send. `delay` is for jobs with no timing of their own.
 
-    `only` saves just the jobs that Redis lacks, or just those that it holds as declared in code.
+    `only` saves just the jobs that Redis lacks, or just those that it has as declared in code.
     """
     alarms = []
     for some in _portions(jobs):
@@ -58,19 +60,19 @@ def save_jobs(
         while not stored:
             # Any past reading of the clock will do, as the script refuses a turn that has gone by.
             known = store.last_reading if store.last_reading is not None else store.now()
-            lines = [
-                "\x01".join((j.name, _first_turn(store, j, known, delay), *j.texts)) for j in some
-            ]
-            store.last_reading, *stored_and_alarm = store.run(
-                "jobs/save",
-                *lines,
-                nonce=new_nonce(),
-                planned_at=known,
-                declared=declared or None,
-                only=only,
+            lines = [_line(job, known, delay) for job in some]
+            reply = by_name(
+                store.run(
+                    "jobs/save",
+                    *lines,
+                    nonce=new_nonce(),
+                    planned_at=known,
+                    declared=declared or None,
+                    only=only,
+                )
             )
-            stored = bool(stored_and_alarm)
-        if alarm := to_alarm(stored_and_alarm[1]):
+            store.last_reading, stored = reply["now"], reply["stored"]
+        if alarm := Alarm.load(reply["alarm"]):
             alarms.append(alarm)
     return alarms
 
@@ -101,26 +103,25 @@ def unsaved_job(job: Job, now: int) -> StoredJob:
         next_retry=None,
         open_runs=0,
         declared=True,
-        left_code=False,
+        is_abandoned=False,
         unfinished=[],
         read_at=now,
     )
 
 
-def halted_jobs(store: Connection) -> list[tuple[str, int, str, str | None]]:
-    """The first few: each one's name, since when, error, and the process that it is stuck in."""
-    return list(map(tuple, store.run("jobs/read_halted")))
+def halted_jobs(store: Connection) -> list[dict[str, Any]]:
+    """Return the fields of HaltedJob for the first few."""
+    return list(map(by_name, store.run("jobs/read_halted")))
 
 
 def undispatched_since(store: Connection) -> int | None:
-    with store.clear_errors():
-        return int(store.client.hget(f"{store.root}meta", "undispatched_since") or 0) or None
+    return int(store.read_meta("undispatched_since")[0] or 0) or None
 
 
 def announced_queue(store: Connection, task: str) -> str | None:
     """The queue that a task's own code names, as told by the workers that have it."""
-    with store.clear_errors():
-        return str(store.client.hget(f"{store.root}jobs:routes", task) or "") or None
+    with store.translate_errors():
+        return str(store.client.hget(store.root + JOB_KEYS["routes"], task) or "") or None
 
 
 def read_jobs(store: Connection, names: list[str]) -> list[StoredJob]:
@@ -155,7 +156,7 @@ def restore_jobs(
 
 
 class TableIds(NamedTuple):
-    """The job table gets a new id only if Redis loses its data."""
+    """The ids by which an export tells whether a backup came from this job table."""
 
     #: None until a job is stored.
     own: str | None
@@ -164,27 +165,25 @@ class TableIds(NamedTuple):
 
 
 def job_table_ids(store: Connection) -> TableIds:
-    fields = ["job_table", "job_counter", "restored_job_table"]
-    with store.clear_errors():
-        own, counter, restored = store.client.hmget(f"{store.root}meta", fields)
+    own, counter, restored = store.read_meta("job_table", "job_counter", "restored_job_table")
     return TableIds(
         str(own or UNNAMED_TABLE) if counter else None, str(restored) if restored else None
     )
 
 
 def some_names(store: Connection) -> list[str]:
-    """Enough to suggest the name that was meant, where there are few jobs."""
-    table = f"{store.root}jobs:table"
-    with store.clear_errors():
+    """Return the names if there are few, to suggest the one that a typo meant."""
+    table = store.root + JOB_KEYS["table"]
+    with store.translate_errors():
         return list(map(str, store.client.hkeys(table))) if store.client.hlen(table) <= 200 else []
 
 
 def abandoned_names(store: Connection) -> list[str]:
-    return sorted(store.run("jobs/read_counts")[-1])
+    return sorted(by_name(store.run("jobs/read_counts"))["abandoned"])
 
 
 def failing_jobs(store: Connection) -> Iterator[StoredJob]:
-    """Read as they are asked for, and in order of name within each thousand."""
+    """Read them lazily, in order of name within each thousand."""
     scanned = chain(abandoned_names(store), _members(store, "failing"))
     seen: set[str] = set()
     while found := set(islice(scanned, 1000)):
@@ -197,7 +196,7 @@ def failing_jobs(store: Connection) -> Iterator[StoredJob]:
 def waiting_queues(store: Connection, *, idle: bool) -> dict[str, int]:
     """For each queue that has a run due, since when it has started none."""
     return {
-        queue: int(at) for queue, at in to_dict(store.run("jobs/read_waits", idle=idle)).items()
+        queue: int(at) for queue, at in by_name(store.run("jobs/read_waits", idle=idle)).items()
     }
 
 
@@ -205,13 +204,15 @@ def running_jobs(store: Connection) -> list[StoredJob]:
     return read_jobs(store, sorted(set(store.run("jobs/read_running"))))
 
 
-def count_jobs(store: Connection) -> list[int]:
-    return list(store.run("jobs/read_counts")[:-1])
+def count_jobs(store: Connection) -> dict[str, int]:
+    counts = by_name(store.run("jobs/read_counts"))
+    del counts["abandoned"]
+    return counts
 
 
 def pause_job(store: Connection, *, name: str, paused: bool) -> tuple[bool, Alarm | None]:
     reply = store.run("jobs/pause", name=name, paused=paused)
-    return bool(reply), to_alarm(reply[0]) if reply else None
+    return bool(reply), Alarm.load(by_name(reply)["alarm"]) if reply else None
 
 
 def cancel_job(store: Connection, *, name: str) -> bool:
@@ -219,12 +220,17 @@ def cancel_job(store: Connection, *, name: str) -> bool:
 
 
 def new_nonce() -> str:
-    """Makes run tokens unique, even against messages from before Redis lost its data."""
+    """Return a part for run ids, so that no message from before a data loss matches a new run."""
     return secrets.token_hex(5)
 
 
-def _first_turn(store: Connection, job: Job, known: int, delay: int) -> str:
-    timing = job.timing
+def _line(job: Job, known: int, delay: int) -> str:
+    """Write a job as lua/save.lua reads it."""
+    until = "" if job.timing.until is None else str(job.timing.until)
+    return "\x01".join((job.name, _first_turn(job.timing, known, delay), until, *job.texts))
+
+
+def _first_turn(timing: Timing, known: int, delay: int) -> str:
     if timing.cron or timing.at is not None:
         first = timing.first_due(known)
         return "" if first is None else f"{'c' if timing.cron else ''}{first}"
@@ -251,20 +257,17 @@ def _due_names(store: Connection) -> list[str]:
 
 
 def _scan(store: Connection, kind: str) -> set[str]:
-    store.now()  # refuses a store that does not match
+    store.now()  # A script refuses a store of another format or tick, and a scan would not.
     return set(_members(store, kind))
 
 
 def _members(store: Connection, kind: str) -> Iterator[str]:
-    """Some may come twice."""
-    with store.clear_errors():
-        for member, _ in store.client.zscan_iter(f"{store.root}jobs:{kind}", count=1000):
+    """Scan a sorted set. A member may come twice."""
+    with store.translate_errors():
+        for member, _ in store.client.zscan_iter(store.root + JOB_KEYS[kind], count=1000):
             yield member
 
 
 def _read(store: Connection, **which: Any) -> list[StoredJob]:
-    now, found = store.run("jobs/read", **which)
-    return [
-        StoredJob._make((*each[:5], *each[5], [json.loads(run) for run in each[6]], *each[7:], now))
-        for each in found
-    ]
+    reply = by_name(store.run("jobs/read", **which))
+    return [StoredJob._make((*row, reply["now"])) for row in reply["jobs"]]

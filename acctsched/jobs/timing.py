@@ -16,13 +16,13 @@ class Timing(NamedTuple):
     at: int | None = None
     every: int | None = None
     cron: Cron | None = None
-    # This job's own share of its jitter: every turn is so much later.
+    # Every turn is this many milliseconds later. It is the job's fixed share of its jitter.
     offset: int = 0
     until: int | None = None
     max_runs: int | None = None
     # An interval given in steps counts from the start of the current step, not from this instant.
     on_step: bool = False
-    # An interval whose first turn is now.
+    # The first turn of this interval is now.
     at_once: bool = False
 
     @classmethod

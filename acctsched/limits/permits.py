@@ -1,45 +1,86 @@
-"""A refresh task's way through its fleet's quota: one permit for each call."""
+"""Keeps a refresh task within its fleet's quota: each call needs a permit from take_permits.lua."""
 
 import functools
 import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
 
 from acctsched.errors import StoreUnavailable
-from acctsched.fleets.refresh.batch import Batch, Call
-from acctsched.fleets.stored import StoredFleet
-from acctsched.limits.stored import Permits, take_permits
+from acctsched.runtime.alarms import Alarm
 from acctsched.runtime.host import Runtime
-from acctsched.storage.connection import FleetChanged
+from acctsched.storage.connection import Connection, FleetChanged, by_name
 
 _POLL_SECONDS = 0.02
 
 
-class Gate:
-    """A permit is for an instant. One that is not used soon after it is dropped, never saved up."""
+class Grant(NamedTuple):
+    """The permits from one request. Its times are in microseconds."""
+
+    granted: int = 0
+    worth_waiting: bool = False
+    first_in: int = 0
+    spacing: int = 0
+    good_for: int = 0
+    alarm: Alarm | None = None
+
+
+class Calls(Protocol):
+    """What permits need of a batch."""
+
+    calls: Iterator[Any]
+    last_start: float
+
+    @property
+    def unstarted(self) -> int: ...
+
+
+def take_permits(
+    store: Connection,
+    fleet: str,
+    *,
+    holder: str,
+    running: int,
+    wanted: int,
+    concurrency: int,
+    within: int,
+) -> Grant:
+    counts = {"running": running, "wanted": wanted, "concurrency": concurrency, "within": within}
+    reply = by_name(store.run("limits/take_permits", fleet=fleet, holder=holder, **counts))
+    reply["alarm"] = Alarm.load(reply.get("alarm"))
+    return Grant(**reply)
+
+
+def hold_calls(store: Connection, fleet: str, *, delay: int) -> int:
+    """Start no call of the fleet or its quota for `delay`. Return when that ends."""
+    return int(store.run("limits/hold_calls", fleet=fleet, delay=delay))
+
+
+class QuotaPermits:
+    """A permit is for one instant. If it is not used soon, it is dropped, so calls never burst."""
 
     def __init__(
         self,
         runtime: Runtime,
-        fleet: StoredFleet,
-        places: Callable[[], int],
+        fleet: str,
+        concurrency: Callable[[], int],
         in_flight: Callable[[], int],
     ) -> None:
         self._runtime, self._fleet = runtime, fleet
-        self._places, self._in_flight = places, in_flight
+        self._concurrency, self._in_flight = concurrency, in_flight
         self._renew_seconds = runtime.store.lease / 1000 / 10
         self._holder = secrets.token_hex(8)
         self._permits: deque[float] = deque()
         self._good_for = 0.0
         self._used = 0
-        self._told, self._told_at = 0, 0.0
+        self._reported, self._reported_at = 0, 0.0
         self._using = threading.Lock()
         self._asking = threading.Lock()
 
-    def take(self, batch: Batch) -> Call | None:
-        """The batch's next call, if a permit is due."""
+    def take(self, batch: Calls) -> Any:
+        """Return the batch's next call if a permit is due, and otherwise None."""
         with self._using:
             if self._seconds_to_permit() != 0 or (call := next(batch.calls, None)) is None:
                 return None
@@ -48,9 +89,9 @@ class Gate:
             return call
 
     def wait(
-        self, batch: Batch, wanted: int, until: float, pause: Callable[[float], object]
+        self, batch: Calls, wanted: int, until: float, pause: Callable[[float], object]
     ) -> bool:
-        """Whether a permit came. `pause` sleeps, and may wake early when a call ends."""
+        """Wait for a permit, and return whether one came. `pause` may wake when a call ends."""
         while batch.unstarted:
             with self._using:
                 seconds = self._seconds_to_permit()
@@ -58,24 +99,23 @@ class Gate:
                 time.sleep(seconds)
                 return True
             within = batch.last_start - time.monotonic()
-            permits = self._ask(min(batch.unstarted, max(wanted, 2 * self._used)), within)
-            if not permits.granted:
-                if not permits.worth_waiting or time.monotonic() > until:
+            grant = self._ask(min(batch.unstarted, max(wanted, 2 * self._used)), within)
+            if not grant.granted:
+                if not grant.worth_waiting or time.monotonic() > until:
                     break
                 pause(_POLL_SECONDS)
         return False
 
     def close(self) -> None:
-        """No more calls start."""
+        """Drop the unused permits, as no more calls start."""
         with self._using:
             self._permits.clear()
-        self.tell_store()
+        self.report_in_flight()
 
-    def tell_store(self) -> None:
-        """Give back the places of calls that have ended, and keep those of the others."""
-        # Its places are held as long as a lease, and renewed as often.
-        is_due = self._told and time.monotonic() - self._told_at > self._renew_seconds
-        if is_due or self._in_flight() + len(self._permits) < self._told:
+    def report_in_flight(self) -> None:
+        """Tell Redis when calls have ended, and renew the lease on those still in flight."""
+        is_due = self._reported and time.monotonic() - self._reported_at > self._renew_seconds
+        if is_due or self._in_flight() + len(self._permits) < self._reported:
             self._ask(0, 0)
 
     def _seconds_to_permit(self) -> float | None:
@@ -85,30 +125,46 @@ class Gate:
             self._used = 0
         return max(0, self._permits[0] - now) if self._permits else None
 
-    def _ask(self, wanted: int, within: float) -> Permits:
+    def _ask(self, wanted: int, within: float) -> Grant:
         with self._asking:
             with self._using:
-                running = self._in_flight() + min(len(self._permits), self._places())
+                running = self._in_flight() + min(len(self._permits), self._concurrency())
                 self._used = 0 if wanted else self._used
             try:
-                permits = take_permits(
+                grant = take_permits(
+                    self._runtime.store,
                     self._fleet,
                     holder=self._holder,
                     running=running,
                     wanted=wanted,
-                    places=self._places(),
+                    concurrency=self._concurrency(),
                     within=int(within * 1000),
                 )
             except (StoreUnavailable, FleetChanged):
-                return Permits(0, False, 0, 0, 0, None)
+                return Grant()
             now = time.monotonic()
-            self._told, self._told_at = running + permits.granted, now
+            self._reported, self._reported_at = running + grant.granted, now
             with self._using:
-                self._good_for = permits.good_for
+                self._good_for = grant.good_for / 1e6
                 self._permits.extend(
-                    now + permits.first_in + n * permits.spacing for n in range(permits.granted)
+                    now + (grant.first_in + n * grant.spacing) / 1e6 for n in range(grant.granted)
                 )
-        if permits.alarm:
+        if grant.alarm:
             runtime = self._runtime
-            runtime.host.send_in_background(functools.partial(runtime.set_alarm, permits.alarm))
-        return permits
+            runtime.host.send_in_background(functools.partial(runtime.send_alarm, grant.alarm))
+        return grant
+
+
+class PermittedCalls:
+    """A batch's calls, as far as permits are due. Unlike a generator, it can go on after a stop."""
+
+    def __init__(self, permits: QuotaPermits, batch: Calls) -> None:
+        self._take = functools.partial(permits.take, batch)
+
+    def __iter__(self) -> "PermittedCalls":
+        return self
+
+    def __next__(self) -> Any:
+        if call := self._take():
+            return call
+        raise StopIteration

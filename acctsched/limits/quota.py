@@ -1,4 +1,4 @@
-"""A provider's limits."""
+"""A quota as code declares it."""
 
 import re
 from dataclasses import dataclass
@@ -31,7 +31,10 @@ def parse_rate(text: str) -> Rate:
 
 @dataclass(frozen=True)
 class Quota:
-    """One limit on calls, across all workers and all the fleets that name it."""
+    """One limit on calls, across all workers and all the fleets that name it.
+
+    `rate` is such as "2500/m" or "100/10s", and `in_flight` is the most calls at once.
+    """
 
     name: str
     rate: str | None = None

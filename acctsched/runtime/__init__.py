@@ -1,1 +1,1 @@
-"""What a tick and a refresh do, whatever carries their messages."""
+"""What fleets and jobs share inside a process: the heartbeat, leases, timeouts and alarms."""

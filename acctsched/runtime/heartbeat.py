@@ -1,6 +1,7 @@
-"""One thread for each process, which watches over whatever is in progress.
+"""The heartbeat: a thread that renews leases and checks timeouts ten times a second.
 
-A watcher may wait for Redis and for nothing else, so it publishes and logs through an outbox.
+A watcher that blocks would cost the process its leases. So a watcher may wait for Redis and for
+nothing else, and publishes and logs through an outbox.
 """
 
 import logging
@@ -12,9 +13,9 @@ from collections.abc import Callable
 from acctsched.core.secrets import safe_traceback
 from acctsched.runtime.outbox import log_without_waiting
 
-_PULSE_SECONDS = 0.1
+_INTERVAL_SECONDS = 0.1
 
-# Returns whether it is to run again.
+# A watcher returns whether it is to be called again.
 Watcher = Callable[[], bool]
 
 
@@ -25,7 +26,9 @@ class _ThisThread(threading.local):
 this_thread = _ThisThread()
 
 
-class Pulse:
+class Heartbeat:
+    """Calls its watchers on one thread, which runs only while there are any."""
+
     def __init__(self) -> None:
         self.reset()
         os.register_at_fork(after_in_child=self.reset)
@@ -39,13 +42,13 @@ class Pulse:
         with self._lock:
             self._watchers.append(watcher)
             if not self._beating:
-                threading.Thread(target=self._beat, name="acctsched-pulse", daemon=True).start()
+                threading.Thread(target=self._beat, name="acctsched-heartbeat", daemon=True).start()
                 self._beating = True
 
     def _beat(self) -> None:
         this_thread.is_heartbeat = True
         while True:
-            time.sleep(_PULSE_SECONDS)
+            time.sleep(_INTERVAL_SECONDS)
             with self._lock:
                 watchers, self._watchers = self._watchers, []
                 if not watchers:
@@ -64,4 +67,4 @@ def _goes_on(watcher: Watcher) -> bool:
         return True
 
 
-on_each_pulse = Pulse().add
+on_each_heartbeat = Heartbeat().add

@@ -1,26 +1,23 @@
-"""What the engine needs from its surroundings: a store, declared code, and a way to send."""
+"""The Runtime gives fleets and jobs their store, the declared code, and a host that sends."""
+
+from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from acctsched.core.secrets import describe_error
-from acctsched.fleets.definition import FleetDefinition
-from acctsched.fleets.refresh.wakeups import Wakeups
-from acctsched.jobs.definition import Job, Policy
-from acctsched.jobs.runs import Ticket
 from acctsched.runtime.alarms import Alarm
-from acctsched.runtime.outbox import logger as logger
+from acctsched.runtime.outbox import logger
 from acctsched.storage.connection import Connection
 
-Handler = Callable[[Any], object]
-
-
-class FleetCode(NamedTuple):
-    definition: FleetDefinition
-    handler: Handler
+if TYPE_CHECKING:
+    from acctsched.fleets.definition import FleetCode
+    from acctsched.fleets.refresh.resources import ProcessResources
+    from acctsched.fleets.refresh.wakeups import Wakeups
+    from acctsched.jobs.definition import Job, Policy
+    from acctsched.jobs.dispatch import RunMessage, RunRef
 
 
 @dataclass
@@ -29,40 +26,30 @@ class Hooks:
     shutdown: list[Callable[[], object]] = field(default_factory=list)
 
 
-class Message(NamedTuple):
-    """A run of a job, ready to publish."""
-
-    ticket: Ticket
-    retries: int
-    policy: Policy
-    args: list[Any]
-    kwargs: dict[str, Any]
-
-
 class Host(Protocol):
-    """Celery, or a simulation of it."""
+    """What carries messages and runs processes: Celery, or the simulation."""
 
     def send_wakeups(self, fleets: list[Wakeups]) -> None:
-        """Logs what it cannot send."""
+        """Send refresh tasks. A failure is logged, not raised."""
 
     def send_alarm(self, alarm: Alarm) -> None: ...
 
-    def send_runs(self, messages: list[Message]) -> dict[Ticket, str]:
-        """Returns why any were refused. Raises if the broker fails."""
+    def send_runs(self, messages: list[RunMessage]) -> dict[RunRef, str]:
+        """Return why each refused run was refused. Raise if the broker fails."""
 
     def send_in_background(self, send: Callable[[], object]) -> None:
         """Call `send` so that a frozen broker cannot cost the caller its lease."""
 
-    def run_messages(self, runtime: "Runtime") -> None:
-        """Run what has been sent, where no worker will."""
+    def run_messages(self, runtime: Runtime) -> None:
+        """Run what has been sent, if this host has no workers to do that."""
 
     def queue_of(self, policy: Policy) -> str: ...
 
     def refresh_queue(self) -> str:
-        """For a fleet that names none."""
+        """Return the queue of a fleet that names none."""
 
     def task_queues(self) -> dict[str, str]:
-        """Each task that this process has, with the queue that its own code names, or ""."""
+        """Return each task of this process, with the queue that its own code names or ""."""
 
     def is_stopping(self) -> bool:
         """Whether the worker, or this process of it, is to start no more work."""
@@ -82,10 +69,10 @@ class Host(Protocol):
         """Whether this process runs handlers."""
 
     def replaces_process(self) -> bool:
-        """Whether this process may be ended to stop a call, as another will take its place."""
+        """Whether this process may be ended to stop a call, as another will take its runner."""
 
     def has_too_many_retiring(self) -> bool:
-        """Whether no call may start that could keep one more process from exiting."""
+        """Whether so many processes are waiting to exit that no call may outlive its task."""
 
     def stop_taking_tasks(self) -> None:
         """Ask the pool to replace this process."""
@@ -97,37 +84,27 @@ class Host(Protocol):
         """A file descriptor that never blocks, for the stacks of a process that has frozen."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Runtime:
     store: Connection
     host: Host
     fleets: Mapping[str, FleetCode]
     jobs: Mapping[str, Job]
     hooks: Hooks
-    # What lasts as long as the process, by its class.
-    process_state: dict[type, Any] = field(default_factory=dict)
+    #: None until this process has run a refresh task.
+    resources: ProcessResources | None = None
 
     @property
-    def turn_seconds(self) -> float:
-        """How long a task keeps its process before ticks and other fleets get theirs."""
+    def time_slice(self) -> float:
+        """The seconds that a task keeps its process before it makes way for other tasks."""
         return min(self.store.tick / 6000, 10)
 
     def close(self) -> None:
-        """When the process is about to exit."""
-        for each in list(self.process_state.values()):
-            each.close()
+        """Finish the calls in flight and run the shutdown hooks, before the process exits."""
+        if self.resources:
+            self.resources.close()
 
-    def wake(self, *fleets: Wakeups) -> None:
-        for wakeups in fleets:
-            self.set_alarm(wakeups.alarm)
-        if sending := [wakeups for wakeups in fleets if wakeups.slots]:
-            self.host.send_wakeups(sending)
-
-    def wake_in_background(self, wakeups: Wakeups) -> None:
-        if wakeups.slots or wakeups.alarm:
-            self.host.send_in_background(functools.partial(self.wake, wakeups))
-
-    def set_alarm(self, alarm: Alarm | None) -> None:
+    def send_alarm(self, alarm: Alarm | None) -> None:
         if alarm:
             with may_fail_to_send():
                 self.host.send_alarm(alarm)
@@ -135,7 +112,7 @@ class Runtime:
 
 @contextlib.contextmanager
 def may_fail_to_send() -> Iterator[None]:
-    """The work stays due in Redis, so a failed send only costs time."""
+    """Log a failed send and go on. The work stays due in Redis, so it is only delayed."""
     try:
         yield
     except Exception as error:

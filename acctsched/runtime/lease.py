@@ -1,18 +1,22 @@
-"""A lease as its holder sees it."""
+"""The holder's side of a lease: renewing it, and knowing when it may have run out."""
 
 import contextlib
 import logging
+import os
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from acctsched.errors import IncompatibleStore, ScriptFailed, StoreUnavailable
-from acctsched.runtime.heartbeat import on_each_pulse
+from acctsched.runtime.heartbeat import on_each_heartbeat
 from acctsched.runtime.outbox import log_without_waiting
 from acctsched.storage.connection import FleetChanged
 
 Reply = TypeVar("Reply")
+
+_HOST_NAME = socket.gethostname()
 
 
 class Lease:
@@ -28,11 +32,15 @@ class Lease:
         return self._extended_at + self._seconds
 
     def renew_if_due(self, renew: Callable[[], object]) -> None:
+        """Renew it once a tenth of its length has passed."""
         if time.monotonic() - self._extended_at >= self._seconds / 10:
             self.use(renew)
 
     def use(self, script: Callable[[], Reply], *, extends: bool = True) -> Reply | None:
-        """Run a script that extends or ends the lease, trying again while the lease lasts."""
+        """Run a script under the lease, and try again through an outage until the deadline.
+
+        An empty reply means that the lease is lost.
+        """
         while not self.lost:
             asked_at = time.monotonic()
             try:
@@ -64,8 +72,13 @@ def kept_lease(length: int, renew: Callable[[], object]) -> Iterator[None]:
             lease.renew_if_due(renew)
         return not done.is_set()
 
-    on_each_pulse(keep)
+    on_each_heartbeat(keep)
     try:
         yield
     finally:
         done.set()
+
+
+def process_name() -> str:
+    """Name this process as operators see it beside its leases."""
+    return f"{_HOST_NAME}:{os.getpid()}"

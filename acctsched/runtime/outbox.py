@@ -13,7 +13,7 @@ from acctsched.core.secrets import describe_error
 
 logger = logging.getLogger("acctsched")
 
-# More are dropped. Redis still holds the work that a dropped message was for.
+# Further actions are dropped. Redis still has the work that a dropped message was for.
 _MOST_WAITING = 1000
 
 
@@ -26,7 +26,7 @@ class Outbox:
         os.register_at_fork(after_in_child=self._reset)
 
     def put(self, action: Callable[[], object], *, wait: float = 0) -> None:
-        """Waits up to `wait` seconds for the action, less the time that the outbox has stalled."""
+        """Queue an action, and wait up to `wait` seconds for it unless the outbox has stalled."""
         if self._actions.qsize() >= _MOST_WAITING:
             return
         if self._unstarted.acquire(blocking=False):
@@ -60,7 +60,7 @@ class Outbox:
             done.set()
 
 
-# There are two, so that a frozen broker does not silence the log, nor a blocked log the broker.
+# There are two outboxes, so that a frozen broker and a blocked log cannot hold each other up.
 message_outbox = Outbox("acctsched-messages")
 log_outbox = Outbox("acctsched-log")
 

@@ -5,19 +5,18 @@ import os
 import time
 from collections.abc import Callable
 
-from acctsched.fleets.refresh.resources import Workshop
-from acctsched.runtime.heartbeat import Pulse
+from acctsched.runtime.heartbeat import Heartbeat
 from acctsched.runtime.host import Runtime
 from acctsched.runtime.outbox import log_outbox, log_without_waiting
 
-# How long an orderly exit may take. Its hooks may need a lock that a stuck call holds.
+# An orderly exit gets this long. Its hooks may wait for a lock that a stuck call has taken.
 _EXIT_SECONDS = 10
 
 
 class _Retirement:
     def __init__(self) -> None:
-        # This is not the heartbeat's thread, which may be waiting for Redis.
-        self._pulse = Pulse()
+        # Retirement has its own thread, because the shared heartbeat may be waiting for Redis.
+        self._heartbeat = Heartbeat()
         self._task_is_stuck: Callable[[], bool] = lambda: False
         self._has_begun = False
         self._needed_at = 0.0
@@ -36,15 +35,17 @@ class _Retirement:
         runtime.host.stop_taking_tasks()
         message = "%s Its process %d will be replaced."
         log_without_waiting(logging.WARNING, message, reason, os.getpid())
-        workshop = Workshop.of(runtime)
-        self._pulse.add(lambda: self._exit_when_done(runtime, workshop))
+        self._heartbeat.add(lambda: self._exit_when_done(runtime))
 
-    def _exit_when_done(self, runtime: Runtime, workshop: Workshop) -> bool:
+    def _exit_when_done(self, runtime: Runtime) -> bool:
         runtime.host.exit_if_idle()
         is_stuck, now = self._task_is_stuck(), time.monotonic()
-        if workshop.has_live_calls() or (runtime.host.is_running_app_task() and not is_stuck):
+        resources = runtime.resources
+        has_calls = resources and resources.has_live_calls()
+        is_loop_blocked = resources and resources.loop_is_blocked
+        if has_calls or (runtime.host.is_running_app_task() and not is_stuck):
             self._needed_at = now
-        elif is_stuck or workshop.loop_is_blocked or now > self._needed_at + _EXIT_SECONDS:
+        elif is_stuck or is_loop_blocked or now > self._needed_at + _EXIT_SECONDS:
             log_outbox.flush(0.2)
             os._exit(1)
         return True

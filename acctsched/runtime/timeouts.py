@@ -1,4 +1,4 @@
-"""Signals, as they bear on a call in the main thread: its timeout, and orders to stop."""
+"""Signals in the main thread: raising their timeout, and putting off an order to exit."""
 
 import contextlib
 import os
@@ -8,15 +8,16 @@ import time
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 
+# A call that has timed out is interrupted again this often.
 REPEAT_SECONDS = 1.0
-# How long a call may outlive its timeout before it counts as one that cannot be stopped.
+# A call that outlives its timeout by this long counts as stuck.
 GRACE_SECONDS = 2.5
-# How long an interrupt waits for a call to leave code in which it could do lasting harm.
+# An interrupt waits this long for a call to leave code in which it could do lasting harm.
 _FRAGILE_SECONDS = 1.0
 
 
 class CallTimeout(BaseException):
-    """Not an Exception, so that a handler's `except Exception` does not swallow it."""
+    """A BaseException, so that a handler's `except Exception` does not swallow it."""
 
 
 def can_take_signals() -> bool:
@@ -34,7 +35,7 @@ class Interrupter:
     ) -> None:
         self._time_left, self._caller, self._on_timeout = time_left, caller, on_timeout
         self._waiting_since: float | None = None
-        #: The exception can land anywhere, so after it a lock may be held by nobody.
+        #: The exception can come between any two lines, so after it a lock may stay taken for good.
         self.has_raised = False
 
     @contextlib.contextmanager
@@ -76,7 +77,7 @@ def _is_fragile(frame: FrameType) -> bool:
 
 @contextlib.contextmanager
 def defer_exit_signals(on_signal: Callable[[], None]) -> Iterator[None]:
-    """An order to exit would otherwise cut a call short and lose a report."""
+    """Put off an order to exit until the block ends, or it would cut a call short."""
     received: list[int] = []
 
     def note(number: int, _: object) -> None:

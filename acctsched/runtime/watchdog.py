@@ -5,15 +5,19 @@ import faulthandler
 import threading
 from collections.abc import Callable, Iterator
 
-from acctsched.runtime.heartbeat import Pulse
+from acctsched.runtime.heartbeat import Heartbeat
 
 
 class _Watchdog:
-    """Arming starts a thread, so it stays armed between calls that follow each other closely."""
+    """Keeps pushing back faulthandler's timer, which needs no GIL to end the process.
+
+    Arming the timer starts a thread, so it stays armed between calls that follow each other
+    closely.
+    """
 
     def __init__(self) -> None:
-        # Not the usual pulse, which may be waiting on Redis.
-        self._pulse = Pulse()
+        # The watchdog has its own thread, because the shared heartbeat may be waiting for Redis.
+        self._heartbeat = Heartbeat()
         self._lock = threading.Lock()
         self._seconds, self._crash_log = 0.0, 2
         self._guarding = self._armed = self._watched = False
@@ -29,18 +33,18 @@ class _Watchdog:
                 self._arm()
             if not self._watched:
                 self._watched = True
-                self._pulse.add(self._keep)
+                self._heartbeat.add(self._keep)
         try:
             yield
         finally:
             self._guarding = False
 
-    def guard_calls(self, any_held: Callable[[], bool], may_end: Callable[[], bool]) -> None:
-        """After `guarding` ends, go on while calls are held, whenever the process may be ended."""
-        self._has_calls, self._may_end_process = any_held, may_end
+    def guard_calls(self, has_calls: Callable[[], bool], may_end: Callable[[], bool]) -> None:
+        """After `guarding` ends, stay armed while there are calls and the process may be ended."""
+        self._has_calls, self._may_end_process = has_calls, may_end
 
     def rest(self) -> None:
-        """Before a task that is not ours."""
+        """Disarm before one of the app's own tasks, which may rightly hold the GIL for long."""
         if self._armed and not self._guarding:
             with self._lock:
                 self._disarm()

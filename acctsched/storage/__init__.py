@@ -1,1 +1,1 @@
-"""Everything that reads or writes Redis. Each state change is one script in lua/."""
+"""Access to Redis: connecting, the clock, the script loader, and the list of keys and fields."""

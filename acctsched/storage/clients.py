@@ -20,8 +20,9 @@ from acctsched.storage.cluster import (
     client_of,
     cluster_client,
 )
+from acctsched.storage.schema import ROOT
 
-# Each scheme, and the one that redis-py reads in its place.
+# This maps each scheme that we accept to the one that redis-py is given.
 SCHEMES = {
     "redis": "redis",
     "rediss": "rediss",
@@ -30,20 +31,14 @@ SCHEMES = {
     "redis+cluster": "redis",
     "rediss+cluster": "rediss",
 }
-# The hash tag keeps every key on one node of a cluster.
-ROOT = "{prefix}:{{s}}:"
 
 _BETWEEN_URLS = re.compile(r";(?=[a-z+]+://)")
 _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _SENTINEL_PORT = 26379
-# Stated here, as redis-py's own differ by version: before 7 it waits for a reply without end.
+# The timeouts are set here because redis-py's defaults differ: before version 7 it has none.
 _TIMEOUTS = {"socket_timeout": 5, "socket_connect_timeout": 5}
 # A caller that finds every connection in use waits for one, for up to `timeout` seconds.
 _POOL = {"max_connections": 100, "timeout": 20}
-
-
-def meta_key(key_prefix: str) -> str:
-    return f"{ROOT.format(prefix=key_prefix)}meta"
 
 
 def connect(
@@ -128,7 +123,7 @@ def _settle_credentials(options: dict[str, Any]) -> None:
 
 
 def _settle_tls(options: dict[str, Any]) -> bool:
-    """Say whether any option asks for TLS, as in Celery, and accept Celery's spelling."""
+    """Accept Celery's spelling of TLS options, and return whether any of them is given."""
     if isinstance(checks := options.get("ssl_cert_reqs"), str):
         options["ssl_cert_reqs"] = checks.removeprefix("CERT_").lower()
     for name in _TLS_FILES:

@@ -21,7 +21,7 @@ class MasterPool(SentinelConnectionPool, redis.BlockingConnectionPool):
     """Follows a master, and makes callers wait when every connection is in use."""
 
     def disconnect(self, inuse_connections: bool = True) -> None:
-        """Sentinel passes this argument, which the blocking pool lacks before redis-py 7."""
+        """Accept the argument that Sentinel passes, as the blocking pool does from redis-py 7."""
         if inuse_connections:
             redis.BlockingConnectionPool.disconnect(self)
             return
@@ -52,7 +52,8 @@ class SlotFinder:
 
     def __init__(self, seeds: list[tuple[str, int]], options: dict[str, Any]) -> None:
         self.seeds, self._options = seeds, options
-        # Remembered, so that the nodes in the URL may all go away.
+        # The cluster's nodes are remembered, so that it can be found after those in the URL have
+        # gone.
         self._nodes: list[tuple[str, int]] = []
 
     def discover_master(self, key: str) -> tuple[str, int]:

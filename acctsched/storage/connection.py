@@ -1,11 +1,10 @@
-"""The one entrance to Redis: runs scripts, and turns its errors into ours."""
+"""Runs scripts on Redis, and turns Redis's errors into acctsched's."""
 
 import contextlib
 import functools
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import redis
@@ -13,26 +12,26 @@ from redis.commands.core import Script
 
 from acctsched.core.durations import format_ms
 from acctsched.errors import AcctschedError, IncompatibleStore
-from acctsched.storage.clients import ROOT, meta_key
+from acctsched.storage import scripts
+from acctsched.storage.clock import Clock, ClockReading
 from acctsched.storage.failures import explain_failure
 from acctsched.storage.ownership import Location, Locator
+from acctsched.storage.schema import FORMAT_VERSION, META_FIELDS, ROOT, root_key
 
-FORMAT_VERSION = 1
-# What no worker has announced for this many steps has left the code.
+# A fleet, job or worker counts as gone once it has not been announced for this many steps.
 SILENT_STEPS = 3
 
-# The heartbeat runs these scripts, or waits for a thread that does.
+# These scripts use the lease client, because the heartbeat runs them or waits for them.
 _LEASE_SCRIPTS = {
     *("fleets/renew_batch", "fleets/report_batch", "limits/take_permits"),
     *("fleets/renew_copy", "fleets/lease_sync", "jobs/renew_run", "jobs/finish_run"),
 }
 
-_INCLUDE = re.compile(r"^-- include: ([\w/]+)$", re.MULTILINE)
 _REFUSAL = re.compile(r"ACCTSCHED (\w+) ?(\w*)")
 
 
 class FleetChanged(AcctschedError):
-    """The fleet was deleted or laid out anew since it was looked up."""
+    """The fleet was deleted, or is being or has been copied, since it was looked up."""
 
 
 class _OwnerChanged(AcctschedError):
@@ -40,6 +39,8 @@ class _OwnerChanged(AcctschedError):
 
 
 class Connection:
+    """One app's data in Redis. `tick` and `lease` are in milliseconds."""
+
     def __init__(
         self,
         client: redis.Redis,
@@ -49,25 +50,26 @@ class Connection:
         lease: int,
         locator: Locator | None = None,
         lease_client: redis.Redis | None = None,
-        manual_clock: Callable[[], int] | None = None,
+        clock: Clock | None = None,
     ) -> None:
         self.client = client
         self.tick = tick
         self.lease = lease
-        # The store's time as of some earlier reply, if one has told it.
+        self.clock = clock or Clock()
+        # This is the time in some earlier reply. It lets a job be planned without asking for the
+        # time.
         self.last_reading: int | None = None
         self._configured_prefix = key_prefix
         self._locator = locator
         self._location = None if locator else Location(key_prefix)
-        # This one has a pool of its own, which users' code can neither use up nor leave locked.
+        # The lease client has its own pool, which users' code can neither use up nor leave locked.
         self._lease_client = lease_client or client
         self._preamble = functools.lru_cache(maxsize=4)(self._new_preamble)
-        self._manual_clock = manual_clock
         self._scripts: dict[str, Script] = {}
 
     @property
     def key_prefix(self) -> str:
-        """The one in use, which is longer than the setting if another app owns that."""
+        """The prefix in use, which is longer than the setting if another app owns that."""
         return self._located().key_prefix
 
     @property
@@ -78,11 +80,11 @@ class Connection:
         """Why this app's workers run nothing here, if they do not. It changes nothing."""
         if self._locator is None:
             return None
-        with self.clear_errors():
+        with self.translate_errors():
             return self._locator.locate(self.client, self._configured_prefix, "worker").refusal
 
     def run(self, script: str, /, *bulk: str | int, **named: Any) -> Any:
-        """Run lua/<script>.lua. It sees `named` as `args`, and `bulk` from ARGV[2] on."""
+        """Run a Lua script. It sees `named` as `args`, and `bulk` from ARGV[2] on."""
         while True:
             location = self._location_for(script)
             try:
@@ -95,7 +97,7 @@ class Connection:
     def run_each(self, script: str, calls: Sequence[dict[str, Any]]) -> list[Any]:
         """Run a script many times in one round trip. A call that fails gives its exception."""
         location = self._location_for(script)
-        with self.clear_errors(script), self.client.pipeline(transaction=False) as pipeline:
+        with self.translate_errors(script), self.client.pipeline(transaction=False) as pipeline:
             for named in calls:
                 self._call(pipeline, location, script, (), named)
             replies: list[Any] = pipeline.execute(raise_on_error=False)
@@ -109,15 +111,19 @@ class Connection:
                 return replies[:at] + self.run_each(script, calls[at:])
         return replies
 
-    def now(self) -> int:
-        return int(self.run("storage/read_clock")[0])
+    def read_clock(self) -> ClockReading:
+        return ClockReading(**by_name(self.run("storage/read_clock")))
 
-    def later(self, instant: int, seconds: float) -> int:
-        """The store's time, `seconds` of real time after it read `instant`."""
-        return self._manual_clock() if self._manual_clock else instant + int(seconds * 1000)
+    def now(self) -> int:
+        return self.read_clock().now
+
+    def read_meta(self, *fields: str) -> list[Any]:
+        with self.translate_errors():
+            names = [META_FIELDS[field] for field in fields]
+            return list(self.client.hmget(root_key(self.key_prefix, "meta"), names))
 
     @contextlib.contextmanager
-    def clear_errors(self, script: str | None = None) -> Iterator[None]:
+    def translate_errors(self, script: str | None = None) -> Iterator[None]:
         try:
             yield
         except redis.RedisError as error:
@@ -140,7 +146,7 @@ class Connection:
         while location is None or (locator and location.role != locator.role()):
             assert locator
             client = self._lease_client
-            with contextlib.suppress(_OwnerChanged), self.clear_errors():
+            with contextlib.suppress(_OwnerChanged), self.translate_errors():
                 found = locator.locate(client, self._configured_prefix, locator.role())
                 is_to_claim = found.role == "worker" and found.stored_owner != found.new_owner
                 if is_to_claim and not found.refusal:
@@ -160,17 +166,17 @@ class Connection:
         named: dict[str, Any],
     ) -> Any:
         if script not in self._scripts:
-            self._scripts[script] = self.client.register_script(_source(script))
+            self._scripts[script] = self.client.register_script(scripts.source(script))
         args = {name: value for name, value in named.items() if value is not None}
-        if self._manual_clock:
-            args["now"] = self._manual_clock()
+        if reading := self.clock.reading():
+            args["clock"] = reading
         keys, common = self._preamble(location)
         # Both texts are JSON objects, which this joins into one.
         text = f"{json.dumps(args)[:-1]},{common[1:]}" if args else common
         return self._scripts[script](keys, [text, *bulk], client)
 
     def _new_preamble(self, location: Location) -> tuple[list[str], str]:
-        """The keys and the arguments that every script gets."""
+        """Return the Redis keys and the arguments that every script gets."""
         args: dict[str, Any] = {
             "format": FORMAT_VERSION,
             "tick": self.tick,
@@ -184,7 +190,7 @@ class Connection:
             args |= {"registry_key": location.registry_key} if location.registry_key else {}
         if location.own_meta_key:
             args["own_meta_key"] = location.own_meta_key
-        return [meta_key(location.key_prefix)], json.dumps(args, separators=(",", ":"))
+        return [root_key(location.key_prefix, "meta")], json.dumps(args, separators=(",", ":"))
 
     def _explain(self, error: redis.RedisError, script: str | None) -> AcctschedError:
         if refusal := _REFUSAL.search(str(error)):
@@ -214,27 +220,6 @@ class Connection:
         return FleetChanged("The fleet was deleted or changed meanwhile. Try again.")
 
 
-@functools.cache
-def _source(script: str) -> str:
-    included: set[str] = set()
-
-    def read(name: str) -> str:
-        feature, _, stem = name.partition("/")
-        [path] = Path(__file__).parents[1].joinpath(feature).rglob(f"{stem}.lua")
-        return _INCLUDE.sub(include, path.read_text("utf-8"))
-
-    def include(found: re.Match[str]) -> str:
-        if found[1] in included:
-            return ""
-        included.add(found[1])
-        return read(found[1])
-
-    return read(script)
-
-
-def to_dict(flat: Sequence[str]) -> dict[str, str]:
-    return dict(zip(flat[::2], flat[1::2], strict=True))
-
-
-def optional_int(value: str | int | None) -> int | None:
-    return None if value is None else int(value)
+def by_name(reply: Sequence[Any]) -> dict[str, Any]:
+    """Read a hash, or what a script returns through its own `by_name`. Lua's nil is left out."""
+    return dict(zip(reply[::2], reply[1::2], strict=True))

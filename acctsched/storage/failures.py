@@ -10,9 +10,12 @@ from acctsched.core.secrets import mask_secrets, safe_text
 from acctsched.errors import ScriptFailed, StoreUnavailable
 from acctsched.storage.clients import address_of
 from acctsched.storage.cluster import has_moved
+from acctsched.storage.scripts import expand
 
+_LINE = re.compile(r"user_script:(\d+)")
+_LOCATION = re.compile(r" script: \w+, on @user_script:\d+\.|@?user_script: ?\d+: ")
 _URL_SETTINGS = "CELERY_BROKER_URL or ACCTSCHED_REDIS_URL"
-# Redis refuses with these for its own state or its user's rights, also in the middle of a script.
+# These words mark a refusal for the server's state or the user's rights, which is no bug.
 _SERVER_STATE = re.compile(
     "maxmemory|read.only|MISCONF|BUSY|NOREPLICAS|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|LOADING"
     "|NOPERM|ACL|permissions|user executing|killed"
@@ -26,10 +29,17 @@ def explain_failure(
     is_in_script = "user_script" in text or (script and text.startswith("WRONGTYPE"))
     if is_in_script and type(error) is redis.ResponseError and not _SERVER_STATE.search(text):
         return ScriptFailed(
-            f"acctsched's Redis script {script}.lua failed: {safe_text(text).rstrip('.')}. Its"
+            f"acctsched's Redis script {script}.lua failed{_in_own_lines(str(script), text)}. Its"
             " data may have been changed from outside. If it was not, report this as a bug."
         )
     return StoreUnavailable(_describe(address_of(client), error))
+
+
+def _in_own_lines(script: str, error: str) -> str:
+    """Redis counts the lines of the expanded script, which no file has."""
+    found = _LINE.search(error)
+    place = f" at {expand(script)[int(found[1]) - 1].origin}" if found else ""
+    return f"{place}: {safe_text(_LOCATION.sub('', error)).rstrip('.')}"
 
 
 def _describe(address: str, error: redis.RedisError) -> str:
@@ -41,7 +51,7 @@ def _describe(address: str, error: redis.RedisError) -> str:
             f" signed it with ?ssl_ca_certs=FILE in {_URL_SETTINGS}, and use a host that it lists."
         )
     if isinstance(error, MasterNotFoundError):
-        # Its own text lists every option of every Sentinel's connection.
+        # The error's own text is left out, as it lists every option of every Sentinel's connection.
         return (
             f"Cannot reach Redis: no Sentinel at {address} names a live master. Unless a failover"
             " is under way, check the Sentinels, master_name and the password in sentinel_kwargs."

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 import redis
 
-from acctsched.storage.clients import ROOT, meta_key
+from acctsched.storage.schema import ROOT, root_key
 
 # A client has Celery's default queue and declares nothing, as the command line does without -A.
 Role = Literal["worker", "app", "client"]
@@ -50,7 +50,7 @@ class AppIdentity(NamedTuple):
 
 
 class Location(NamedTuple):
-    """Where a process finds its data, for as long as the stored owner and its role stay."""
+    """Where a process finds its data. It holds until the stored owner or the role changes."""
 
     key_prefix: str
     stored_owner: str | None = None
@@ -67,6 +67,8 @@ class Location(NamedTuple):
 
 @dataclass(frozen=True)
 class Locator:
+    """Works out an app's key prefix from the owners that Redis has recorded."""
+
     app: AppIdentity
     role: Callable[[], Role]
     #: Whether it is the bundled app or has no name, so that as a client it stands for any app.
@@ -78,10 +80,10 @@ class Locator:
 
     def locate(self, client: redis.Redis, key_prefix: str, role: Role) -> Location:
         app, own_prefix = self.app, f"{key_prefix}:{quote(self.app.label, safe='')}"
-        registry_key = f"{ROOT.format(prefix=key_prefix)}apps"
+        registry_key = root_key(key_prefix, "apps")
         with client.pipeline(transaction=False) as pipeline:
-            pipeline.hmget(meta_key(key_prefix), ["format", "owner"])
-            pipeline.hget(meta_key(own_prefix), "owner")
+            pipeline.hmget(root_key(key_prefix, "meta"), ["format", "owner"])
+            pipeline.hget(root_key(own_prefix, "meta"), "owner")
             pipeline.hgetall(registry_key)
             (has_data, stored), own_stored, registry = pipeline.execute()
         owner, title = self._read_owner(stored, has_data=bool(has_data))
@@ -96,7 +98,7 @@ class Locator:
         if own_stored and not is_chosen:
             return own
         if role == "client" and (self.is_anonymous or not owner or app.shares_broker_with(owner)):
-            return shared._replace(own_meta_key=meta_key(own_prefix) if owner else None)
+            return shared._replace(own_meta_key=root_key(own_prefix, "meta") if owner else None)
         refusal = self._refuse_if_renamed(registry, owner) or self._refusal(
             key_prefix, owner, title, role
         )

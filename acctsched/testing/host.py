@@ -12,15 +12,15 @@ from celery.exceptions import Retry
 
 from acctsched.celery_integration.internals import trace_eagerly
 from acctsched.celery_integration.job_tasks import end_undelivered, seconds_until
-from acctsched.celery_integration.names import TICKET_HEADER
+from acctsched.celery_integration.names import RUN_HEADER
 from acctsched.control.tick import run_tick
-from acctsched.fleets.refresh.resources import Workshop
+from acctsched.fleets.refresh.resources import ProcessResources
 from acctsched.fleets.refresh.task import run_refresh
 from acctsched.fleets.refresh.wakeups import Wakeups
 from acctsched.jobs.definition import Policy
-from acctsched.jobs.runs import Ticket
+from acctsched.jobs.dispatch import RunMessage, RunRef
 from acctsched.runtime.alarms import Alarm
-from acctsched.runtime.host import Message, Runtime
+from acctsched.runtime.host import Runtime
 
 Delivery = Callable[[Runtime], object]
 
@@ -38,7 +38,7 @@ class InlineHost:
     def run_messages(self, runtime: Runtime) -> None:
         while self.messages:
             self.messages.popleft()(runtime)
-            Workshop.of(runtime).drain()
+            ProcessResources.of(runtime).drain()
 
     def send_wakeups(self, fleets: list[Wakeups]) -> None:
         self.messages.extend(
@@ -53,7 +53,7 @@ class InlineHost:
 
         self._send_later(alarm.wait, ring)
 
-    def send_runs(self, messages: list[Message]) -> dict[Ticket, str]:
+    def send_runs(self, messages: list[RunMessage]) -> dict[RunRef, str]:
         self.messages.extend(partial(self._deliver, message) for message in messages)
         return {}
 
@@ -73,13 +73,13 @@ class InlineHost:
         return False
 
     def tidy(self, *, after_failure: bool) -> None:
-        """Nothing: closing a connection would end the test's transaction."""
+        """Do nothing, as closing a connection would end the test's transaction."""
 
     async def tidy_async(self, *, after_failure: bool) -> None:
-        """Likewise."""
+        """Do nothing, like `tidy`."""
 
     def protect_calls(self, any_in_flight: Callable[[], bool]) -> None:
-        """Nothing: no other task shares the process."""
+        """Do nothing, as no other task shares the process."""
 
     def is_running_app_task(self) -> bool:
         return False
@@ -94,10 +94,10 @@ class InlineHost:
         return False
 
     def stop_taking_tasks(self) -> None:
-        """Nothing: the test's process is never replaced."""
+        """Do nothing, as the test's process is never replaced."""
 
     def exit_if_idle(self) -> None:
-        """Likewise."""
+        """Do nothing, as the test's process is never replaced."""
 
     def crash_log(self) -> int:
         return 2
@@ -108,14 +108,14 @@ class InlineHost:
         else:
             self.messages.append(delivery)
 
-    def _deliver(self, message: Message, runtime: Runtime) -> None:
+    def _deliver(self, message: RunMessage, runtime: Runtime) -> None:
         name = message.policy.task
-        ticket = message.ticket if message.policy.track else None
+        ref = message.ref if message.policy.track else None
         if (task := self.tasks().get(name)) is None:
-            end_undelivered(runtime, ticket, unknown_task=name)
+            end_undelivered(runtime, ref, unknown_task=name)
             return
         request = {"id": str(uuid.uuid4()), "retries": message.retries, "is_eager": True}
-        request["headers"] = ticket and {TICKET_HEADER: ticket.dump()}
+        request["headers"] = ref and {RUN_HEADER: ref.dump()}
         retry = trace_eagerly(task, message.args, message.kwargs, request)
         if isinstance(retry, Retry) and (again := getattr(retry, "sig", None)):
             following = message._replace(

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import heapq
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -13,17 +13,32 @@ import redis
 from acctsched.api.scheduler import Scheduler
 from acctsched.celery_integration.internals import real_current_app
 from acctsched.celery_integration.job_tasks import wrap_tasks
-from acctsched.control.definitions import note_loss, publish_definitions
+from acctsched.control.definitions import detect_data_loss, publish_definitions
 from acctsched.control.tick import Tick, run_tick
 from acctsched.core.durations import Duration, duration_ms, instant_ms, to_datetime
 from acctsched.errors import AcctschedError
 from acctsched.storage.clients import connect
+from acctsched.storage.clock import Clock
 from acctsched.storage.connection import Connection
+from acctsched.storage.schema import root_key
 from acctsched.testing.host import InlineHost
 
 
+class _ManualClock(Clock):
+    """It is exact, and stands still while a process works or sleeps."""
+
+    def __init__(self, now: Callable[[], int]) -> None:
+        self._now = now
+
+    def reading(self) -> dict[str, int]:
+        return {"now": self._now(), "rounding": 0, "longest_wait": 0}
+
+    def later(self, instant: int, seconds: float) -> int:
+        return self._now()
+
+
 class Simulation:
-    """Made by `simulate`."""
+    """A scheduler's workers, beat and clock, under a test's control. `simulate` makes one."""
 
     def __init__(self, scheduler: Scheduler, client: redis.Redis, start: int) -> None:
         settings = scheduler.settings
@@ -35,11 +50,12 @@ class Simulation:
             key_prefix=f"acctsched-simulation-{secrets.token_hex(6)}",
             tick=duration_ms(settings.tick),
             lease=duration_ms(settings.lease),
-            manual_clock=lambda: self._now,
+            clock=_ManualClock(lambda: self._now),
         )
 
     @property
     def now(self) -> datetime:
+        """The time on the manual clock."""
         return to_datetime(self._now)
 
     def tick(self) -> Tick:
@@ -48,7 +64,7 @@ class Simulation:
         following = self._next_step()
         self._run_until(following - 1)
         self._now = max(self._now, following)
-        note_loss(self._runtime)
+        detect_data_loss(self._runtime)
         tick = run_tick(self._runtime)
         started += tick.jobs
         self._run_until(self._now)
@@ -66,12 +82,16 @@ class Simulation:
         """Let time pass with nothing running, as in an outage."""
         self._now += duration_ms(duration)
         self._host.messages.clear()
-        self._store.client.zremrangebyscore(f"{self._store.root}alarms", "-inf", self._now)
+        self._store.client.zremrangebyscore(
+            root_key(self._store.key_prefix, "alarms"), "-inf", self._now
+        )
         self._host.timers[:] = sorted(each for each in self._host.timers if each[0] > self._now)
 
     def deploy(self, scheduler: Scheduler) -> None:
         """Restart the workers with the code that `scheduler` declares, keeping what is stored."""
-        self._runtime = self._deployed.enter_context(scheduler._running_on(self._store, self._host))
+        self._runtime = self._deployed.enter_context(
+            scheduler._mount.running_on(self._store, self._host)
+        )
         app = scheduler.app
 
         def tasks() -> dict[str, Any]:
@@ -81,7 +101,7 @@ class Simulation:
         self._host.tasks = tasks
         self._deployed.callback(setattr, app.conf, "task_always_eager", app.conf.task_always_eager)
         app.conf.task_always_eager = True
-        # As in a worker, so that a @shared_task is this app's.
+        # The app is made current, as in a worker, so that a @shared_task belongs to it.
         self._deployed.callback(real_current_app().set_current)
         app.set_current()
         publish_definitions(self._runtime)
@@ -101,7 +121,7 @@ class Simulation:
     def _close(self) -> None:
         self._deployed.close()
         client = self._store.client
-        with self._store.clear_errors():
+        with self._store.translate_errors():
             for key in client.scan_iter(f"{self._store.key_prefix}:*", count=1000):
                 client.unlink(key)
         client.close()

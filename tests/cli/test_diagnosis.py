@@ -8,12 +8,12 @@ from datetime import timedelta
 import pytest
 
 from acctsched import Quota
-from acctsched.control.worker_status import WorkerStatus
+from acctsched.control.workers import WorkerStatus
 from acctsched.diagnosis.doctor import check_clocks, check_code
 from acctsched.diagnosis.health import judge_health
 from acctsched.diagnosis.plan import plans_for
 from acctsched.errors import ScriptFailed
-from acctsched.jobs.runs import start_run
+from acctsched.jobs.run import start_run
 from tests.cli.support import Terminal
 from tests.support.fleets import EPOCH, new_scheduler
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from acctsched import Park, RetryAfter
-from acctsched.fleets.status import queries as survey
+from acctsched.fleets.status import survey
 from tests.cli.support import Terminal
 from tests.support.fleets import failing
 

@@ -5,7 +5,7 @@ import pytest
 
 from acctsched import Quota
 from acctsched.dashboard import page
-from acctsched.fleets.status.insight import Freshness
+from acctsched.fleets.status.models import Freshness
 from tests.dashboard.reading import text_of
 from tests.support.fleets import failing
 

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from acctsched import Account, AcctschedError, Park, Quota, RetryAfter
-from acctsched.fleets.refresh import results
+from acctsched.fleets.refresh import batch
 from acctsched.testing import simulate
 from tests.support.fleets import minute_of
 from tests.support.waiting import wait_for
@@ -86,8 +86,8 @@ def test_a_hung_account_holds_one_place_until_its_timeout(scheduler, sim, kind):
 
 
 def test_a_checkpoint_on_the_loop_holds_up_only_its_own_call(scheduler, sim, monkeypatch):
-    other_has_run, save = threading.Event(), results.save_checkpoint
-    monkeypatch.setattr(results, "save_checkpoint", lambda *a: other_has_run.wait(5) and save(*a))
+    other_has_run, save = threading.Event(), batch.save_checkpoint
+    monkeypatch.setattr(batch, "save_checkpoint", lambda *a: other_has_run.wait(5) and save(*a))
 
     @scheduler.fleet("shop", every="1m")
     async def shop(account):
@@ -113,13 +113,13 @@ def test_checkpoints_that_are_not_awaited_are_saved_in_order_and_survive_a_failu
 
 
 def test_a_hold_from_the_loop_holds_up_only_its_own_call(scheduler, sim, monkeypatch):
-    other_has_run, hold, waits = threading.Event(), results.hold_calls, []
+    other_has_run, hold, waits = threading.Event(), batch.hold_calls, []
 
     def slow_hold(*arguments, **named):
         waits.append(other_has_run.wait(5))
         return hold(*arguments, **named)
 
-    monkeypatch.setattr(results, "hold_calls", slow_hold)
+    monkeypatch.setattr(batch, "hold_calls", slow_hold)
 
     @scheduler.fleet("shop", every="1m")
     async def shop(account):

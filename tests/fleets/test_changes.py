@@ -121,7 +121,7 @@ def test_an_interrupted_copy_changes_nothing_and_starts_again(recorded, sim, sto
     sim.advance("2m")
     redeploy(sim, shop, every="10m")
     with monkeypatch.context() as patched:
-        patched.setattr(relayout, "write_histories", lambda *_: 1 / 0)
+        patched.setattr(relayout, "write_snapshots", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             sim.tick()
     assert (shop.fleet.status().slots, len(shop.fleet)) == (15, 100)

@@ -11,9 +11,9 @@ import pytest
 
 from acctsched import Park, Quota, RetryAfter
 from acctsched.fleets.refresh.batch import Batch
+from acctsched.fleets.refresh.callers import InlineCaller
 from acctsched.fleets.refresh.claims import claim_batch
-from acctsched.fleets.refresh.inline import Inline
-from acctsched.fleets.refresh.summary import Tally
+from acctsched.fleets.refresh.summary import RefreshSummary
 from acctsched.fleets.stored import find_fleet
 from tests.support.fleets import minute_of
 
@@ -421,10 +421,10 @@ def run_one_call(sim, store):
     if claim is None:
         sim.skip("10s")
         return
-    tally = Tally("shop", claim.slot)
-    batch = Batch(sim._runtime, code, fleet, claim, tally, holds_task=False, executor=None)
-    Inline(code.handler, sim._runtime.host).start(batch, batch.calls)
-    batch.report()
+    tally = RefreshSummary("shop", claim.slot)
+    batch = Batch(sim._runtime, code, fleet, claim, tally, blocks_task=False, executor=None)
+    InlineCaller(code.handler, sim._runtime.host).start(batch, batch.calls)
+    batch.report_if_done()
 
 
 def test_an_account_that_failed_slowly_keeps_its_retries_and_turns(recorded, sim, monkeypatch):

@@ -8,8 +8,8 @@ import pytest
 
 from acctsched import AcctschedError, Park, Quota
 from acctsched.control.workers import note_worker
-from acctsched.fleets.causes import cause_of
-from acctsched.fleets.status import queries as survey
+from acctsched.fleets.records import cause_of
+from acctsched.fleets.status import survey
 from tests.support.fleets import failing, minute_of
 
 # For tests that would take fakeredis seconds.

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from acctsched import AcctschedError
-from acctsched.fleets.members import sorted_ids as intake
+from acctsched.fleets.members import sorted_ids
 from acctsched.fleets.members.spool import Spool
 
 ODD_INTEGERS = [0, -1, -15, 2**53 + 1, 2**64 + 1, -(2**70), 10**255, 9, 10]
@@ -184,7 +184,7 @@ def test_ordinary_ids_draw_no_warning(recorded, caplog):
 @pytest.fixture
 def small_runs(monkeypatch):
     for name, value in {"_CHUNK": 100, "_BLOCK": 7, "_RUN_BYTES": 2000}.items():
-        monkeypatch.setattr(intake, name, value)
+        monkeypatch.setattr(sorted_ids, name, value)
 
 
 @pytest.mark.parametrize(("id_type", "every"), [(int, "3m"), (str, "1m"), (int, "5h")])
@@ -198,6 +198,6 @@ def test_input_larger_than_memory_allows_is_merged_from_runs(recorded, small_run
 
 def test_any_number_of_runs_take_one_temporary_file(recorded, small_runs, monkeypatch):
     spools = []
-    monkeypatch.setattr(intake, "Spool", lambda: spools.append(Spool()) or spools[-1])
+    monkeypatch.setattr(sorted_ids, "Spool", lambda: spools.append(Spool()) or spools[-1])
     assert len(recorded(range(1000)).fleet) == 1000
     assert [spool.closed for spool in spools] == [True]

@@ -30,22 +30,22 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import redis
-from acctsched.engine.definitions import publish_definitions
-from acctsched.engine.refresh import run_refresh
-from acctsched.engine.runtime import Runtime
-from acctsched.engine.tick import run_tick
-from acctsched.glue.host import CeleryHost
-from acctsched.glue.job_tasks import wrap_tasks
-from acctsched.store.clients import connect
-from acctsched.store.connection import Connection
-from acctsched.store.workers import note_worker
 from celery.concurrency.prefork import TaskPool
 from dumps import dump_keys
 from shop import declare
 
 import acctsched
 from acctsched import Park, RetryAfter
+from acctsched.engine.definitions import publish_definitions
+from acctsched.engine.refresh import run_refresh
+from acctsched.engine.runtime import Runtime
+from acctsched.engine.tick import run_tick
+from acctsched.glue.host import CeleryHost
+from acctsched.glue.job_tasks import wrap_tasks
 from acctsched.store import batches
+from acctsched.store.clients import connect
+from acctsched.store.connection import Connection
+from acctsched.store.workers import note_worker
 from acctsched.testing.host import InlineHost
 
 RELEASE_COMMIT = "b148778"

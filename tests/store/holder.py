@@ -1,11 +1,10 @@
 """A worker with one claim, whose calls end when and how a test says."""
 
 from acctsched import Account, Park, RetryAfter
+from acctsched.fleets.definition import FleetCode
+from acctsched.fleets.refresh.batch import Batch
 from acctsched.fleets.refresh.claims import report_batch
-from acctsched.fleets.refresh.reports import Reporter
-from acctsched.fleets.refresh.results import Results
-from acctsched.fleets.refresh.summary import Tally
-from acctsched.runtime.lease import Lease
+from acctsched.fleets.refresh.summary import RefreshSummary
 from tests.store.model_accounts import PUT_OFF, SLOW
 
 STUCK = "It hangs."
@@ -17,35 +16,34 @@ _RAISED = {
 
 
 class Holder:
-    def __init__(self, fleet, definition, claim, lease):
+    def __init__(self, runtime, fleet, definition, claim, lease):
         self.fleet, self.claim, self.lease = fleet, claim, lease
         self.is_alive = True
         self.last_report = None
-        tally, local_lease = Tally(fleet.name, claim.slot), Lease(fleet.store.lease, claim.asked_at)
-        self._results = Results(definition, fleet, claim, local_lease, tally, lambda: None)
-        self._reporter = Reporter(definition, fleet, claim, self._results, tally, holds_task=False)
+        code, summary = FleetCode(definition, None), RefreshSummary(fleet.name, claim.slot)
+        self._batch = Batch(runtime, code, fleet, claim, summary, blocks_task=False, executor=None)
 
     def write_report(self, fates, most_started):
         """`fates` yields "running", "ok", "parked", "put off", "hold" or an error for each call.
 
         Returns, by id: how calls have ended, which are running, and which are stuck.
         """
-        ids, reporter = self.claim.ids, self._reporter
+        ids, batch = self.claim.ids, self._batch
         started = min(most_started, len(ids))
-        calls = sorted(reporter.unreported) if reporter.count else range(started)
-        stuck = {at for at in sorted(reporter.stuck) if next(fates) in ("running", STUCK)}
+        calls = sorted(batch.unreported) if batch.reports else range(started)
+        stuck = {at for at in sorted(batch.stuck) if next(fates) in ("running", STUCK)}
         fate_of = dict(zip(calls, fates, strict=False))
         running = {at for at in calls if fate_of[at] == "running"}
         endings = {at: fate for at, fate in fate_of.items() if at not in running}
         for at, ending in endings.items():
             if ending == "ok":
-                self._results.keep_cursor(at, Account(ids[at], cursor=self.lease.number))
+                batch.note_cursor(at, Account(ids[at], cursor=self.lease.number))
             else:
-                self._results.note(at, _RAISED.get(ending, ending))
+                batch.note_problem(at, _RAISED.get(ending, ending))
             if ending == SLOW:
-                self._results.slow_failures.add(at)
+                batch.slow_failures.add(at)
         stuck |= {at for at in endings if endings[at] == STUCK}
-        self.last_report = reporter.write(started, running, stuck, 0)
+        self.last_report = batch.next_report(started, running, stuck, 0)
         return (
             {ids[at]: ending for at, ending in endings.items()},
             {ids[at] for at in running},

@@ -62,4 +62,4 @@ class Limits:
         self.breaker = state
 
     def _in_flight(self, now):
-        return sum(count for count, deadline in self._places.values() if deadline >= now)
+        return sum(count for count, deadline in self._places.values() if deadline > now)

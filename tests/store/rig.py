@@ -9,12 +9,11 @@ import pytest
 
 from acctsched import AcctschedError
 from acctsched.control.tick import run_tick
-from acctsched.fleets.declaring import declare_fleet
 from acctsched.fleets.members.relayout import Copy, copy_to_wanted_layout
 from acctsched.fleets.refresh.claims import claim_batch, renew_batch
-from acctsched.fleets.stored import find_fleet
+from acctsched.fleets.stored import declare_fleet, find_fleet
 from acctsched.fleets.stored_accounts import read_accounts
-from acctsched.limits.stored import take_permits
+from acctsched.limits.permits import take_permits
 from acctsched.storage.connection import FleetChanged
 from tests.store.holder import Holder
 from tests.store.model import Model
@@ -77,11 +76,12 @@ class Rig:
         limits = self.model.limits
         running = 0 if has_finished else limits.places_of(process)
         permits = take_permits(
-            self.stored,
+            self.store,
+            self.fleet.name,
             holder=process,
             running=running,
             wanted=wanted,
-            places=IN_FLIGHT + 1,
+            concurrency=IN_FLIGHT + 1,
             within=0,
         )
         limits.grant(self.model.now, process, running, permits.granted)
@@ -140,7 +140,7 @@ class Rig:
             )
             for at, account in enumerate(lease.accounts.values()):
                 _check(account, claim.record(at), claim.cursors.get(at))
-            self.holders.append(Holder(stored, self.definition, claim, lease))
+            self.holders.append(Holder(self.sim._runtime, stored, self.definition, claim, lease))
         return claim
 
     def report(self, holder, fates=("ok",), most_started=ALL):
@@ -253,7 +253,7 @@ class Rig:
             self.work()
         self.compare()
         assert all(each.succeeded_at > calm_from for each in model.accounts.values())
-        space = self.stored.redis_key("")
+        space = f"{self.store.root}{self.stored.namespace}:"
         assert {key.removeprefix(space) for key in self.store.client.keys(f"{space}*")} <= AT_REST
 
     def _expect_rejection(self, holder):

@@ -6,10 +6,9 @@ import threading
 import pytest
 
 from acctsched.errors import StoreUnavailable
-from acctsched.fleets.declaring import declare_fleet
 from acctsched.fleets.members.relayout import Copy, copy_to_wanted_layout
 from acctsched.fleets.refresh.claims import claim_batch
-from acctsched.fleets.stored import find_fleet
+from acctsched.fleets.stored import declare_fleet, find_fleet
 from acctsched.storage.connection import FleetChanged
 from tests.support.fleets import failing
 
@@ -50,7 +49,7 @@ def test_a_retry_waits_for_the_copy_that_would_lose_it(recorded, sim, store, mon
 
 @pytest.mark.parametrize("edit", [lambda f: f.add([2]), lambda f: f.park(1)], ids=["add", "park"])
 def test_a_small_edit_gives_up_on_a_copy_that_does_not_end(recorded, store, monkeypatch, edit):
-    monkeypatch.setattr("acctsched.fleets.membership._SHORT_WAIT", 0.1)
+    monkeypatch.setattr("acctsched.fleets.fleet._SHORT_WAIT", 0.1)
     fleet = recorded([1]).fleet
     change_period(store, fleet, "30m")
     copier = claim(store, fleet)
@@ -68,6 +67,6 @@ def test_an_abandoned_copy_is_dropped_though_no_other_follows(recorded, sim, sto
     copy.add(range(50), have_succeeded=False)
     change_period(store, fleet, "15m")
     sim.advance("2m")
-    assert store.client.keys(copy.fleet.redis_key("*")) == []
+    assert store.client.keys(f"{store.root}{copy.fleet.namespace}:*") == []
     with pytest.raises(FleetChanged):
         copy.add([99], have_succeeded=False)

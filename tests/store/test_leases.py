@@ -37,7 +37,7 @@ def kill_on(*ids):
 def claim(scheduler, store):
     def claim_all():
         store.client.hset(f"{store.root}fleet:shop", "batch_size", 1000)
-        definition = scheduler._fleet_code["shop"].definition
+        definition = scheduler._mount.fleets["shop"].definition
         return claim_batch(find_fleet(store, "shop"), definition, ticket=0, room=1)[0]
 
     return claim_all

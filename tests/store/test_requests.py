@@ -4,10 +4,9 @@ import dataclasses
 
 import pytest
 
-from acctsched.fleets.declaring import declare_fleet
 from acctsched.fleets.members.relayout import copy_to_wanted_layout
 from acctsched.fleets.refresh.claims import Report, claim_batch, report_batch
-from acctsched.fleets.stored import find_fleet
+from acctsched.fleets.stored import declare_fleet, find_fleet
 
 
 @pytest.mark.parametrize("holder", ["dies", "hands it back"])

@@ -26,7 +26,7 @@ from hypothesis.stateful import (
 
 from acctsched import Quota
 from acctsched.fleets.members import pages
-from acctsched.storage import connection
+from acctsched.storage import scripts
 from acctsched.testing import simulate
 from tests.store.holder import STUCK
 from tests.store.model_accounts import CATCH_UP, IN_FLIGHT, LEASE, RATE, RETRIES, SLOW, TICK
@@ -226,9 +226,9 @@ def test_the_scripts_agree_with_the_model(
     monkeypatch.setattr(pages, "SMALL_PAGE_BYTES", page_bytes // 3)
     monkeypatch.setattr("acctsched.fleets.members.move.REPORT_SECONDS", -1)
     # These fleets are too small for the breaker's real thresholds.
-    source, real, small = connection._source, "= 50, 8, 24", "= 4, 2, 2"
+    source, real, small = scripts.source, "= 50, 8, 24", "= 4, 2, 2"
     assert real in source("fleets/report_batch")
-    monkeypatch.setattr(connection, "_source", lambda name: source(name).replace(real, small))
+    monkeypatch.setattr(scripts, "source", lambda name: source(name).replace(real, small))
     declare = scheduler.fleet(
         "shop",
         every="1m",

@@ -9,13 +9,14 @@ import click
 from acctsched.cli.commands.id_arguments import TakesIds
 from acctsched.cli.commands.id_files import Edit, force_option, takes_id_file
 from acctsched.cli.commands.sync import sync
-from acctsched.cli.output import counted, json_option, print_json_array, printable, say, warn
+from acctsched.cli.output import json_option, print_json_array, printable, say, warn
 from acctsched.cli.project import Project
+from acctsched.diagnosis.wording import counted
 from acctsched.errors import AcctschedError
 from acctsched.fleets.members.removals import check_removal, is_large_removal, is_much
 
 if TYPE_CHECKING:
-    from acctsched.fleets.membership import Progress
+    from acctsched.fleets.fleet import Progress
 
 
 @click.group(commands=[sync])

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from acctsched.cli.output import counted, dry_run_option, json_option, print_json, say
+from acctsched.cli.output import dry_run_option, json_option, print_json, say
 from acctsched.cli.project import Project
+from acctsched.diagnosis.wording import counted
 
 if TYPE_CHECKING:
     from acctsched.backup.contents import Contents

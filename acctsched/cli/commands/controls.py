@@ -9,9 +9,10 @@ import click
 
 from acctsched.cli.commands.errors import cause_option, find_causes
 from acctsched.cli.commands.id_arguments import TakesIds, parsed_ids
-from acctsched.cli.output import counted, dry_run_option, json_option, moment, print_json, say, warn
+from acctsched.cli.output import dry_run_option, json_option, print_json, say, warn
 from acctsched.cli.project import Project
 from acctsched.diagnosis.notes import notes_on
+from acctsched.diagnosis.wording import counted, moment
 from acctsched.errors import AcctschedError
 
 if TYPE_CHECKING:
@@ -129,21 +130,13 @@ def retry(
     fleet = project.scheduler.get_fleet(fleet_name)
     if cause is not None and all(each.parked for each in find_causes(fleet, cause)):
         raise AcctschedError("That cause's accounts are parked. Use unpark.")
-    retried = _count_retriable(project, fleet, cause) if dry_run else fleet.retry(cause)
+    retried = fleet.retry(cause, dry_run=dry_run)
     if as_json:
         print_json({"fleet": fleet.name, "dry_run": dry_run, "retried": retried})
         return
     verb = "Would make" if dry_run else "Made"
     say(f"{verb} {counted(retried, 'failing account')} of {fleet.name} due now.")
     print_notes(project, fleet)
-
-
-def _count_retriable(project: Project, fleet: Fleet, cause: str | None) -> int:
-    now = project.scheduler.now
-    return sum(
-        account.state == "failing" and (account.not_before or now) <= now
-        for account in fleet.errors(cause)
-    )
 
 
 def _parked_for(fleet: Fleet, cause: str) -> int:

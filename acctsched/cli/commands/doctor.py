@@ -1,8 +1,8 @@
 import click
 
-from acctsched.cli.diagnosis import setup
 from acctsched.cli.output import json_option, print_json, print_text_table
 from acctsched.cli.project import Project
+from acctsched.diagnosis import doctor as checks
 
 
 @click.command()
@@ -15,18 +15,20 @@ def doctor(project: Project, as_json: bool) -> None:
     abandoned_jobs = scheduler.abandoned_jobs()
     ownership_problem = scheduler.ownership_problem()
     findings = [
-        *setup.check_eviction(info),
-        *setup.check_persistence(info),
-        *setup.check_owner(ownership_problem, scheduler.key_prefix),
-        *setup.check_settings(scheduler.setting_faults()),
+        *checks.check_eviction(info),
+        *checks.check_persistence(info),
+        *checks.check_owner(ownership_problem, scheduler.key_prefix),
+        *checks.check_settings(scheduler.setting_faults()),
     ]
     # With that problem, the other checks would judge another app's workers and data.
     if not ownership_problem:
         findings += [
-            *setup.check_queues([*scheduler.queues(), *(fleet.queue for fleet in fleets)], workers),
-            *setup.check_clocks(workers),
-            *setup.check_balance(scheduler.survey().balance()),
-            *setup.check_code(fleets, workers, abandoned_jobs),
+            *checks.check_queues(
+                [*scheduler.queues(), *(fleet.queue for fleet in fleets)], workers
+            ),
+            *checks.check_clocks(workers),
+            *checks.check_balance(scheduler.survey().balance()),
+            *checks.check_code(fleets, workers, abandoned_jobs),
         ]
     if as_json:
         print_json(findings)

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from acctsched.cli.output import counted, distance, json_option, print_json_array, say
+from acctsched.cli.output import json_option, print_json_array, say
 from acctsched.cli.project import Project
+from acctsched.diagnosis.wording import counted, distance
 from acctsched.errors import NotFound
 
 if TYPE_CHECKING:
     from acctsched import Fleet
-    from acctsched.fleets.status.insight import Cause
-    from acctsched.fleets.status.models import AccountStatus
+    from acctsched.fleets.status.models import AccountStatus, Cause
     from acctsched.jobs.status import JobStatus
 
 cause_option = click.option("--cause", metavar="CAUSE", help="Only this cause, as errors names it.")

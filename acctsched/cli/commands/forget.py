@@ -3,16 +3,9 @@ import sys
 
 import click
 
-from acctsched.cli.output import (
-    counted,
-    dry_run_option,
-    json_option,
-    print_json,
-    printable,
-    say,
-    warn,
-)
+from acctsched.cli.output import dry_run_option, json_option, print_json, printable, say, warn
 from acctsched.cli.project import Project
+from acctsched.diagnosis.wording import counted
 from acctsched.errors import AcctschedError
 
 

@@ -13,9 +13,10 @@ import click
 
 from acctsched.cli.commands.id_arguments import file_named, parsed_ids
 from acctsched.cli.files.options import Reading, Source
-from acctsched.cli.output import counted, dry_run_option, json_option, print_json, say, warn
+from acctsched.cli.output import dry_run_option, json_option, print_json, say, warn
 from acctsched.cli.progress import progress_bar
 from acctsched.cli.project import Project
+from acctsched.diagnosis.wording import counted
 
 if TYPE_CHECKING:
     from acctsched import Fleet

@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING
 import click
 
 from acctsched.cli.commands.values import RATE, as_bad_usage
-from acctsched.cli.output import distance, json_option, print_json, print_text_table, say
+from acctsched.cli.output import json_option, print_json, print_text_table, say
 from acctsched.cli.project import Project
+from acctsched.diagnosis.wording import distance
 from acctsched.errors import unknown_name
 from acctsched.limits.quota import Quota
 
 if TYPE_CHECKING:
-    from acctsched.fleets.status.models import Status
-    from acctsched.limits.quota_status import QuotaStatus
+    from acctsched.control.status import Status
+    from acctsched.limits.stored import QuotaStatus
 
 HEADINGS = ["quota", "rate", "in flight", "set by", "hold ends", "fleets"]
 WHEN_STORED = "A quota is stored once a worker that declares it has started."

@@ -9,9 +9,10 @@ import click
 
 from acctsched.cli.commands.controls import notes_for
 from acctsched.cli.commands.values import DURATION, ZONE, read_instant
-from acctsched.cli.output import counted, json_option, moment, print_json, say
+from acctsched.cli.output import json_option, print_json, say
 from acctsched.cli.project import Project
 from acctsched.core.durations import parse_duration
+from acctsched.diagnosis.wording import counted, moment
 from acctsched.errors import NotFound
 
 if TYPE_CHECKING:

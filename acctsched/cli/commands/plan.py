@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 import click
 
 from acctsched.cli.commands.values import DURATION, as_bad_usage
-from acctsched.cli.output import counted, json_option, print_facts, print_json, say, span
+from acctsched.cli.output import json_option, print_facts, print_json, say
 from acctsched.cli.project import Project
 from acctsched.core.durations import duration_ms, format_duration, whole_steps
 from acctsched.diagnosis.plan import Limit, Plan, plans_for
+from acctsched.diagnosis.wording import counted, span
 
 if TYPE_CHECKING:
     from acctsched.fleets.status.models import FleetStatus

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from acctsched.cli.output import json_option, print_json_array, print_text_table, say, span
+from acctsched.cli.output import json_option, print_json_array, print_text_table, say
 from acctsched.cli.project import Project
+from acctsched.diagnosis.wording import span
 
 if TYPE_CHECKING:
-    from acctsched.fleets.status.insight import RunningBatch
+    from acctsched.fleets.status.models import RunningBatch
 
 
 @click.command()

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 import click
 
 from acctsched.cli.commands.errors import account_facts
-from acctsched.cli.output import distance, json_option, print_json_array, print_text_table, say
+from acctsched.cli.output import json_option, print_json_array, print_text_table, say
 from acctsched.cli.project import Project
 from acctsched.diagnosis.notes import notes_on
+from acctsched.diagnosis.wording import distance
 
 if TYPE_CHECKING:
     from acctsched.fleets.status.models import AccountStatus

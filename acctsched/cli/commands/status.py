@@ -9,25 +9,17 @@ import click
 
 from acctsched.cli.commands.limit import print_quotas
 from acctsched.cli.headline import print_headline
-from acctsched.cli.output import (
-    counted,
-    json_option,
-    moment,
-    print_json,
-    print_json_line,
-    print_table,
-    say,
-    span,
-)
+from acctsched.cli.output import json_option, print_json, print_json_line, print_table, say
 from acctsched.cli.project import Project
 from acctsched.core.durations import format_duration
 from acctsched.diagnosis.notes import SILENT_TICKS, data_loss_notes, notes_on
+from acctsched.diagnosis.wording import counted, moment, span
 from acctsched.errors import StoreUnavailable
 
 if TYPE_CHECKING:
     from acctsched import Scheduler
-    from acctsched.fleets.status.insight import Sample
-    from acctsched.fleets.status.models import FleetStatus, Status
+    from acctsched.control.status import Status
+    from acctsched.fleets.status.models import FleetStatus, Sample
     from acctsched.jobs.status import JobCounts
 
 HEADINGS = [

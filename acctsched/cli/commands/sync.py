@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from acctsched.cli.commands.id_files import Edit, force_option, takes_id_file
-from acctsched.cli.output import counted
 from acctsched.core.secrets import describe_error
+from acctsched.diagnosis.wording import counted
 from acctsched.errors import AcctschedError
 from acctsched.fleets.members.removals import check_removal
 
 if TYPE_CHECKING:
     from acctsched import Fleet
-    from acctsched.fleets.membership import Progress
-    from acctsched.fleets.syncing import Changes
+    from acctsched.fleets.fleet import Changes, Progress
 
 
 @click.command()

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 import click
 
 from acctsched.cli.commands.id_arguments import TakesIds, parsed_ids
-from acctsched.cli.output import json_option, moment, print_facts, print_json, say
+from acctsched.cli.output import json_option, print_facts, print_json, say
 from acctsched.cli.project import Project
 from acctsched.core.secrets import safe_text
 from acctsched.diagnosis.notes import limits_in_words, notes_on
+from acctsched.diagnosis.wording import moment
 
 if TYPE_CHECKING:
     from acctsched.fleets.status.models import AccountStatus, FleetStatus

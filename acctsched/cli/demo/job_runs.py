@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from acctsched.cli.output import counted
+from acctsched.diagnosis.wording import counted
 
 RUNS_VARIABLE = "SAMPLE_JOB_RECORD"
 RECURRING, ONE_OFF = "stock-report", "welcome"

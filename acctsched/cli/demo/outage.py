@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from acctsched.cli.output import counted
+from acctsched.diagnosis.wording import counted
 
 if TYPE_CHECKING:
     from acctsched.cli.demo.tally import Tally

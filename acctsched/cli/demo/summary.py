@@ -3,7 +3,8 @@
 import statistics
 
 from acctsched.cli.demo.tally import Tally
-from acctsched.cli.output import counted, print_facts, say
+from acctsched.cli.output import print_facts, say
+from acctsched.diagnosis.wording import counted
 
 
 def print_summary(tally: Tally, flagged: dict[int | str, str | None], rate: int) -> None:

@@ -1,13 +1,13 @@
 -- Notes that a tick ran.
 -- args: alarm (the instant that this tick was sent for, if it is an alarm)
--- Returns {now, names of the fleets}.
+-- Returns {now, fleets (their names)}.
 -- include: runtime/alarms
 
-stamp_store()
-redis.call('HSET', meta, 'last_tick', now)
--- The tick's last script clears this, so it shows when ticks run but fail part way.
-redis.call('HSETNX', meta, 'undispatched_since', now)
-redis.call('ZREMRANGEBYSCORE', alarms, '-inf', now)
-redis.call('ZREMRANGEBYSCORE', alarms, now + MAX_STEPS_BACK * args.tick, '+inf')
-if args.alarm then redis.call('ZREMRANGEBYSCORE', alarms, args.alarm, args.alarm) end
-return {now, redis.call('SMEMBERS', root .. 'fleets')}
+record_format()
+redis.call('HSET', meta, META.last_tick, now)
+-- jobs/dispatch clears this field at the end of the tick. If it stays, ticks are failing part way.
+redis.call('HSETNX', meta, META.undispatched_since, now)
+redis.call('ZREMRANGEBYSCORE', root.alarms, '-inf', now)
+redis.call('ZREMRANGEBYSCORE', root.alarms, now + MAX_STEPS_BACK * args.tick, '+inf')
+if args.alarm then redis.call('ZREMRANGEBYSCORE', root.alarms, args.alarm, args.alarm) end
+return by_name({now = now, fleets = redis.call('SMEMBERS', root.fleets)})

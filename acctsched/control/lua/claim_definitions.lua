@@ -3,7 +3,7 @@
 -- Returns the names that this worker defines.
 -- include: storage/store
 
-local definers, seen = root .. 'definers', root .. 'definers:seen'
+local definers, seen = root.definers, root.definers_seen
 local function forget(worker)
   redis.call('ZREMRANGEBYSCORE', definers, worker, worker)
   redis.call('ZREM', seen, worker)

@@ -3,7 +3,7 @@
 -- Returns 1 if this call is the one that found the loss.
 -- include: storage/store
 
-stamp_store()
-if redis.call('HSETNX', meta, 'used', 1) == 0 or args.first then return false end
-redis.call('HSET', meta, 'lost_at', now)
+record_format()
+if redis.call('HSETNX', meta, META.used, 1) == 0 or args.first then return false end
+redis.call('HSET', meta, META.lost_at, now)
 return 1

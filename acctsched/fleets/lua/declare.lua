@@ -1,26 +1,25 @@
--- Stores a fleet's definition. The layout of accounts that are already stored stays as it is.
--- args: fleet, definition, layout, space (an unused one), limits (of its quota), overwrite
--- include: storage/store
+-- Stores a fleet's definition. A fleet that has accounts keeps its layout until a worker has copied it.
+-- args: fleet, definition, layout, namespace (an unused one), limits (of its quota), overwrite
+-- include: limits/limits
+-- schema: FLEET_FIELDS
+-- schema: NAMESPACE_KEYS
 
-local fleet_key = root .. 'fleet:' .. args.fleet
-local space = redis.call('HGET', fleet_key, 'space')
-if space and not args.overwrite then return end
+local fleet = open_hash(root.fleet .. args.fleet, FLEET_FIELDS)
+if fleet.fields.space and not args.overwrite then return end
 
-local fields = {}
-for field, value in pairs(args.definition) do append(fields, field, value) end
-if not space then
-  append(fields, 'created', now)
-  append(fields, 'space', args.space)
+for field, value in pairs(args.definition) do fleet.set(field, value) end
+if not fleet.fields.space then
+  fleet.set('created', now)
+  fleet.set('space', args.namespace)
 end
-local own = root .. (space or args.space)
-if redis.call('EXISTS', own .. ':fences', own .. ':sweeps', own .. ':leases') == 0 then
-  for field, value in pairs(args.layout) do append(fields, field, value) end
+local ns = names_of(NAMESPACE_KEYS, prefix .. fleet.fields.space .. ':')
+if redis.call('EXISTS', ns.page_index, ns.sweeps, ns.leases) == 0 then
+  for field, value in pairs(args.layout) do fleet.set(field, value) end
 end
-call_with('HSET', fleet_key, fields)
-local quota = root .. 'quota:' .. args.definition.quota
-if args.definition.quota ~= '' and (args.overwrite or redis.call('HEXISTS', quota, 'calls') == 0) then
-  for field, value in pairs(args.limits) do redis.call('HSET', quota, field, value) end
+local quota = args.definition.quota ~= '' and open_quota(args.definition.quota)
+if quota and (args.overwrite or not quota.fields.calls) then
+  for field, value in pairs(args.limits) do quota.set(field, value) end
 end
-if args.definition.breaker == 0 then redis.call('HDEL', fleet_key, 'allowance') end
-redis.call('SADD', root .. 'fleets', args.fleet)
-stamp_store()
+if args.definition.breaker == 0 then fleet.delete('allowance') end
+redis.call('SADD', root.fleets, args.fleet)
+record_format()

@@ -1,9 +1,9 @@
+-- Deletes a fleet with all its accounts.
 -- args: fleet
--- include: fleets/fleet
+-- include: limits/quota
 
 drop_copy()
-drop_space(fleet.space)
-redis.call('UNLINK', fleet_key, cursors, touched, root .. 'recent:' .. args.fleet, root .. 'day:' .. args.fleet)
-redis.call('SREM', root .. 'fleets', args.fleet)
-redis.call('HDEL', root .. 'quota:' .. (fleet.quota or ''), 'used:' .. args.fleet, 'waits:' .. args.fleet,
-  'lot:' .. args.fleet)
+drop_namespace(fleet.space)
+redis.call('UNLINK', fleet_key, cursors, touched, root.recent .. args.fleet, root.day .. args.fleet)
+redis.call('SREM', root.fleets, args.fleet)
+if quota then quota.delete('used:' .. args.fleet, 'waits:' .. args.fleet, 'lot:' .. args.fleet) end

@@ -1,4 +1,4 @@
 -- args: fleet
--- Returns the fleet's hash, flat.
+-- Returns the fleet's hash.
 -- include: storage/store
-return redis.call('HGETALL', root .. 'fleet:' .. args.fleet)
+return redis.call('HGETALL', root.fleet .. args.fleet)

@@ -1,2 +1,3 @@
+-- Returns the names of the stored fleets.
 -- include: storage/store
-return redis.call('SMEMBERS', root .. 'fleets')
+return redis.call('SMEMBERS', root.fleets)

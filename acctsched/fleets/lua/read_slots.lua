@@ -1,10 +1,9 @@
 -- args: fleet, slots
--- Returns, for each slot, {sweep number, when that began, when the last finished one began,
---   next turn, 1 if a sweep is open, the turn that it is for}.
+-- Returns a row for each slot, with the fields of SlotState in order.
 -- include: fleets/fleet
 
-local turns = redis.call('ZMSCORE', space .. 'turns', unpack(args.slots))
-local sweeps = redis.call('ZMSCORE', space .. 'sweeps', unpack(args.slots))
+local turns = redis.call('ZMSCORE', ns.turns, unpack(args.slots))
+local sweeps = redis.call('ZMSCORE', ns.sweeps, unpack(args.slots))
 local states = {}
 for i, slot in ipairs(args.slots) do
   local state = read_slot(slot)

@@ -1,16 +1,17 @@
--- Makes failing accounts due now, a portion at a time.
--- args: fleet, space, keys
--- Returns {how many, wake-ups}. Those that are parked or put off are left alone.
+-- Makes failing accounts due now. Those that are parked or put off are left alone.
+-- args: fleet, namespace, keys, dry_run
+-- Returns {count, wakeups}. A dry run only counts.
 -- include: fleets/wakeups
 
-if is_leased('copier') then return redis.error_reply('ACCTSCHED copying') end
-local count = 0
-for i, record in ipairs(get_many(space .. 'records', args.keys)) do
+local due = {}
+for i, record in ipairs(get_many(ns.records, args.keys)) do
   local key = args.keys[i]
-  if record and redis.call('ZSCORE', space .. 'failing', key)
-    and redis.call('HEXISTS', space .. 'parked', key) == 0 and not_before_of(record) <= now then
-    redis.call('ZADD', space .. 'retry', now, key)
-    count = count + 1
+  if record and redis.call('ZSCORE', ns.failing, key)
+    and redis.call('HEXISTS', ns.parked, key) == 0 and not_before_of(record) <= now then
+    append(due, now, key)
   end
 end
-return {count, plan_wakeups(true)}
+if args.dry_run then return by_name({count = #due / 2}) end
+refuse_during_copy()
+call_in_chunks('ZADD', ns.retry, due)
+return by_name({count = #due / 2, wakeups = plan_wakeups(true)})

@@ -8,12 +8,11 @@ from collections import defaultdict
 from typing import Any
 
 from acctsched.fleets.members import pages
-from acctsched.fleets.members.edits import plan_edits, swap_of
-from acctsched.fleets.members.slot_edits import SlotEdit
+from acctsched.fleets.members.edits import SlotEdit, plan_edits, swap_of
 from acctsched.fleets.refresh.batch_sizes import REPORT_SECONDS
 from acctsched.fleets.stored import StoredFleet
 
-# Each may be on a page of its own in both fleets, and a script should take a few milliseconds.
+# Each account may be on its own page in both fleets, and a script should stay short.
 AT_ONCE = 100
 
 
@@ -22,23 +21,24 @@ class Move:
 
     def __init__(self) -> None:
         self.moved = 0
-        #: These stay, as the other fleet could not know when their calls end.
+        #: These accounts have a stuck call. They stay, as the other fleet could not know when it
+        #: ends.
         self.stuck: set[Any] = set()
 
     def take(self, source: StoredFleet, target: StoredFleet, ids: list[Any]) -> None:
-        """Waits a moment for accounts that a batch holds, so that their outcome goes with them."""
+        """Move accounts. Wait a moment for leased ones, so that their outcome moves too."""
         patience_ends, most = time.monotonic() + 2 * REPORT_SECONDS, AT_ONCE
         while ids:
             force = time.monotonic() > patience_ends
             states = source.run("fleets/read_movable", keys=list(map(source.key_of, ids)))
             by_state = defaultdict(list)
             for each, state in zip(ids, states, strict=True):
-                by_state["free" if force and state == "held" else state].append(each)
+                by_state["free" if force and state == "leased" else state].append(each)
             self.stuck.update(by_state["stuck"])
             free = by_state["free"]
             while free and (settled := self._try(source, target, free[:most], force=force)):
                 free = [each for each in free if each not in settled]
-            ids = free + by_state["held"]
+            ids = free + by_state["leased"]
             if free:
                 # A smaller move is quicker, so a stream of other edits cannot starve it.
                 most = max(1, most // 2)
@@ -62,14 +62,14 @@ class Move:
         (taken, old_texts), (given, new_texts) = swap_of(removals), swap_of(additions)
         # If the target has an account already, it must still have it when the source lets it go.
         given["unchanged"] = [
-            fence.member for edit in additions for fence, _ in edit.touched if fence
+            indexed.member for edit in additions for indexed, _ in edit.touched if indexed
         ]
         if not source.store.run(
             "fleets/move_accounts",
             *new_texts,
             *old_texts,
-            source={"fleet": source.name, "space": source.fields["space"], "swap": taken},
-            target={"fleet": target.name, "space": target.fields["space"], "swap": given},
+            source={"fleet": source.name, "namespace": source.namespace, "swap": taken},
+            target={"fleet": target.name, "namespace": target.namespace, "swap": given},
             keys=[edit.prefix + token for edit in removals for token in edit.changed],
             new_keys={token: edit.prefix + token for edit in additions for token in edit.changed},
             force=force,
@@ -88,5 +88,7 @@ def _plan(fleet: StoredFleet, ids: list[Any], *, removing: bool) -> list[SlotEdi
     by_slot = defaultdict(list)
     for key in sorted(map(fleet.key_of, ids)):
         by_slot[pages.slot_of_key(key)].append(key[pages.PREFIX_LENGTH :])
-    # They are no newcomers: each brings a record, which speaks for it until its first success.
-    return plan_edits(fleet, list(by_slot.items()), len(ids), removing=removing, mark=pages.SETTLED)
+    # Moved accounts are not new: each brings a record, which stands until its next success.
+    return plan_edits(
+        fleet, list(by_slot.items()), len(ids), removing=removing, join_state=pages.SWEPT
+    )

@@ -1,11 +1,11 @@
 """How ids are written in Redis. lua/lib/pages.lua reads the same format.
 
 A *token* is an id as text that sorts well and holds no reserved character. A *key* is a slot's
-prefix and a token. A *page* is a sorted run of entries, each SEPARATOR + token + mark, and its
-*fence* is its member in the sorted set that finds pages.
+prefix and a token. A *page* is a sorted run of entries, each SEPARATOR + token + join state. The
+*page index* is a sorted set that finds a page by its last key.
 
-Marks say which sweep an account joined in, counted back from the sweep number in the page's fence.
-They age by arithmetic, so a sweep never has to write a page.
+A join state is as of the sweep number in the page's index entry. Each later sweep moves it one
+nearer to SWEPT by arithmetic alone, so a sweep never has to write a page.
 """
 
 import json
@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 from acctsched.fleets.ids import IdType
 
 SEPARATOR = "\x01"
-SETTLED = "\x02"  # an earlier sweep has called it
-FIRST = "\x03"  # the latest sweep is its first
-WAITING = "\x04"  # joined after the latest sweep opened
+SWEPT = "\x02"  # an earlier sweep has called it
+FIRST_SWEEP = "\x03"  # the latest sweep is its first
+NEW = "\x04"  # joined after the latest sweep opened
 _ESCAPE = "\x05"
 
 PREFIX_LENGTH = 7
@@ -31,13 +31,13 @@ _ESCAPES = {chr(code): f"{_ESCAPE}{code}" for code in range(6)}
 _ESCAPED = re.compile("\x05([0-5])")
 # A letter for the length makes integers sort by value. Others sort as text, which is order enough.
 _LENGTH_LETTERS = ["", *"abcdefghijklmnopqrstuvwxyz", *[""] * 256]
-_ONLY_NUMBERS = str.maketrans("", "", "".join(_LENGTH_LETTERS) + SETTLED + FIRST + WAITING)
+_ONLY_NUMBERS = str.maketrans("", "", "".join(_LENGTH_LETTERS) + SWEPT + FIRST_SWEEP + NEW)
 
-# A slot, and some of its tokens in order.
+# A block is a slot and some of its tokens, in order.
 Block = tuple[int, list[str]]
 
 
-class Fence(NamedTuple):
+class PageIndexEntry(NamedTuple):
     last_key: str
     page_id: str
     size: int
@@ -45,13 +45,18 @@ class Fence(NamedTuple):
     member: str
 
     @classmethod
-    def load(cls, member: str) -> "Fence":
+    def load(cls, member: str) -> "PageIndexEntry":
         last_key, page_id, size, sweep = member.split(SEPARATOR)
         return cls(last_key, page_id, int(size), int(sweep), member)
 
     @property
     def last_token(self) -> str:
         return self.last_key[PREFIX_LENGTH:]
+
+
+def implied_last_success(entry: str, shared: int | None) -> int | None:
+    """Return it for a regular account that the open sweep has not reached yet."""
+    return shared if entry[-1] == SWEPT else None
 
 
 def slot_prefix(slot: int) -> str:
@@ -84,20 +89,22 @@ def to_ids(entries: list[str], id_type: IdType) -> list[Any]:
         if len(entries) > 1:
             return [to_ids([entry], int)[0] for entry in entries]
     text = SEPARATOR.join(entries)
-    tokens = without_marks(text).split(SEPARATOR) if entries else []
+    tokens = without_join_states(text).split(SEPARATOR) if entries else []
     if _ESCAPE not in text:
         return tokens
     return [_ESCAPED.sub(lambda found: chr(int(found[1])), token) for token in tokens]
 
 
-def without_marks(text: str) -> str:
-    return text.replace(SETTLED, "").replace(FIRST, "").replace(WAITING, "")
+def without_join_states(text: str) -> str:
+    return text.replace(SWEPT, "").replace(FIRST_SWEEP, "").replace(NEW, "")
 
 
 def read_entries(page: str, sweeps_since: int) -> list[str]:
-    """A page's entries, with their marks as they stand `sweeps_since` sweeps after its writing."""
+    """Return a page's entries, with their join states as of `sweeps_since` sweeps later."""
     if sweeps_since:
-        page = page.replace(FIRST, SETTLED).replace(WAITING, SETTLED if sweeps_since > 1 else FIRST)
+        page = page.replace(FIRST_SWEEP, SWEPT).replace(
+            NEW, SWEPT if sweeps_since > 1 else FIRST_SWEEP
+        )
     return page.split(SEPARATOR)[1:]
 
 
@@ -116,18 +123,18 @@ def find(entries: list[str], token: str) -> int | None:
     return at if at < len(entries) and entries[at][:-1] == token else None
 
 
-def insert(entries: list[str], tokens: list[str], mark: str) -> list[str]:
+def insert(entries: list[str], tokens: list[str], join_state: str) -> list[str]:
     """Give each of these sorted tokens an entry. Returns those that had none."""
     within = bisect_left(tokens, entries[-1]) if entries else 0
     fresh, at = [], 0
     for token in tokens[:within]:
         at = bisect_left(entries, token, at)
         if entries[at][:-1] != token:
-            entries.insert(at, token + mark)
+            entries.insert(at, token + join_state)
             fresh.append(token)
     if beyond := tokens[within:]:
-        # As one item, since `write_pages` only joins them.
-        entries.append((mark + SEPARATOR).join(beyond) + mark)
+        # They are appended as one item, which is faster, and `write_pages` only joins the items.
+        entries.append((join_state + SEPARATOR).join(beyond) + join_state)
     return fresh + beyond
 
 

@@ -1,4 +1,4 @@
-"""Accounts and their histories, on their way to another fleet or layout, or to a backup."""
+"""Reads and writes all that is stored of accounts, for a copy or a backup."""
 
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 
 from acctsched.fleets.members import pages
 from acctsched.fleets.stored import SlotState, StoredFleet
+from acctsched.storage.connection import by_name
 
 
-class History(NamedTuple):
+class AccountSnapshot(NamedTuple):
+    """What one account has of its own. Each field is None if it has no such thing."""
+
     record: str | None = None
     parked: str | None = None
     cause: str | None = None
@@ -22,7 +25,7 @@ class History(NamedTuple):
 
 
 class Group(NamedTuple):
-    """Accounts of which their slot says the same. A history of their own overrides it."""
+    """Accounts with the same last_success and next_due. A snapshot overrides both."""
 
     ids: list[Any]
     last_success: int | None
@@ -30,29 +33,29 @@ class Group(NamedTuple):
 
 
 def read_groups(fleet: StoredFleet) -> Iterator[Group]:
-    """Slots are read before pages, so a sweep meanwhile leaves `last_success` early, never late."""
+    """Read slots before pages, so that a sweep meanwhile makes a `last_success` only too early."""
     slots = list(fleet.slot_sizes())
     states = dict(zip(slots, fleet.slot_states(slots), strict=True))
-    ranges = fleet.members("todo") | fleet.members("held")
+    ranges = fleet.members("pending_ranges") | fleet.members("leased_ranges")
     unswept = [member.split(pages.SEPARATOR)[:2] for member in ranges]
     now = fleet.store.now()
-    for fence, text in fleet.pages():
-        slot, prefix = pages.slot_of_key(fence.last_key), fence.last_key[: pages.PREFIX_LENGTH]
+    for indexed, text in fleet.pages():
+        slot, prefix = pages.slot_of_key(indexed.last_key), indexed.last_key[: pages.PREFIX_LENGTH]
         state = states.get(slot) or SlotState(0, None, None, now // fleet.store.tick, False, 0)
         turn = state.turn * fleet.store.tick
-        entries = pages.read_entries(text, max(0, state.sweep - fence.sweep))
+        entries = pages.read_entries(text, max(0, state.sweep - indexed.sweep))
         groups: dict[tuple[int | None, int], list[str]] = {}
-        if not state.is_open and state.sweep - fence.sweep > 0 and pages.WAITING not in text:
+        if not state.is_open and state.sweep - indexed.sweep > 0 and pages.NEW not in text:
             groups[state.shared, turn], entries = entries, []
         for entry in entries:
-            # A page newer than `state` counts its marks from a sweep that may not have ended.
-            if entry[-1] == pages.WAITING or (
-                entry[-1] == pages.FIRST and fence.sweep > state.sweep
+            # A page that is newer than `state` counts from a sweep that may not have ended.
+            if entry[-1] == pages.NEW or (
+                entry[-1] == pages.FIRST_SWEEP and indexed.sweep > state.sweep
             ):
                 facts: tuple[int | None, int] = None, turn
             elif state.is_open and any(low < prefix + entry[:-1] <= high for high, low in unswept):
                 facts = (
-                    state.shared if entry[-1] == pages.SETTLED else None,
+                    pages.implied_last_success(entry, state.shared),
                     state.open_turn * fleet.store.tick,
                 )
             else:
@@ -63,28 +66,28 @@ def read_groups(fleet: StoredFleet) -> Iterator[Group]:
             yield Group([each for each in ids if type(each) is fleet.id_type], *facts)
 
 
-def read_histories(fleet: StoredFleet, keys: list[str]) -> list[History]:
-    return list(map(History._make, fleet.run("fleets/read_snapshots", keys=keys)))
+def read_snapshots(fleet: StoredFleet, keys: list[str]) -> list[AccountSnapshot]:
+    return list(map(AccountSnapshot._make, fleet.run("fleets/read_snapshots", keys=keys)))
 
 
-def read_cursors(fleet: StoredFleet, at_once: int) -> Iterator[list[tuple[Any, History]]]:
-    """By id. Each is read at the same moment as the start of the refresh that it is a part of."""
-    with fleet.store.clear_errors():
+def read_cursors(fleet: StoredFleet, at_once: int) -> Iterator[list[tuple[Any, AccountSnapshot]]]:
+    """Yield cursors by id, each read together with the start of its unfinished refresh."""
+    with fleet.store.translate_errors():
         found = fleet.store.client.hscan_iter(fleet.cursors_key, count=at_once)
         while tokens := [token for token, _ in islice(found, at_once)]:
             ids = pages.to_ids(tokens, fleet.id_type)
             ids = [each for each in ids if type(each) is fleet.id_type]
-            cursors, starts = fleet.run("fleets/read_cursors", keys=list(map(fleet.key_of, ids)))
+            reply = by_name(fleet.run("fleets/read_cursors", keys=list(map(fleet.key_of, ids))))
             yield [
-                (each, History(cursor=cursor, began=began))
-                for each, cursor, began in zip(ids, cursors, starts, strict=True)
+                (each, AccountSnapshot(cursor=cursor, began=began))
+                for each, cursor, began in zip(ids, reply["cursors"], reply["began"], strict=True)
             ]
 
 
-def write_histories(fleet: StoredFleet, by_id: Mapping[Any, History]) -> None:
-    histories = {
-        fleet.key_of(each): history.dump()
-        for each, history in by_id.items()
+def write_snapshots(fleet: StoredFleet, by_id: Mapping[Any, AccountSnapshot]) -> None:
+    snapshots = {
+        fleet.key_of(each): snapshot.dump()
+        for each, snapshot in by_id.items()
         if type(each) is fleet.id_type
     }
-    fleet.run("fleets/write_snapshots", histories=histories)
+    fleet.run("fleets/write_snapshots", snapshots=snapshots)

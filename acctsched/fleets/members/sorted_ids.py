@@ -24,12 +24,12 @@ _BLOCK = 500
 # of each run, and holds blocks of every run, so a run grows with both.
 _RUN_STEP_BYTES = 250_000
 _RUN_BYTES = 64_000_000
-# What Python takes to hold one, besides any text.
+# These are the bytes that Python needs for a token or a slot, besides any text.
 _TOKEN_BYTES = 70
 _SLOT_BYTES = 200
 
 
-class Intake(contextlib.ExitStack):
+class SortedIds(contextlib.ExitStack):
     """Reads `ids` to their end, or to the first bad id or exception, which it keeps in `error`."""
 
     def __init__(self, fleet: StoredFleet, ids: Iterable[Any]) -> None:
@@ -78,8 +78,8 @@ def _merge(runs: list[Iterator[Block]]) -> Iterator[Block]:
         pending: list[str] = []
         for _, tokens in blocks:
             if len(pending) > 3 * _BLOCK * len(runs):
-                # Blocks come in order of their first token, so all before this one's are here.
-                # At most a block of each run stays behind.
+                # Blocks come in order of their first token, so every token before this block has
+                # been seen and can be yielded. At most one block of each run stays pending.
                 pending = _in_order(pending)
                 end = bisect_left(pending, tokens[0])
                 yield from _cut(slot, pending[:end])

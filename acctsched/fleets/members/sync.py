@@ -47,14 +47,14 @@ def common_blocks(fleet: StoredFleet, blocks: Iterator[Block], count: int) -> It
 def _side_by_side(fleet: StoredFleet, wanted: Iterator[Block]) -> Iterator[Comparison]:
     """Yields a slot, and the listed and the stored tokens of one stretch of it, in key order."""
     block = next(wanted, None)
-    for fence, text in fleet.pages() if fleet.is_saved else ():
-        slot = pages.slot_of_key(fence.last_key)
+    for indexed, text in fleet.pages() if fleet.is_saved else ():
+        slot = pages.slot_of_key(indexed.last_key)
         # A corrupt token may be out of place.
-        stored = sorted(pages.without_marks(text).split(pages.SEPARATOR)[1:])
+        stored = sorted(pages.without_join_states(text).split(pages.SEPARATOR)[1:])
         while block and block[0] < slot:
             yield *block, []
             block = next(wanted, None)
-        while block and block[0] == slot and (listed := _pop_up_to(block[1], fence.last_token)):
+        while block and block[0] == slot and (listed := _pop_up_to(block[1], indexed.last_token)):
             yield slot, listed, _pop_up_to(stored, listed[-1])
             if not block[1]:
                 block = next(wanted, None)

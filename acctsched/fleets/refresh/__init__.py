@@ -1,1 +1,1 @@
-"""The ways to call a handler. They share the batch, and with it all claim and outcome logic."""
+"""Refreshing accounts: waking workers, claiming a batch, calling the handler and reporting."""

@@ -1,41 +1,70 @@
-"""One leased batch in progress: hands out its calls, keeps its lease and reports on it."""
+"""A batch in progress: it hands out its calls, notes how they end, and reports to Redis."""
 
+import asyncio
+import functools
+import json
 import logging
+import math
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, wait
 from itertools import islice, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
-from acctsched.core.durations import to_datetime
-from acctsched.core.secrets import describe_error
-from acctsched.fleets.account import Account, Checkpoint, Park
-from acctsched.fleets.records import DIED, UNREADABLE, safe_since
-from acctsched.fleets.refresh.batch_sizes import (
-    BATCH_SECONDS,
-    REPORT_SECONDS,
-    SLOW_SECONDS,
-    list_size,
+from acctsched.core.durations import format_ms, to_datetime
+from acctsched.core.json_text import to_json
+from acctsched.core.retries import retry_step
+from acctsched.core.secrets import describe_error, safe_text, safe_traceback
+from acctsched.errors import AcctschedError, InvalidInput
+from acctsched.fleets.account import Account, Checkpoint, Park, RetryAfter
+from acctsched.fleets.definition import FleetCode
+from acctsched.fleets.members.pages import slot_of_key
+from acctsched.fleets.records import DIED, UNREADABLE, cause_of, safe_since
+from acctsched.fleets.refresh import batch_sizes
+from acctsched.fleets.refresh.batch_sizes import BATCH_SECONDS, REPORT_SECONDS, SLOW_SECONDS
+from acctsched.fleets.refresh.claims import (
+    Claim,
+    Outcome,
+    Report,
+    renew_batch,
+    report_batch,
+    save_checkpoint,
 )
-from acctsched.fleets.refresh.claims import Claim, renew_batch, report_batch
-from acctsched.fleets.refresh.reports import Reporter
-from acctsched.fleets.refresh.results import Results
-from acctsched.fleets.refresh.summary import Tally
+from acctsched.fleets.refresh.summary import RefreshSummary
+from acctsched.fleets.refresh.wakeups import send_wakeups_in_background
+from acctsched.fleets.slots import next_turn
 from acctsched.fleets.stored import StoredFleet
-from acctsched.runtime.host import FleetCode, Runtime
+from acctsched.limits.permits import hold_calls
+from acctsched.runtime.host import Runtime
 from acctsched.runtime.lease import Lease
 from acctsched.runtime.outbox import log_without_waiting
 from acctsched.runtime.timeouts import GRACE_SECONDS
 
-CORRUPT_ID = "Its stored id is corrupt."
+_CORRUPT_ID = "Its stored id is corrupt."
+_MOST_CURSOR_BYTES = 64_000
+# This many first failures end the batch, so that the breaker learns of them at once.
+_FAILURES_FOR_BREAKER = 50
+_MOST_TRACEBACKS = 5
+_TRACEBACK_LENGTH = 4000
 
-# A call's first position in the claim, and what the handler gets: an account, or a list of them.
+# A call is its first account's position in the claim, and the account or list for the handler.
 Call = tuple[int, Any]
 
 
+class _Failure(NamedTuple):
+    reason: str
+    fatal: bool
+
+
 class Batch:
-    """A caller takes from `calls`, and says when each has ended. The pulse calls `watch`."""
+    """A caller takes from `calls` and calls `end` for each, while the heartbeat calls `watch`.
+
+    An account is known by its position in the claim, `at`. One that ends with no entry in
+    `_problems` has succeeded, so a healthy account costs almost nothing. The first report covers
+    the whole claim, and later ones only the calls that were still running.
+    """
 
     def __init__(
         self,
@@ -43,53 +72,66 @@ class Batch:
         code: FleetCode,
         fleet: StoredFleet,
         claim: Claim,
-        tally: Tally,
+        summary: RefreshSummary,
         *,
-        holds_task: bool,
+        blocks_task: bool,
         executor: Executor | None,
     ) -> None:
-        self._runtime, self._code, self._fleet, self._claim = runtime, code, fleet, claim
-        definition = code.definition
+        self._runtime, self._fleet, self._claim, self._summary = runtime, fleet, claim, summary
+        self._definition = definition = code.definition
+        self._blocks_task, self._executor = blocks_task, executor
         self.timeout = definition.timeout_ms / 1000
-        #: When each account in flight began, by position.
-        self.running: dict[int, float] = {}
-        self._began = time.monotonic()
+        self.is_async, self.is_bulk = definition.is_async, bool(definition.bulk)
+        #: Whether nothing else may run beside it, so that a process death has one suspect.
+        self.is_solo = claim.deaths == definition.fatal_deaths - 1 or claim.starts_with_crasher
         self._lease = Lease(runtime.store.lease, claim.asked_at)
+
+        self._began = time.monotonic()
         self.last_start = min(self._began + BATCH_SECONDS, self._lease.deadline - BATCH_SECONDS)
+        self.calls = self._in_lists(definition.bulk) if definition.bulk else self._accounts()
+        #: When the call of each account in flight began.
+        self.running: dict[int, float] = {}
         self._started = 0
         self._lists: dict[int, list[Call]] = {}
-        self._results = Results(
-            definition, fleet, claim, self._lease, tally, self.stop_starting, executor
-        )
-        self.checkpoints = self._results.checkpoints
-        self.is_async = definition.is_async
-        self._reporter = Reporter(
-            definition, fleet, claim, self._results, tally, holds_task=holds_task
-        )
-        self.note_time = self._reporter.busy.append
         self._starting = threading.Lock()
+
+        self._problems: dict[int, _Failure | Outcome] = {}
+        self._tracebacks: dict[int, str] = {}
+        self._timeouts: set[int] = set()
+        self.slow_failures: set[int] = set()
+        # These calls have timed out on a thread, where nothing can interrupt them.
+        self._abandoned: set[int] = set()
+        # The breaker counts a bulk list as one call, so each of its accounts is a share of one.
+        self._shares: dict[int, float] = {}
+        self._first_failures = 0.0
+        self._held_until = 0
+
+        self.stored_cursors = claim.cursors
+        self._new_cursors: dict[int, str] = {}
+        self._cursor_bytes = sum(map(len, claim.cursors.values()))
+        self._checkpointed: set[int] = set()
+        #: The latest save of each account that has made a checkpoint on the event loop.
+        self.checkpoints: dict[int, Future[None]] = {}
+
         self._reporting = threading.RLock()
-        self._is_verdict = claim.deaths >= definition.fatal_deaths
-        #: Whether nothing else may run beside it, so that a death would name its cause.
-        self.is_solo = claim.deaths == definition.fatal_deaths - 1 or claim.starts_with_crasher
-        self.is_bulk = bool(definition.bulk)
-        #: Those that are stored, by position.
-        self.cursors = claim.cursors
-        self.calls = self._in_lists(definition.bulk) if definition.bulk else self._accounts()
+        self._next_batch_size = claim.batch_size
+        #: The seconds that calls have taken since the last report, in any number of pieces.
+        self.call_times: list[float] = []
+        self.reports = 0
+        #: The calls that the last report left running, and those that it stored as stuck.
+        self.unreported: set[int] = set()
+        self.stuck: set[int] = set()
+        #: Whether every outcome is stored. A stuck call may still go on.
+        self.is_settled = False
 
     @property
     def unstarted(self) -> int:
-        """The accounts that may still start."""
+        """How many accounts may still start."""
         return len(self._claim.ids) - self._started if time.monotonic() <= self.last_start else 0
 
     @property
     def calls_in_flight(self) -> int:
         return len(self._lists if self.is_bulk else self.running)
-
-    @property
-    def is_settled(self) -> bool:
-        """Whether every outcome is stored. A call that cannot be stopped may still go on."""
-        return self._reporter.is_settled
 
     @property
     def has_live_calls(self) -> bool:
@@ -99,107 +141,25 @@ class Batch:
 
     @property
     def is_released(self) -> bool:
-        return self._reporter.is_settled and not self._reporter.stuck
+        """Whether its lease has ended."""
+        return self.is_settled and not self.stuck
 
-    def end(self, at: int, payload: Any, error: BaseException | None) -> None:
-        members = self._lists.pop(at, None) or [(at, payload)]
-        # A Park for a whole list counts as a failure, so that shorter lists find whose it is.
-        is_shared_park = isinstance(error, Park) and len(members) > 1
-        for position, account in members:
-            if error:
-                self._results.note(position, describe_error(error) if is_shared_park else error)
-                if time.monotonic() - self.running[position] > SLOW_SECONDS:
-                    self._results.slow_failures.add(position)
-            elif account.cursor is not None or position in self._claim.cursors:
-                self._results.keep_cursor(position, account)
-            del self.running[position]
-
-    def time_out(self, at: int, *, goes_on: bool = False) -> None:
-        """A call that `goes_on` is not interrupted, so it is reported as stuck at once."""
-        for position in self._positions_in(at):
-            self._results.time_out(position)
-            if goes_on:
-                self._results.abandoned.add(position)
-
-    async def finish_checkpoints(self, at: int) -> None:
-        """A handler need not await its checkpoints, but its call ends only after them."""
-        for position in self._positions_in(at):
-            await Checkpoint(self.checkpoints.pop(position, None))
+    # Starting calls
 
     def stop_starting(self) -> None:
         self.last_start = -1.0
 
     def reserve_first(self, keeps_waiting: Callable[[], bool]) -> None:
-        """Make no call. Lease the first account while waiting, then put it first in line."""
+        """Make no call. Keep the first account leased while waiting, then make it due first."""
         with self._starting:
             self.running[0], self._started = time.monotonic(), 1
-        self.report()
+        self._report()
         while keeps_waiting():
             self.running[0] = time.monotonic()  # The wait must not count as a timeout.
             time.sleep(0.01)
-        self._results.make_due_again(0)
+        self._problems[0] = Outcome(self._claim.key(0), "skipped", self._claim.record(0), 0)
         del self.running[0]
-        self.report()
-
-    def abandon(self) -> None:
-        """Leave it to expire, as the death of its process would."""
-        self._lease.lost = True
-        self.running.clear()
-
-    def close(self) -> None:
-        """Once it is released. Left to the cycle collector, its ids would pile up for minutes."""
-        self.calls = iter(())
-        self._results.stop_starting = lambda: None
-
-    def watch(self) -> bool:
-        """Keep the lease, and save progress around slow calls. True if one cannot be stopped."""
-        with self._reporting:
-            now, running, reporter = time.monotonic(), self.running.copy(), self._reporter
-            overdue = now - self.timeout - GRACE_SECONDS
-            stuck = {at for at, began in running.items() if began < overdue}
-            stuck |= running.keys() & self._results.abandoned.copy()
-            for at in stuck - reporter.stuck:
-                # It may have blocked the event loop; running alone next time will tell.
-                self._results.time_out(at, fatal=self.is_async)
-            if reporter.count:
-                if (running.keys() - stuck, stuck) != (reporter.unreported, reporter.stuck):
-                    self.report(stuck)
-                elif running:
-                    self._lease.renew_if_due(self._renew)
-            elif stuck or now > self._began + REPORT_SECONDS or not (running or self.unstarted):
-                self.report(stuck)
-            elif not self.unstarted:
-                self._lease.renew_if_due(self._renew)
-            elif self._lease.use(self._renew) != "go":
-                self.stop_starting()
-            return bool(stuck)
-
-    def report(self, stuck: set[int] | None = None) -> None:
-        """Store what has ended and hand back what has not begun. No call starts after this."""
-        with self._reporting:
-            if self.is_released:
-                return
-            with self._starting:
-                self.stop_starting()
-                held = set(self.running)
-            stuck = held & (self._reporter.stuck | (stuck or set()))
-            report = self._reporter.write(
-                self._started, held - stuck, stuck, time.monotonic() - self._began
-            )
-            was_lost = self._lease.lost
-            wakeups = self._lease.use(lambda: report_batch(self._fleet, self._claim.holder, report))
-            if wakeups:
-                self._runtime.wake_in_background(wakeups)
-            elif not was_lost:
-                message = "A lease of fleet %r was lost; its work runs again."
-                log_without_waiting(logging.WARNING, message, self._fleet.name)
-            self._reporter.is_settled = not report.running
-
-    def _positions_in(self, at: int) -> list[int]:
-        return [position for position, _ in self._lists.get(at) or [(at, None)]]
-
-    def _renew(self) -> str | None:
-        return renew_batch(self._fleet, self._claim.holder)
+        self._report()
 
     def _accounts(self) -> Iterator[Call]:
         claim, running, starting, clock = self._claim, self.running, self._starting, time.monotonic
@@ -209,10 +169,12 @@ class Batch:
             for instant in set(claim.last_successes)
         }
         sinces = map(moments.__getitem__, claim.last_successes)
-        accounts = map(Account, claim.ids, sinces, repeat(0), repeat(None), repeat(self._results))
-        plain = not (self._is_verdict or claim.cursors or claim.has_corrupt_ids)
+        accounts = map(Account, claim.ids, sinces, repeat(0), repeat(None), repeat(self))
+        is_fatal = claim.deaths >= self._definition.fatal_deaths
+        plain = not (is_fatal or claim.cursors or claim.has_corrupt_ids)
         for at, account in enumerate(accounts):
             unusual = at in records or not plain
+            # An account that has killed a process runs only as the first of its batch.
             if unusual and at in records and at and records[at].alone:
                 break
             with starting:
@@ -221,44 +183,337 @@ class Batch:
                     break
                 running[at] = now
                 self._started = at + 1
-            if not unusual or self._prepare_unusual(at, account):
+            if not unusual or self._prepare_unusual(at, account, is_fatal):
                 yield at, account
             else:
                 del running[at]
         self.stop_starting()
 
-    def _prepare_unusual(self, at: int, account: Account) -> bool:
-        """Whether the account is to be called."""
-        record, results = self._claim.records.get(at), self._results
-        if at in self._claim.cursors:
-            account.cursor = results.stored_cursor(at)
-        if self._is_verdict:
-            results.note(at, DIED, fatal=True)
+    def _prepare_unusual(self, at: int, account: Account, is_fatal: bool) -> bool:
+        """Give an account its cursor and failures. Return whether it is to be called."""
+        record = self._claim.records.get(at)
+        if at in self.stored_cursors:
+            account.cursor = self._load_cursor(at)
+        if is_fatal:
+            self.note_problem(at, DIED, fatal=True)
         elif self._claim.has_corrupt_ids and type(account.id) is not self._fleet.id_type:
-            results.note(at, CORRUPT_ID)
+            self.note_problem(at, _CORRUPT_ID)
         elif record:
             account.failures = record.failures
             if record.error == UNREADABLE and not record.failures:
-                results.note(at, UNREADABLE)
+                self.note_problem(at, UNREADABLE)
             elif record.alone:
-                self.report()
+                # This hands back the rest of the claim, so that a crash counts against no other.
+                self._report()
                 return not self._lease.lost
-        return at not in results.problems
+        return at not in self._problems
 
     def _in_lists(self, bulk: int) -> Iterator[Call]:
         accounts, claim = self._accounts(), self._claim
         while members := list(islice(accounts, self._next_list_size(bulk))):
             # A list that a failing account may have spoilt is no first failure for the breaker.
             share = (not any(claim.was_failing(at) for at, _ in members)) / len(members)
-            self._results.shares |= {at: share for at, _ in members}
+            self._shares |= {at: share for at, _ in members}
             self._lists[members[0][0]] = members
             yield members[0][0], [account for _, account in members]
 
     def _next_list_size(self, bulk: int) -> int:
-        records, retries, most = self._claim.records, self._code.definition.retries, bulk
+        records, retries, most = self._claim.records, self._definition.retries, bulk
         for size in range(1, bulk + 1) if records else ():
             if record := records.get(self._started + size - 1):
-                most = min(most, list_size(bulk, record.failures, retries))
+                most = min(most, batch_sizes.list_size(bulk, record.failures, retries))
             if size >= most:
                 return max(most, size - 1)
         return bulk
+
+    # Noting how calls end
+
+    def end(self, at: int, payload: Any, error: BaseException | None) -> None:
+        members = self._lists.pop(at, None) or [(at, payload)]
+        # A Park for a whole list counts as a failure, so that shorter lists find whose it is.
+        is_shared_park = isinstance(error, Park) and len(members) > 1
+        for position, account in members:
+            if error:
+                self.note_problem(position, describe_error(error) if is_shared_park else error)
+                if time.monotonic() - self.running[position] > SLOW_SECONDS:
+                    self.slow_failures.add(position)
+            elif account.cursor is not None or position in self.stored_cursors:
+                self.note_cursor(position, account)
+            del self.running[position]
+
+    def time_out(self, at: int, *, goes_on: bool = False) -> None:
+        """Fail a call. One that `goes_on` cannot be interrupted, so it is stuck at once."""
+        for position in self._positions_in(at):
+            self._note_timeout(position)
+            if goes_on:
+                self._abandoned.add(position)
+
+    def fail(self, account: Account, cause: BaseException | str) -> None:
+        self.note_problem(self._positions[account.id], cause)
+
+    def note_problem(self, at: int, cause: BaseException | str, *, fatal: bool = False) -> None:
+        """The first cause stands, so a handler that swallows its timeout has still failed."""
+        if at in self._problems:
+            return
+        claim, share = self._claim, self._shares.get(at, 1)
+        if isinstance(cause, RetryAfter):
+            self._problems[at] = self._put_off(at, cause)
+        elif isinstance(cause, Park):
+            reason = safe_text(str(cause))
+            self._problems[at] = Outcome(claim.key(at), "parked", claim.record(at), reason)
+            self._summary.log_park(claim.ids[at], reason)
+        else:
+            error = cause if isinstance(cause, BaseException) else None
+            reason = describe_error(error) if error else safe_text(str(cause))
+            self._problems[at] = _Failure(reason, fatal)
+            self._summary.log_failure(claim.ids[at], reason, error)
+            tracebacks = self._tracebacks
+            if error and len(tracebacks) < _MOST_TRACEBACKS and cause_of(reason) not in tracebacks:
+                tracebacks[cause_of(reason)] = safe_traceback(error)[-_TRACEBACK_LENGTH:]
+            self._first_failures += not claim.was_failing(at) and share
+        mostly_fails = _FAILURES_FOR_BREAKER <= self._first_failures > at * share / 2
+        if mostly_fails or len(self._problems) >= batch_sizes.MAX_FAILURES:
+            self.stop_starting()
+
+    def _note_timeout(self, at: int, *, fatal: bool = False) -> None:
+        reason = f"Timed out after {format_ms(self._definition.timeout_ms)}."
+        self._timeouts.add(at)
+        self.slow_failures.add(at)
+        self.note_problem(at, reason)
+        if fatal:
+            self._problems[at] = _Failure(reason, fatal)
+
+    def _put_off(self, at: int, request: RetryAfter) -> Outcome:
+        claim, store = self._claim, self._fleet.store
+        # Time is counted from before the claim was asked for, so that the delay is never short.
+        now = store.clock.later(claim.claimed_at, time.monotonic() - claim.asked_at + 0.002)
+        delay = request.wait_ms(now)
+        due = now + delay
+        # A thousand calls in flight may all get the same refusal, and one hold serves them all.
+        if request.scope == "quota" and due > self._held_until + 20:
+            self._held_until = due
+            self.stop_starting()
+            # The account must be due just as the hold ends, or the next in line would pass it.
+            hold = functools.partial(hold_calls, store, self._fleet.name, delay=delay)
+            due = self._lease.use(hold, extends=False) or due
+        return Outcome(claim.key(at), "put_off", claim.record(at)._replace(not_before=due), due)
+
+    def _positions_in(self, at: int) -> list[int]:
+        return [position for position, _ in self._lists.get(at) or [(at, None)]]
+
+    @functools.cached_property
+    def _positions(self) -> dict[Any, int]:
+        return {account_id: at for at, account_id in enumerate(self._claim.ids)}
+
+    # Cursors
+
+    def note_cursor(self, at: int, account: Account) -> None:
+        try:
+            text = to_json(account.cursor, "A cursor", _MOST_CURSOR_BYTES)
+        except InvalidInput as error:
+            self.note_problem(at, error)
+            return
+        if text != self.stored_cursors.get(at, "null"):
+            self._new_cursors[at] = text
+            self._cursor_bytes += len(text)
+            if (
+                len(self._new_cursors) >= batch_sizes.MAX_CURSORS
+                or self._cursor_bytes > 2 * batch_sizes.MAX_CURSOR_BYTES
+            ):
+                self.stop_starting()
+
+    def checkpoint(self, account: Account, cursor: Any) -> Future[None] | None:
+        at, text = self._positions[account.id], to_json(cursor, "A cursor", _MOST_CURSOR_BYTES)
+        if at in self._abandoned:
+            raise AcctschedError("This call has timed out, so its checkpoint was not saved.")
+        save = functools.partial(self._save_checkpoint, at, text, self.checkpoints.get(at))
+        if self._executor and _is_on_event_loop():
+            self.checkpoints[at] = saving = self._executor.submit(save)
+            return saving
+        save()
+        return None
+
+    async def finish_checkpoints(self, at: int) -> None:
+        """A handler need not await its checkpoints, but its call ends only after them."""
+        for position in self._positions_in(at):
+            await Checkpoint(self.checkpoints.pop(position, None))
+
+    def _save_checkpoint(self, at: int, text: str, earlier: Future[None] | None) -> None:
+        if earlier:
+            wait([earlier])
+        # A checkpoint gives the account a record, which its report must then update.
+        self._checkpointed.add(at)
+        if len(self._checkpointed) >= batch_sizes.MAX_FAILURES:
+            self.stop_starting()
+        if not self._store_cursor(at, text):
+            raise AcctschedError("This call has lost its lease, so its checkpoint was not saved.")
+        self.stored_cursors[at] = text
+
+    def _load_cursor(self, at: int) -> Any:
+        try:
+            return json.loads(self.stored_cursors[at])
+        except ValueError:
+            self.stored_cursors[at] = "null"
+            self._store_cursor(at, "null")
+            self.note_problem(at, "Its stored cursor was corrupt, and has been dropped.")
+            return None
+
+    def _store_cursor(self, at: int, text: str) -> bool | None:
+        save = functools.partial(save_checkpoint, self._fleet, self._claim, at, text)
+        return self._lease.use(save, extends=False)
+
+    # Keeping the lease, and reporting
+
+    def watch(self) -> bool:
+        """Report if it is time to, and otherwise renew the lease. Return whether any is stuck."""
+        with self._reporting:
+            now, running = time.monotonic(), self.running.copy()
+            overdue = now - self.timeout - GRACE_SECONDS
+            stuck = {at for at, began in running.items() if began < overdue}
+            stuck |= running.keys() & self._abandoned.copy()
+            for at in stuck - self.stuck:
+                # An async call may have blocked the event loop. Running it alone will tell.
+                self._note_timeout(at, fatal=self.is_async)
+            if self.reports:
+                has_news = (running.keys() - stuck, stuck) != (self.unreported, self.stuck)
+            else:
+                is_done = not (running or self.unstarted)
+                has_news = bool(stuck) or is_done or now > self._began + REPORT_SECONDS
+            renew = functools.partial(renew_batch, self._fleet, self._claim.holder)
+            if has_news:
+                self._report(stuck)
+            elif self.unstarted:
+                # Renewing on every heartbeat lets a pause or a hold stop the next calls soon.
+                if self._lease.use(renew) != "go":
+                    self.stop_starting()
+            elif running:
+                self._lease.renew_if_due(renew)
+            return bool(stuck)
+
+    def report_if_done(self) -> None:
+        """Report without waiting for the heartbeat, if no call is running or may still start."""
+        if not (self.running or self.unstarted or self.is_settled):
+            self._report()
+
+    def abandon(self) -> None:
+        """Leave the lease to run out, as the death of this process would."""
+        self._lease.lost = True
+        self.running.clear()
+
+    def close(self) -> None:
+        """Break the cycle through `calls`, or ids would pile up until the cycle collector runs."""
+        self.calls = iter(())
+
+    def _report(self, stuck: set[int] | None = None) -> None:
+        """Store what has ended, and hand back what has not begun. No call starts after this."""
+        with self._reporting:
+            if self.is_released:
+                return
+            with self._starting:
+                self.stop_starting()
+                running = set(self.running)
+            stuck = running & (self.stuck | (stuck or set()))
+            seconds = time.monotonic() - self._began
+            report = self.next_report(self._started, running - stuck, stuck, seconds)
+            was_lost = self._lease.lost
+            wakeups = self._lease.use(lambda: report_batch(self._fleet, self._claim.holder, report))
+            if wakeups:
+                send_wakeups_in_background(self._runtime, wakeups)
+            elif not was_lost:
+                message = "A lease of fleet %r was lost; its work runs again."
+                log_without_waiting(logging.WARNING, message, self._fleet.name)
+            self.is_settled = not report.running
+
+    def next_report(
+        self, started: int, running: set[int], stuck: set[int], seconds: float
+    ) -> Report:
+        """Sum up the calls that have ended since the last report, `seconds` into the batch."""
+        claim, problems, first = self._claim, self._problems, not self.reports
+        if first:
+            ended = started - len(running)
+            # An account of a range that has no record and succeeds needs no outcome.
+            unusual = (*claim.records, *problems, *self._checkpointed)
+            named = {at for at in unusual if at < started} - running
+            done: Iterable[int] = (at for at in reversed(range(started)) if at not in running)
+            self._resize(started, seconds)
+        else:
+            done = named = self.unreported - running
+            ended = len(named)
+        troubled = named & problems.keys()
+        now = self._fleet.store.clock.later(claim.claimed_at, seconds)
+        outcomes = [self._outcome(at, now) for at in named]
+        succeeded = ended - len(troubled)
+        verdicts = Counter(outcome.verdict for outcome in outcomes)
+        failed, bulk = verdicts["failed"] + verdicts["failed_slowly"], self._definition.bulk or 1
+        self._summary.count(succeeded, failed, put_off=verdicts["put_off"])
+
+        was_sound = [at for at in troubled if not claim.was_failing(at)]
+        newly_failed = (at for at in was_sound if isinstance(problems[at], _Failure))
+        first_failures = round(sum(self._shares.get(at, 1) for at in newly_failed))
+        unstarted = range(started, len(claim.ids) if first else started)
+        resume_after = claim.key(started - 1) if started else claim.low
+        with_cursor = list(self._new_cursors) if first else named & self._new_cursors.keys()
+        call_times = [self.call_times.pop() for _ in range(len(self.call_times))]
+        # This account has killed a process before, so the next crash marks it as failed.
+        has_just_killed = any(claim.record(at).error == DIED for at in running)
+        self.reports += 1
+        self.unreported, self.stuck = running, stuck
+        return Report(
+            number=self.reports,
+            outcomes=outcomes + claim.skipped if first else outcomes,
+            cursors={
+                claim.key(at): self._new_cursors[at]
+                for at in with_cursor
+                if at not in running and at not in troubled
+            },
+            succeeded=succeeded,
+            failed=failed,
+            put_off=verdicts["put_off"],
+            calls_ok=math.ceil(succeeded / bulk),
+            first_failures=first_failures,
+            repeat_failures=max(0, math.ceil(failed / bulk) - first_failures),
+            canary=next((claim.key(at) for at in done if at not in troubled), None),
+            stalls=int(self._blocks_task and any(at in self._timeouts for at in was_sound)),
+            calls=math.ceil(ended / bulk),
+            busy_us=round(sum(call_times) * 1e6),
+            tracebacks=dict(self._tracebacks) if failed else {},
+            batch_size=self._next_batch_size,
+            resume_after=resume_after if unstarted else None,
+            unstarted=[claim.key(at) for at in unstarted] if claim.slot is None else [],
+            running=[claim.key(at) for at in running],
+            stuck=[claim.key(at) for at in stuck],
+            deaths=self._definition.fatal_deaths - 1 if has_just_killed else 0,
+        )
+
+    def _outcome(self, at: int, now: int) -> Outcome:
+        claim, problem = self._claim, self._problems.get(at)
+        if isinstance(problem, Outcome):
+            return problem
+        key = claim.key(at)
+        if problem is None:
+            return Outcome(key, "ok", claim.record_of_success)
+        record = claim.record(at).after_failure(problem.reason, now, fatal=problem.fatal)
+        tick = self._fleet.store.tick
+        regular_turn = next_turn(slot_of_key(key), now // tick, self._fleet.slots)
+        retry = retry_step(record.failures, self._definition.retries, now // tick, regular_turn)
+        cause = cause_of(problem.reason)
+        if at in self.slow_failures:
+            # Sweeps skip the account from now on, so its regular turns are planned here too.
+            return Outcome(key, "failed_slowly", record, (retry or regular_turn) * tick, cause)
+        return Outcome(key, "failed", record, "" if retry is None else retry * tick, cause)
+
+    def _resize(self, started: int, seconds: float) -> None:
+        # A batch that was cut down after a death says nothing about the handler's pace.
+        if not self._claim.deaths:
+            cursors = max(len(self.stored_cursors), len(self._new_cursors))
+            fitting = batch_sizes.next_batch_size(self._claim.batch_size, started, seconds)
+            most = batch_sizes.batch_limit(cursors, self._cursor_bytes)
+            self._next_batch_size = min(fitting, most)
+
+
+def _is_on_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

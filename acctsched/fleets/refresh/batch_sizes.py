@@ -1,13 +1,14 @@
-"""How large and how long a batch is."""
+"""Limits on the size and length of a batch."""
 
 import math
 
 # No call starts later than this after its batch was claimed. That one limit bounds how much a
 # crash repeats, how soon a removal or pause takes hold, and how quickly a worker stops.
 BATCH_SECONDS = 1.0
-# By then, calls that are still running move to a lease of their own.
+# This long after its claim a batch reports, and calls still running are leased one by one.
 REPORT_SECONDS = 1.2
-# An account whose call takes longer than this to fail leaves the sweeps until it stops doing so.
+# An account whose call takes longer than this to fail is called from the slow due set instead of in
+# sweeps, so that it holds up no healthy account.
 SLOW_SECONDS = 1.0
 MAX_BATCH = 10_000
 
@@ -19,7 +20,7 @@ MAX_AT_ONCE = 200
 
 
 def next_batch_size(size: int, calls: int, seconds: float) -> int:
-    """Aim for half of a batch's time. Grow by steps, as a few quick calls prove little."""
+    """Aim for half of BATCH_SECONDS. Grow at most eightfold, as a few quick calls prove little."""
     if not calls:
         return size
     fitting = int(calls * BATCH_SECONDS / 2 / max(seconds, 1e-6))
@@ -34,5 +35,5 @@ def batch_limit(cursors: int, cursor_bytes: int) -> int:
 
 
 def list_size(bulk: int, failures: int, retries: int) -> int:
-    """Lists shrink with each failure (100, 10, 1), so that the last retry finds the bad id."""
+    """Shrink a bulk list with each failure (100, 10, 1), until a retry finds the bad id."""
     return math.ceil(round(math.pow(bulk, max(0, 1 - failures / max(retries, 1))), 6))

@@ -1,5 +1,12 @@
-"""A number of places, each making one call after another. A slow call holds only its own place."""
+"""The three ways to call a handler: inline, on threads, or on the event loop.
 
+Each takes calls from a Batch and tells it how they end, so none of them talks to Redis.
+"""
+
+import asyncio
+import contextlib
+import queue
+import sys
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -8,74 +15,148 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from acctsched.core.lazy_code import await_fully, check_ran
+from acctsched.fleets.account import Checkpoint, RetryAfter
+from acctsched.fleets.definition import Handler
 from acctsched.fleets.refresh.batch import Batch, Call
-from acctsched.runtime.host import Handler, Host
-from acctsched.runtime.timeouts import GRACE_SECONDS, REPEAT_SECONDS
+from acctsched.fleets.refresh.event_loop import EventLoop, TaskRunner, current_runner
+from acctsched.runtime.host import Host
+from acctsched.runtime.timeouts import GRACE_SECONDS, REPEAT_SECONDS, CallTimeout, Interrupter
 
 
-class Place(Protocol):
+class InlineCaller:
+    """Calls a plain handler in the task's own main thread, where a signal can interrupt it."""
+
+    size = free = 1
+    timed_out = 0
+    outlives_task = is_full = False
+    executor = None
+
+    def __init__(self, handler: Handler, host: Host) -> None:
+        self._handler, self._host = handler, host
+        self._is_replaceable = host.replaces_process()
+        # Outside a prefork pool, Ctrl-C is meant for the worker and is no failure of an account.
+        self._not_failures = () if self._is_replaceable else (KeyboardInterrupt,)
+        self.has_interrupted = False
+
+    def start(self, batch: Batch, calls: Iterator[Call]) -> None:
+        handler, running = self._handler, batch.running
+        is_bulk, cursors = batch.is_bulk, batch.stored_cursors
+
+        def time_left() -> float:
+            now = time.monotonic()
+            return min(running.values(), default=now) + batch.timeout - now
+
+        def time_out() -> None:
+            for at in list(running):
+                batch.time_out(at)
+            if self._is_replaceable:
+                batch.stop_starting()
+
+        interrupter = Interrupter(time_left, call_plain.__code__, time_out)
+        began = time.monotonic()
+        with interrupter.armed():
+            for at, payload in calls:
+                try:
+                    call_plain(handler, payload)
+                except self._not_failures:
+                    batch.abandon()
+                    raise
+                except BaseException as error:
+                    batch.end(at, payload, error)
+                    self._host.tidy(after_failure=True)
+                    continue
+                if is_bulk or cursors or payload.cursor is not None:
+                    batch.end(at, payload, None)
+                else:
+                    del running[at]  # This is all that `end` would do, and much faster.
+        batch.call_times.append(time.monotonic() - began)
+        self.has_interrupted |= interrupter.has_raised
+
+    def wait_for_room(self, count: int, until: float) -> bool:
+        return True
+
+    def pause(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def watch(self) -> bool:
+        """Find nothing. `Batch.watch` finds an inline call that ignores its signal."""
+        return False
+
+
+def call_plain(handler: Handler, payload: Any) -> None:
+    result = handler(payload)
+    # A plain handler's checkpoint is saved already, though it can be awaited.
+    if result is not None and not isinstance(result, Checkpoint):
+        check_ran(result, "The handler")
+
+
+class Runner(Protocol):
+    """A thread or asyncio task of a CallPool, which makes one call after another."""
+
     def interrupt(self) -> None: ...
 
     def has_ended(self) -> bool: ...
 
 
 @dataclass(eq=False, slots=True)
-class Flight:
+class ActiveCall:
     batch: Batch
     at: int
     payload: Any
     deadline: float
-    place: Place | None = None
+    runner: Runner | None = None
     interrupted_at: float = 0
 
 
-class Crew(ABC):
-    """A place whose call times out is retired, and a new one takes over."""
+class CallPool(ABC):
+    """Makes up to `size` calls at once. A runner whose call times out is dropped for a new one."""
 
-    #: Only a signal can interrupt a call at a point that leaves the process unsound.
+    #: A pool never raises at an unsafe point, so it never gives a reason to replace the process.
     has_interrupted = False
-    #: Where its calls' requests to Redis run, if not on their own thread.
+    #: Checkpoints are saved through this executor, if not on the call's own thread.
     executor: Executor | None = None
     _can_interrupt = True
 
-    def __init__(self, handler: Handler, host: Host, size: int, *, detaches: bool) -> None:
+    def __init__(self, handler: Handler, host: Host, size: int, *, outlives_task: bool) -> None:
         self.size = size
         #: Whether a refresh task may end while calls go on.
-        self.detaches = detaches
+        self.outlives_task = outlives_task
         self._handler, self._host = handler, host
         self._active = 0
         self._source: tuple[Batch, Iterator[Call]] | None = None
-        # Whoever takes a flight out of here, its place or the pulse, decides its outcome.
-        self._flights: dict[Flight, bool] = {}
-        self._lingering: list[Flight] = []
+        # The runner and the heartbeat race to pop a call from here, and the winner decides its
+        # outcome.
+        self._in_flight: dict[ActiveCall, bool] = {}
+        self._timed_out: list[ActiveCall] = []
         self._changed = threading.Condition()
 
     @property
-    def lingering(self) -> int:
-        """Calls that have timed out and not yet ended."""
-        return len(self._lingering)
+    def timed_out(self) -> int:
+        """How many calls have timed out and not yet ended."""
+        return len(self._timed_out)
 
     @property
-    def is_clogged(self) -> bool:
-        """Calls that cannot be stopped must not pile up without end."""
-        return len(self._lingering) >= max(self.size, 4)
+    def is_full(self) -> bool:
+        """Whether so many calls have timed out without ending that no more may start."""
+        return len(self._timed_out) >= max(self.size, 4)
 
     @property
     def free(self) -> int:
-        return 0 if self.is_clogged else self.size - self._active
+        return 0 if self.is_full else self.size - self._active
 
     def start(self, batch: Batch, calls: Iterator[Call]) -> None:
-        """Fill the free places. Each then takes from `calls` itself, while there are any."""
-        flights = []
+        """Start a runner for each free place. Each then takes from `calls` while there are any."""
+        first_calls = []
         with self._changed:
             self._source = batch, calls
-            while self.free and (flight := self._take()):
+            while self.free and (call := self._take()):
                 self._active += 1
-                flights.append(flight)
-        if flights:
-            self._open_places(flights)
+                first_calls.append(call)
+        if first_calls:
+            self._start_runners(first_calls)
 
-    def wait_for_places(self, count: int, until: float) -> bool:
+    def wait_for_room(self, count: int, until: float) -> bool:
         with self._changed:
             return self._changed.wait_for(lambda: self.free >= count, until - time.monotonic())
 
@@ -84,61 +165,206 @@ class Crew(ABC):
             self._changed.wait(seconds)
 
     def watch(self) -> bool:
-        """Time calls out. True if one has gone on past its grace."""
+        """Time out calls and interrupt them. Return whether one has gone on past its grace."""
         now = time.monotonic()
-        for flight in list(self._flights):
-            if now > flight.deadline and self._flights.pop(flight, False):
-                flight.batch.time_out(flight.at, goes_on=not self._can_interrupt)
-                flight.batch.note_time(flight.batch.timeout)
-                self._lingering.append(flight)
-                self._retire_place()
-        for flight in list(self._lingering):
-            if flight.place and flight.place.has_ended():
-                flight.batch.end(flight.at, flight.payload, None)
+        for call in list(self._in_flight):
+            if now > call.deadline and self._in_flight.pop(call, False):
+                call.batch.time_out(call.at, goes_on=not self._can_interrupt)
+                call.batch.call_times.append(call.batch.timeout)
+                self._timed_out.append(call)
+                self._drop_runner()
+        for call in list(self._timed_out):
+            if call.runner and call.runner.has_ended():
+                call.batch.end(call.at, call.payload, None)
                 with self._changed:
-                    self._lingering.remove(flight)
+                    self._timed_out.remove(call)
                     self._changed.notify_all()
-            elif flight.place and now > flight.interrupted_at + REPEAT_SECONDS:
-                flight.interrupted_at = now
-                flight.place.interrupt()
-        return any(now > flight.deadline + GRACE_SECONDS + 0.5 for flight in self._lingering)
+            elif call.runner and now > call.interrupted_at + REPEAT_SECONDS:
+                call.interrupted_at = now
+                call.runner.interrupt()
+        return any(now > call.deadline + GRACE_SECONDS + 0.5 for call in self._timed_out)
 
     @abstractmethod
-    def _open_places(self, flights: list[Flight]) -> None: ...
+    def _start_runners(self, first_calls: list[ActiveCall]) -> None: ...
 
     def close(self) -> None:  # noqa: B027
-        """Let idle places go."""
+        """End the idle runners."""
 
-    def _board(self, flight: Flight, place: Place) -> bool:
-        """False if the call timed out while it waited for its place."""
-        flight.place = place
-        return flight in self._flights
+    def _assign(self, call: ActiveCall, runner: Runner) -> bool:
+        """Return False if the call timed out while it waited for its runner."""
+        call.runner = runner
+        return call in self._in_flight
 
-    def _land(self, flight: Flight, error: BaseException | None) -> bool:
-        """False if the call has timed out, and its place is retired."""
-        if self._flights.pop(flight, False):
-            batch = flight.batch
-            batch.note_time(time.monotonic() - flight.deadline + batch.timeout)
-            batch.end(flight.at, flight.payload, error)
+    def _finish(self, call: ActiveCall, error: BaseException | None) -> bool:
+        """End a call. Return False if it has timed out, as its runner has then been dropped."""
+        if self._in_flight.pop(call, False):
+            batch = call.batch
+            batch.call_times.append(time.monotonic() - call.deadline + batch.timeout)
+            batch.end(call.at, call.payload, error)
             return True
         return False
 
-    def _take_or_leave(self) -> Flight | None:
+    def _take_or_leave(self) -> ActiveCall | None:
         with self._changed:
-            if (flight := self._take()) is None:
+            if (call := self._take()) is None:
                 self._active -= 1
                 self._changed.notify_all()
-            return flight
+            return call
 
-    def _retire_place(self) -> None:
+    def _drop_runner(self) -> None:
         with self._changed:
             self._active -= 1
             self._changed.notify_all()
 
-    def _take(self) -> Flight | None:
-        if self._source and (call := next(self._source[1], None)):
+    def _take(self) -> ActiveCall | None:
+        if self._source and (taken := next(self._source[1], None)):
             batch = self._source[0]
-            flight = Flight(batch, *call, time.monotonic() + batch.timeout)
-            self._flights[flight] = True
-            return flight
+            call = ActiveCall(batch, *taken, time.monotonic() + batch.timeout)
+            self._in_flight[call] = True
+            return call
         return None
+
+
+def _gevent() -> Any:
+    monkey = sys.modules.get("gevent.monkey")
+    return sys.modules["gevent"] if monkey and monkey.is_module_patched("threading") else None
+
+
+class _ThreadRunner:
+    """The current thread, which under gevent is a greenlet."""
+
+    def __init__(self) -> None:
+        self._thread = threading.current_thread()
+        self._gevent = _gevent()
+        self._greenlet = self._gevent and self._gevent.getcurrent()
+
+    def interrupt(self) -> None:
+        """Interrupt a greenlet, which gets the exception only where it waits.
+
+        A real thread is left alone: it could get the exception between taking a lock and its `try`.
+        """
+        if self._gevent:
+            self._gevent.kill(self._greenlet, CallTimeout)
+
+    def has_ended(self) -> bool:
+        return not self._thread.is_alive()
+
+
+class ThreadPool(CallPool):
+    """Calls a plain handler on long-lived threads, so that their database connections last."""
+
+    def __init__(self, handler: Handler, host: Host, size: int, *, outlives_task: bool) -> None:
+        super().__init__(handler, host, size, outlives_task=outlives_task)
+        self._inbox: queue.Queue[ActiveCall | None] = queue.Queue()
+        self._threads = 0
+        self._can_interrupt = bool(_gevent())
+
+    def close(self) -> None:
+        for _ in range(self._threads):
+            self._inbox.put(None)
+
+    def _start_runners(self, first_calls: list[ActiveCall]) -> None:
+        for call in first_calls:
+            self._inbox.put(call)
+        with self._changed:
+            missing = max(0, self._active - self._threads)
+            self._threads += missing
+        for _ in range(missing):
+            threading.Thread(target=self._work, name="acctsched-call", daemon=True).start()
+
+    def _drop_runner(self) -> None:
+        with self._changed:
+            self._threads -= 1
+            super()._drop_runner()
+
+    def _work(self) -> None:
+        runner = _ThreadRunner()
+        # A greenlet's interrupt may come after the handler has returned. Its runner ends either
+        # way.
+        with contextlib.suppress(CallTimeout):
+            while (call := self._inbox.get()) and self._work_from(call, runner):
+                self._host.tidy(after_failure=False)
+        with contextlib.suppress(CallTimeout):
+            self._host.tidy(after_failure=True)
+
+    def _work_from(self, call: ActiveCall | None, runner: _ThreadRunner) -> bool:
+        """Make calls while there are any. Return False once this runner has been dropped."""
+        batch = None
+        while call:
+            if call.batch is not batch:
+                batch = call.batch
+                self._host.tidy(after_failure=False)
+            if not (self._assign(call, runner) and self._finish(call, error := self._call(call))):
+                return False
+            if error:
+                self._host.tidy(after_failure=True)
+            call = self._take_or_leave()
+        return True
+
+    def _call(self, call: ActiveCall) -> BaseException | None:
+        try:
+            call_plain(self._handler, call.payload)
+        except BaseException as error:
+            return error
+        return None
+
+
+class CoroutinePool(CallPool):
+    """Calls an async handler on the process's event loop."""
+
+    def __init__(self, handler: Handler, host: Host, size: int, loop: EventLoop) -> None:
+        super().__init__(handler, host, size, outlives_task=True)
+        self._loop, self.executor = loop, loop.executor
+        self._tidied_for: object = None
+        self._tidying: dict[bool, asyncio.Task[None]] = {}
+        # The loop itself keeps only weak references to its tasks.
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def _start_runners(self, first_calls: list[ActiveCall]) -> None:
+        self._loop.loop.call_soon_threadsafe(self._create_tasks, first_calls)
+
+    def _create_tasks(self, first_calls: list[ActiveCall]) -> None:
+        for call in first_calls:
+            runner = TaskRunner(self._loop)
+            runner.task = self._loop.loop.create_task(self._work(runner, call))
+            self._tasks.add(runner.task)
+            runner.task.add_done_callback(self._tasks.discard)
+
+    async def _work(self, runner: TaskRunner, call: ActiveCall | None) -> None:
+        handler: Any = self._handler
+        current_runner.set(runner)
+        while call and self._assign(call, runner):
+            failure = None
+            try:
+                if call.batch is not self._tidied_for:
+                    # Runners that start meanwhile wait for the same tidying.
+                    await self._tidy(after_failure=False)
+                    self._tidied_for = call.batch
+                try:
+                    await await_fully(await handler(call.payload), "The handler")
+                finally:
+                    if call.batch.checkpoints:
+                        await call.batch.finish_checkpoints(call.at)
+            except BaseException as error:
+                failure = error
+            if isinstance(failure, RetryAfter) and failure.scope == "quota":
+                # This outcome puts a hold in Redis at once, and the loop must not wait for that.
+                call.batch.stop_starting()
+                finishing = self._loop.executor.submit(self._finish, call, failure)
+                if not await asyncio.wrap_future(finishing):
+                    return
+            elif not self._finish(call, failure):
+                return
+            if failure:
+                await self._tidy(after_failure=True)
+            call = self._take_or_leave()
+        if not self._active:
+            await self._tidy(after_failure=False)
+
+    async def _tidy(self, *, after_failure: bool) -> None:
+        """Wait only briefly, as tidying may queue behind another call's hung query."""
+        task = self._tidying.get(after_failure)
+        if task is None or task.done():
+            task = asyncio.create_task(self._host.tidy_async(after_failure=after_failure))
+            self._tidying[after_failure] = task
+        await asyncio.wait([task], timeout=0.5)

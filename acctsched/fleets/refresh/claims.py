@@ -1,4 +1,4 @@
-"""Claims batches of accounts under a lease, and reports how they went."""
+"""A batch's requests to Redis: claiming it, renewing its lease, and storing its report."""
 
 import secrets
 import time
@@ -6,47 +6,53 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal, NamedTuple
 
-from acctsched.control.workers import process_name
 from acctsched.fleets.definition import FleetDefinition
 from acctsched.fleets.members import pages
 from acctsched.fleets.records import Record
 from acctsched.fleets.refresh.batch_sizes import MAX_AT_ONCE
-from acctsched.fleets.refresh.wakeups import COPY, INDIVIDUAL, Wakeups
+from acctsched.fleets.refresh.wakeups import Wakeups
 from acctsched.fleets.stored import StoredFleet
+from acctsched.runtime.lease import process_name
+from acctsched.storage.connection import by_name
+
+# A claim has one of these in place of a slot if it is for a due set, or for a copy of the fleet.
+INDIVIDUAL, COPY = -1, -2
 
 
 class Outcome(NamedTuple):
+    """What a report stores for one account."""
+
     key: str
-    verdict: Literal["ok", "skipped", "failed", "failed_slowly", "deferred", "parked"]
+    verdict: Literal["ok", "skipped", "failed", "failed_slowly", "put_off", "parked"]
     record: Record
-    # When to try again, or why it is parked.
+    #: When to try again, or why the account is parked.
     detail: int | str = ""
     cause: int = 0
 
 
 @dataclass
 class Claim:
-    """The accounts to call, as parallel lists."""
+    """Leased work, with its accounts as parallel lists."""
 
     holder: str
-    # By this process's monotonic clock, and by the store's.
+    # `asked_at` is by this process's monotonic clock, and `claimed_at` by Redis's.
     asked_at: float
     claimed_at: int
     slot: int | None
-    # Processes that have died holding this work.
+    # This many processes have died while they had this work.
     deaths: int
     batch_size: int
     is_copy: bool
     ids: list[Any] = field(default_factory=list)
     has_corrupt_ids: bool = False
     last_successes: list[int | None] = field(default_factory=list)
-    # By position, for the accounts that have one.
+    # Only some accounts have a record or a cursor, so these two are by position.
     records: dict[int, Record] = field(default_factory=dict)
     cursors: dict[int, str] = field(default_factory=dict)
     skipped: list[Outcome] = field(default_factory=list)
-    # Where a range begins; None for individual accounts.
+    # This is the key after which a range begins. It is None for individual accounts.
     low: str | None = None
-    # Keys for individual accounts, page entries for a range.
+    # These are keys for individual accounts, and page entries for a range.
     entries: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -70,13 +76,15 @@ class Claim:
 
 @dataclass(kw_only=True)
 class Report:
+    """What report_batch.lua stores, and what it hands back to be claimed again."""
+
     number: int
     outcomes: list[Outcome] = field(default_factory=list)
     cursors: dict[str, str] = field(default_factory=dict)
     succeeded: int = 0
     failed: int = 0
     put_off: int = 0
-    # For the breaker: counts of calls, where a list is one, and the key of the last success.
+    # The breaker counts calls, where a bulk list is one. `canary` is the last success's key.
     calls_ok: int = 0
     first_failures: int = 0
     repeat_failures: int = 0
@@ -86,10 +94,12 @@ class Report:
     busy_us: int = 0
     tracebacks: dict[int, str] = field(default_factory=dict)
     batch_size: int
+    # The rest of a range begins after this key. Individual accounts are listed in `unstarted`.
     resume_after: str | None = None
     unstarted: list[str] = field(default_factory=list)
     running: list[str] = field(default_factory=list)
     stuck: list[str] = field(default_factory=list)
+    # A crash from now on counts as at least the next death after this many.
     deaths: int = 0
 
 
@@ -116,28 +126,36 @@ def claim_batch(
         bulk=bulk,
         only=like and (INDIVIDUAL if like.slot is None else like.slot),
     )
-    wakeups = Wakeups.load(fleet.name, reply[0])
-    if len(reply) == 1:
+    found = by_name(reply)
+    wakeups = Wakeups.load(fleet.name, found["wakeups"])
+    if "claim" not in found:
         return None, wakeups
-    now, slot, deaths, batch_size, has_cursors = reply[1]
+    head = by_name(found["claim"])
     claim = Claim(
-        holder, asked_at, now, None if slot < 0 else slot, deaths, batch_size, slot == COPY
+        holder=holder,
+        asked_at=asked_at,
+        claimed_at=head["now"],
+        slot=None if head["slot"] < 0 else head["slot"],
+        deaths=head["deaths"],
+        batch_size=head["batch_size"],
+        is_copy=head["slot"] == COPY,
     )
-    if slot == INDIVIDUAL:
-        _fill_with_individuals(claim, fleet, *reply[2][:3])
-    elif slot != COPY:
-        _fill_with_range(claim, fleet, reply[2], *reply[3])
+    if head["slot"] == INDIVIDUAL:
+        _fill_with_individuals(claim, fleet, **by_name(found["irregular"]))
+    elif not claim.is_copy:
+        _fill_with_range(claim, fleet, by_name(found["irregular"]), by_name(found["range"]))
     claim.has_corrupt_ids = fleet.id_type is int and str in set(map(type, claim.ids))
-    if has_cursors and claim.ids:
+    if head.get("has_cursors") and claim.ids:
         _fill_with_cursors(claim, fleet)
     return claim, wakeups
 
 
 def report_batch(fleet: StoredFleet, holder: str, report: Report) -> Wakeups | None:
-    """Safe to repeat. None means that the lease is lost and the report rejected."""
+    """Store a report. Repeating it is safe. Return None if the lease is lost."""
     bulk: list[str | int] = []
     for key, verdict, record, detail, cause in report.outcomes:
-        bulk += key, verdict, record.dump(), detail, cause
+        last_success = -1 if record.last_success is None else record.last_success
+        bulk += key, verdict, record.dump(), detail, cause, last_success
     bulk += chain.from_iterable(report.cursors.items())
     named = vars(report) | {"outcomes": len(report.outcomes), "cursors": None}
     reply = fleet.run("fleets/report_batch", *bulk, holder=holder, **named)
@@ -145,9 +163,9 @@ def report_batch(fleet: StoredFleet, holder: str, report: Report) -> Wakeups | N
 
 
 def renew_batch(fleet: StoredFleet, holder: str) -> Literal["go", "stop"] | None:
-    """Whether calls may go on starting, or None if the lease is lost."""
-    reply = fleet.run("fleets/renew_batch", holder=holder)
-    return None if reply is None else "go" if reply == 1 else "stop"
+    """Return whether calls may go on starting, or None if the lease is lost."""
+    reply: Literal["go", "stop"] | None = fleet.run("fleets/renew_batch", holder=holder)
+    return reply
 
 
 def save_checkpoint(fleet: StoredFleet, claim: Claim, at: int, cursor: str) -> bool:
@@ -157,12 +175,12 @@ def save_checkpoint(fleet: StoredFleet, claim: Claim, at: int, cursor: str) -> b
 
 
 def _fill_with_cursors(claim: Claim, fleet: StoredFleet) -> None:
-    """Outside the claim's script, as the lease already keeps others from writing them."""
+    """Read cursors outside the claim's script. The lease already keeps others from writing them."""
     if claim.slot is None:
         tokens = [key[pages.PREFIX_LENGTH :] for key in claim.entries]
     else:
         tokens = [entry[:-1] for entry in claim.entries]
-    with fleet.store.clear_errors():
+    with fleet.store.translate_errors():
         stored = fleet.store.client.hmget(fleet.cursors_key, tokens)
     claim.cursors = {at: str(cursor) for at, cursor in enumerate(stored) if cursor}
 
@@ -184,29 +202,25 @@ def _fill_with_individuals(
 
 
 def _fill_with_range(
-    claim: Claim,
-    fleet: StoredFleet,
-    flagged: list[list[Any]],
-    sweep: int,
-    shared: int | None,
-    low: str,
-    high: str,
-    fences: list[str],
-    texts: list[str],
+    claim: Claim, fleet: StoredFleet, irregular: dict[str, Any], part: dict[str, Any]
 ) -> None:
+    """Cut the range out of its pages, and drop the accounts that the sweep must skip."""
+    low, high, sweep, shared = part["low"], part["high"], part["sweep"], part.get("shared")
     entries: list[str] = []
-    all_settled = True
-    for fence, text in zip(map(pages.Fence.load, fences), texts, strict=True):
-        entries += pages.read_entries(text, sweep - fence.sweep)
-        all_settled &= sweep - fence.sweep > 1
+    all_swept = True
+    index = map(pages.PageIndexEntry.load, part["entries"])
+    for indexed, text in zip(index, part["pages"], strict=True):
+        entries += pages.read_entries(text, sweep - indexed.sweep)
+        all_swept &= sweep - indexed.sweep > 1
     if high_token := high[pages.PREFIX_LENGTH :]:
         del entries[pages.position_after(entries, high_token) :]
     del entries[: pages.position_after(entries, low[pages.PREFIX_LENGTH :])]
-    if not all_settled:
-        entries = [entry for entry in entries if entry[-1] != pages.WAITING]
+    if not all_swept:
+        entries = [entry for entry in entries if entry[-1] != pages.NEW]
 
     # Keys come in order, so dropping an entry never moves one that was placed before it.
-    for key, stored, park_reason, elsewhere in zip(*flagged, strict=True):
+    columns = (irregular[name] for name in ("keys", "records", "parked", "elsewhere"))
+    for key, stored, park_reason, elsewhere in zip(*columns, strict=True):
         at = pages.find(entries, key[pages.PREFIX_LENGTH :])
         if at is None:
             continue
@@ -215,15 +229,16 @@ def _fill_with_range(
             claim.records[at] = record
             continue
         if stored is None:
-            # The slot's time is about to move on without it.
-            last_success = shared if entries[at][-1] == pages.SETTLED else None
+            # This sweep skips the account. It needs its own record, or it would inherit the slot's
+            # new last_success.
+            last_success = pages.implied_last_success(entries[at], shared)
             claim.skipped.append(Outcome(key, "skipped", Record(last_success)))
         del entries[at]
 
     claim.low, claim.entries, claim.ids = low, entries, pages.to_ids(entries, fleet.id_type)
-    if all_settled:
+    if all_swept:
         claim.last_successes = [shared] * len(entries)
     else:
-        claim.last_successes = [shared if each[-1] == pages.SETTLED else None for each in entries]
+        claim.last_successes = [pages.implied_last_success(each, shared) for each in entries]
     for at, record in claim.records.items():
         claim.last_successes[at] = record.last_success

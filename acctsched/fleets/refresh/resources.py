@@ -1,4 +1,4 @@
-"""What lasts as long as a worker process: its crews, its event loop and the user's hooks."""
+"""What refreshes keep for the life of a process: call pools, the event loop and hooks."""
 
 import contextlib
 import inspect
@@ -11,66 +11,67 @@ from typing import Any
 from acctsched.core.lazy_code import await_fully, check_ran
 from acctsched.core.secrets import describe_error
 from acctsched.errors import AcctschedError
+from acctsched.fleets.definition import FleetCode
 from acctsched.fleets.refresh.batch import Batch
-from acctsched.fleets.refresh.callers import Crew
-from acctsched.fleets.refresh.coroutines import CoroutineCrew, Loop
-from acctsched.fleets.refresh.inline import Inline
+from acctsched.fleets.refresh.callers import CallPool, CoroutinePool, InlineCaller, ThreadPool
+from acctsched.fleets.refresh.event_loop import EventLoop
 from acctsched.fleets.refresh.summary import log_failure
-from acctsched.fleets.refresh.threads import ThreadCrew
-from acctsched.runtime.host import FleetCode, Runtime
+from acctsched.runtime.host import Runtime
 from acctsched.runtime.outbox import log_outbox
 from acctsched.runtime.timeouts import can_take_signals
 
 _HOOK_SECONDS = 30
+# On a threads pool, two refresh tasks may both find that the process has no resources yet.
+_creating = threading.Lock()
 
-Caller = Crew | Inline
+Caller = CallPool | InlineCaller
 
 
-class Workshop:
+class ProcessResources:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._lock = threading.RLock()
-        self._loop: Loop | None = None
-        self._idle: dict[str, queue.LifoQueue[Crew]] = {}
-        self._crews: list[Crew] = []
+        self._loop: EventLoop | None = None
+        self._idle: dict[str, queue.LifoQueue[CallPool]] = {}
+        self._pools: list[CallPool] = []
         self._hooks_run = 0
         self._has_started = False
-        #: Those whose outcomes are not all stored. They may outlive their task.
+        #: These batches still have a lease. They may outlive their task.
         self.batches: set[Batch] = set()
 
     @classmethod
-    def of(cls, runtime: Runtime) -> "Workshop":
-        workshop: Workshop = runtime.process_state.get(cls) or runtime.process_state.setdefault(
-            cls, cls(runtime)
-        )
-        return workshop
+    def of(cls, runtime: Runtime) -> "ProcessResources":
+        with _creating:
+            runtime.resources = runtime.resources or cls(runtime)
+        return runtime.resources
 
     @contextlib.contextmanager
     def caller_for(self, code: FleetCode, patience: float) -> Iterator[Caller | None]:
-        """None if another task of this process is using the fleet's crew."""
+        """Lend the fleet's caller, or None if another task keeps it for longer than `patience`."""
         self._start_up()
-        concurrency = code.definition.places
+        concurrency = code.definition.calls_at_once
         is_shared = code.definition.is_async or concurrency > 1
         if not is_shared and can_take_signals():
-            yield Inline(code.handler, self._runtime.host)
+            yield InlineCaller(code.handler, self._runtime.host)
             return
         name = code.definition.name
         with self._lock:
-            # With no concurrency of its own, a fleet has a place for each of the worker's threads.
+            # A fleet with no concurrency of its own gets a pool of one for each thread of the
+            # worker.
             if name not in self._idle or (not is_shared and self._idle[name].empty()):
-                self._crews.append(crew := self._new_crew(code, concurrency, is_shared))
-                self._idle.setdefault(name, queue.LifoQueue()).put(crew)
+                self._pools.append(pool := self._new_pool(code, concurrency, is_shared))
+                self._idle.setdefault(name, queue.LifoQueue()).put(pool)
         try:
-            crew = self._idle[name].get(timeout=patience)
+            pool = self._idle[name].get(timeout=patience)
         except queue.Empty:
             yield None
             return
-        if crew.detaches:
+        if pool.outlives_task:
             self._runtime.host.protect_calls(self.has_live_calls)
         try:
-            yield crew
+            yield pool
         finally:
-            self._idle[name].put(crew)
+            self._idle[name].put(pool)
 
     @property
     def loop_is_blocked(self) -> bool:
@@ -84,8 +85,7 @@ class Workshop:
 
     def report_finished(self) -> None:
         for batch in self.batches.copy():
-            if not (batch.running or batch.unstarted or batch.is_settled):
-                batch.report()
+            batch.report_if_done()
 
     def drain(self) -> None:
         """Wait for the calls in flight. Each has its timeout."""
@@ -103,11 +103,11 @@ class Workshop:
                 self._run_hook(hook)
             except Exception as error:
                 log_failure("A shutdown hook", describe_error(error), error)
-        for crew in self._crews:
-            crew.close()
+        for pool in self._pools:
+            pool.close()
         if self._loop:
             self._loop.close()
-        self._runtime.process_state.clear()
+        self._runtime.resources = None
 
     def _start_up(self) -> None:
         with self._lock:
@@ -128,11 +128,11 @@ class Workshop:
         else:
             check_ran(result, "The hook")
 
-    def _event_loop(self) -> Loop:
-        self._loop = self._loop or Loop()
+    def _event_loop(self) -> EventLoop:
+        self._loop = self._loop or EventLoop()
         return self._loop
 
-    def _new_crew(self, code: FleetCode, size: int, is_shared: bool) -> Crew:
+    def _new_pool(self, code: FleetCode, size: int, is_shared: bool) -> CallPool:
         if code.definition.is_async:
-            return CoroutineCrew(code.handler, self._runtime.host, size, self._event_loop())
-        return ThreadCrew(code.handler, self._runtime.host, size, detaches=is_shared)
+            return CoroutinePool(code.handler, self._runtime.host, size, self._event_loop())
+        return ThreadPool(code.handler, self._runtime.host, size, outlives_task=is_shared)

@@ -13,7 +13,7 @@ _MOST_NAMED = 10
 
 
 @dataclass
-class Tally:
+class RefreshSummary:
     fleet: str
     slot: int | None
     ok: int = 0
@@ -30,8 +30,8 @@ class Tally:
         self.failed += failed
         self.put_off += put_off
 
-    def name_failure(self, account_id: AccountId, reason: str, error: BaseException | None) -> None:
-        """Only the first few, so that an outage floods neither Flower nor the log."""
+    def log_failure(self, account_id: AccountId, reason: str, error: BaseException | None) -> None:
+        """Log and list only the first few, so that an outage floods neither Flower nor the log."""
         if len(self.failed_ids) < _MOST_NAMED:
             self.failed_ids.append(account_id)
             subject = f"Account {account_id!r} of fleet {self.fleet!r}"
@@ -41,7 +41,7 @@ class Tally:
                 # The heartbeat or a signal handler may be the one that found this failure.
                 log_outbox.put(functools.partial(log_failure, subject, reason, None))
 
-    def name_park(self, account_id: AccountId, reason: str) -> None:
+    def log_park(self, account_id: AccountId, reason: str) -> None:
         self.parked += 1
         if self.parked <= _MOST_NAMED:
             message = "Account %r of fleet %r was parked by its handler: %s"
@@ -61,6 +61,6 @@ def log_failure(subject: str, reason: str, error: BaseException | None) -> None:
         logger.name, logging.ERROR, __file__, 0, "%s failed: %s", (subject, reason), exc_info
     )
     if masked:
-        # Formatters print this in place of their own traceback, whose source lines are unmasked.
+        # Formatters print this in runner of their own traceback, whose source lines are unmasked.
         record.exc_text = safe_traceback(masked)
     logger.handle(record)

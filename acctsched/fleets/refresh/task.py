@@ -1,49 +1,52 @@
-"""The refresh task: works through the batches of one slot until they, or its turn, run out."""
+"""The refresh task: claims and runs batches of one slot until they or its time slice end."""
 
 import contextlib
-import functools
 import time
 from dataclasses import replace
 
-from acctsched.fleets.members.lay_out import lay_out_anew
-from acctsched.fleets.refresh.batch import Batch, Call
+from acctsched.fleets.definition import FleetCode
+from acctsched.fleets.members.relayout import copy_to_wanted_layout, keep_copy_lease
+from acctsched.fleets.refresh.batch import Batch
 from acctsched.fleets.refresh.batch_sizes import BATCH_SECONDS
 from acctsched.fleets.refresh.claims import Claim, claim_batch
-from acctsched.fleets.refresh.resources import Caller, Workshop
-from acctsched.fleets.refresh.summary import Tally
+from acctsched.fleets.refresh.resources import Caller, ProcessResources
+from acctsched.fleets.refresh.summary import RefreshSummary
+from acctsched.fleets.refresh.wakeups import send_wakeups, send_wakeups_in_background, wake_fleets
 from acctsched.fleets.stored import StoredFleet, find_fleet
-from acctsched.limits.permits import Gate
-from acctsched.runtime.heartbeat import on_each_pulse
-from acctsched.runtime.host import FleetCode, Runtime
+from acctsched.limits.permits import PermittedCalls, QuotaPermits
+from acctsched.runtime.heartbeat import on_each_heartbeat
+from acctsched.runtime.host import Runtime
 from acctsched.runtime.retirement import retire_process
 from acctsched.runtime.timeouts import defer_exit_signals
 from acctsched.runtime.watchdog import watchdog
 from acctsched.storage.connection import FleetChanged
 
-# This stays within the margin that a refresh task's time limit has beyond one call's timeout.
+# This wait fits in the margin that a refresh task has beyond the timeout of one call.
 _CRASHER_WAIT_SECONDS = 30
 
 
-def run_refresh(runtime: Runtime, name: str, slot: int | None, ticket: int) -> Tally | None:
-    """`slot` is a hint: the oldest work comes first. None if this process lacks the handler."""
-    tally = Tally(name, slot)
+def run_refresh(
+    runtime: Runtime, name: str, slot: int | None, ticket: int
+) -> RefreshSummary | None:
+    """Run the oldest due work, whatever `slot` says. Return None if the handler is not here."""
+    summary = RefreshSummary(name, slot)
     fleet = find_fleet(runtime.store, name)
     if fleet is None:
-        return tally
+        return summary
     code = runtime.fleets.get(name)
     if code is None or code.definition.ids is not fleet.id_type:
         return None
-    # How long a task waits for a place, for quota or for its last calls before it makes way.
-    patience = min(BATCH_SECONDS, runtime.turn_seconds)
+    # A task waits this long for room, for quota or for its last calls before it makes way.
+    patience = min(BATCH_SECONDS, runtime.time_slice)
     with (
         contextlib.suppress(FleetChanged),
-        Workshop.of(runtime).caller_for(code, patience) as caller,
+        ProcessResources.of(runtime).caller_for(code, patience) as caller,
     ):
         if caller and not runtime.host.is_stopping():
-            _Refresh(runtime, code, fleet, tally, caller, patience).run(ticket)
+            _Refresh(runtime, code, fleet, summary, caller, patience).run(ticket)
         else:
-            runtime.wake(claim_batch(fleet, code.definition, ticket=ticket, room=0)[1])
-    return tally
+            send_wakeups(runtime, claim_batch(fleet, code.definition, ticket=ticket, room=0)[1])
+    return summary
 
 
 class _Refresh:
@@ -52,20 +55,22 @@ class _Refresh:
         runtime: Runtime,
         code: FleetCode,
         fleet: StoredFleet,
-        tally: Tally,
+        summary: RefreshSummary,
         caller: Caller,
         patience: float,
     ) -> None:
-        self._runtime, self._code, self._fleet, self._tally = runtime, code, fleet, tally
+        self._runtime, self._code, self._fleet, self._summary = runtime, code, fleet, summary
         self._caller, self._patience = caller, patience
-        self._workshop = Workshop.of(runtime)
-        self._ends = time.monotonic() + runtime.turn_seconds
+        self._resources = ProcessResources.of(runtime)
+        self._ends = time.monotonic() + runtime.time_slice
         self._replaceable = runtime.host.replaces_process()
         self._batches: set[Batch] = set()
         self._task_is_running = True
         has_quota = fleet.fields.get("quota")
-        self._gate = (
-            Gate(runtime, fleet, lambda: caller.size + caller.lingering, self._in_flight)
+        self._permits = (
+            QuotaPermits(
+                runtime, fleet.name, lambda: caller.size + caller.timed_out, self._in_flight
+            )
             if has_quota
             else None
         )
@@ -75,21 +80,27 @@ class _Refresh:
             guards.callback(self._finish)
             if self._replaceable:
                 guards.enter_context(defer_exit_signals(self._wind_up))
-                host, held = self._runtime.host, self._workshop.batches
-                watchdog.guard_calls(lambda: bool(held), lambda: not host.is_running_app_task())
+                host, batches = self._runtime.host, self._resources.batches
+                watchdog.guard_calls(lambda: bool(batches), lambda: not host.is_running_app_task())
                 guards.enter_context(watchdog.guarding(self._runtime.store.lease, host.crash_log()))
-            on_each_pulse(self._watch)
+            on_each_heartbeat(self._watch)
             claim = self._claim(ticket, None)
             if claim and claim.is_copy:
-                self._tally.copied = lay_out_anew(self._runtime, self._fleet, claim)
+                self._copy_fleet(claim)
                 return
-            self._tally.slot = claim.slot if claim else self._tally.slot
+            self._summary.slot = claim.slot if claim else self._summary.slot
             while claim and self._work_through(claim) and self._has_time():
                 claim = self._claim(ticket, claim)
             self._let_last_calls_end()
 
+    def _copy_fleet(self, claim: Claim) -> None:
+        with keep_copy_lease(self._fleet, claim.holder):
+            copy_to_wanted_layout(self._fleet, claim.holder)
+        wake_fleets(self._runtime, [self._fleet.name])
+        self._summary.copied = self._fleet.number("accounts")
+
     def _claim(self, ticket: int, previous: Claim | None) -> Claim | None:
-        """An account that may kill this process first waits for the other calls in it to end."""
+        """Claim work. An account that may kill this process first waits for its other calls."""
         claim = self._claim_oldest(ticket, previous)
         will_call = claim and claim.deaths < self._code.definition.fatal_deaths
         if not (claim and will_call and claim.starts_with_crasher and self._has_other_calls()):
@@ -105,18 +116,18 @@ class _Refresh:
         return None if host.is_stopping() else self._claim_oldest(ticket, replace(claim, slot=None))
 
     def _has_other_calls(self, own: Batch | None = None) -> bool:
-        """Only a prefork process starts no new calls while one of its tasks waits."""
-        self._workshop.report_finished()
-        return self._replaceable and self._workshop.has_live_calls(besides=own)
+        """Only in a prefork process is it worth waiting, as no new call starts there meanwhile."""
+        self._resources.report_finished()
+        return self._replaceable and self._resources.has_live_calls(besides=own)
 
     def _claim_oldest(self, ticket: int, previous: Claim | None) -> Claim | None:
         caller = self._caller
         is_alone = any(
-            batch.is_solo and not batch.is_settled for batch in self._workshop.batches.copy()
+            batch.is_solo and not batch.is_settled for batch in self._resources.batches.copy()
         )
-        caller.wait_for_places(caller.size if is_alone else 1, self._patience_ends())
+        caller.wait_for_room(caller.size if is_alone else 1, self._patience_ends())
         room = 0 if is_alone and caller.free < caller.size else caller.free
-        must_wait = caller.detaches and self._runtime.host.has_too_many_retiring()
+        must_wait = caller.outlives_task and self._runtime.host.has_too_many_retiring()
         claim, wakeups = claim_batch(
             self._fleet,
             self._code.definition,
@@ -124,9 +135,10 @@ class _Refresh:
             room=0 if must_wait else room,
             like=previous,
         )
-        # While this process can start nothing, passing the wake-up on would go round without end.
-        if claim or not (caller.is_clogged or must_wait):
-            self._runtime.wake_in_background(wakeups)
+        # If this process can start nothing, the wake-ups that it sends could come back to it
+        # without end.
+        if claim or not (caller.is_full or must_wait):
+            send_wakeups_in_background(self._runtime, wakeups)
         return claim
 
     def _new_batch(self, claim: Claim) -> Batch:
@@ -135,65 +147,64 @@ class _Refresh:
             self._code,
             self._fleet,
             claim,
-            self._tally,
-            holds_task=not self._caller.detaches,
+            self._summary,
+            blocks_task=not self._caller.outlives_task,
             executor=self._caller.executor,
         )
         self._batches.add(batch)
-        self._workshop.batches.add(batch)
+        self._resources.batches.add(batch)
         return batch
 
     def _work_through(self, claim: Claim) -> bool:
-        """Start the claim's calls. False if the task had to give up waiting."""
-        caller, gate, batch = self._caller, self._gate, self._new_batch(claim)
-        calls = _Gated(gate, batch) if gate else batch.calls
+        """Start the claim's calls. Return False if the task gave up waiting for room or quota."""
+        caller, permits, batch = self._caller, self._permits, self._new_batch(claim)
+        calls = PermittedCalls(permits, batch) if permits else batch.calls
         went_on = True
         while batch.unstarted and went_on:
-            # A batch that must run alone waits for every place.
-            went_on = self._wait_for_places(batch, caller.size if batch.is_solo else 1) and (
-                not gate
-                or gate.wait(batch, caller.free, self._patience_ends(), caller.pause)
+            # A solo batch waits until no other call is running.
+            went_on = self._wait_for_room(batch, caller.size if batch.is_solo else 1) and (
+                not permits
+                or permits.wait(batch, caller.free, self._patience_ends(), caller.pause)
                 or not batch.unstarted
             )
             if went_on:
                 if batch.is_solo:
-                    self._workshop.report_finished()  # or its death would count against them
+                    self._resources.report_finished()  # A crash must not count against those.
                 caller.start(batch, calls)
         batch.stop_starting()
-        # A batch that runs alone keeps its task, or a later task's death would be blamed on it.
-        if not caller.detaches or (batch.is_solo and batch.running):
-            caller.wait_for_places(caller.size, time.monotonic() + batch.timeout + BATCH_SECONDS)
+        # A solo batch keeps its task, or a later task's crash would be blamed on its account.
+        if not caller.outlives_task or (batch.is_solo and batch.running):
+            caller.wait_for_room(caller.size, time.monotonic() + batch.timeout + BATCH_SECONDS)
         if caller.has_interrupted:
             self._retire("was interrupted by its timeout")
-        if not batch.running:
-            batch.report()
+        batch.report_if_done()
         return went_on
 
-    def _wait_for_places(self, batch: Batch, count: int) -> bool:
-        """Waits on while the places are getting through the batch by themselves."""
+    def _wait_for_room(self, batch: Batch, count: int) -> bool:
+        """Keep waiting for as long as the runners are taking calls from the batch themselves."""
         left = None
         while left != (left := batch.unstarted) and left:
-            if self._caller.wait_for_places(count, self._patience_ends()):
+            if self._caller.wait_for_room(count, self._patience_ends()):
                 return True
         return not left
 
     def _let_last_calls_end(self) -> None:
-        """So that the task's result counts them. Slow ones go on after it."""
+        """Wait briefly, so that the task's result counts its last calls. Slow ones outlive it."""
         latest = max(
             (began for batch in self._batches.copy() for began in batch.running.copy().values()),
             default=None,
         )
-        # A gap in the calls is quota lost for good, so there the successor takes over at once.
-        if latest is not None and (not self._gate or self._has_time()):
-            self._caller.wait_for_places(self._caller.size, latest + self._patience)
-        self._workshop.report_finished()
-        self._tally.running = self._in_flight()
+        # Under a quota a gap between calls is lost for good, so the next task takes over at once.
+        if latest is not None and (not self._permits or self._has_time()):
+            self._caller.wait_for_room(self._caller.size, latest + self._patience)
+        self._resources.report_finished()
+        self._summary.running = self._in_flight()
 
     def _finish(self) -> None:
         self._task_is_running = False
         self._wind_up()
-        if self._gate:
-            self._gate.close()
+        if self._permits:
+            self._permits.close()
 
     def _retire(self, what_happened: str) -> None:
         if self._replaceable:
@@ -215,12 +226,13 @@ class _Refresh:
             batch.stop_starting()
 
     def _watch(self) -> bool:
+        """Run on each heartbeat: time calls out, renew leases, and let finished batches go."""
         if self._runtime.host.is_stopping():
             self._wind_up()
         was_running, batches = self._task_is_running, self._batches.copy()
         is_stuck = self._caller.watch()
         any_stuck = any([batch.watch() for batch in batches])  # noqa: C419
-        if any_stuck and not self._caller.detaches and self._replaceable:
+        if any_stuck and not self._caller.outlives_task and self._replaceable:
             # The call is in the task's own thread, so the task cannot end before it does.
             reason = f"A call of fleet {self._fleet.name!r} ignores its timeout."
             retire_process(self._runtime, reason, lambda: self._task_is_running)
@@ -228,24 +240,9 @@ class _Refresh:
             self._retire("has not ended after its timeout")
         released = {batch for batch in batches if batch.is_released}
         self._batches -= released
-        self._workshop.batches -= released
+        self._resources.batches -= released
         for batch in released:
             batch.close()
-        if self._gate:
-            self._gate.tell_store()
+        if self._permits:
+            self._permits.report_in_flight()
         return was_running or bool(self._batches)
-
-
-class _Gated:
-    """A batch's calls, as far as permits are due. Unlike a generator, it goes on after a stop."""
-
-    def __init__(self, gate: Gate, batch: Batch) -> None:
-        self._take = functools.partial(gate.take, batch)
-
-    def __iter__(self) -> "_Gated":
-        return self
-
-    def __next__(self) -> Call:
-        if call := self._take():
-            return call
-        raise StopIteration

@@ -1,40 +1,67 @@
-"""The messages that a script has decided to send, to get due work a process."""
+"""A wake-up is a refresh task's message. It names no account: the task claims what is oldest.
 
-from collections.abc import Container
+Scripts decide how many to send (lua/lib/wakeups.lua), and this module sends them.
+"""
+
+import functools
 from typing import Any, NamedTuple
 
 from acctsched.errors import AcctschedError
-from acctsched.runtime.alarms import Alarm, to_alarm
-from acctsched.storage.connection import Connection
-
-# Stands for a slot where the work is accounts that are due by themselves.
-INDIVIDUAL = -1
-# And where it is the copy to a new layout.
-COPY = -2
+from acctsched.runtime.alarms import Alarm
+from acctsched.runtime.host import Runtime
+from acctsched.runtime.outbox import logger
+from acctsched.storage.connection import by_name
 
 
 class Wakeups(NamedTuple):
+    """The wake-ups that one script has planned for one fleet."""
+
     fleet: str
     queue: str | None
     timeout: int
     first_ticket: int
+    #: One for each message, to show in Flower. None stands for work outside any sweep.
     slots: list[int | None]
     alarm: Alarm | None
 
     @classmethod
     def load(cls, fleet: str, reply: list[Any]) -> "Wakeups":
-        queue, timeout, first_ticket, slots, alarm = reply
-        hints = [None if slot < 0 else slot for slot in slots]
-        return cls(fleet, queue or None, timeout, first_ticket, hints, to_alarm(alarm))
+        found = by_name(reply)
+        return cls(
+            fleet=fleet,
+            queue=found.get("queue") or None,
+            timeout=found["timeout"],
+            first_ticket=found["first_ticket"],
+            slots=[None if slot < 0 else slot for slot in found["slots"]],
+            alarm=Alarm.load(found.get("alarm")),
+        )
 
 
-def tick_fleets(
-    store: Connection, names: list[str], *, declared: Container[str]
-) -> dict[str, Wakeups | AcctschedError]:
-    """Leaves out the fleets that neither this process nor a live worker declares."""
-    calls = [{"fleet": name, "declared": name in declared} for name in names]
+def wake_fleets(runtime: Runtime, names: list[str]) -> dict[str, list[int]]:
+    """Do these fleets' part of a tick. Return the slots that each sent a wake-up for."""
+    calls = [{"fleet": name, "declared": name in runtime.fleets} for name in names]
+    planned = []
+    for name, reply in zip(names, runtime.store.run_each("fleets/tick", calls), strict=True):
+        if isinstance(reply, AcctschedError):
+            logger.error("Fleet %r was passed over. %s", name, reply)
+        elif reply:
+            planned.append(Wakeups.load(name, reply))
+    send_wakeups(runtime, *planned)
     return {
-        name: reply if isinstance(reply, AcctschedError) else Wakeups.load(name, reply)
-        for name, reply in zip(names, store.run_each("fleets/tick", calls), strict=True)
-        if reply
+        wakeups.fleet: list(dict.fromkeys(slot for slot in wakeups.slots if slot is not None))
+        for wakeups in planned
+        if wakeups.slots
     }
+
+
+def send_wakeups(runtime: Runtime, *fleets: Wakeups) -> None:
+    for wakeups in fleets:
+        runtime.send_alarm(wakeups.alarm)
+    if sending := [wakeups for wakeups in fleets if wakeups.slots]:
+        runtime.host.send_wakeups(sending)
+
+
+def send_wakeups_in_background(runtime: Runtime, wakeups: Wakeups) -> None:
+    """Use this under a lease, which a frozen broker could otherwise make the caller lose."""
+    if wakeups.slots or wakeups.alarm:
+        runtime.host.send_in_background(functools.partial(send_wakeups, runtime, wakeups))

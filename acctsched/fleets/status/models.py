@@ -1,9 +1,13 @@
-"""Snapshots of what is stored, as users read them."""
+"""What users read about a fleet and its accounts, and how it follows from what is stored."""
 
 import json
+import math
+from bisect import bisect_left
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from itertools import accumulate
+from typing import Any, Literal, NamedTuple
 
 from acctsched.core.durations import format_ms, to_datetime
 from acctsched.core.secrets import mask_stored
@@ -11,22 +15,175 @@ from acctsched.fleets.ids import AccountId
 from acctsched.fleets.members.pages import slot_of_key
 from acctsched.fleets.members.removals import is_large_removal
 from acctsched.fleets.records import safe_since
-from acctsched.fleets.status.insight import Freshness
-from acctsched.fleets.status.queries import Ages, Counts
 from acctsched.fleets.stored import StoredFleet
 from acctsched.fleets.stored_accounts import StoredAccount
-from acctsched.jobs.status import JobCounts
-from acctsched.limits.quota_status import QuotaStatus
 from acctsched.storage.connection import SILENT_STEPS
 
 AccountState = Literal["new", "ok", "failing", "parked"]
 WaitsFor = Literal["pause", "copy", "retry_after", "breaker", "quota", "worker", "backlog"]
 
-_LOSS_NOTED_FOR = timedelta(days=1)
+
+class Ages(NamedTuple):
+    """What lua/lib/ages.lua returns."""
+
+    new: int
+    stale: int
+    judged: int
+    # Each pair is a last success and the weight of the accounts that have it.
+    times: list[tuple[int, int]]
+
+
+class Counts(NamedTuple):
+    """What lua/read_counts.lua returns."""
+
+    now: int
+    lag: int = 0
+    overdue_slots: int = 0
+    failing: int = 0
+    parked: int = 0
+    running: int = 0
+    stuck: int = 0
+    held_until: int = 0
+    is_short_of_quota: bool = False
+    is_paused: bool = False
+    needs_copy: bool = False
+    ages: Ages | None = None
+
+
+class Reading(NamedTuple):
+    """A fleet's counters at one tick."""
+
+    at: int
+    refreshed: int
+    failed: int
+    lag: int
+    failing: int
+    stale: int
+    judged: int
+
+
+@dataclass(frozen=True)
+class Freshness:
+    """How up to date a fleet's accounts are."""
+
+    accounts: int = 0
+    #: The accounts that wait for their first call. They, and parked ones, are neither fresh nor
+    #: stale.
+    new: int = 0
+    #: The accounts that have had no success within the period plus a step.
+    stale: int = 0
+    #: The share of the others that are not stale.
+    fresh: float | None = None
+    #: The age of the data, of accounts that have any.
+    p50: timedelta | None = None
+    p99: timedelta | None = None
+    worst: timedelta | None = None
+
+    @classmethod
+    def of(cls, fleet: StoredFleet, read: Ages, now: int) -> "Freshness":
+        ages = _quantiles(((max(0, now - at), weight) for at, weight in read.times), 0.5, 0.99, 1)
+        p50, p99, worst = (None if age is None else timedelta(milliseconds=age) for age in ages)
+        fresh = _share(read.stale, read.judged)
+        return cls(fleet.number("accounts"), read.new, read.stale, fresh, p50, p99, worst)
+
+    @property
+    def percent(self) -> float | None:
+        """`fresh` to a tenth of a percent, rounded down so that 100 means all."""
+        return None if self.fresh is None else math.floor(round(self.fresh * 1000, 6)) / 10
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One point of a fleet's history."""
+
+    at: datetime
+    #: The two rates are since the sample before.
+    refreshed_per_second: float
+    failed_per_second: float
+    lag: timedelta
+    failing: int
+    fresh: float | None
+
+    @classmethod
+    def between(cls, earlier: Reading, later: Reading) -> "Sample":
+        elapsed = later.at - earlier.at
+        return cls(
+            at=to_datetime(later.at),
+            refreshed_per_second=max(0, later.refreshed - earlier.refreshed) * 1000 / elapsed,
+            failed_per_second=max(0, later.failed - earlier.failed) * 1000 / elapsed,
+            lag=timedelta(milliseconds=later.lag),
+            failing=later.failing,
+            fresh=_share(later.stale, later.judged),
+        )
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Accounts that are failing, or parked, for the same reason."""
+
+    id: str
+    #: The error as one of its accounts has it.
+    error: str
+    accounts: int
+    #: A few of its accounts.
+    ids: list[AccountId]
+    traceback: str | None
+    parked: bool
+    #: Whether `accounts` comes from a sample.
+    estimated: bool = False
+
+
+@dataclass(frozen=True)
+class RunningBatch:
+    """A batch that a worker has under a lease."""
+
+    worker: str
+    since: datetime
+    #: None for retries and `refresh_now`.
+    slot: int | None
+    #: Up to ten of its accounts that are leased by themselves, as those with slow calls are.
+    ids: list[AccountId]
+    stuck: bool
+    stuck_since: datetime | None
+
+    @classmethod
+    def of(cls, fleet: StoredFleet, lease: dict[str, Any]) -> "RunningBatch":
+        since, ids = to_datetime(lease["since"]), fleet.ids_of(lease["keys"])
+        stuck_since = to_datetime(lease.get("stuck_since"))
+        return cls(lease["worker"], since, lease.get("slot"), ids, bool(stuck_since), stuck_since)
+
+
+def _share(stale: int, judged: int) -> float | None:
+    return 1 - stale / judged if judged else None
+
+
+@dataclass(frozen=True)
+class Balance:
+    """How evenly a fleet's accounts fill its slots."""
+
+    slots: int
+    filled: int
+    accounts: int
+    smallest: int
+    largest: int
+
+    @classmethod
+    def of(cls, sizes: Collection[int], slots: int) -> "Balance":
+        """Build it from the sizes of the slots that hold any account."""
+        smallest = min(sizes) if len(sizes) == slots else 0
+        return cls(slots, len(sizes), sum(sizes), smallest, max(sizes, default=0))
+
+    @property
+    def uneven(self) -> bool:
+        """Whether the fullest slot is further above the mean than chance would put it."""
+        mean = self.accounts / self.slots
+        return self.largest > 1.2 * mean + 4 * math.sqrt(mean) + 5
 
 
 @dataclass(frozen=True)
 class AccountStatus:
+    """One account, as `fleet.describe` gives it."""
+
     id: AccountId
     state: AccountState
     slot: int
@@ -38,10 +195,10 @@ class AccountStatus:
     next_due: datetime | None
     #: Why it is parked.
     parked: str | None
-    #: Whether a worker holds it at this moment.
+    #: Whether a worker has it under a lease at this moment.
     running: bool
     cursor: Any
-    #: While its own RetryAfter lasts.
+    #: The end of its own RetryAfter, while that lasts.
     not_before: datetime | None
 
     @classmethod
@@ -69,6 +226,8 @@ class AccountStatus:
 
 @dataclass(frozen=True)
 class SlotStatus:
+    """One slot, as `fleet.slots` gives it."""
+
     slot: int
     accounts: int
     #: When its last finished sweep began.
@@ -80,6 +239,8 @@ class SlotStatus:
 
 @dataclass(frozen=True)
 class FleetStatus:
+    """One fleet, as `fleet.status` gives it."""
+
     name: str
     every: timedelta
     slots: int
@@ -101,7 +262,7 @@ class FleetStatus:
     quota: str | None
     #: "open" while only probes are made, and "recovering" while calls return gradually.
     breaker: Literal["closed", "open", "recovering"]
-    #: While a handler's RetryAfter holds it or its quota.
+    #: The end of a hold that a handler's RetryAfter has put on it or its quota.
     held_until: datetime | None
     #: Calls that have timed out and could not be stopped.
     stuck: int
@@ -117,7 +278,7 @@ class FleetStatus:
     bulk: int
     queue: str
     problem: str | None
-    #: Read by `scheduler.status(freshness=True)`.
+    #: Only `scheduler.status(freshness=True)` fills this in.
     freshness: Freshness | None
 
     @property
@@ -137,7 +298,7 @@ class FleetStatus:
             failing=counts.failing,
             parked=counts.parked,
             overdue_slots=counts.overdue_slots,
-            lag=timedelta(milliseconds=max(0, counts.now - (counts.oldest_turn + 1) * tick)),
+            lag=timedelta(milliseconds=counts.lag),
             running=counts.running,
             refreshed=fleet.number("refreshed"),
             failed=fleet.number("failed"),
@@ -157,30 +318,13 @@ class FleetStatus:
             bulk=fleet.number("bulk") or 1,
             queue=fleet.fields.get("queue") or default_queue,
             problem=_problem(fleet, counts),
-            freshness=Freshness.of(fleet, counts.ages) if counts.ages else None,
+            freshness=Freshness.of(fleet, counts.ages, counts.now) if counts.ages else None,
         )
 
     @classmethod
     def of_unsaved(cls, fleet: StoredFleet, now: int, default_queue: str) -> "FleetStatus":
-        counts = Counts(now, now // fleet.store.tick, ages=Ages(now, 0, 0, 0, []))
+        counts = Counts(now, ages=Ages(0, 0, 0, []))
         return cls.of(fleet, counts, default_queue)
-
-
-@dataclass(frozen=True)
-class Status:
-    now: datetime
-    step: int
-    tick: timedelta
-    last_tick: datetime | None
-    #: When a worker last found that Redis had come back empty.
-    data_lost_at: datetime | None
-    fleets: list[FleetStatus]
-    quotas: list[QuotaStatus]
-    jobs: JobCounts
-
-    @property
-    def lost_data_lately(self) -> bool:
-        return self.data_lost_at is not None and self.now - self.data_lost_at <= _LOSS_NOTED_FOR
 
 
 def _cursor(text: str | None) -> Any:
@@ -191,7 +335,7 @@ def _cursor(text: str | None) -> Any:
 
 
 def _allowance(fleet: StoredFleet) -> int:
-    """The breaker is not yet open while its first probes may still show a false alarm."""
+    """During a check, the breaker is reported as it was before, since the alarm may be false."""
     is_checking = fleet.number("unconfirmed") and "allowance_after_check" in fleet.fields
     allowance = fleet.number("allowance")
     return fleet.number("allowance_after_check") if is_checking and allowance == 1 else allowance
@@ -238,3 +382,12 @@ def _problem(fleet: StoredFleet, counts: Counts) -> str | None:
     if error := mask_stored(fields.get("source_error")):
         return f"Its source failed. {error}"
     return None
+
+
+def _quantiles(weighted: Iterable[tuple[int, float]], *shares: float) -> list[int | None]:
+    """For each share, the smallest value that at least so much of the weight is at or below."""
+    ordered = sorted(pair for pair in weighted if pair[1] > 0)
+    totals = list(accumulate(weight for _, weight in ordered))
+    if not ordered:
+        return [None] * len(shares)
+    return [ordered[bisect_left(totals, share * totals[-1])][0] for share in shares]

@@ -1,84 +1,142 @@
-"""Asks one question of many fleets at once."""
+"""Reads the same thing of many fleets in one round trip."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, starmap
+from typing import Any
 
 from acctsched.core.checks import check_count
 from acctsched.core.secrets import mask_secrets, mask_stored
-from acctsched.fleets.causes import cause_of
-from acctsched.fleets.status import queries as stored
-from acctsched.fleets.status.balance import Balance
-from acctsched.fleets.status.insight import Cause, Freshness, RunningBatch, Sample
-from acctsched.fleets.status.models import AccountStatus
+from acctsched.fleets.records import Record, cause_of
+from acctsched.fleets.status.models import (
+    AccountStatus,
+    Ages,
+    Balance,
+    Cause,
+    Counts,
+    Freshness,
+    Reading,
+    RunningBatch,
+    Sample,
+)
 from acctsched.fleets.stored import StoredFleet
 from acctsched.fleets.stored_accounts import StoredAccount, parked_accounts
-from acctsched.storage.connection import Connection
+from acctsched.storage.connection import Connection, FleetChanged, by_name
 
 IDS_OF_A_CAUSE = 5
+MOST_PARKED = 1000
+_DAY = 86_400_000
 
 
 class Survey:
     """Made by `scheduler.survey`. Each method answers as `Fleet`'s does, by the fleet's name.
 
-    It goes by what is stored, so that code at odds with that hides nothing.
+    It reads only what is stored, so code that disagrees with that hides nothing.
     """
 
     def __init__(self, store: Connection, names: Sequence[str]) -> None:
         self._store, self._names = store, names
 
     def freshness(self) -> dict[str, Freshness]:
+        """Return how up to date each fleet is."""
         return dict.fromkeys(self._names, Freshness()) | {
-            fleet.name: Freshness.of(fleet, counts.ages)
-            for fleet, counts in stored.read_counts(self._store, self._names, ages=True)
+            fleet.name: Freshness.of(fleet, counts.ages, counts.now)
+            for fleet, counts in read_counts(self._store, self._names, ages=True)
             if counts.ages
         }
 
     def history(self, latest: int | None = None) -> dict[str, list[Sample]]:
-        """With `latest`, no more than that many of the last steps."""
+        """Return each fleet's samples of the last day, or of only the `latest` steps."""
         if latest is not None:
             check_count(latest, "latest", least=1)
-        read = stored.read_readings(self._store, self._names, latest=latest and latest + 1)
         return {name: [] for name in self._names} | {
-            fleet.name: list(starmap(Sample.between, pairwise(readings)))
-            for fleet, readings in read
+            fleet.name: list(starmap(Sample.between, pairwise(_readings(reply))))
+            for fleet, reply in self._ask("read_readings", latest=latest and latest + 1)
         }
 
     def causes(self, *, exact: bool = False) -> dict[str, list[Cause]]:
-        read = stored.read_troubles(self._store, self._names, samples=IDS_OF_A_CAUSE)
+        """Return why each fleet's accounts are failing or parked, the commonest cause first."""
+        asked = self._ask("read_causes", samples=IDS_OF_A_CAUSE, most_parked=MOST_PARKED)
         return {name: [] for name in self._names} | {
-            fleet.name: sorted(_causes(fleet, troubles, exact), key=lambda each: -each.accounts)
-            for fleet, troubles in read
+            fleet.name: sorted(_causes(fleet, reply, exact), key=lambda each: -each.accounts)
+            for fleet, reply in asked
         }
 
     def stale(self, limit: int = 20) -> dict[str, list[AccountStatus]]:
+        """Return each fleet's stalest accounts, the oldest first."""
         check_count(limit, "limit", least=1, most=1000)
         return {name: [] for name in self._names} | {
-            fleet.name: [AccountStatus.of(fleet, each) for each in _stalest(fleet, oldest)[:limit]]
-            for fleet, oldest in stored.read_oldest(self._store, self._names, limit=limit)
+            fleet.name: [AccountStatus.of(fleet, each) for each in _stalest(reply)[:limit]]
+            for fleet, reply in self._ask("read_stale", limit=limit)
         }
 
     def running(self) -> dict[str, list[RunningBatch]]:
+        """Return the batches that workers have of each fleet."""
         return {name: [] for name in self._names} | {
-            fleet.name: [RunningBatch.of(fleet, lease) for lease in leases]
-            for fleet, leases in stored.read_leases(self._store, self._names)
+            fleet.name: [RunningBatch.of(fleet, by_name(each)) for each in reply["batches"]]
+            for fleet, reply in self._ask("read_running")
         }
 
     def balance(self) -> dict[str, Balance]:
-        """Of those that are stored."""
+        """Return how evenly each stored fleet fills its slots."""
         return {
-            fleet.name: Balance.of(sizes, fleet.slots)
-            for fleet, sizes in stored.read_sizes(self._store, self._names)
+            fleet.name: Balance.of(_sizes(fleet, reply["sizes"]), fleet.slots)
+            for fleet, reply in self._ask("read_sizes")
         }
 
+    def _ask(self, script: str, **named: Any) -> Iterator[tuple[StoredFleet, dict[str, Any]]]:
+        return _ask_each(self._store, script, self._names, named)
 
-def _causes(fleet: StoredFleet, troubles: stored.Troubles, exact: bool) -> Iterator[Cause]:
-    for each in troubles.failures:
-        ids = fleet.ids_of(each.keys)
-        error, traceback = mask_secrets(each.error), mask_stored(each.traceback)
-        yield Cause(f"{each.cause:08x}", error, each.accounts, ids, traceback, False)
 
-    reasons, total = troubles.park_reasons, troubles.parked
+def read_counts(
+    store: Connection, names: Sequence[str], *, ages: bool = False
+) -> Iterator[tuple[StoredFleet, Counts]]:
+    for fleet, reply in _ask_each(store, "read_counts", names, {"ages": ages}):
+        reply["ages"] = Ages(**by_name(reply["ages"])) if ages else None
+        yield fleet, Counts(**reply)
+
+
+def _ask_each(
+    store: Connection, script: str, names: Sequence[str], named: dict[str, Any]
+) -> Iterator[tuple[StoredFleet, dict[str, Any]]]:
+    """Leave out the fleets that are not stored, and those for which the script returns nil."""
+    path, calls = f"fleets/{script}", [{"fleet": name, **named} for name in names]
+    try:
+        # A pipeline first asks whether Redis has the script, which one call need not wait for.
+        replies = [store.run(path, **calls[0])] if len(calls) == 1 else store.run_each(path, calls)
+    except FleetChanged:
+        return
+    for name, reply in zip(names, replies, strict=True):
+        if isinstance(reply, list):
+            found = by_name(reply)
+            yield StoredFleet.of(store, name, json.loads(found.pop("fleet"))), found
+        elif reply and not isinstance(reply, FleetChanged):
+            raise reply
+
+
+def _sizes(fleet: StoredFleet, given: list[str] | None) -> list[int]:
+    return list(fleet.slot_sizes().values() if given is None else map(int, given))
+
+
+def _readings(reply: dict[str, Any]) -> list[Reading]:
+    now = reply["now"]
+    readings = {Reading(*map(int, row.split(","))) for row in reply["day"] + reply["recent"]}
+    return sorted({each.at: each for each in readings if now - _DAY <= each.at <= now}.values())
+
+
+def _causes(fleet: StoredFleet, reply: dict[str, Any], exact: bool) -> Iterator[Cause]:
+    for failure in map(by_name, reply["failures"]):
+        yield Cause(
+            id=f"{failure['cause']:08x}",
+            error=mask_secrets(Record.load(failure["record"] or "").error or ""),
+            accounts=failure["accounts"],
+            ids=fleet.ids_of(failure["keys"]),
+            traceback=mask_stored(failure["traceback"]),
+            parked=False,
+        )
+
+    reasons, total = by_name(reply["park_reasons"]), reply["parked"]
     if exact and len(reasons) < total:
         total = len(reasons := parked_accounts(fleet))
     keys_by_cause = defaultdict(list)
@@ -96,15 +154,16 @@ def _causes(fleet: StoredFleet, troubles: stored.Troubles, exact: bool) -> Itera
         )
 
 
-def _stalest(fleet: StoredFleet, accounts: list[StoredAccount]) -> list[StoredAccount]:
-    allowed = (fleet.slots + 1) * fleet.store.tick
+def _stalest(reply: dict[str, Any]) -> list[StoredAccount]:
+    """The script's candidates may be fresh or parked, and may come twice."""
 
-    def is_stale(account: StoredAccount) -> bool:
-        if account.record.last_success is None:
-            return account.record.failures > 0
-        return account.read_at - account.record.last_success > allowed
+    def is_stale(record: Record) -> bool:
+        if record.last_success is None:
+            return record.failures > 0
+        return bool(record.last_success < reply["fresh_since"])
 
-    stale = {each.key: each for each in accounts if each.parked is None and is_stale(each)}
+    accounts = (StoredAccount.load(row, reply["now"]) for row in reply["accounts"])
+    stale = {each.key: each for each in accounts if each.parked is None and is_stale(each.record)}
     return sorted(
         stale.values(),
         key=lambda each: -1 if each.record.last_success is None else each.record.last_success,

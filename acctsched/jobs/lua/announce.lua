@@ -5,21 +5,21 @@
 
 local missing, tasks, routes, unrouted = {}, {}, {}, {}
 for _, name in ipairs(args.jobs) do
-  redis.call('ZADD', jobs .. 'declared', 'XX', now, name)
+  redis.call('ZADD', jobs.declared, 'XX', now, name)
   if is_missing(name) then append(missing, name) end
 end
 for name, queue in pairs(args.tasks) do
   append(tasks, now, name)
   if queue == '' then append(unrouted, name) else append(routes, name, queue) end
 end
-call_with('HSET', jobs .. 'routes', routes)
-call_with('ZADD', jobs .. 'tasks', tasks)
+call_in_chunks('HSET', jobs.routes, routes)
+call_in_chunks('ZADD', jobs.tasks, tasks)
 
 local long_ago = now - 86400000
-call_with('HDEL', jobs .. 'routes', unrouted)
-call_with('HDEL', jobs .. 'routes', redis.call('ZRANGEBYSCORE', jobs .. 'tasks', '-inf', long_ago))
-redis.call('ZREMRANGEBYSCORE', jobs .. 'tasks', '-inf', long_ago)
-for _, name in ipairs(redis.call('ZRANGEBYSCORE', jobs .. 'declared', '-inf', long_ago, 'LIMIT', 0, 100)) do
-  if redis.call('HEXISTS', jobs .. 'table', name) == 0 then redis.call('ZREM', jobs .. 'declared', name) end
+call_in_chunks('HDEL', jobs.routes, unrouted)
+call_in_chunks('HDEL', jobs.routes, redis.call('ZRANGEBYSCORE', jobs.tasks, '-inf', long_ago))
+redis.call('ZREMRANGEBYSCORE', jobs.tasks, '-inf', long_ago)
+for _, name in ipairs(redis.call('ZRANGEBYSCORE', jobs.declared, '-inf', long_ago, 'LIMIT', 0, 100)) do
+  if redis.call('HEXISTS', jobs.table, name) == 0 then redis.call('ZREM', jobs.declared, name) end
 end
 return missing

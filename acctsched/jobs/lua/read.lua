@@ -1,19 +1,17 @@
--- args: names, or offset and limit for a page: pending jobs by next turn, then the others
--- Returns {now, jobs}, each job being {name, version, timing, policy, arguments, state, history,
---   1 if pending, next turn, next retry, open runs, 1 if declared, 1 if it has left the code,
---   the runs still to be made or finished, each as JSON for a backup}.
+-- args: names; or offset and limit, for a page of the pending jobs by next turn and then the others
+-- Returns {now, jobs (rows with the fields of StoredJob in order)}.
 -- include: jobs/runs
 
 local names = args.names
 if not names then
   names = {}
   local last = args.offset + args.limit - 1
-  for _, member in ipairs(redis.call('ZRANGE', jobs .. 'due', args.offset, last)) do
+  for _, member in ipairs(redis.call('ZRANGE', jobs.due, args.offset, last)) do
     append(names, name_of(member))
   end
-  local pending = redis.call('ZCARD', jobs .. 'due')
+  local pending = redis.call('ZCARD', jobs.due)
   if last >= pending then
-    for _, name in ipairs(redis.call('ZREVRANGE', jobs .. 'ended', math.max(0, args.offset - pending), last - pending)) do
+    for _, name in ipairs(redis.call('ZREVRANGE', jobs.ended, math.max(0, args.offset - pending), last - pending)) do
       append(names, name)
     end
   end
@@ -24,8 +22,8 @@ for _, name in ipairs(names) do
   local job = read_job(name)
   if job then
     local retry, open, unfinished = false, 0, {}
-    for _, token in ipairs(open_runs(name)) do
-      local run = read_run(token)
+    for _, run_id in ipairs(open_runs(name)) do
+      local run = read_run(run_id)
       if run and run.backs_off then
         retry = run.backs_off
       elseif run and run.version == job.version and not (run.flagged or run.stranded) then
@@ -36,13 +34,13 @@ for _, name in ipairs(names) do
           failures = run.failures, retry_at = run.backs_off or run.flagged and run.retry_at or nil}))
       end
     end
-    local score = redis.call('ZSCORE', jobs .. 'due', job.member)
+    local score = redis.call('ZSCORE', jobs.due, job.member)
     local state = read_state(name)
     append(found, {name, job.version, job.timing, job.policy, job.arguments,
-      {state.runs or 0, state.skipped or 0, state.paused and 1 or 0, state.error or false},
-      redis.call('LRANGE', jobs .. 'history:' .. name, 0, -1),
+      state.runs or 0, state.skipped or 0, state.paused and 1 or 0, state.error or false,
+      redis.call('LRANGE', jobs.history .. name, 0, -1),
       score and 1 or 0, to_instant(score), retry, open,
-      redis.call('ZSCORE', jobs .. 'declared', name) and 1 or 0, has_left_code(name) and 1 or 0, unfinished})
+      redis.call('ZSCORE', jobs.declared, name) and 1 or 0, is_abandoned(name) and 1 or 0, unfinished})
   end
 end
-return {now, found}
+return by_name({now = now, jobs = found})

@@ -1,15 +1,15 @@
--- Returns {all, pending, overdue, runs not started, running, failing, names that have left the code}.
+-- Returns the fields of JobCounts, and the names of the `abandoned` jobs.
 -- include: jobs/table
 
-local gone, failing = {}, redis.call('ZCARD', jobs .. 'failing')
-for _, name in ipairs(redis.call('ZRANGE', jobs .. 'declared', 0, 199)) do
-  if not has_left_code(name) then break end
-  if redis.call('HEXISTS', jobs .. 'table', name) == 1 then
+local gone, failing = {}, redis.call('ZCARD', jobs.failing)
+for _, name in ipairs(redis.call('ZRANGE', jobs.declared, 0, 199)) do
+  if not is_abandoned(name) then break end
+  if redis.call('HEXISTS', jobs.table, name) == 1 then
     append(gone, name)
-    if not redis.call('ZSCORE', jobs .. 'failing', name) then failing = failing + 1 end
+    if not redis.call('ZSCORE', jobs.failing, name) then failing = failing + 1 end
   end
 end
-local running = redis.call('ZCARD', jobs .. 'leases')
-return {redis.call('HLEN', jobs .. 'table'), redis.call('ZCARD', jobs .. 'due'),
-  redis.call('ZCOUNT', jobs .. 'due', '-inf', step - 1), redis.call('HLEN', jobs .. 'runs') - running,
-  running, failing, gone}
+local running = redis.call('ZCARD', jobs.leases)
+return by_name({total = redis.call('HLEN', jobs.table), pending = redis.call('ZCARD', jobs.due),
+  overdue = redis.call('ZCOUNT', jobs.due, '-inf', step - 1), waiting = redis.call('HLEN', jobs.runs) - running,
+  running = running, failing = failing, abandoned = gone})

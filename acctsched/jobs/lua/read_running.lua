@@ -2,7 +2,7 @@
 -- include: jobs/runs
 
 local names = {}
-for _, token in ipairs(redis.call('ZRANGEBYSCORE', jobs .. 'leases', now, '+inf', 'LIMIT', 0, 500)) do
-  append(names, (read_run(token) or {}).name)
+for _, run_id in ipairs(redis.call('ZRANGEBYSCORE', jobs.leases, now, '+inf', 'LIMIT', 0, 500)) do
+  append(names, (read_run(run_id) or {}).name)
 end
 return names

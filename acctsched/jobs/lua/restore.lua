@@ -5,21 +5,21 @@
 -- Returns how many of the jobs have a live one of the same name.
 -- include: jobs/runs
 
--- A job that workers have only stored again from the code holds nothing that the backup's lacks.
+-- A job that workers have only stored again from the code may be overwritten, as it has no state to lose.
 local function is_untouched(old, given)
-  return redis.call('ZSCORE', jobs .. 'declared', old.name) and redis.call('HEXISTS', jobs .. 'states', old.name) == 0
+  return redis.call('ZSCORE', jobs.declared, old.name) and redis.call('HEXISTS', jobs.states, old.name) == 0
     and not open_runs(old.name)[1]
     and old.timing == given.timing and old.policy == given.policy and old.arguments == given.arguments
 end
 
 local function reopen_run(job, queue, given)
   local run = {queue = queue, due = now, manual = given.manual, overlaps = given.overlaps, backs_off = given.retry_at}
-  local token = open_run(job, run)
+  local run_id = open_run(job, run)
   run.failures = given.failures or 0
-  write_run(token, run)
+  write_run(run_id, run)
   if given.retry_at then
-    redis.call('ZREM', jobs .. 'ready:' .. queue, token)
-    send_again(token, run, given.retry_at)
+    redis.call('ZREM', jobs.ready .. queue, run_id)
+    schedule_resend(run_id, run, given.retry_at)
   end
 end
 
@@ -29,35 +29,35 @@ local function restore(given, old)
     drop_waiting_runs(name)
     delete_job(old)
   end
-  local counter = redis.call('HINCRBY', meta, 'job_counter', 1)
+  local counter = redis.call('HINCRBY', meta, META.job_counter, 1)
   local job = {name = name, sequence = string.format('%010x', counter), version = tostring(counter)}
-  redis.call('HSET', jobs .. 'table', name,
+  redis.call('HSET', jobs.table, name,
     table.concat({job.sequence, job.version, given.timing, given.policy, given.arguments}, '\1'))
   if next(given.state) then write_state(name, given.state) end
-  if given.state.error then redis.call('ZADD', jobs .. 'failing', now, name) end
-  if given.declared then redis.call('ZADD', jobs .. 'declared', now, name) end
-  call_with('RPUSH', jobs .. 'history:' .. name, given.history)
+  if given.state.error then redis.call('ZADD', jobs.failing, now, name) end
+  if given.declared then redis.call('ZADD', jobs.declared, now, name) end
+  call_in_chunks('RPUSH', jobs.history .. name, given.history)
 
   if given.pending then
-    redis.call('ZADD', jobs .. 'due', given.next_turn and to_score(given.next_turn) or NEVER, job.sequence .. name)
+    redis.call('ZADD', jobs.due, given.next_turn and to_score(given.next_turn) or NEVER, job.sequence .. name)
   else
-    redis.call('ZADD', jobs .. 'ended', NEVER, name)
+    redis.call('ZADD', jobs.ended, NEVER, name)
   end
   for _, run in ipairs(given.open_runs) do reopen_run(job, given.queue, run) end
   if not given.open_runs[1] then start_expiry(name, given.state) end
 end
 
 if not args.dry_run then
-  stamp_store()
-  if redis.call('HEXISTS', meta, 'job_counter') == 0 then redis.call('HSET', meta, 'job_table', args.nonce) end
+  record_format()
+  if redis.call('HEXISTS', meta, META.job_counter) == 0 then redis.call('HSET', meta, META.job_table, args.nonce) end
   -- The table now continues the backup's too, so an export may replace that file.
-  redis.call('HSET', meta, 'restored_job_table', args.table_id)
+  redis.call('HSET', meta, META.restored_job_table, args.table_id)
 end
 local live = 0
 for _, given in ipairs(args.jobs) do
   local old = read_job(given.name)
-  local is_live = old and not is_untouched(old, given)
-  if is_live then live = live + 1 end
-  if not args.dry_run and (args.replace or not is_live) then restore(given, old) end
+  local has_state = old and not is_untouched(old, given)
+  if has_state then live = live + 1 end
+  if not args.dry_run and (args.replace or not has_state) then restore(given, old) end
 end
 return live

@@ -1,4 +1,8 @@
--- args: quota
--- Returns {now, the quota's hash, its holders' "count,deadline"}.
--- include: storage/store
-return {now, redis.call('HGETALL', root .. 'quota:' .. args.quota), redis.call('HVALS', root .. 'in_flight:' .. args.quota)}
+-- args: quota (its name)
+-- Returns {now, fields (its hash), calls, window, in_flight (the limits in force), spacing (text), running}.
+-- include: limits/limits
+
+local quota = open_quota(args.quota)
+return by_name({now = now, fields = by_name(quota.fields), calls = limit_of(quota, 'calls'),
+  window = limit_of(quota, 'window'), in_flight = limit_of(quota, 'in_flight'),
+  spacing = string.format('%.17g', spacing_of(quota)), running = (read_in_flight(quota))})

@@ -1,43 +1,50 @@
--- Gives a process leave to start calls, and notes how many it has in flight.
--- args: fleet, holder, running (calls in flight or permitted), wanted, places (most at once),
---   within (how many milliseconds it can wait)
--- Returns {permits, microseconds until the first, between two, and for which each is good, alarm}.
---   With 0 permits it may ask again; with -1 it is not worth waiting.
+-- Enforces a quota: gives a process permits to start calls, and notes how many calls it has in flight.
+-- args: fleet, holder, running (its calls in flight or permitted), wanted, concurrency (its most calls at
+--   once), within (how many milliseconds it can wait)
+-- Returns {granted, worth_waiting (whether to ask again), first_in, spacing, good_for, alarm}. The three times
+--   are microseconds: until the first permit, between two, and for which each stays valid.
 -- include: limits/quota
 
-if not quota then return {args.wanted, 0, 0, 1e9, false} end
-local most = limit('in_flight')
-local in_flight = root .. 'in_flight:' .. fleet.quota
-local others = most > 0 and calls_in_flight(args.holder)
-local patience = spacing() > 0 and 0.6 * margin() or 1e6
-
+if not quota then return by_name({granted = args.wanted, worth_waiting = true, good_for = 1e9}) end
+local good_for = spacing > 0 and 0.6 * margin_of(quota) or 1e6
 local count, first = args.wanted, now
-if others and most - others < args.places then count = math.max(0, math.min(count, most - others - args.running)) end
-if spacing() > 0 then
-  first = math.max(next_start(), now - patience / 2)
-  -- A twentieth of a second at a time, so that processes take turns and a hold is soon felt.
-  count = math.min(count, math.floor(math.max(0, args.now and now - first or 50) / spacing()) + 1)
+
+local others, before
+if most_in_flight > 0 then
+  local total, by_holder = calls_in_flight()
+  before = by_holder[args.holder] or 0
+  others = total - before
+  if most_in_flight - others < args.concurrency then
+    count = math.max(0, math.min(count, most_in_flight - others - args.running))
+  end
 end
-if first > now + (args.now and 0 or args.within) or provider.number('hold_until') > now then count = -1 end
+if spacing > 0 then
+  first = math.max(next_permit_at(), now - good_for / 2)
+  -- Permits cover at most 50 ms, so that processes alternate and a hold takes effect soon.
+  local covered = math.max(0, math.min(50, now + clock.longest_wait - first))
+  count = math.min(count, math.floor(covered / spacing) + 1)
+end
+local worth_waiting = first <= now + math.min(args.within, clock.longest_wait) and not is_on_hold()
+if not worth_waiting then count = 0 end
 
 if count > 0 then
-  if spacing() > 0 then quota.set('next', first + count * spacing()) end
+  if spacing > 0 then quota.set('next', first + count * spacing) end
   note_use(count)
 end
 
-local alarm = false
+local alarm
 if others then
-  local before = tonumber(string.match(redis.call('HGET', in_flight, args.holder) or '0', '^%d+') or 0)
-  local holding = math.min(args.running + math.max(count, 0), math.max(args.places, args.running))
+  local holding = math.min(args.running + count, math.max(args.concurrency, args.running))
   if holding > 0 then
-    redis.call('HSET', in_flight, args.holder, holding .. ',' .. (now + args.lease))
+    redis.call('HSET', quota.in_flight_key, args.holder, holding .. ',' .. new_deadline)
   else
-    redis.call('HDEL', in_flight, args.holder)
+    redis.call('HDEL', quota.in_flight_key, args.holder)
   end
-  if others + math.max(before, holding) >= most then quota.set('short_until', now + 1000) end
-  if others + holding < most and quota.number('starved') == 1 then
+  if others + math.max(before, holding) >= most_in_flight then quota.set('short_until', now + 1000) end
+  if others + holding < most_in_flight and quota.number('starved') == 1 then
     quota.set('starved', 0)
     alarm = book_alarm(now)
   end
 end
-return {count, (first - now) * 1000, spacing() * 1000, patience * 1000, alarm}
+return by_name({granted = count, worth_waiting = worth_waiting, first_in = (first - now) * 1000,
+  spacing = spacing * 1000, good_for = good_for * 1000, alarm = alarm})

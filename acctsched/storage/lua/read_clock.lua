@@ -1,3 +1,5 @@
--- Returns {now, time of the last tick, when a loss of data was found}.
+-- Returns {now, last_tick, lost_at}.
 -- include: storage/store
-return {now, redis.call('HGET', meta, 'last_tick'), redis.call('HGET', meta, 'lost_at')}
+
+local last_tick, lost_at = unpack(redis.call('HMGET', meta, META.last_tick, META.lost_at))
+return by_name({now = now, last_tick = tonumber(last_tick or ''), lost_at = tonumber(lost_at or '')})

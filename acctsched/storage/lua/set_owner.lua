@@ -2,5 +2,5 @@
 -- args: new_owner
 -- include: storage/store
 
-stamp_store()
-redis.call('HSET', meta, 'owner', args.new_owner)
+record_format()
+redis.call('HSET', meta, META.owner, args.new_owner)

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from acctsched.cli.commands.values import CRON, DURATION, ZONE, Json, as_bad_usage, read_instant
-from acctsched.cli.output import json_option, moment, print_json, say, warn
+from acctsched.cli.output import json_option, print_json, say, warn
 from acctsched.cli.project import Project
 from acctsched.core.durations import parse_duration
 from acctsched.diagnosis.notes import clock_notes
+from acctsched.diagnosis.wording import moment
 from acctsched.errors import AcctschedError, NotFound
 
 if TYPE_CHECKING:

@@ -2,9 +2,10 @@
 
 import click
 
-from acctsched.cli.output import json_option, moment, print_json, say, warn
+from acctsched.cli.output import json_option, print_json, say, warn
 from acctsched.cli.project import Project
 from acctsched.diagnosis.notes import clock_notes
+from acctsched.diagnosis.wording import moment
 
 
 @click.command()

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 import click
 
 from acctsched.cli.commands.values import CRON, DURATION, ZONE, as_bad_usage, read_instant
-from acctsched.cli.output import distance, json_option, print_json, say
+from acctsched.cli.output import json_option, print_json, say
 from acctsched.cli.project import Project
 from acctsched.core.checks import zone_named
 from acctsched.core.durations import duration_ms, instant_ms, to_datetime
+from acctsched.diagnosis.wording import distance
 
 if TYPE_CHECKING:
     from acctsched.jobs.timing import Timing

@@ -9,20 +9,17 @@ from typing import TYPE_CHECKING
 import click
 
 from acctsched.cli.output import (
-    counted,
-    distance,
     json_option,
-    moment,
     print_facts,
     print_json,
     print_json_array,
     print_text_table,
     say,
-    span,
 )
 from acctsched.cli.project import Project
 from acctsched.core.secrets import safe_text
 from acctsched.diagnosis.notes import clock_notes
+from acctsched.diagnosis.wording import counted, distance, moment, span
 
 if TYPE_CHECKING:
     from acctsched.jobs.status import JobStatus, RunStatus

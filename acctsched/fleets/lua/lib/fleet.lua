@@ -1,32 +1,41 @@
--- Opens the fleet `args.fleet`. If `args.space` is given, the caller's layout must be current.
--- include: storage/store
+-- Opens the fleet `args.fleet`. If the caller gives `args.namespace`, the fleet must still have that one.
+-- include: storage/leases
+-- schema: FLEET_FIELDS
+-- schema: NAMESPACE_KEYS
+-- exports: fleet_key, fleet_hash, fleet, number, set_field, slot_count, namespace, ns, cursors, touched
+-- exports: is_paused, is_leased, holds_role, lease_to, refuse_during_copy, random_below
+-- exports: oldest_unfinished_turn, lag, next_turn, drop_namespace, drop_copy, read_slot, write_slot
 
-local fleet_key = root .. 'fleet:' .. args.fleet
-local fleet_hash = open_hash(fleet_key)
+local fleet_key = root.fleet .. args.fleet
+local fleet_hash = open_hash(fleet_key, FLEET_FIELDS)
 local fleet, number, set_field = fleet_hash.fields, fleet_hash.number, fleet_hash.set
-if not fleet.space or (args.space and args.space ~= fleet.space) then
-  return redis.error_reply('ACCTSCHED changed')
-end
+if not fleet.space or (args.namespace and args.namespace ~= fleet.space) then refuse('changed') end
 local slot_count = tonumber(fleet.slots)
-local space = root .. fleet.space .. ':'
-local cursors = root .. 'cursors:' .. args.fleet
-local touched = root .. 'touched:' .. args.fleet
+local namespace = prefix .. fleet.space .. ':'
+-- `ns` names the Redis keys that hold this fleet's accounts, such as ns.records.
+local ns = names_of(NAMESPACE_KEYS, namespace)
+local cursors, touched = root.cursors .. args.fleet, root.touched .. args.fleet
 
 local function is_paused()
   return fleet.paused and (not fleet.paused_until or number('paused_until') > now)
 end
 
--- The fleet has at most one `copier` and one `syncer`, each under a lease.
-local function is_leased(role)
-  return fleet[role] and math.abs(number(role .. '_until') - args.lease - now) < args.lease
-end
+-- A fleet has two roles that only one process may hold at a time, each under a lease: 'copier' and 'syncer'.
+local function is_leased(role) return fleet[role] and is_live(number(role .. '_until')) end
+
+local function holds_role(role, holder) return fleet[role] == holder and is_leased(role) end
 
 local function lease_to(role, holder)
   set_field(role, holder)
-  set_field(role .. '_until', now + args.lease)
+  set_field(role .. '_until', new_deadline)
 end
 
--- The state is stored, so that a simulation gives the same result each time.
+-- A change that is made during a copy would be lost when the copy is swapped in. The caller tries again.
+local function refuse_during_copy()
+  if is_leased('copier') then refuse('copying') end
+end
+
+-- The generator's seed is stored with the fleet, so that the same history always gives the same choices.
 local function random_below(count)
   local seed = tonumber(fleet.seed)
   if not seed then
@@ -39,46 +48,45 @@ end
 
 local function oldest_unfinished_turn()
   local oldest = step
-  for _, name in ipairs({'turns', 'sweeps'}) do
-    oldest = math.min(oldest, tonumber(redis.call('ZRANGE', space .. name, 0, 0, 'WITHSCORES')[2] or step))
+  for _, set in ipairs({ns.turns, ns.sweeps}) do
+    oldest = math.min(oldest, tonumber(redis.call('ZRANGE', set, 0, 0, 'WITHSCORES')[2] or step))
   end
   return oldest
 end
 
--- A copy's turns begin with the oldest that the original had not served.
+-- Returns how long ago the step of the oldest unfinished turn ended.
+local function lag() return math.max(0, now - (oldest_unfinished_turn() + 1) * args.tick) end
+
+-- Returns a slot's first turn after this step. In a copy, turns count from the oldest that the original owed.
 local function next_turn(slot)
   local first = fleet.first_step and number('first_step') or step + 1
   return first + (slot - first) % slot_count
 end
 
-local function drop_space(name)
+local function drop_namespace(name)
   if not name then return end
-  for _, kind in ipairs({'fences', 'pages', 'sizes', 'turns', 'slots', 'sweeps', 'todo', 'held', 'batches',
-    'leases', 'busy', 'stuck', 'records', 'parked', 'flagged', 'failing', 'retry', 'asked', 'rerun',
-    'aged', 'waiting', 'firsts', 'tracebacks', 'canaries', 'slow', 'unfinished', 'waiting_since', 'put_off', 'line'}) do
-    redis.call('UNLINK', root .. name .. ':' .. kind)
-  end
+  for _, stored in pairs(NAMESPACE_KEYS) do redis.call('UNLINK', prefix .. name .. ':' .. stored) end
 end
 
 local function drop_copy()
   if not fleet.copy then return end
-  local copy = root .. 'fleet:' .. fleet.copy
-  drop_space(redis.call('HGET', copy, 'space'))
-  redis.call('UNLINK', copy, root .. 'cursors:' .. fleet.copy)
-  redis.call('HDEL', fleet_key, 'copy')
+  local copy = root.fleet .. fleet.copy
+  drop_namespace(open_hash(copy, FLEET_FIELDS).fields.space)
+  redis.call('UNLINK', copy, root.cursors .. fleet.copy)
+  fleet_hash.delete('copy')
 end
 
--- A slot's sweeps: how many have opened, when the latest began, and when the last finished one
--- began. The latter is the `last_success` that its healthy accounts share.
+-- Returns a slot's {sweep, began, shared}: how many sweeps have opened, when the latest began, and when the
+--   last finished one began. `shared` is the `last_success` of the slot's regular accounts.
 local function read_slot(slot)
   local sweep, began, shared = string.match(
-    redis.call('HGET', space .. 'slots', slot) or '', '^(%d+),(%d*),(%d*)$')
+    redis.call('HGET', ns.slots, slot) or '', '^(%d+),(%d*),(%d*)$')
   local inherited = tonumber(fleet.inherited or '')
   return {sweep = tonumber(sweep or 0), began = tonumber(began or '') or inherited,
     shared = tonumber(shared or '') or inherited}
 end
 
 local function write_slot(slot, state)
-  redis.call('HSET', space .. 'slots', slot,
+  redis.call('HSET', ns.slots, slot,
     state.sweep .. ',' .. (state.began or '') .. ',' .. (state.shared or ''))
 end

@@ -1,102 +1,117 @@
--- Accounts that differ from their slot. `flagged` indexes each that has a record, is parked or is busy.
+-- Most accounts are regular: they store nothing but their id, and share their slot's times. An account that
+-- has a record of its own, is parked or is leased by itself is irregular, and listed in ns.irregular.
 -- include: fleets/sweeps
+-- exports: read_record, NEVER_SUCCEEDED, last_success_of, not_before_of, with_not_before, RERUN, REQUESTED
+-- exports: RETRY, SLOW, MOST_SCANNED, index_age, is_unleased, REMOVED, set_holder, give_own_record
+-- exports: lease_account, unindex_if_regular, forget_accounts
 
--- The record that a healthy account implies, or nil if it is not a member.
+-- Returns the record that a regular account has through its slot, or nil if the account is not a member.
+--   fleets/members/pages.py applies the same rule to whole pages.
 local function implied_record(key)
   local slot = slot_of(key)
   local state = read_slot(slot)
-  local mark = mark_of(key, state.sweep)
-  if not mark then return nil end
+  local join_state = join_state_of(key, state.sweep)
+  if not join_state then return nil end
   local last_success = state.began
-  if mark == WAITING then
+  if join_state == NEW then
     last_success = nil
-  elseif is_within('todo', key) or is_within('held', key) then
-    last_success = mark == SETTLED and state.shared
+  elseif is_within(ns.pending_ranges, key) or is_within(ns.leased_ranges, key) then
+    last_success = join_state == SWEPT and state.shared
   end
   return '[' .. (last_success or 'null') .. ']'
 end
 
 local function read_record(key)
-  return redis.call('HGET', space .. 'records', key) or implied_record(key)
+  return redis.call('HGET', ns.records, key) or implied_record(key)
 end
 
--- Records are JSON arrays, in the order of rules/records.py. One that never succeeded is oldest.
-local function last_success_of(record) return string.match(record, '^%[(%d+)') or -1 end
+-- Records are JSON arrays, with the fields of fleets/records.py's Record in order.
+local LAST_SUCCESS, NOT_BEFORE = 1, 6
+-- As a score, this sorts before every real `last_success`.
+local NEVER_SUCCEEDED = -1
 
--- A script looks at no more than so many accounts of a lane to find those that no lease covers.
-local MOST_SCANNED = 500
-
-local function not_before_of(record)
-  local readable, fields = pcall(cjson.decode, record)
-  return readable and type(fields) == 'table' and type(fields[6]) == 'number' and fields[6] or 0
+local function number_in(record, position)
+  local value = (decode_table(record) or {})[position]
+  return type(value) == 'number' and value or nil
 end
+
+local function last_success_of(record) return number_in(record, LAST_SUCCESS) or NEVER_SUCCEEDED end
+local function not_before_of(record) return number_in(record, NOT_BEFORE) or 0 end
 
 local function with_not_before(record, instant)
-  local readable, fields = pcall(cjson.decode, record)
-  if not (readable and type(fields) == 'table') then return record end
+  local fields = decode_table(record)
+  if not fields then return record end
   return cjson.encode({fields[1] or cjson.null, fields[2] or 0, fields[3] or cjson.null, fields[4] or cjson.null,
     fields[5] or false, instant})
 end
 
--- `aged` orders the accounts that have a record and are not parked.
+-- An account that is due outside a sweep waits in one of these due sets. These are their stored names.
+local RERUN, REQUESTED = NAMESPACE_KEYS.rerun, NAMESPACE_KEYS.requested
+local RETRY, SLOW = NAMESPACE_KEYS.retry, NAMESPACE_KEYS.slow
+-- A script looks at no more than this many accounts of a due set to find those that no lease covers.
+local MOST_SCANNED = 500
+
+-- Updates ns.by_last_success, which lists the accounts that have a record and are not parked.
 local function index_age(key)
-  local record = redis.call('HEXISTS', space .. 'parked', key) == 0 and redis.call('HGET', space .. 'records', key)
-  if record then return redis.call('ZADD', space .. 'aged', last_success_of(record), key) end
-  redis.call('ZREM', space .. 'aged', key)
+  local record = redis.call('HEXISTS', ns.parked, key) == 0 and redis.call('HGET', ns.records, key)
+  if record then return redis.call('ZADD', ns.by_last_success, last_success_of(record), key) end
+  redis.call('ZREM', ns.by_last_success, key)
 end
 
-local function is_free(key)
-  return redis.call('HEXISTS', space .. 'busy', key) == 0 and not is_within('held', key)
+local function is_unleased(key)
+  return redis.call('HEXISTS', ns.leased_accounts, key) == 0 and not is_within(ns.leased_ranges, key)
 end
 
--- Stands for the holder of a busy account that has been removed.
+-- This replaces the holder of a leased account that has been removed from the fleet.
 local REMOVED = 'removed'
 
-local function mark_busy(key, holder)
-  redis.call('HSET', space .. 'busy', key, holder)
-  redis.call('ZADD', space .. 'flagged', 0, key)
+local function set_holder(key, holder)
+  redis.call('HSET', ns.leased_accounts, key, holder)
+  redis.call('ZADD', ns.irregular, 0, key)
 end
 
--- Keeps an account from inheriting its slot's next `last_success`. Returns its record, or nil if
--- it is not a member.
+-- Gives an account its own record, or it would inherit its slot's next `last_success` without being called.
+-- Returns the record, or nil if the account is not a member.
 local function give_own_record(key)
   local record = read_record(key)
-  if record and redis.call('HSETNX', space .. 'records', key, record) == 1 then
-    redis.call('ZADD', space .. 'flagged', 0, key)
+  if record and redis.call('HSETNX', ns.records, key, record) == 1 then
+    redis.call('ZADD', ns.irregular, 0, key)
     index_age(key)
   end
   return record
 end
 
--- Holds an account under a lease of its own. Sweeps pass it by meanwhile.
-local function hold_account(key, holder)
+-- Leases one account outside any range. Sweeps skip it meanwhile.
+local function lease_account(key, holder)
   local record = give_own_record(key)
-  mark_busy(key, record and holder or REMOVED)
+  set_holder(key, record and holder or REMOVED)
   return record
 end
 
-local function unflag_if_plain(key)
-  for _, name in ipairs({'records', 'parked', 'busy'}) do
-    if redis.call('HEXISTS', space .. name, key) == 1 then return end
+local function unindex_if_regular(key)
+  for _, hash in ipairs({ns.records, ns.parked, ns.leased_accounts}) do
+    if redis.call('HEXISTS', hash, key) == 1 then return end
   end
-  redis.call('ZREM', space .. 'flagged', key)
+  redis.call('ZREM', ns.irregular, key)
 end
 
 local function forget_accounts(keys)
-  for _, name in ipairs({'records', 'parked', 'unfinished', 'waiting_since'}) do
-    if redis.call('EXISTS', space .. name) == 1 then call_with('HDEL', space .. name, keys) end
+  for _, hash in ipairs({ns.records, ns.parked, ns.unfinished, ns.waiting_since}) do
+    if redis.call('EXISTS', hash) == 1 then call_in_chunks('HDEL', hash, keys) end
   end
-  for _, name in ipairs({'flagged', 'aged', 'failing', 'retry', 'asked', 'rerun', 'slow', 'put_off', 'line'}) do
-    if redis.call('EXISTS', space .. name) == 1 then call_with('ZREM', space .. name, keys) end
+  for _, set in ipairs({ns.irregular, ns.by_last_success, ns.failing, ns.retry, ns.requested, ns.rerun, ns.slow,
+    ns.put_off, ns.line}) do
+    if redis.call('EXISTS', set) == 1 then call_in_chunks('ZREM', set, keys) end
   end
   if redis.call('EXISTS', cursors) == 1 then
     local tokens = {}
     for i, key in ipairs(keys) do tokens[i] = token_of(key) end
-    call_with('HDEL', cursors, tokens)
+    call_in_chunks('HDEL', cursors, tokens)
   end
-  -- A call in flight has lost its say, but must still keep others from overlapping it.
-  if redis.call('EXISTS', space .. 'busy') == 0 then return end
-  for i, holder in ipairs(get_many(space .. 'busy', keys)) do
-    if holder then mark_busy(keys[i], REMOVED) end
+  -- A removed account's call may no longer store its outcome. It keeps its lease, so that no second call
+  -- overlaps it if the account is added again.
+  if redis.call('EXISTS', ns.leased_accounts) == 0 then return end
+  for i, holder in ipairs(get_many(ns.leased_accounts, keys)) do
+    if holder then set_holder(keys[i], REMOVED) end
   end
 end

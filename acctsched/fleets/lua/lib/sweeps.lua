@@ -1,6 +1,8 @@
--- A sweep's unfinished work is ranges of keys (low, high], either `todo` or `held` under a lease.
--- A range counts the processes that have died holding it.
+-- A sweep calls every account of one slot. Its unfinished work is ranges of keys (low, high], each either
+-- pending or leased to a batch. A range counts the processes that have died while they had it.
 -- include: fleets/pages
+-- exports: range_member, parse_range, add_pending_range, first_range_of, is_within, open_sweep
+-- exports: close_sweep_if_done
 
 local function range_member(range) return range.high .. '\1' .. range.low .. '\1' .. range.deaths end
 
@@ -9,12 +11,12 @@ local function parse_range(member)
   return {low = low, high = high, deaths = tonumber(deaths)}
 end
 
-local function put_back(low, high, deaths)
-  redis.call('ZADD', space .. 'todo', 0, range_member({low = low, high = high, deaths = deaths}))
+local function add_pending_range(low, high, deaths)
+  redis.call('ZADD', ns.pending_ranges, 0, range_member({low = low, high = high, deaths = deaths}))
 end
 
 local function first_range(set, from, slot)
-  local member = redis.call('ZRANGEBYLEX', space .. set, from, up_to(slot_prefix(slot + 1)),
+  local member = redis.call('ZRANGEBYLEX', set, from, up_to(slot_prefix(slot + 1)),
     'LIMIT', 0, 1)[1]
   return member and parse_range(member)
 end
@@ -26,24 +28,24 @@ local function is_within(set, key)
   return range and sorts_before(range.low, key)
 end
 
--- Opening a sweep settles all of the slot's turns so far: missed turns merge into this one.
+-- One sweep serves all of the slot's turns so far, so missed turns merge into it.
 local function open_sweep(slot, turn)
   local state = read_slot(slot)
   write_slot(slot, {sweep = state.sweep + 1, began = now, shared = state.shared})
-  redis.call('ZADD', space .. 'turns', next_turn(slot), slot)
-  redis.call('ZADD', space .. 'sweeps', turn, slot)
-  local newcomers = redis.call('HGET', space .. 'waiting', slot)
-  redis.call('HDEL', space .. 'waiting', slot)
-  if newcomers then redis.call('HSET', space .. 'firsts', slot, newcomers) end
-  put_back(slot_prefix(slot), slot_prefix(slot + 1), 0)
+  redis.call('ZADD', ns.turns, next_turn(slot), slot)
+  redis.call('ZADD', ns.sweeps, turn, slot)
+  local newcomers = redis.call('HGET', ns.new_counts, slot)
+  redis.call('HDEL', ns.new_counts, slot)
+  if newcomers then redis.call('HSET', ns.first_sweep_counts, slot, newcomers) end
+  add_pending_range(slot_prefix(slot), slot_prefix(slot + 1), 0)
 end
 
--- Only once every range is done may the slot's accounts share the sweep's start.
+-- The slot's accounts may take the sweep's start as their `last_success` only once every range is done.
 local function close_sweep_if_done(slot)
-  if first_range_of('todo', slot) or first_range_of('held', slot) then return end
+  if first_range_of(ns.pending_ranges, slot) or first_range_of(ns.leased_ranges, slot) then return end
   local state = read_slot(slot)
   state.shared = state.began
   write_slot(slot, state)
-  redis.call('ZREM', space .. 'sweeps', slot)
-  redis.call('HDEL', space .. 'firsts', slot)
+  redis.call('ZREM', ns.sweeps, slot)
+  redis.call('HDEL', ns.first_sweep_counts, slot)
 end

@@ -9,7 +9,7 @@ elseif fleet.syncer ~= args.holder or (args.action == 'renew' and not is_leased(
   return false
 end
 if args.action == 'end' then
-  redis.call('HDEL', fleet_key, 'syncer', 'syncer_until')
+  fleet_hash.delete('syncer', 'syncer_until')
 else
   lease_to('syncer', args.holder)
 end

@@ -1,55 +1,54 @@
--- Takes accounts out of one fleet and puts them in another with their histories, in one change.
--- args: source and target ({fleet, space, swap} each), keys (in the source), new_keys (by token, for
---   those that the target lacks), force (also move those that a batch holds)
+-- Takes accounts out of one fleet and puts them in another with their snapshots, in one change.
+-- args: source and target ({fleet, namespace, swap} each), keys (in the source), new_keys (by token, for
+--   those that the target lacks), force (also move those that a batch has leased)
 -- ARGV[2..]: the text of each new page, first the target's and then the source's.
 -- Returns 1, or nil if pages have changed or a call has begun since the caller looked.
--- include: storage/store
+-- include: storage/leases
 
 local calls_end = 0
 
 -- The libraries work on the one fleet that `args` names, so each fleet gets them in its own scope.
-local function open_fleet(args)
+local function open_fleet(args) -- luacheck: ignore 431
 -- include: fleets/swaps
-  if is_leased('copier') then return redis.error_reply('ACCTSCHED copying') end
+  refuse_during_copy()
 
-  local function history_to_move(key, may_be_held)
-    local history = read_history(key, read_record(key))
-    if is_free(key) then return history end
-    if not may_be_held or redis.call('SISMEMBER', space .. 'stuck', key) == 1 then return nil end
-    -- Its call goes on here, so the other fleet waits until that must have ended.
+  local function snapshot_to_move(key, may_be_leased)
+    local snapshot = read_snapshot(key, read_record(key))
+    if is_unleased(key) then return snapshot end
+    if not may_be_leased or redis.call('SISMEMBER', ns.stuck, key) == 1 then return nil end
+    -- The account's call goes on in this fleet, so the other fleet must wait until that call has timed out.
     calls_end = now + number('timeout') + args.lease
-    history.due = math.max(not_before_of(history.record), calls_end)
-    history.record = with_not_before(history.record, history.due)
-    return history
+    snapshot.due = math.max(not_before_of(snapshot.record), calls_end)
+    snapshot.record = with_not_before(snapshot.record, snapshot.due)
+    return snapshot
   end
 
-  local function apply(texts_after, removed, histories, tokens)
+  local function apply(texts_after, removed, snapshots, tokens)
     apply_swap(args.swap, texts_after, removed)
-    -- An export tells by this that the accounts are not lost.
+    -- An export reads this count to tell moved accounts from lost ones.
     set_field('moved_away', number('moved_away') + (removed == '' and -#tokens or #tokens))
     if removed == '' and calls_end > number('moved_calls_end') then set_field('moved_calls_end', calls_end) end
-    write_histories(histories)
-    if is_leased('syncer') then call_with('SADD', touched, tokens) end
+    write_snapshots(snapshots)
+    if is_leased('syncer') then call_in_chunks('SADD', touched, tokens) end
   end
 
-  return {is_current = is_current(args.swap), history_to_move = history_to_move, apply = apply, token_of = token_of}
+  return {is_current = is_current(args.swap), snapshot_to_move = snapshot_to_move, apply = apply, token_of = token_of}
 end
 
 local fleets = {}
 for _, side in ipairs({'source', 'target'}) do
   fleets[side] = open_fleet(setmetatable(args[side], {__index = args}))
-  if fleets[side].err then return fleets[side] end
   if not fleets[side].is_current then return false end
 end
 
-local histories, tokens = {}, {}
+local snapshots, tokens = {}, {}
 for i, key in ipairs(args.keys) do
-  local found = fleets.source.history_to_move(key, args.force)
+  local found = fleets.source.snapshot_to_move(key, args.force)
   if not found then return false end
   tokens[i] = fleets.source.token_of(key)
   local new_key = args.new_keys[tokens[i]]
-  if new_key then histories[new_key] = found end
+  if new_key then snapshots[new_key] = found end
 end
-fleets.target.apply(1, '', histories, tokens)
+fleets.target.apply(1, '', snapshots, tokens)
 fleets.source.apply(1 + #args.target.swap.new, table.concat(args.keys, '\1'), {}, tokens)
 return 1

@@ -1,7 +1,7 @@
--- args: fleet, space, keys
--- Returns {their cursors, when their unfinished refreshes began}.
+-- args: fleet, namespace, keys
+-- Returns {cursors, began (when each unfinished refresh did)}, in the order of the keys.
 -- include: fleets/records
 
 local tokens = {}
 for i, key in ipairs(args.keys) do tokens[i] = token_of(key) end
-return {get_many(cursors, tokens), get_many(space .. 'unfinished', args.keys)}
+return by_name({cursors = get_many(cursors, tokens), began = get_many(ns.unfinished, args.keys)})

@@ -1,10 +1,10 @@
--- args: fleet, space, keys
--- Returns for each: "absent", "stuck", "held" (by a batch) or "free".
+-- args: fleet, namespace, keys
+-- Returns for each: "absent", "stuck", "leased" or "free".
 -- include: fleets/records
 
 local states = {}
 for i, key in ipairs(args.keys) do
-  states[i] = not mark_of(key, 0) and 'absent' or redis.call('SISMEMBER', space .. 'stuck', key) == 1 and 'stuck'
-    or is_free(key) and 'free' or 'held'
+  states[i] = not join_state_of(key, 0) and 'absent' or redis.call('SISMEMBER', ns.stuck, key) == 1 and 'stuck'
+    or is_unleased(key) and 'free' or 'leased'
 end
 return states

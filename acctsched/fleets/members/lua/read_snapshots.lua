@@ -1,10 +1,10 @@
--- args: fleet, space, keys
--- Returns each one's history, as a list, with only the record that it has of its own.
+-- args: fleet, namespace, keys
+-- Returns a row for each key, with the fields of AccountSnapshot in order. A regular account has no record.
 -- include: fleets/snapshots
 
-local histories = {}
+local snapshots = {}
 for i, key in ipairs(args.keys) do
-  local found = read_history(key, redis.call('HGET', space .. 'records', key))
-  histories[i] = {found.record, found.parked, found.cause, found.due, found.cursor, found.began}
+  local found = read_snapshot(key, redis.call('HGET', ns.records, key))
+  snapshots[i] = {found.record, found.parked, found.cause, found.due, found.cursor, found.began}
 end
-return histories
+return snapshots

@@ -1,8 +1,8 @@
--- args: fleet, space, holder
--- Returns 1, or nil if the lease is lost. Once it has run out, edits may have come in.
+-- args: fleet, namespace, holder
+-- Returns 1, or nil if the lease is lost. An expired lease is not renewed, as edits may have come in since.
 -- include: fleets/fleet
 
-if fleet.copier ~= args.holder or not is_leased('copier') then return false end
+if not holds_role('copier', args.holder) then return false end
 lease_to('copier', args.holder)
 set_field('progress', now)
 return 1

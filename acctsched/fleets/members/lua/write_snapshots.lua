@@ -1,8 +1,8 @@
--- args: fleet, space, histories
+-- args: fleet, namespace, snapshots
 -- include: fleets/snapshots
 
--- A backup made while work went on can have the history of an account that it does not list.
-for key, history in pairs(args.histories) do
-  if not history.cursor and not mark_of(key, 0) then args.histories[key] = nil end
+-- A backup made while work went on can have the snapshot of an account that it does not list.
+for key, snapshot in pairs(args.snapshots) do
+  if not snapshot.cursor and not join_state_of(key, 0) then args.snapshots[key] = nil end
 end
-write_histories(args.histories)
+write_snapshots(args.snapshots)

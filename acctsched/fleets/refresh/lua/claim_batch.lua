@@ -1,18 +1,17 @@
 -- Leases the oldest work that may start.
--- args: fleet, space, holder, ticket (of the wake-up that asks), worker,
---   room (accounts that the process can start at once; with 0 it only passes the wake-up on),
---   group (accounts that it runs together, when full), bulk,
---   only (a slot, or -1 for individual accounts: take nothing if the oldest work is elsewhere)
--- Returns {wake-ups}, or {wake-ups, {now, slot, deaths, batch size, 1 if any cursor is stored},
---   flagged accounts, sweep}. The slot -2 leases the copy to a new layout.
---   flagged accounts = {keys, records, park reasons, a value for each that is called elsewhere}
---   sweep = {number, shared last success, low, high, fences, pages}, for a range only.
+-- args: fleet, namespace, holder, ticket (of the wake-up that asks), worker, room (accounts that the process
+--   can start at once; with 0 it only passes the wake-up on), group (accounts that it runs together, when
+--   full), bulk, only (a slot, or INDIVIDUAL: take nothing if the oldest work is elsewhere)
+-- Returns {wakeups, claim, irregular, range}. Only `wakeups` is always there.
+--   claim = {now, slot (or INDIVIDUAL, or COPY), deaths, batch_size, has_cursors}
+--   irregular = {keys, records, parked, elsewhere}: parallel lists for the claim's irregular accounts
+--   range = {sweep, shared, low, high, entries, pages}, for a part of a sweep
 -- include: fleets/wakeups
 
--- Keep this script and the one that reports within a few milliseconds.
-local MAX_FLAGGED, MAX_INDIVIDUAL, MAX_PAGES = 400, 200, 64
+-- These limits keep this script and report_batch within a few milliseconds.
+local MAX_IRREGULAR, MAX_INDIVIDUAL, MAX_PAGES = 400, 200, 64
 
--- After a death, work goes out in groups and then singly, so that one more names its cause.
+-- After one death the work goes out in groups, and after two singly, so that a further death has one suspect.
 local function size_after(deaths)
   if deaths > 0 then return deaths == 1 and args.group or 1 end
   if breaker_is_open() then return 1 end
@@ -20,88 +19,90 @@ local function size_after(deaths)
   return math.min(lists, allowance_left() or lists) * args.bulk
 end
 
-local function claim_keys(keys, lane, scores)
+local function claim_keys(keys, due_set, scores)
   local records = {}
-  for i, key in ipairs(keys) do records[i] = hold_account(key, args.holder) or false end
-  call_with('ZREM', space .. lane, keys)
-  return {keys = keys, lane = lane, scores = scores, deaths = lane == 'rerun' and scores[1] or 0},
-    #keys, {keys, records, get_many(space .. 'parked', keys), {}}
+  for i, key in ipairs(keys) do records[i] = lease_account(key, args.holder) or false end
+  call_in_chunks('ZREM', namespace .. due_set, keys)
+  return {keys = keys, lane = due_set, scores = scores, deaths = due_set == RERUN and scores[1] or 0},
+    #keys, by_name({keys = keys, records = records, parked = get_many(ns.parked, keys)})
 end
 
--- A bulk list that is put off while later turns succeed may owe that to one member. It shrinks tenfold
--- for each further period by which it has been overtaken.
+-- If a bulk list is put off while later turns succeed, one of its accounts may be the cause. So the list
+-- shrinks tenfold for each further period by which it has been overtaken.
 local function most_in_list(key)
-  local since = args.bulk > 1 and key and tonumber(redis.call('HGET', space .. 'waiting_since', key) or '')
+  local since = args.bulk > 1 and key and tonumber(redis.call('HGET', ns.waiting_since, key) or '')
   local periods = since and math.floor((number('served_turn') - since) / (slot_count * args.tick)) or 0
   return periods >= 2 and math.ceil(args.bulk / 10 ^ math.min(3, periods - 1)) or math.huge
 end
 
-local function claim_lane(item)
-  -- Those that have seen more deaths than the first must not share its batch.
-  local deaths = item.lane == 'rerun' and select(2, free_keys('rerun', 1))[1]
+local function claim_due_set(item)
+  -- Accounts that have seen more deaths than the first must not share its batch.
+  local deaths = item.due_set == RERUN and select(2, unleased_keys(RERUN, 1))[1]
   local size = math.min(size_after(deaths or 0), MAX_INDIVIDUAL)
   local keys, scores
-  if item.is_in_line then keys, scores = first_in_line(size) else keys, scores = free_keys(item.lane, size, deaths) end
+  if item.is_in_line then keys, scores = first_in_line(size) else keys, scores = unleased_keys(item.due_set, size, deaths) end
   for i = #keys, math.min(#keys, most_in_list(keys[1])) + 1, -1 do keys[i], scores[i] = nil, nil end
-  return claim_keys(keys, item.lane, scores)
+  return claim_keys(keys, item.due_set, scores)
 end
 
--- A sweep passes by the accounts that a lease holds, and those that the slow lane calls.
+-- A sweep skips the accounts that are leased by themselves, and those that are called from ns.slow.
 local function called_elsewhere(keys)
-  local found = get_many(space .. 'busy', keys)
-  if keys[1] and redis.call('EXISTS', space .. 'slow') == 1 then
-    for i, due in ipairs(redis.call('ZMSCORE', space .. 'slow', unpack(keys))) do found[i] = found[i] or due end
+  local found = get_many(ns.leased_accounts, keys)
+  if keys[1] and redis.call('EXISTS', ns.slow) == 1 then
+    for i, due in ipairs(redis.call('ZMSCORE', ns.slow, unpack(keys))) do found[i] = found[i] or due end
   end
   return found
 end
 
--- Where to end a batch that starts `todo`, with about its size and the fences and pages it touches.
-local function cut(todo, slot)
-  local size, high, count, fences, pages = size_after(todo.deaths), nil, 0, {}, {}
-  for i, member in ipairs(fences_from(after(todo.low), slot, math.min(size, MAX_PAGES) + 1)) do
-    if i > MAX_PAGES or count == size then return high, count, fences, pages end
-    local fence = parse_fence(member)
-    local taken = fence.size
-    fences[i], pages[i], high = member, read_page(fence), fence.last_key
-    if i == 1 or taken > size - count then high, taken = walk_page(fence, todo.low, size - count) end
+-- Cuts a batch from the start of a pending range. Returns its last key, about how many accounts it has, and
+-- the index entries and pages that hold them.
+local function cut(pending, slot)
+  local size, high, count, entries, pages = size_after(pending.deaths), nil, 0, {}, {}
+  for i, member in ipairs(index_entries_from(after(pending.low), slot, math.min(size, MAX_PAGES) + 1)) do
+    if i > MAX_PAGES or count == size then return high, count, entries, pages end
+    local entry = parse_index_entry(member)
+    local taken = entry.size
+    entries[i], pages[i], high = member, read_page(entry), entry.last_key
+    if i == 1 or taken > size - count then high, taken = walk_page(entry, pending.low, size - count) end
     count = count + taken
-    if not sorts_before(high, todo.high) then break end
-    if high ~= fence.last_key then return high, count, fences, pages end
+    if not sorts_before(high, pending.high) then break end
+    if high ~= entry.last_key then return high, count, entries, pages end
   end
-  return todo.high, count, fences, pages
+  return pending.high, count, entries, pages
 end
 
 local function claim_range(slot)
-  local todo = first_range_of('todo', slot)
-  local high, count, fences, pages = cut(todo, slot)
-  local keys = redis.call('ZRANGEBYLEX', space .. 'flagged', after(todo.low), up_to(high),
-    'LIMIT', 0, MAX_FLAGGED)
-  if #keys == MAX_FLAGGED then high = keys[#keys] end
+  local pending = first_range_of(ns.pending_ranges, slot)
+  local high, count, entries, pages = cut(pending, slot)
+  local keys = redis.call('ZRANGEBYLEX', ns.irregular, after(pending.low), up_to(high),
+    'LIMIT', 0, MAX_IRREGULAR)
+  if #keys == MAX_IRREGULAR then high = keys[#keys] end
 
-  local range = {low = todo.low, high = high, deaths = todo.deaths}
-  redis.call('ZREM', space .. 'todo', range_member(todo))
-  redis.call('ZADD', space .. 'held', 0, range_member(range))
-  if high ~= todo.high then put_back(high, todo.high, todo.deaths) end
+  local range = {low = pending.low, high = high, deaths = pending.deaths}
+  redis.call('ZREM', ns.pending_ranges, range_member(pending))
+  redis.call('ZADD', ns.leased_ranges, 0, range_member(range))
+  if high ~= pending.high then add_pending_range(high, pending.high, pending.deaths) end
 
   local state = read_slot(slot)
-  return {range = range, slot = slot, sweep = state.sweep, deaths = todo.deaths, removals = number('removals')},
+  return {range = range, slot = slot, sweep = state.sweep, deaths = pending.deaths, removals = number('removals')},
     count,
-    {keys, get_many(space .. 'records', keys), get_many(space .. 'parked', keys), called_elsewhere(keys)},
-    {state.sweep, state.shared or false, range.low, high, fences, pages}
+    by_name({keys = keys, records = get_many(ns.records, keys), parked = get_many(ns.parked, keys),
+      elsewhere = called_elsewhere(keys)}),
+    by_name({sweep = state.sweep, shared = state.shared, low = range.low, high = high, entries = entries, pages = pages})
 end
 
 local function first_slot_in(work)
   for _, item in ipairs(work) do
-    if not item.lane then return item.slot end
+    if not item.due_set then return item.slot end
   end
 end
 
 local function claim(work)
   local item = work[1]
-  local is_urgent = item.lane == 'asked' or item.lane == 'rerun'
+  local is_urgent = item.due_set == REQUESTED or item.due_set == RERUN
   local probe = breaker_is_open() and (number('unconfirmed') == 1 or not is_urgent) and pick_probe(first_slot_in(work))
-  if probe then return claim_keys({probe}, 'retry', {now}) end
-  if item.lane then return claim_lane(item) end
+  if probe then return claim_keys({probe}, RETRY, {now}) end
+  if item.due_set then return claim_due_set(item) end
   if item.turn then
     if item.slot ~= step % slot_count then
       set_field('catch_ups', catch_ups_spent() + 1)
@@ -112,24 +113,24 @@ local function claim(work)
   return claim_range(item.slot)
 end
 
--- The first write decides whether a full Redis refuses the script, so it comes before any change.
+-- A full Redis refuses a script only at its first write, so this one comes before any change that matters.
 set_field('announced', now)
 note_arrival(fleet_hash, args.ticket)
 recover_expired_batches()
 
--- A hold can be ended early, and the clock can be put back.
+-- The line must not yield for longer than a hold that was ended early, or after the clock was put back.
 local latest_yield = math.max(now + 1, provider.number('hold_until'))
 if number('line_yields_to') > latest_yield then set_field('line_yields_to', latest_yield) end
 
 local work = args.room > 0 and fill_line() and startable_work(1) or {}
-if not work[1] or (args.only and args.only ~= work[1].slot) then return {plan_wakeups()} end
+if not work[1] or (args.only and args.only ~= work[1].slot) then return by_name({wakeups = plan_wakeups()}) end
 
 if work[1].slot == COPY then
   lease_to('copier', args.holder)
-  return {plan_wakeups(), {now, COPY, 0, 0, 0}}
+  return by_name({wakeups = plan_wakeups(), claim = by_name({now = now, slot = COPY, deaths = 0, batch_size = 0})})
 end
 
-local batch, count, flagged, sweep = claim(work)
+local batch, count, irregular, range = claim(work)
 batch.probe, batch.is_in_line = breaker_is_open() or nil, work[1].is_in_line
 batch.turn = batch.range and work[1].since or now
 batch.worker, batch.began = args.worker, now
@@ -138,5 +139,6 @@ take_allowance(batch, math.ceil(count / args.bulk))
 write_batch(args.holder, batch)
 set_field('last_lane', batch.lane or '')
 if is_stalled() then set_field('stalled_until', now + number('timeout') + 3000) end
-return {plan_wakeups(),
-  {now, batch.slot or INDIVIDUAL, batch.deaths, batch_size(), redis.call('EXISTS', cursors)}, flagged, sweep}
+return by_name({wakeups = plan_wakeups(), irregular = irregular, range = range, claim = by_name({now = now,
+  slot = batch.slot or INDIVIDUAL, deaths = batch.deaths, batch_size = batch_size(),
+  has_cursors = redis.call('EXISTS', cursors)})})

@@ -1,23 +1,25 @@
 -- args: fleet, samples (how many keys to give of each cause), most_parked
--- Answers with {cause, accounts, some keys, the first one's record, traceback} for each cause of
---   failure; how many are parked; and about `most_parked` of their keys and reasons, flat.
+-- Returns {failures, parked, park_reasons}. Each failure is {cause, accounts, keys, record (of the first
+--   key), traceback}. `parked` is a count, and `park_reasons` has about `most_parked` of the reasons, by key.
 -- include: fleets/survey
 
--- Causes are listed in turn. Of very many, the rest are probed evenly, which finds the large ones.
-local LISTED, PROBED = 200, 100
+-- The first causes are read one by one. Any further ones are sampled at even ranks, which finds the large
+-- ones.
+local LISTED, SAMPLED = 200, 100
 
-local failing = space .. 'failing'
+local failing = ns.failing
 local causes, rank, total = {}, 0, redis.call('ZCARD', failing)
-for left = LISTED + PROBED, 1, -1 do
+for left = LISTED + SAMPLED, 1, -1 do
   if rank >= total then break end
   local cause = tonumber(redis.call('ZRANGE', failing, rank, rank, 'WITHSCORES')[2])
   local count, past = redis.call('ZCOUNT', failing, cause, cause), redis.call('ZCOUNT', failing, '-inf', cause)
   local keys = redis.call('ZRANGE', failing, past - count, math.min(past, past - count + args.samples) - 1)
-  append(causes, {cause, count, keys, redis.call('HGET', space .. 'records', keys[1]),
-    redis.call('HGET', space .. 'tracebacks', cause)})
-  rank = left > PROBED and past or math.max(past, rank + math.floor((total - rank) / left))
+  append(causes, by_name({cause = cause, accounts = count, keys = keys,
+    record = redis.call('HGET', ns.records, keys[1]), traceback = redis.call('HGET', ns.tracebacks, cause)}))
+  rank = left > SAMPLED and past or math.max(past, rank + math.floor((total - rank) / left))
 end
 
-local parked = redis.call('HLEN', space .. 'parked')
-return answer(causes, parked, parked <= args.most_parked and redis.call('HGETALL', space .. 'parked')
-  or redis.call('HSCAN', space .. 'parked', 0, 'COUNT', args.most_parked)[2])
+local parked = redis.call('HLEN', ns.parked)
+local reasons = parked <= args.most_parked and redis.call('HGETALL', ns.parked)
+  or redis.call('HSCAN', ns.parked, 0, 'COUNT', args.most_parked)[2]
+return answer({failures = causes, parked = parked, park_reasons = reasons})

@@ -1,17 +1,16 @@
 -- args: fleet, ages (whether to read them too)
--- Answers with the fields of store/survey.py's Counts, and then the ages or nil.
+-- Returns the fields of Counts in fleets/status/models.py.
 -- include: fleets/survey
 -- include: fleets/admission
 -- include: fleets/ages
 
-local overdue = redis.call('ZCOUNT', space .. 'turns', '-inf', step - 1)
-for _, slot in ipairs(redis.call('ZRANGEBYSCORE', space .. 'sweeps', '-inf', step - 1)) do
-  if tonumber(redis.call('ZSCORE', space .. 'turns', slot) or step) >= step then
+local overdue = redis.call('ZCOUNT', ns.turns, '-inf', step - 1)
+for _, slot in ipairs(redis.call('ZRANGEBYSCORE', ns.sweeps, '-inf', step - 1)) do
+  if tonumber(redis.call('ZSCORE', ns.turns, slot) or step) >= step then
     overdue = overdue + 1
   end
 end
-local function flag(value) return value and 1 or 0 end
-return answer(oldest_unfinished_turn(), overdue, redis.call('ZCARD', space .. 'failing'),
-  redis.call('HLEN', space .. 'parked'), redis.call('ZCARD', space .. 'leases'), redis.call('SCARD', space .. 'stuck'),
-  provider.number('hold_until'), flag(quota and (is_short() or quota.number('starved') == 1)),
-  flag(is_paused()), flag(needs_copy()), args.ages and read_ages())
+return answer({lag = lag(), overdue_slots = overdue, failing = redis.call('ZCARD', ns.failing),
+  parked = redis.call('HLEN', ns.parked), running = redis.call('ZCARD', ns.leases), stuck = redis.call('SCARD', ns.stuck),
+  held_until = provider.number('hold_until'), is_paused = is_paused() and true, needs_copy = needs_copy(),
+  is_short_of_quota = quota and (is_quota_short() or quota.number('starved') == 1), ages = args.ages and read_ages()})

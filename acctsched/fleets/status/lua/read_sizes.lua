@@ -1,5 +1,5 @@
 -- args: fleet
--- Answers with the sizes of the slots that hold any account, or nil if they are too many for one script.
+-- Returns {sizes} of the slots that hold any account. It is nil if they are too many for one script.
 -- include: fleets/survey
 
-return answer(redis.call('HLEN', space .. 'sizes') <= 2000 and redis.call('HVALS', space .. 'sizes'))
+return answer({sizes = redis.call('HLEN', ns.sizes) <= 2000 and redis.call('HVALS', ns.sizes)})

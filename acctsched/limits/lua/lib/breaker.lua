@@ -1,18 +1,18 @@
 -- The circuit breaker, which tells a provider that is down from accounts that are broken.
 --
--- `evidence` counts first failures, less 24 for each success. When it reaches the `threshold`, calls
--- stop for a check: a few probes, one by one, of canaries (accounts that have just succeeded) and random
--- accounts. If one succeeds, the failures were the accounts' own, and calls go on. Otherwise the breaker is open.
+-- `evidence` counts first failures, less 24 for each success. When it reaches `threshold`, calls stop for a
+-- check: a few probes, one at a time, of canaries (accounts that have just succeeded) and random accounts. If
+-- a probe succeeds, the failures were the accounts' own and calls go on. Otherwise the breaker is open.
 --
--- Unless it is closed, each half step has an `allowance` of calls: 1 (a probe) while it is open,
--- and then doubling until that is more than is needed.
+-- `allowance` is the number of calls that may start in each round of half a step: 0 for no limit (closed), 1
+-- for a probe (checking or open), and doubling from 2 while it recovers. `unconfirmed` is 1 during a check.
 -- include: fleets/records
+-- exports: breaker_is_open, allowance_left, take_allowance, return_allowance, note_calls, pick_probe
 
 local THRESHOLD, THRESHOLD_IN_RECOVERY, SUCCESS_WEIGHT = 50, 8, 24
 -- From this much evidence on, the step's failures of accounts that were failing already count too.
 local LEAST_EVIDENCE = 5
 local MOST_CANARIES, SAMPLE_SIZE, PROBES_IN_CHECK = 8, 12, 7
-local canaries = space .. 'canaries'
 
 local function breaker_is_open() return number('allowance') == 1 end
 
@@ -31,7 +31,7 @@ local function next_allowance(allowance)
   return (allowance >= 8 and number('allowance_left') > 0) and 0 or allowance * 2
 end
 
--- The calls that may still start in this round, or nil if the breaker is closed.
+-- Returns how many calls may still start in this round, or nil if the breaker is closed.
 local function allowance_left()
   if number('allowance') == 0 then return nil end
   if now >= number('round_ends') or now < number('round_ends') - args.tick then
@@ -46,18 +46,19 @@ local function take_allowance(batch, calls)
   batch.allowed, batch.round = calls, number('round')
 end
 
--- A batch may make fewer calls than it was allowed, as when its sweep passes accounts by.
+-- Gives back the calls that a batch was allowed and did not make, as when its sweep skipped accounts.
 local function return_allowance(batch, calls)
   if batch.probe or batch.round ~= number('round') then return end
   set_field('allowance_left', number('allowance_left') + math.max(0, batch.allowed - calls))
 end
 
 local function keep_canary(key, is_only_one)
-  if is_only_one then redis.call('DEL', canaries) else redis.call('LREM', canaries, 1, key) end
-  redis.call('LPUSH', canaries, key)
-  redis.call('LTRIM', canaries, 0, MOST_CANARIES - 1)
+  if is_only_one then redis.call('DEL', ns.canaries) else redis.call('LREM', ns.canaries, 1, key) end
+  redis.call('LPUSH', ns.canaries, key)
+  redis.call('LTRIM', ns.canaries, 0, MOST_CANARIES - 1)
 end
 
+-- Adds a report to the evidence, and begins a check if that reaches the threshold.
 local function weigh_calls(report)
   local has_success = report.calls_ok > 0
   local evidence = math.max(0, number('evidence') + report.first_failures - SUCCESS_WEIGHT * report.calls_ok)
@@ -81,7 +82,7 @@ local function weigh_calls(report)
   start_round(1)
 end
 
--- The probes of a check come at once, and settle whether the breaker stays open.
+-- During a check each failed probe starts a new round, so that the next probe follows at once.
 local function note_check_probe(is_up)
   if not is_up and number('breaker_probes') < PROBES_IN_CHECK then return start_round(1) end
   set_field('unconfirmed', 0)
@@ -93,7 +94,7 @@ end
 
 local function note_calls(report, was_probe)
   if number('breaker') == 0 then return end
-  -- A probe's success comes after the failures, so the older canaries are in more doubt than it.
+  -- A successful probe replaces all canaries, because the others last succeeded before the failures began.
   if report.canary then keep_canary(report.canary, was_probe) end
   -- A handler that fetches one page a call may need many calls to succeed, so RetryAfter counts.
   local answered = report.succeeded + report.put_off
@@ -107,41 +108,41 @@ end
 
 -- Returns the account's record if it may be called now.
 local function record_if_callable(key)
-  local record = is_free(key) and redis.call('HEXISTS', space .. 'parked', key) == 0 and read_record(key)
+  local record = is_unleased(key) and redis.call('HEXISTS', ns.parked, key) == 0 and read_record(key)
   return record and not_before_of(record) <= now and record
 end
 
 local function next_canary()
-  for _ = 1, redis.call('LLEN', canaries) do
-    local key = redis.call('LPOP', canaries)
-    if read_record(key) then redis.call('RPUSH', canaries, key) end
+  for _ = 1, redis.call('LLEN', ns.canaries) do
+    local key = redis.call('LPOP', ns.canaries)
+    if read_record(key) then redis.call('RPUSH', ns.canaries, key) end
     if record_if_callable(key) then return key end
   end
 end
 
 -- Picks at random among the slots that are due, as broken accounts often have neighbouring ids.
 local function random_due_account(open_slot)
-  local due = redis.call('ZCOUNT', space .. 'turns', '-inf', step)
+  local due = redis.call('ZCOUNT', ns.turns, '-inf', step)
   local rank = random_below(due + 1)
-  local slot = rank < due and tonumber(redis.call('ZRANGE', space .. 'turns', rank, rank)[1]) or open_slot
+  local slot = rank < due and tonumber(redis.call('ZRANGE', ns.turns, rank, rank)[1]) or open_slot
   if not slot then return nil end
   local from, to = '[' .. slot_prefix(slot), '(' .. slot_prefix(slot + 1)
-  local pages = redis.call('ZLEXCOUNT', space .. 'fences', from, to)
+  local pages = redis.call('ZLEXCOUNT', ns.page_index, from, to)
   if pages == 0 then return nil end
-  local fence = parse_fence(
-    redis.call('ZRANGEBYLEX', space .. 'fences', from, to, 'LIMIT', random_below(pages), 1)[1])
-  return (walk_page(fence, slot_prefix(slot), 1 + random_below(fence.size)))
+  local entry = parse_index_entry(
+    redis.call('ZRANGEBYLEX', ns.page_index, from, to, 'LIMIT', random_below(pages), 1)[1])
+  return (walk_page(entry, slot_prefix(slot), 1 + random_below(entry.size)))
 end
 
--- Returns a due account, and whether it is one that is not failing and, if asked, has succeeded.
+-- Returns a due account, and whether it makes a good probe: not failing and, if required, once successful.
 local function sample_account(open_slot, must_have_succeeded)
   local fallback
   for _ = 1, SAMPLE_SIZE do
     local key = random_due_account(open_slot)
     local record = key and record_if_callable(key)
     if record then
-      local fits = not (must_have_succeeded and last_success_of(record) == -1)
-      if fits and not redis.call('ZSCORE', space .. 'failing', key) then return key, true end
+      local fits = not (must_have_succeeded and last_success_of(record) == NEVER_SUCCEEDED)
+      if fits and not redis.call('ZSCORE', ns.failing, key) then return key, true end
       fallback = key
     end
   end

@@ -1,11 +1,12 @@
--- When a provider serves again after refusing calls, the fleet that asks first may take all that it
--- serves. So the fleets that had to wait draw lots, weighted by their accounts, for a head start.
--- A fleet's `lot:<fleet>` in the quota has when it is due, for how long, and what it drew; the lowest wins.
+-- When a provider serves again after refusing calls, the fleet that asks first may take all that it serves.
+-- So the fleets that had to wait draw lots, weighted by their accounts, and the lowest draw gets a short head
+-- start. The quota's field `lot:<fleet>` holds when the head start is due, its length and the draw.
 -- include: limits/quota
+-- exports: draw_lot, head_start, end_head_start
 
 local SHORTEST_WAIT, LONGEST_HEAD_START = 250, 1000
 
--- Returns nothing once the lot's head start would be over.
+-- Returns a fleet's lot, or nil if it has none or its head start is over.
 local function read_lot(name)
   local due, length, drawn = string.match(quota.fields['lot:' .. name] or '', '^(%d+),(%d+),(.+)$')
   if not due or now >= due + length then return nil end
@@ -33,7 +34,7 @@ local function head_start()
   return drawn < math.huge, false
 end
 
--- A fleet with nothing more to start keeps no other waiting.
+-- A fleet that has nothing more to start gives up its head start, so that the others need not wait.
 local function end_head_start()
   local lot = read_lot(args.fleet)
   if lot and lot.due <= now then quota.set('lot:' .. args.fleet, '') end

@@ -1,47 +1,40 @@
--- The fleet's quota, if it has one. Calls are spaced evenly: `next` is when the next may start.
--- When quota is short, fleets take turns by `used:<fleet>`: the calls each has made, counted in
--- steps' worth of its accounts. That makes all of them stretch in proportion.
+-- The quota of the fleet that a script runs for. Calls are spaced evenly, and `next` is when the next may
+-- start. When the quota is short, the fleet with the lowest `used:<fleet>` goes first. That field counts a
+-- fleet's calls in steps' worth of its accounts, so all the fleets' periods stretch in proportion.
 -- include: fleets/fleet
+-- include: limits/limits
 -- include: runtime/alarms
+-- exports: quota, spacing, most_in_flight, provider, is_on_hold, next_permit_at, calls_in_flight, note_use
+-- exports: note_demand, is_quota_short, is_ahead_of_others, quota_blocks_until
 
-local quota = (fleet.quota or '') ~= '' and open_hash(root .. 'quota:' .. fleet.quota)
--- Where RetryAfter for a whole quota is kept.
+local quota = (fleet.quota or '') ~= '' and open_quota(fleet.quota)
+local spacing = quota and spacing_of(quota) or 0
+local most_in_flight = quota and limit_of(quota, 'in_flight') or 0
+-- This hash keeps the hold from a RetryAfter(scope="quota"). A fleet with no quota keeps its own.
 local provider = quota or fleet_hash
 
--- An operator's setting outranks the code's. Zero is no limit.
-local function limit(name) return tonumber(quota.fields['set_' .. name] or quota.fields[name] or 0) end
+local function is_on_hold() return provider.number('hold_until') > now end
 
--- Calls are spread over a little more than the rate's unit, as none starts exactly on time.
-local function margin() return math.max(25, limit('window') / 200) end
-local function spacing() return limit('calls') > 0 and (limit('window') + margin()) / limit('calls') or 0 end
-
-local function next_start()
-  -- Later than this, it was reckoned under a lower limit or a clock that was ahead.
-  local latest = now + 1100 + spacing()
-  if quota.number('next') > latest then quota.set('next', now + spacing()) end
+local function next_permit_at()
+  -- A time further off than this was worked out under a lower limit, or on a wrong clock.
+  if quota.number('next') > now + 1100 + spacing then quota.set('next', now + spacing) end
   return quota.number('next')
 end
 
-local function calls_in_flight(except)
-  local name, total = root .. 'in_flight:' .. fleet.quota, 0
-  for holder, value in pairs(open_hash(name).fields) do
-    local count, deadline = string.match(value, '^(%d+),(%d+)$')
-    if math.abs(tonumber(deadline or 0) - args.lease - now) > args.lease then
-      redis.call('HDEL', name, holder)
-    elseif holder ~= except then
-      total = total + count
-    end
-  end
-  return total
+-- Returns the calls in flight in all and by holder, and forgets those of dead processes.
+local function calls_in_flight()
+  local total, by_holder, expired = read_in_flight(quota)
+  call_in_chunks('HDEL', quota.in_flight_key, expired)
+  return total, by_holder
 end
 
 local function steps_per_call()
   return slot_count * math.max(1, number('bulk')) / math.max(1, number('accounts'))
 end
 
--- How far ahead of the others a fleet may get: about a quarter of a second of quota.
+-- Returns how far a fleet may get ahead of the others: about a quarter of a second of quota.
 local function slack()
-  return (spacing() > 0 and 250 / spacing() or limit('in_flight')) * steps_per_call()
+  return (spacing > 0 and 250 / spacing or most_in_flight) * steps_per_call()
 end
 
 local function least_used_by_others()
@@ -57,13 +50,14 @@ end
 
 local function note_use(calls)
   local field, least = 'used:' .. args.fleet, least_used_by_others()
-  -- What a fleet took while nobody else wanted it is not held against it.
+  -- Calls that a fleet made while no other fleet wanted quota do not count against it.
   local before = math.min(quota.number(field), (least or math.huge) + 4 * slack())
   quota.set(field, before + calls * steps_per_call())
   quota.set('level', least or quota.number(field))
 end
 
-local function note_waiting(has_work)
+-- Notes whether this fleet wants quota. One that begins to starts level with the others, with no credit.
+local function note_demand(has_work)
   local field = 'waits:' .. args.fleet
   if not has_work then
     if quota.number(field) > 0 then quota.set(field, 0) end
@@ -73,25 +67,25 @@ local function note_waiting(has_work)
     local level = least_used_by_others() or quota.number('level')
     quota.set('used:' .. args.fleet, math.max(level, quota.number('used:' .. args.fleet)))
   end
-  quota.set(field, math.max(next_start(), now, quota.number('hold_until')) + 3000)
+  quota.set(field, math.max(next_permit_at(), now, quota.number('hold_until')) + 3000)
 end
 
-local function is_short()
+local function is_quota_short()
   local follows_hold = quota.number('hold_until') > 0 and now < quota.number('hold_until') + 3000
-  return follows_hold or math.max(next_start() + 200, quota.number('short_until')) > now
+  return follows_hold or math.max(next_permit_at() + 200, quota.number('short_until')) > now
 end
 
 local function is_ahead_of_others()
-  local least = is_short() and least_used_by_others()
+  local least = is_quota_short() and least_used_by_others()
   return least and quota.number('used:' .. args.fleet) > least + slack()
 end
 
--- Until when no batch is to be claimed, so that no process waits long for quota.
-local function quota_hold()
-  if limit('in_flight') > 0 and calls_in_flight() >= limit('in_flight') then
-    quota.set('starved', 1)  -- the next call to end books an alarm
+-- Returns until when no batch is to be claimed, so that no process sleeps long for a permit.
+local function quota_blocks_until()
+  if most_in_flight > 0 and calls_in_flight() >= most_in_flight then
+    -- take_permits sees this field when a call ends, and books an alarm.
+    quota.set('starved', 1)
     return math.huge
   end
-  -- A manual clock stands still while a process waits.
-  return math.ceil(next_start() - (args.now and 0 or 500))
+  return math.ceil(next_permit_at() - math.min(500, clock.longest_wait))
 end

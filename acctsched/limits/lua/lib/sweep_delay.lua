@@ -1,19 +1,21 @@
--- Each step's sweep may use up what a provider serves just before the accounts that it refused are due.
--- Only letting those go first tells that from accounts that are always refused. So once one has waited
--- for a period, sweeps wait for it, up to half a step, and ever more rarely while that does not help.
+-- A step's sweep may use up all that a throttling provider serves, just before the accounts that it refused
+-- earlier are due again. Those accounts would starve. So once one has waited a whole period, new sweeps wait
+-- for it, up to half a step. If it is refused even then, the fault is its own, and sweeps wait ever more
+-- rarely.
 -- include: limits/quota
+-- exports: sweeps_wait_until, delay_sweeps_for, judge_sweep_delay
 
 local MOST_STEPS_BETWEEN = 16
 
 local function step_of(instant) return math.floor(instant / args.tick) end
 
--- Returns nil if sweeps may open now.
+-- Returns until when new sweeps must wait, or nil if they may open now.
 local function sweeps_wait_until()
   local ends = provider.number('sweep_delay_ends')
   return ends > now and step_of(ends) == step and ends or nil
 end
 
--- Takes an account that has been put off until `due`, and has waited `since` its turn.
+-- Plans a delay for an account that is put off until `due` and has been waiting `since` that turn.
 local function delay_sweeps_for(due, since)
   local ends, steps_too_soon = provider.number('sweep_delay_ends'), provider.number('next_sweep_delay') - step_of(due)
   if due - since < slot_count * args.tick or due % args.tick > args.tick / 2 or step_of(due) <= step
@@ -23,7 +25,7 @@ local function delay_sweeps_for(due, since)
   end
 end
 
--- Takes the outcome of a batch from the line. A refusal ends the step's delay.
+-- Learns from a batch of accounts in line. A refusal ends this step's delay and sets the gap until the next.
 local function judge_sweep_delay(has_success, is_refused)
   if has_success then provider.set('line_served_in', step) end
   if not is_refused or step_of(provider.number('sweep_delay_ends')) ~= step then return end

@@ -1,8 +1,9 @@
--- Counts the messages under way to one queue, in a hash opened by `open_hash`.
--- Messages are numbered. When one arrives, all before it count as delivered or lost.
+-- Counts the messages in transit to one broker queue, in a hash from `open_hash`. Each message carries a
+-- rising number, its ticket. When one arrives, all earlier ones count as delivered or lost.
 -- include: storage/store
+-- exports: in_transit, note_arrival, allow_extra_message, issue_tickets
 
-local function under_way(hash) return hash.number('sent') - hash.number('arrived') end
+local function in_transit(hash) return hash.number('sent') - hash.number('arrived') end
 
 local function note_arrival(hash, ticket)
   if ticket > hash.number('arrived') then
@@ -11,9 +12,9 @@ local function note_arrival(hash, ticket)
   end
 end
 
--- Whether to send one more though enough are under way, in case the broker lost them: once a
--- step, and ever more rarely while none arrives.
-local function take_probe(hash)
+-- The broker may have lost every message in transit, so one extra is allowed each step, and ever more rarely
+-- while none arrives. The field `probes` counts these extras.
+local function allow_extra_message(hash)
   if math.abs(step - hash.number('sent_step')) <= math.floor(hash.number('probes') / 8) then
     return false
   end
@@ -21,7 +22,7 @@ local function take_probe(hash)
   return true
 end
 
--- Returns the first of `count` new numbers.
+-- Returns the first of `count` new tickets.
 local function issue_tickets(hash, count)
   local first = hash.number('sent') + 1
   if count > 0 then

@@ -1,17 +1,19 @@
--- Reads the format that store/pages.py describes and writes.
+-- Reads the format that fleets/members/pages.py describes and writes.
 -- include: fleets/fleet
+-- exports: SWEPT, FIRST_SWEEP, NEW, slot_prefix, slot_of, token_of, after, up_to, sorts_before
+-- exports: parse_index_entry, index_entries_from, read_page, join_state_of, walk_page
 
-local SETTLED, FIRST, WAITING = 2, 3, 4
+local SWEPT, FIRST_SWEEP, NEW = 2, 3, 4
 
 local function slot_prefix(slot) return string.format('%07x', slot) end
 local function slot_of(key) return tonumber(string.sub(key, 1, 7), 16) end
 local function token_of(key) return string.sub(key, 8) end
 
--- Bounds for BYLEX on members that are a key, or begin with one and a separator.
+-- These two give BYLEX bounds for members that are a key, or a key followed by a separator and more.
 local function after(key) return '(' .. key .. '\2' end
 local function up_to(key) return '[' .. key .. '\2' end
 
--- Byte order, as BYLEX uses. Lua's own < follows the server's locale.
+-- Compares by bytes, as BYLEX does. Lua's own < follows the server's locale.
 local function sorts_before(a, b)
   for i = 1, math.min(#a, #b) do
     local x, y = string.byte(a, i), string.byte(b, i)
@@ -20,38 +22,39 @@ local function sorts_before(a, b)
   return #a < #b
 end
 
-local function parse_fence(member)
+local function parse_index_entry(member)
   local last_key, page_id, size, sweep = string.match(member, '^(.-)\1(%d+)\1(%d+)\1(%d+)$')
   return {last_key = last_key, page_id = page_id, size = tonumber(size), sweep = tonumber(sweep)}
 end
 
-local function fences_from(bound, slot, limit)
-  return redis.call('ZRANGEBYLEX', space .. 'fences', bound, '(' .. slot_prefix(slot + 1),
+local function index_entries_from(bound, slot, limit)
+  return redis.call('ZRANGEBYLEX', ns.page_index, bound, '(' .. slot_prefix(slot + 1),
     'LIMIT', 0, limit)
 end
 
 local loaded_pages = {}
-local function read_page(fence)
-  local id = fence.page_id
-  loaded_pages[id] = loaded_pages[id] or redis.call('HGET', space .. 'pages', id) or ''
+local function read_page(entry)
+  local id = entry.page_id
+  loaded_pages[id] = loaded_pages[id] or redis.call('HGET', ns.pages, id) or ''
   return loaded_pages[id]
 end
 
--- An account's mark as of its slot's sweep number `sweep`, or nil if it is not a member.
-local function mark_of(key, sweep)
-  local member = fences_from('[' .. key, slot_of(key), 1)[1]
+-- Returns an account's join state as of its slot's sweep number `sweep`, or nil if it is not a member.
+local function join_state_of(key, sweep)
+  local member = index_entries_from('[' .. key, slot_of(key), 1)[1]
   if not member then return nil end
-  local fence = parse_fence(member)
-  local page = read_page(fence)
+  local entry = parse_index_entry(member)
+  local page = read_page(entry)
   local _, last = string.find(page, '\1' .. token_of(key), 1, true)
-  local mark = last and string.byte(page, last + 1)
-  if not mark or mark > WAITING then return nil end
-  return math.max(SETTLED, mark - (sweep - fence.sweep))
+  local join_state = last and string.byte(page, last + 1)
+  if not join_state or join_state > NEW then return nil end
+  return math.max(SWEPT, join_state - (sweep - entry.sweep))
 end
 
--- Goes `count` entries past `key` in a page, or to its end. Returns the key there, and how far it went.
-local function walk_page(fence, key, count)
-  local page, token = read_page(fence), token_of(key)
+-- Goes `count` accounts past `key` in a page, or to the page's end. Returns the key there, and how far it
+-- went.
+local function walk_page(entry, key, count)
+  local page, token = read_page(entry), token_of(key)
   local low, high = 1, #page + 1
   while low < high do
     local middle = math.floor((low + high) / 2)
@@ -61,7 +64,7 @@ local function walk_page(fence, key, count)
   local taken = 0
   while true do
     low = string.find(page, '\1', low, true)
-    if not low then return fence.last_key, taken end
+    if not low then return entry.last_key, taken end
     low, taken = low + 1, taken + 1
     if taken == count then return string.sub(key, 1, 7) .. string.match(page, '^[^\1-\4]*', low), taken end
   end

@@ -1,38 +1,39 @@
--- What keeps due work from starting.
+-- Decides which due work may start: a pause, copy, hold, breaker or quota can each keep it waiting.
 -- include: fleets/due_work
 -- include: limits/breaker
 -- include: limits/head_start
+-- exports: COPY, needs_copy, is_stalled, startable_work
 
 local COPY = -2
 
--- The copy would lose track of a call that cannot be stopped, so the old layout runs on till it ends.
+-- A copy would lose track of a stuck call, so the old layout stays in use until that call ends.
 local function needs_copy()
   return fleet.wanted_ids == fleet.ids
     and (fleet.wanted_slots ~= fleet.slots or fleet.wanted_placement ~= fleet.placement)
-    and redis.call('EXISTS', space .. 'stuck') == 0
+    and redis.call('EXISTS', ns.stuck) == 0
 end
 
--- After two timeouts in a row, a fleet whose calls each hold a process gets only one process.
+-- A fleet is stalled after two timeouts in a row that each blocked a process. It then gets only one process.
 local function is_stalled() return number('stalls') >= 2 end
 
 local function next_retry()
-  local first = redis.call('ZRANGEBYSCORE', space .. 'retry', '(' .. now, now + args.tick, 'WITHSCORES', 'LIMIT', 0, 1)
-  -- Rounded up, so that accounts put off at about the same time share one alarm.
+  local first = redis.call('ZRANGEBYSCORE', ns.retry, '(' .. now, now + args.tick, 'WITHSCORES', 'LIMIT', 0, 1)
+  -- The time is rounded up, so that accounts put off at about the same time share one alarm.
   return first[2] and math.ceil(first[2] / 100) * 100
 end
 
 local function within_quota(work)
-  local held = quota_hold()
-  if held > now then return {}, held end
+  local blocked_until = quota_blocks_until()
+  if blocked_until > now then return {}, blocked_until end
   local is_first, is_behind = head_start()
   if is_first or not (is_behind or is_ahead_of_others()) then return work end
-  return work[1].lane == 'asked' and {work[1]} or {}, now + 300
+  return work[1].due_set == REQUESTED and {work[1]} or {}, now + 300
 end
 
 -- Returns the work that may start, and when to look again if that is before the next tick.
 local function startable_work(limit)
   if is_leased('copier') then return {} end
-  if needs_copy() then return redis.call('EXISTS', space .. 'leases') == 0 and {{slot = COPY, accounts = 0}} or {} end
+  if needs_copy() then return redis.call('EXISTS', ns.leases) == 0 and {{slot = COPY, accounts = 0}} or {} end
   local work, again = {}, fleet.paused_until and number('paused_until')
   if not is_paused() then
     work, again = due_work(limit), next_retry()
@@ -40,16 +41,16 @@ local function startable_work(limit)
     again = delay_ends and math.min(delay_ends, again or delay_ends) or again
   end
   -- A fleet that waits out a provider's hold keeps its claim to a share of what comes after it.
-  local is_held_by_provider = work[1] and provider.number('hold_until') > now
+  local waits_out_hold = work[1] and is_on_hold()
   if work[1] then
-    local held = math.max(provider.number('hold_until'),
+    local blocked_until = math.max(provider.number('hold_until'),
       (allowance_left() or 1) <= 0 and number('round_ends') or 0,
       is_stalled() and math.min(number('stalled_until'), now + number('timeout') + 3000) or 0)
-    if held > now then work, again = {}, held end
+    if blocked_until > now then work, again = {}, blocked_until end
   end
   if not quota then return work, again end
-  note_waiting(work[1] or is_held_by_provider)
-  if is_held_by_provider then draw_lot(provider.number('hold_until')) end
+  note_demand(work[1] or waits_out_hold)
+  if waits_out_hold then draw_lot(provider.number('hold_until')) end
   if not work[1] then
     end_head_start()
     return work, again

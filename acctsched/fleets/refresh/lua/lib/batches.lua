@@ -1,58 +1,59 @@
--- A batch is what one lease holds: a `range` of a sweep, or `keys` that are due by themselves.
--- Its `stuck` keys are flagged already, and held only because their calls have not ended.
+-- A batch is the work under one lease: a `range` of a sweep, or `keys` from the due set named in `lane`. Its
+-- `stuck` keys have timed out and their failure is stored. They stay leased until their calls end.
 -- include: fleets/records
--- include: storage/leases
+-- exports: read_batch, write_batch, release_batch, still_owns, requeue, recover_expired_batches
 
 local function read_batch(holder)
-  local stored = redis.call('HGET', space .. 'batches', holder)
+  local stored = redis.call('HGET', ns.batches, holder)
   return stored and cjson.decode(stored)
 end
 
 local function write_batch(holder, batch)
-  redis.call('HSET', space .. 'batches', holder, cjson.encode(batch))
-  extend_lease(space .. 'leases', holder)
+  redis.call('HSET', ns.batches, holder, cjson.encode(batch))
+  extend_lease(ns.leases, holder)
 end
 
--- The keys that this script has released, and that were removed while they were held.
+-- This notes which of the accounts that this script has released were removed while they were leased.
 local was_removed = {}
 
 local function release_batch(holder, batch)
-  redis.call('HDEL', space .. 'batches', holder)
-  redis.call('ZREM', space .. 'leases', holder)
-  if batch.range then redis.call('ZREM', space .. 'held', range_member(batch.range)) end
-  call_with('SREM', space .. 'stuck', batch.stuck or {})
+  redis.call('HDEL', ns.batches, holder)
+  redis.call('ZREM', ns.leases, holder)
+  if batch.range then redis.call('ZREM', ns.leased_ranges, range_member(batch.range)) end
+  call_in_chunks('SREM', ns.stuck, batch.stuck or {})
   for _, keys in ipairs({batch.keys or {}, batch.stuck or {}}) do
-    local holders = get_many(space .. 'busy', keys)
-    call_with('HDEL', space .. 'busy', keys)
+    local holders = get_many(ns.leased_accounts, keys)
+    call_in_chunks('HDEL', ns.leased_accounts, keys)
     for i, key in ipairs(keys) do
       was_removed[key] = holders[i] == REMOVED
-      if was_removed[key] then unflag_if_plain(key) end
+      if was_removed[key] then unindex_if_regular(key) end
     end
   end
 end
 
--- False for an account that was removed during the batch, even if it was added again.
-local function still_speaks_for(batch, key)
-  if not batch.range then return redis.call('HGET', space .. 'busy', key) == args.holder end
-  return batch.removals == number('removals') or (mark_of(key, batch.sweep) or WAITING) ~= WAITING
+-- Returns whether the batch may store an outcome for this account. It may not if the account was removed
+--   during the batch, even if it was added again.
+local function still_owns(batch, key)
+  if not batch.range then return redis.call('HGET', ns.leased_accounts, key) == args.holder end
+  return batch.removals == number('removals') or (join_state_of(key, batch.sweep) or NEW) ~= NEW
 end
 
--- Makes released accounts due again, unless they were removed meanwhile, even if added again.
--- Returns their scores and keys.
-local function requeue(keys, lane, score_of)
+-- Puts released accounts in a due set, except those that were removed. Returns their scores and keys.
+local function requeue(keys, due_set, score_of)
   local entries = {}
   for _, key in ipairs(keys) do
     if not was_removed[key] then append(entries, score_of(key), key) end
   end
-  call_with('ZADD', space .. lane, entries)
+  call_in_chunks('ZADD', namespace .. due_set, entries)
   return entries
 end
 
+-- Makes the work of dead processes due again, with one more death counted against it.
 local function recover_expired_batches()
-  for _, holder in ipairs(take_expired(space .. 'leases', 20)) do
+  for _, holder in ipairs(take_expired(ns.leases, 20)) do
     local batch = read_batch(holder) or {deaths = 0}
     release_batch(holder, batch)
-    if batch.range then put_back(batch.range.low, batch.range.high, batch.deaths + 1) end
-    requeue(batch.keys or {}, 'rerun', function() return batch.deaths + 1 end)
+    if batch.range then add_pending_range(batch.range.low, batch.range.high, batch.deaths + 1) end
+    requeue(batch.keys or {}, RERUN, function() return batch.deaths + 1 end)
   end
 end

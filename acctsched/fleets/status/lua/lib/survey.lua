@@ -1,4 +1,8 @@
--- For scripts that are run on many fleets at once, with no look-up before them.
+-- Scripts that are run on many fleets at once also return each fleet's hash, which saves looking it up first.
 -- include: fleets/fleet
+-- exports: answer
 
-local function answer(...) return {cjson.encode(fleet), now, ...} end
+local function answer(fields)
+  fields.fleet, fields.now = cjson.encode(fleet), now
+  return by_name(fields)
+end

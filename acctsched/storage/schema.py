@@ -1,0 +1,129 @@
+"""Every Redis key and hash field of storage format 1. A name that is not listed here fails.
+
+A script gets a table with `-- schema: NAME`. In `a=b`, the code says `a` and Redis stores `b`. A
+stored name that ends in a colon is followed by the name of a fleet, quota, job or queue.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+FORMAT_VERSION = 1
+# Every key begins with this. The hash tag keeps them all on one node of a cluster.
+ROOT = "{prefix}:{{s}}:"
+
+
+def _names(*groups: str) -> dict[str, str]:
+    pairs = (name.split("=") for group in groups for name in group.split())
+    return {pair[0]: pair[-1] for pair in pairs}
+
+
+ROOT_KEYS = _names(
+    "meta",  # hash: META_FIELDS
+    "apps",  # hash: the apps that were given a longer prefix than this one
+    "alarms",  # sorted set: the instants of the alarms in transit
+    "definers",  # sorted set: fleets, quotas and jobs, by the start time of their worker
+    "definers_seen=definers:seen",  # sorted set: those start times, by when last heard from
+    "workers",  # sorted set: workers, by when last heard from
+    "worker_details=workers:details",  # hash: each one's pool, queues and fleets
+    "fleets",  # set: the names of the fleets
+    "fleet=fleet:",  # hash: FLEET_FIELDS. A copy in progress is a fleet with an unprintable name.
+    "cursors=cursors:",  # hash: a fleet's cursors, by token
+    "touched=touched:",  # set: the tokens that were added or removed during a fleet's sync
+    "recent=recent: day=day:",  # lists: a fleet's readings, by step and by five minutes
+    "quota=quota:",  # hash: QUOTA_FIELDS
+    "in_flight=in_flight:",  # hash: a quota's calls in flight and their deadline, by holder
+)
+
+# A fleet's accounts are under its random namespace, so that a copy can be swapped in at once.
+NAMESPACE_KEYS = _names(
+    "pages",  # hash: the text of each page of ids
+    "page_index=fences",  # sorted set: each page's last key, id, size and sweep number
+    "sizes slots",  # hashes, by slot: its accounts; its sweep number and times
+    "new_counts=waiting first_sweep_counts=firsts",  # hashes, by slot: accounts in that join state
+    "turns sweeps",  # sorted sets: slots by next turn; open sweeps by the turn that they serve
+    "pending_ranges=todo leased_ranges=held",  # sorted sets: the unfinished parts of open sweeps
+    "leases batches",  # sorted set and hash, by holder: its deadline; its work
+    "leased_accounts=busy",  # hash: the holder of each account that is leased outside a range
+    "stuck",  # set: the accounts whose call has timed out and not ended
+    "records parked",  # hashes, by key: its record; why it is parked
+    "irregular=flagged",  # sorted set: the keys in records, parked or leased_accounts, in order
+    "by_last_success=aged",  # sorted set: the accounts that have a record and are not parked
+    "failing tracebacks",  # sorted set and hash: failing accounts by cause; a traceback by cause
+    "retry requested=asked rerun slow",  # sorted sets: the four due sets
+    "unfinished",  # hash: when each refresh began that is taking several calls
+    "waiting_since put_off line",  # hash and sorted sets: see fleets/refresh/lua/lib/line.lua
+    "canaries",  # list: up to eight accounts that succeeded lately, for the breaker
+)
+
+JOB_KEYS = _names(
+    "table=jobs:table states=jobs:states",  # hashes, by name: definition; pause, counts and error
+    "due=jobs:due ended=jobs:ended",  # sorted sets: jobs by next step; others by when to drop them
+    "planned=jobs:planned",  # sorted set: names, by when their next turn was planned
+    "declared=jobs:declared",  # sorted set: names, by when a worker last declared them
+    "failing=jobs:failing halted=jobs:halted",  # sorted sets: names, by since when
+    "history=jobs:history:",  # list: a job's last 20 runs
+    "runs=jobs:runs open=jobs:open",  # hashes: each open run by id; the ids by job
+    "ready=jobs:ready: resend=jobs:resend leases=jobs:leases",  # sorted sets: run ids in each state
+    "stuck=jobs:stuck",  # sorted set: the runs that have timed out and not ended, by since when
+    "queues=jobs:queues queue=jobs:queue:",  # set and hash: queues with ready runs; QUEUE_FIELDS
+    "tasks=jobs:tasks routes=jobs:routes",  # by task: when last announced; the queue that it names
+)
+
+META_FIELDS = _names(
+    "format tick owner",  # what every script checks first
+    "last_tick undispatched_since",  # when a tick last began, and one that has not finished
+    "used lost_at",  # whether workers have used this store, and when they last found it empty
+    "job_counter job_table restored_job_table",  # the last job's number, and job tables' ids
+)
+
+# storage/lua/lib/in_transit.lua counts messages with these.
+_IN_TRANSIT = "sent arrived sent_step probes"
+# A quota has these, and so has a fleet without one. See limits/lua/lib/sweep_delay.lua.
+_PROVIDER = "hold_until sweep_delay_ends sweep_delay_gap next_sweep_delay line_served_in"
+
+FLEET_FIELDS = _names(
+    "timeout catch_up queue bulk concurrency breaker quota",  # the definition
+    "wanted_ids wanted_slots wanted_placement",  # the layout that the code declares
+    "ids slots placement space last_page",  # the stored layout, its namespace and last page id
+    "first_step inherited",  # a copy's first turn, and its accounts' shared last success
+    "copier copier_until copy syncer syncer_until",  # the two leased roles, and the copy's name
+    "created accounts refreshed failed moved_away call_us timed_calls",  # counts, and call time
+    "removals",  # how many swaps have removed accounts, so that a batch can tell if any has
+    "announced progress read_at",  # when it was last declared, worked on, and given a reading
+    "paused paused_until resumed source_error",  # what status reports
+    "moved_calls_end",  # when the calls must have ended that a move left in another fleet
+    "batch_size last_lane catch_ups catch_up_step seed",  # how the next claim is chosen
+    "stalls stalled_until slow_share_used_until",  # limits on calls that time out or fail slowly
+    "line_yields_to served_turn succeeded_at",  # when the line of put-off accounts must yield
+    "evidence repeats repeats_step threshold unconfirmed breaker_probes",  # the breaker's verdict
+    "allowance allowance_left allowance_after_check round round_ends round_ok round_calls",
+    _IN_TRANSIT,
+    _PROVIDER,
+)
+
+QUOTA_FIELDS = _names(
+    "calls window in_flight set_calls set_window set_in_flight",  # the code's limits; overrides
+    "next short_until starved",  # the next permit's time, and whether in_flight is used up
+    "level used: waits: lot:",  # how fleets share it
+    _PROVIDER,
+)
+
+QUEUE_FIELDS = _names("window starts starts_before", _IN_TRANSIT)
+
+
+class HashFields(dict[str, str]):
+    """A hash that has been read. Asking for a field that its schema lacks raises KeyError."""
+
+    def __init__(self, schema: Mapping[str, str], fields: Mapping[str, str]) -> None:
+        super().__init__(fields)
+        self._schema = schema
+
+    def __contains__(self, field: object) -> bool:
+        return super().__contains__(self._schema[str(field)])
+
+    def get(self, field: str, default: Any = None, /) -> Any:
+        return super().get(self._schema[field], default)
+
+
+def root_key(key_prefix: str, name: str) -> str:
+    return ROOT.format(prefix=key_prefix) + ROOT_KEYS[name]

@@ -1,0 +1,68 @@
+"""Loads Lua scripts. "fleets/tick" names the one file tick.lua anywhere under acctsched/fleets/.
+
+Redis has no `require`, so a line `-- include: feature/name` is replaced by that file, once.
+Lua allows a scope only 200 names, so a library shows just those on its `-- exports:` lines.
+"""
+
+import functools
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from acctsched.storage import schema
+
+PACKAGE = Path(__file__).parents[1]
+_DIRECTIVE = re.compile(r"-- (include|schema|exports): (.+)")
+
+
+class SourceLine(NamedTuple):
+    """A line of an expanded script, and where it was written."""
+
+    text: str
+    path: Path
+    number: int
+
+    @property
+    def origin(self) -> str:
+        return f"{self.path.relative_to(PACKAGE.parent).as_posix()}:{self.number}"
+
+
+@functools.cache
+def source(script: str) -> str:
+    return "\n".join(line.text for line in expand(script))
+
+
+def expand(script: str, included: set[str] | None = None) -> list[SourceLine]:
+    included = set() if included is None else included
+    feature, _, name = script.partition("/")
+    path = _files_of(feature)[name]
+    lines: list[SourceLine] = []
+    exports: list[str] = []
+    for number, text in enumerate(path.read_text("utf-8").splitlines(), 1):
+        directive = _DIRECTIVE.fullmatch(text)
+        kind, target = directive.groups() if directive else ("", "")
+        if kind == "exports":
+            exports.append(target)
+            start = len(lines), number
+        elif not kind:
+            lines.append(SourceLine(text, path, number))
+        elif target not in included:
+            included.add(target)
+            if kind == "include":
+                lines += expand(target, included)
+            else:
+                lines.append(SourceLine(_schema_table(target), path, number))
+    if names := ", ".join(exports):
+        lines.insert(start[0], SourceLine(f"local {names} = (function()", path, start[1]))
+        lines.append(SourceLine(f"return {names} end)();", path, 0))
+    return lines
+
+
+@functools.cache
+def _files_of(feature: str) -> dict[str, Path]:
+    return {path.stem: path for path in (PACKAGE / feature).rglob("*.lua")}
+
+
+def _schema_table(name: str) -> str:
+    pairs = ", ".join(f"[{key!r}] = {stored!r}" for key, stored in getattr(schema, name).items())
+    return f"local {name} = {{{pairs}}}"
