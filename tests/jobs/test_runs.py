@@ -75,6 +75,15 @@ def test_a_lost_message_is_sent_again_and_a_repeated_one_dropped(scheduler, sim,
     assert work.minutes() == [6, 10]
 
 
+def test_a_run_whose_first_resend_is_lost_too_waits_only_one_more_lease(scheduler, sim, work):
+    scheduler.schedule("job", work.task, at_step=1)
+    for wait in ("1m", "30s", "30s"):
+        sim.skip(wait)
+        run_tick(scheduler._runtime())
+    sim.advance("1s")
+    assert work.minutes() == [2]
+
+
 def test_a_broker_that_fails_loses_nothing(scheduler, sim, work, monkeypatch):
     scheduler.schedule("job", work.task, at_step=1)
     with monkeypatch.context() as broken:

@@ -51,7 +51,8 @@ local function take_ready(sends, name, queue, may_send_extra)
     if job and not run.manual and is_abandoned(run.name) then
       redis.call('ZADD', jobs.resend, now + args.tick, run_id)
     elseif job and (run.manual or not read_state(run.name).paused) then
-      redis.call('ZADD', jobs.resend, now + args.lease * 2 ^ math.min(run.sends, 4), run_id)
+      -- One outage can lose both a message and its first resend, so the wait doubles only after that.
+      redis.call('ZADD', jobs.resend, now + args.lease * 2 ^ math.max(0, math.min(run.sends - 1, 4)), run_id)
       ticket, bytes = ticket + 1, bytes + #job.arguments
       append(sends, {run_id, ticket, name, run.retries, job.policy, job.arguments})
     end
