@@ -100,7 +100,7 @@ end
 local function claim(work)
   local item = work[1]
   local is_urgent = item.due_set == REQUESTED or item.due_set == RERUN
-  local probe = breaker_is_open() and (number('unconfirmed') == 1 or not is_urgent) and pick_probe(first_slot_in(work))
+  local probe = breaker_is_open() and (is_checking() or not is_urgent) and pick_probe(first_slot_in(work))
   if probe then return claim_keys({probe}, RETRY, {now}) end
   if item.due_set then return claim_due_set(item) end
   if item.turn then

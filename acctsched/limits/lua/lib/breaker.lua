@@ -7,7 +7,7 @@
 -- `allowance` is the number of calls that may start in each round of half a step: 0 for no limit (closed), 1
 -- for a probe (checking or open), and doubling from 2 while it recovers. `unconfirmed` is 1 during a check.
 -- include: fleets/records
--- exports: breaker_is_open, allowance_left, take_allowance, return_allowance, note_calls, pick_probe
+-- exports: breaker_is_open, is_checking, allowance_left, take_allowance, return_allowance, note_calls, pick_probe
 
 local THRESHOLD, THRESHOLD_IN_RECOVERY, SUCCESS_WEIGHT = 50, 8, 24
 -- From this much evidence on, the step's failures of accounts that were failing already count too.
@@ -15,6 +15,9 @@ local LEAST_EVIDENCE = 5
 local MOST_CANARIES, SAMPLE_SIZE, PROBES_IN_CHECK = 8, 12, 7
 
 local function breaker_is_open() return number('allowance') == 1 end
+
+-- Release 0.1.0 stored `unconfirmed` for an open breaker, and never `allowance_after_check`.
+local function is_checking() return number('unconfirmed') == 1 and fleet.allowance_after_check ~= nil end
 
 local function start_round(allowance)
   local half = args.tick / 2
@@ -103,7 +106,7 @@ local function note_calls(report, was_probe)
     set_field('round_calls', number('round_calls') + answered + report.failed)
   end
   if not breaker_is_open() then return weigh_calls(report) end
-  if was_probe and number('unconfirmed') == 1 and answered + report.failed > 0 then note_check_probe(answered > 0) end
+  if was_probe and is_checking() and answered + report.failed > 0 then note_check_probe(answered > 0) end
 end
 
 -- Returns the account's record if it may be called now.
