@@ -73,7 +73,8 @@ def url_for(case, server, deployment):
     if not case.round_trip_ms:
         return server.url
     port = free_port()
-    relay = deployment.start("benchmarks.relay", *map(str, (port, server.port, case.round_trip_ms)))
+    ports_and_delay = server.port, port, case.round_trip_ms
+    relay = deployment.start("tests.support.relay", *map(str, ports_and_delay))
     deployment.wait_for_output(relay, "relaying")
     return f"redis://127.0.0.1:{port}/0"
 

@@ -8,14 +8,15 @@ import sys
 import threading
 import time
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import psutil
 
 from chaos import ledger, plan
 from chaos.rig.exits import Exits
-from chaos.rig.link import Link, Links
 from tests.support.collectors import Collector
 from tests.support.deployment import CHECKOUT, Deployment
+from tests.support.relay import Link
 from tests.support.servers import RedisServer
 from tests.support.waiting import wait_for
 
@@ -30,6 +31,16 @@ CONTENDERS = {
     "redbeat": ("red_beat", 2),
     "redbeat-late": ("red_beat", 2),
 }
+
+
+class Links(NamedTuple):
+    """One process's two ways to the same Redis, so that either can fail alone."""
+
+    broker: Link
+    store: Link
+
+    def variables(self):
+        return {"CELERY_BROKER_URL": self.broker.url, "ACCTSCHED_REDIS_URL": self.store.url}
 
 
 @dataclass(eq=False)

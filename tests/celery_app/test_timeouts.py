@@ -2,8 +2,8 @@
 
 import pytest
 
-from chaos.rig.link import Link
 from tests.celery_app.support import OwnApp, wait_for_exit, wait_for_steps
+from tests.support.relay import Link
 from tests.support.shops import scheduler_of
 from tests.support.waiting import wait_for
 

@@ -1,15 +1,20 @@
-"""A loopback relay between one process and Redis, which can fail as a network does."""
+"""A loopback relay to Redis, which can lag and fail as a network does.
+
+To run one in its own process: python -m tests.support.relay REDIS_PORT PORT ROUND_TRIP_MS
+"""
 
 import contextlib
+import queue
 import socket
+import sys
 import threading
-from typing import NamedTuple
+import time
 
 
 class Link:
-    def __init__(self, redis_port):
-        self._redis = ("127.0.0.1", redis_port)
-        self._listener = socket.create_server(("127.0.0.1", 0))
+    def __init__(self, redis_port, port=0, round_trip_ms=0):
+        self._redis, self._delay = ("127.0.0.1", redis_port), round_trip_ms / 2000
+        self._listener = socket.create_server(("127.0.0.1", port))
         self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}/0"
         self._sockets = set()
         # It is down while any fault cuts it, as those of a worker and of the broker may overlap.
@@ -50,21 +55,31 @@ class Link:
         self._sockets.discard(client)
 
     def _copy(self, source, target, is_lost):
+        chunks = iter(lambda: source.recv(65536), b"")
         with contextlib.suppress(OSError):
-            while (data := source.recv(65536)) and not (self.cuts or is_lost()):
+            for data in _delayed(chunks, self._delay) if self._delay else chunks:
+                if self.cuts or is_lost():
+                    break
                 self._flowing.wait()
                 target.sendall(data)
         _hang_up(source, target)
 
 
-class Links(NamedTuple):
-    """One process's two ways to the same Redis, so that either can fail alone."""
+def _delayed(chunks, delay):
+    """Stamps bytes as they come, so that a pipeline is delayed once, as on a real network."""
+    in_transit = queue.SimpleQueue()
 
-    broker: Link
-    store: Link
+    def receive():
+        with contextlib.suppress(OSError):
+            for data in chunks:
+                in_transit.put((time.monotonic() + delay, data))
+        in_transit.put(None)
 
-    def variables(self):
-        return {"CELERY_BROKER_URL": self.broker.url, "ACCTSCHED_REDIS_URL": self.store.url}
+    _in_thread(receive)
+    for due, data in iter(in_transit.get, None):
+        if (wait := due - time.monotonic()) > 0:
+            time.sleep(wait)
+        yield data
 
 
 def _hang_up(*sockets):
@@ -77,3 +92,9 @@ def _in_thread(function, *arguments):
     thread = threading.Thread(target=function, args=arguments, daemon=True)
     thread.start()
     return thread
+
+
+if __name__ == "__main__":
+    Link(*map(int, sys.argv[1:]))
+    print("relaying", flush=True)
+    threading.Event().wait()
