@@ -8,7 +8,6 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from chaos import ledger
 from chaos.judging import conditions, figures
 from chaos.judging.guarantees import CHECKS
 from chaos.judging.history import History
@@ -16,6 +15,7 @@ from chaos.rig.faults import KINDS
 from chaos.rig.run import run
 from chaos.rig.site import CONTENDERS
 from chaos.sabotage import SABOTAGE
+from tests.support import ledger
 
 
 def main():

@@ -1,12 +1,11 @@
-"""One file of JSON lines, written by the handlers and the rig. acctsched never touches it."""
+"""What the handlers and the rig write in the run's ledger."""
 
 import contextlib
-import json
 import os
 import secrets
-import time
 
 from chaos import plan
+from tests.support.ledger import append
 
 
 def environment():
@@ -15,10 +14,7 @@ def environment():
 
 
 def note(event, **facts):
-    line = json.dumps({"event": event, "at": time.time(), "pid": os.getpid(), **facts})
-    # One unbuffered append, which neither a kill nor another writer can split.
-    with open(os.environ["CHAOS_LEDGER"], "ab", buffering=0) as ledger:
-        ledger.write(f"{line}\n".encode())
+    append(os.environ["CHAOS_LEDGER"], event=event, **facts)
 
 
 @contextlib.contextmanager
@@ -33,13 +29,3 @@ def call(group, member, owner=None, **facts):
         note("end", token=token, ok=False, error=type(error).__name__)
         raise
     note("end", token=token, ok=True)
-
-
-def read(path, last_bytes=None):
-    with open(path, "rb") as ledger:
-        if last_bytes and ledger.seek(0, os.SEEK_END) > last_bytes:
-            ledger.seek(-last_bytes, os.SEEK_END)
-            ledger.readline()
-        else:
-            ledger.seek(0)
-        return [json.loads(line) for line in ledger if line.endswith(b"\n")]

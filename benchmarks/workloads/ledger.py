@@ -3,14 +3,19 @@
 import mmap
 import os
 import time
-from pathlib import Path
+
+from tests.support.ledger import append, read
 
 FIRST_ID = 10_000_000
 _CAPACITY = 3_000_000
 
 
+def _path(name):
+    return f"{os.environ['BENCH_LEDGER']}.{name}"
+
+
 def shared_bytes(name, size):
-    with open(f"{os.environ['BENCH_LEDGER']}.{name}", "a+b") as file:
+    with open(_path(name), "a+b") as file:
         file.truncate(size)
         return mmap.mmap(file.fileno(), size)
 
@@ -52,10 +57,8 @@ def ids(count):
 
 
 def note(name, value):
-    with open(f"{os.environ['BENCH_LEDGER']}.{name}", "a") as file:
-        file.write(f"{value}\n")
+    append(_path(name), value=value)
 
 
 def notes(name):
-    path = Path(f"{os.environ['BENCH_LEDGER']}.{name}")
-    return [float(line) for line in path.read_text().split()] if path.exists() else []
+    return [each["value"] for each in read(_path(name))]

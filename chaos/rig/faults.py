@@ -8,6 +8,7 @@ import threading
 import time
 
 from chaos import ledger, plan
+from tests.support.ledger import read
 
 QUEUE = "celery"
 # After so many faults come an outage of every worker and a calm, in which timing is judged.
@@ -46,7 +47,7 @@ class Faults:
     def kill_child(self, chance):
         """One that is in a call, where there is one."""
         children = [pid for each in self._site.workers for pid in self._site.pids_of(each)[1:]]
-        notes = ledger.read(self._site.ledger, 50_000)
+        notes = read(self._site.ledger, 50_000)
         ended = {note["token"] for note in notes if note["event"] == "end"}
         busy = {n["pid"] for n in notes if n["event"] == "start" and n["token"] not in ended}
         targets = [pid for pid in children if pid in busy] or children

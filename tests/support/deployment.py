@@ -1,7 +1,6 @@
 """Real worker and beat processes running a user's module in a folder of their own."""
 
 import contextlib
-import json
 import os
 import signal
 import subprocess
@@ -10,18 +9,16 @@ import textwrap
 import uuid
 from pathlib import Path
 
+from tests.support import ledger
 from tests.support.waiting import wait_for
 
 CHECKOUT = Path(__file__).parents[2]
 
 # Handlers keep their own ledger with `note`, so tests never take acctsched's word for a call.
-LEDGER = """
-import json, os, time
-
+# They get a copy of the module, as the checkout may not be on their path.
+LEDGER = f"""{Path(ledger.__file__).read_text()}
 def note(**facts):
-    line = json.dumps({"at": time.time(), "pid": os.getpid(), **facts}, default=str)
-    with open(os.path.join(os.path.dirname(__file__), "ledger.jsonl"), "a") as ledger:
-        ledger.write(line + "\\n")
+    append(os.path.join(os.path.dirname(__file__), "ledger.jsonl"), **facts)
 """
 
 
@@ -87,9 +84,8 @@ class Deployment:
         assert text in self.output(process), self.output(process)
 
     def notes(self, **matching):
-        ledger = self.folder / "ledger.jsonl"
-        lines = ledger.read_text().split("\n")[:-1] if ledger.exists() else []
-        return [note for note in map(json.loads, lines) if matching.items() <= note.items()]
+        notes = ledger.read(self.folder / "ledger.jsonl")
+        return [note for note in notes if matching.items() <= note.items()]
 
     def kill(self, process):
         with contextlib.suppress(ProcessLookupError):
