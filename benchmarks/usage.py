@@ -1,11 +1,6 @@
 """What processes have used so far."""
 
-import psutil
-
-
-def family(process):
-    parent = psutil.Process(process.pid)
-    return [parent, *parent.children()]
+from tests.support.processes import family
 
 
 def cpu_seconds(process):

@@ -3,8 +3,6 @@
 import contextlib
 import os
 import secrets
-import subprocess
-import sys
 import threading
 import time
 from dataclasses import dataclass, field
@@ -16,6 +14,7 @@ from chaos import ledger, plan
 from chaos.rig.exits import Exits
 from tests.support.collectors import Collector
 from tests.support.deployment import CHECKOUT, Deployment
+from tests.support.processes import family
 from tests.support.relay import Link
 from tests.support.servers import RedisServer
 from tests.support.waiting import wait_for
@@ -101,11 +100,8 @@ class Site(contextlib.ExitStack):
 
     def command_line(self, *arguments):
         """Runs acctsched's own command on the main environment."""
-        command = [sys.executable, "-m", "acctsched", "-A", self.app, *arguments]
-        folder = self._deployment.folder
-        return subprocess.run(
-            command, cwd=folder, env=self._env, capture_output=True, text=True, timeout=60
-        )
+        command = ("-m", "acctsched", "-A", self.app, *arguments)
+        return self._deployment.run(*command, env=self._env, timeout=60)
 
     def is_ready(self, service):
         process = service.process
@@ -113,11 +109,11 @@ class Site(contextlib.ExitStack):
 
     def pids_of(self, service):
         with self._lock:
-            service.pids = _family(service.process) or service.pids
+            service.pids = _pids(service.process) or service.pids
             return service.pids
 
     def pids_on_links(self, service):
-        return [*self.pids_of(service), *(pid for old in service.retired for pid in _family(old))]
+        return [*self.pids_of(service), *(pid for old in service.retired for pid in _pids(old))]
 
     def kill(self, service, stay_down=False):
         """Returns the ids of the processes that it had."""
@@ -180,8 +176,8 @@ class Site(contextlib.ExitStack):
         service.process, service.pids = self._deployment.start(*command), []
 
 
-def _family(process):
+def _pids(process):
     with contextlib.suppress(psutil.Error):
         if process and process.poll() is None:
-            return [process.pid, *(child.pid for child in psutil.Process(process.pid).children())]
+            return [each.pid for each in family(process)]
     return []

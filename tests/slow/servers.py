@@ -3,12 +3,12 @@
 import contextlib
 import os
 import shutil
-import signal
 import socket
 import subprocess
 
 import redis
 
+from tests.support.processes import kill_group, start_group
 from tests.support.programs import skip_or_fail
 from tests.support.servers import RedisServer, free_port
 from tests.support.waiting import wait_for
@@ -144,26 +144,11 @@ class Servers(contextlib.ExitStack):
 
     def _start(self, command, folder, port, settings=None):
         log = folder / f"{port}.out"
-        with log.open("w") as output:
-            process = subprocess.Popen(
-                command,
-                cwd=folder,
-                env=os.environ | (settings or {}),
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
-        self.callback(_kill_group, process)
+        process = start_group(command, folder, os.environ | (settings or {}), log)
+        self.callback(kill_group, process)
         wait_for(lambda: process.poll() is not None or is_listening(port), command[0], 90)
         assert process.poll() is None, log.read_text()
 
 
 def wait_until_replicating(replica):
     wait_for(lambda: replica.client.info().get("master_link_status") == "up", "replication")
-
-
-def _kill_group(process):
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()

@@ -1,8 +1,6 @@
 """Real worker and beat processes running a user's module in a folder of their own."""
 
-import contextlib
 import os
-import signal
 import subprocess
 import sys
 import textwrap
@@ -10,6 +8,7 @@ import uuid
 from pathlib import Path
 
 from tests.support import ledger
+from tests.support.processes import kill_group, start_group
 from tests.support.waiting import wait_for
 
 CHECKOUT = Path(__file__).parents[2]
@@ -41,16 +40,7 @@ class Deployment:
     def start(self, *arguments, cwd=None):
         """Start `python -m ARGUMENTS` in a process group of its own."""
         log = self.folder / f"{uuid.uuid4().hex[:8]}.log"
-        with log.open("w") as output:
-            process = subprocess.Popen(
-                [sys.executable, "-m", *arguments],
-                cwd=cwd or self.folder,
-                env=self.env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
+        process = start_group([sys.executable, "-m", *arguments], cwd or self.folder, self.env, log)
         self._logs[process] = log
         return process
 
@@ -64,16 +54,16 @@ class Deployment:
     def beat(self, app="acctsched"):
         return self.start("celery", "-A", app, "beat", "-l", "info")
 
-    def run(self, *arguments, stdin=None):
+    def run(self, *arguments, stdin=None, env=None, timeout=120):
         """Run Python with `arguments` to its end."""
         return subprocess.run(
             [sys.executable, *arguments],
             cwd=self.folder,
-            env=self.env,
+            env=env or self.env,
             input=stdin,
             capture_output=True,
             text=True,
-            timeout=120,
+            timeout=timeout,
         )
 
     def output(self, process):
@@ -88,9 +78,7 @@ class Deployment:
         return [note for note in notes if matching.items() <= note.items()]
 
     def kill(self, process):
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        kill_group(process)
 
     def __enter__(self):
         return self
