@@ -1,27 +1,23 @@
 """Real worker and beat processes running a user's module in a folder of their own."""
 
-import contextlib
-import json
 import os
-import signal
 import subprocess
 import sys
 import textwrap
 import uuid
 from pathlib import Path
 
+from tests.support import ledger
+from tests.support.processes import kill_group, start_group
 from tests.support.waiting import wait_for
 
 CHECKOUT = Path(__file__).parents[2]
 
 # Handlers keep their own ledger with `note`, so tests never take acctsched's word for a call.
-LEDGER = """
-import json, os, time
-
+# They get a copy of the module, as the checkout may not be on their path.
+LEDGER = f"""{Path(ledger.__file__).read_text()}
 def note(**facts):
-    line = json.dumps({"at": time.time(), "pid": os.getpid(), **facts}, default=str)
-    with open(os.path.join(os.path.dirname(__file__), "ledger.jsonl"), "a") as ledger:
-        ledger.write(line + "\\n")
+    append(os.path.join(os.path.dirname(__file__), "ledger.jsonl"), **facts)
 """
 
 
@@ -44,16 +40,7 @@ class Deployment:
     def start(self, *arguments, cwd=None):
         """Start `python -m ARGUMENTS` in a process group of its own."""
         log = self.folder / f"{uuid.uuid4().hex[:8]}.log"
-        with log.open("w") as output:
-            process = subprocess.Popen(
-                [sys.executable, "-m", *arguments],
-                cwd=cwd or self.folder,
-                env=self.env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
+        process = start_group([sys.executable, "-m", *arguments], cwd or self.folder, self.env, log)
         self._logs[process] = log
         return process
 
@@ -67,16 +54,16 @@ class Deployment:
     def beat(self, app="acctsched"):
         return self.start("celery", "-A", app, "beat", "-l", "info")
 
-    def run(self, *arguments, stdin=None):
+    def run(self, *arguments, stdin=None, env=None, timeout=120):
         """Run Python with `arguments` to its end."""
         return subprocess.run(
             [sys.executable, *arguments],
             cwd=self.folder,
-            env=self.env,
+            env=env or self.env,
             input=stdin,
             capture_output=True,
             text=True,
-            timeout=120,
+            timeout=timeout,
         )
 
     def output(self, process):
@@ -87,14 +74,11 @@ class Deployment:
         assert text in self.output(process), self.output(process)
 
     def notes(self, **matching):
-        ledger = self.folder / "ledger.jsonl"
-        lines = ledger.read_text().split("\n")[:-1] if ledger.exists() else []
-        return [note for note in map(json.loads, lines) if matching.items() <= note.items()]
+        notes = ledger.read(self.folder / "ledger.jsonl")
+        return [note for note in notes if matching.items() <= note.items()]
 
     def kill(self, process):
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        kill_group(process)
 
     def __enter__(self):
         return self
