@@ -50,7 +50,8 @@ def verify_certificates(sender: Celery, **_: Any) -> None:
     """Left alone, Celery trusts any rediss:// server, and any host name over amqps://."""
     url = _broker_url_of(sender)
     checks = dict(_VERIFIED.get(url.partition("://")[0], {}))
-    if ";" in url:  # Celery would expect the first host's name of every other
+    # With several hosts, Celery would check every certificate against the first host's name.
+    if ";" in url:
         checks.pop("server_hostname", None)
     # Not a plain default, as the setting would also turn TLS on for redis:// and amqp://.
     if checks and sender.conf.broker_use_ssl in (None, False, True, {}):

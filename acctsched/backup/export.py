@@ -77,7 +77,7 @@ def _fleet_line(fleet: StoredFleet) -> Line:
         "ids": fields["ids"],
         "every": fleet.slots * fleet.store.tick,
         "placement": fleet.placement,
-        "definition": {name: fields[name] for name in _DEFINITION},
+        "definition": {name: fields[name] for name in _DEFINITION if name in fields},
         "state": {name: fields[name] for name in _STATE if name in fields},
         "limits": quota.declared,
         "overrides": quota.overrides,

@@ -167,7 +167,7 @@ def _is_past_hard_limit() -> bool:
 
 @contextlib.contextmanager
 def _ending_at_hard_limit() -> Iterator[None]:
-    """Exit after a hard time limit, or a task whose kill is put off would report twice."""
+    """Exit after a hard time limit, or a task whose kill is deferred would report twice."""
     try:
         yield
     finally:

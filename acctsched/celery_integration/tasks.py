@@ -22,7 +22,7 @@ from acctsched.fleets.refresh.task import run_refresh
 from acctsched.runtime.host import Runtime
 from acctsched.runtime.outbox import logger
 
-# Workers that lack the handler pass a wake-up on this often. Then the next tick takes over.
+# Workers that lack the handler forward a wake-up at most this many times.
 _MOST_PASSES = 8
 # With no limit of its own, a tick would get the one that the app meant for its other tasks.
 _TICK_LIMITS = {"soft_time_limit": 600, "time_limit": 660}

@@ -44,7 +44,7 @@ def begin_worker() -> None:
     global _start
     try:
         folder = tempfile.gettempdir()
-    except FileNotFoundError:  # A container with a read-only root still has this one.
+    except FileNotFoundError:  # A container with a read-only root still has /dev/shm.
         folder = "/dev/shm"
     _start = os.environ[_VARIABLE] = os.path.join(folder, f"acctsched-{secrets.token_hex(16)}")
 

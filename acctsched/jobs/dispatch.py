@@ -66,7 +66,7 @@ class RunRef(NamedTuple):
         return cls(run_id, int(ticket), queue)
 
 
-class Send(NamedTuple):
+class ReadyRun(NamedTuple):
     """A run that a script has chosen to publish, with its policy and arguments as stored."""
 
     ref: RunRef
@@ -75,7 +75,7 @@ class Send(NamedTuple):
     arguments: str
 
     @classmethod
-    def load_all(cls, rows: list[list[Any]]) -> list["Send"]:
+    def load_all(cls, rows: list[list[Any]]) -> list["ReadyRun"]:
         return [cls(RunRef(*row[:3]), *row[3:]) for row in rows]
 
 
@@ -104,7 +104,7 @@ def dispatch_jobs(runtime: Runtime) -> list[str]:
         )
         names += (name for name in reply["started"] if not name.startswith(CALL_PREFIX))
         runtime.send_alarm(Alarm.load(reply["alarm"]))
-        sends = Send.load_all(reply["sends"])
+        sends = ReadyRun.load_all(reply["sends"])
         if not publish(runtime, sends) or not (due["more"] or plans or sends):
             return names
         if time.monotonic() > ends:
@@ -113,7 +113,7 @@ def dispatch_jobs(runtime: Runtime) -> list[str]:
         may_send_extra = False
 
 
-def publish(runtime: Runtime, sends: list[Send]) -> bool:
+def publish(runtime: Runtime, sends: list[ReadyRun]) -> bool:
     """Return False if the broker failed. Those runs are sent again, like any unclaimed run."""
     while sends:
         messages: list[RunMessage] = []
@@ -142,7 +142,7 @@ def publish(runtime: Runtime, sends: list[Send]) -> bool:
     return True
 
 
-def publish_in_background(runtime: Runtime, sends: list[Send]) -> None:
+def publish_in_background(runtime: Runtime, sends: list[ReadyRun]) -> None:
     if sends:
         runtime.host.send_in_background(functools.partial(publish, runtime, sends))
 
@@ -159,15 +159,15 @@ def start_manual_run(runtime: Runtime, job: StoredJob) -> bool:
         overlaps=policy.overlap == "allow",
     )
     if reply:
-        publish(runtime, Send.load_all(by_name(reply)["sends"]))
+        publish(runtime, ReadyRun.load_all(by_name(reply)["sends"]))
     return bool(reply)
 
 
 def end_runs(
     store: Connection, refs: list[RunRef], *, error: str | None, unknown_task: str | None = None
-) -> list[Send]:
+) -> list[ReadyRun]:
     """End runs that no process will report on. Return the runs that now have room."""
-    return Send.load_all(store.run("jobs/end_runs", runs=refs, error=error, task=unknown_task))
+    return ReadyRun.load_all(store.run("jobs/end_runs", runs=refs, error=error, task=unknown_task))
 
 
 def queue_for(runtime: Runtime, policy: Policy) -> str:
@@ -196,8 +196,8 @@ def _plan_turns(runtime: Runtime, job: DueJob, timing: Timing, policy: Policy, n
     elif job.paused and not (timing.every or timing.cron):
         return Plan(job.name, job.version, job.score, 0, 0, "on_resume")
     else:
-        blocked = job.paused or (job.open_runs and not overlaps)
-        most = 0 if blocked else min(policy.max_missed, max(0, MAX_OPEN_RUNS - job.open_runs))
+        skips_turns = job.paused or (job.open_runs and not overlaps)
+        most = 0 if skips_turns else min(policy.max_missed, max(0, MAX_OPEN_RUNS - job.open_runs))
         runs, skipped, next_due = take_turns(
             timing,
             due=due,

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 from acctsched.core.durations import format_ms
 from acctsched.core.retries import retry_step
 from acctsched.jobs.definition import load_policy, timeout_of
-from acctsched.jobs.dispatch import RunRef, Send, publish_in_background
+from acctsched.jobs.dispatch import ReadyRun, RunRef, publish_in_background
 from acctsched.runtime.heartbeat import on_each_heartbeat
 from acctsched.runtime.host import Runtime
 from acctsched.runtime.lease import Lease, process_name
@@ -36,12 +36,12 @@ class Started(NamedTuple):
 
 def start_run(
     store: Connection, ref: RunRef, *, holder: str, task_id: str, retries: int
-) -> tuple[Started | None, list[Send]]:
+) -> tuple[Started | None, list[ReadyRun]]:
     """Claim a run. A start also makes room in its queue, so more runs may be there to send."""
     claimant = {"holder": holder, "task_id": task_id, "retries": retries}
     reply = by_name(store.run("jobs/start_run", **ref._asdict(), **claimant))
     claim = reply.get("claim")
-    return Started(**by_name(claim)) if claim else None, Send.load_all(reply["sends"])
+    return Started(**by_name(claim)) if claim else None, ReadyRun.load_all(reply["sends"])
 
 
 class JobRun:
@@ -172,7 +172,7 @@ class JobRun:
                 )
             )
         if reply:
-            publish_in_background(self._runtime, Send.load_all(by_name(reply)["sends"]))
+            publish_in_background(self._runtime, ReadyRun.load_all(by_name(reply)["sends"]))
 
     def _run_script(self, script: str, **named: Any) -> Any:
         return self._runtime.store.run(script, run_id=self._run_id, holder=self._holder, **named)

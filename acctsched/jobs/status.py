@@ -1,4 +1,4 @@
-"""Snapshots of stored jobs, as users read them."""
+"""The status of stored jobs, as users read it."""
 
 import json
 from dataclasses import dataclass

@@ -156,7 +156,7 @@ class QuotaPermits:
 
 
 class PermittedCalls:
-    """A batch's calls, as far as permits are due. Unlike a generator, it can go on after a stop."""
+    """Yields a call for each due permit, and can be iterated again after it has stopped."""
 
     def __init__(self, permits: QuotaPermits, batch: Calls) -> None:
         self._take = functools.partial(permits.take, batch)

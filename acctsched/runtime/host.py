@@ -27,7 +27,10 @@ class Hooks:
 
 
 class Host(Protocol):
-    """What carries messages and runs processes: Celery, or the simulation."""
+    """What carries messages and runs processes: Celery, or the simulation.
+
+    The methods with a default matter only where there are worker processes.
+    """
 
     def send_wakeups(self, fleets: list[Wakeups]) -> None:
         """Send refresh tasks. A failure is logged, not raised."""
@@ -53,35 +56,45 @@ class Host(Protocol):
 
     def is_stopping(self) -> bool:
         """Whether the worker, or this process of it, is to start no more work."""
+        return False
 
     def tidy(self, *, after_failure: bool) -> None:
         """Let a framework look after this thread's database connections, between calls."""
+        return
 
-    async def tidy_async(self, *, after_failure: bool) -> None: ...
+    async def tidy_async(self, *, after_failure: bool) -> None:
+        return
 
     def protect_calls(self, any_in_flight: Callable[[], bool]) -> None:
         """Keep the process's later tasks from harming calls that outlive the current one."""
+        return
 
     def is_running_app_task(self) -> bool:
         """Whether this process is in a task that is not a tick or a refresh."""
+        return False
 
     def is_worker(self) -> bool:
         """Whether this process runs handlers."""
 
     def replaces_process(self) -> bool:
-        """Whether this process may be ended to stop a call, as another will take its runner."""
+        """Whether this process may be ended to stop a call, as another will take its place."""
+        return False
 
     def has_too_many_retiring(self) -> bool:
         """Whether so many processes are waiting to exit that no call may outlive its task."""
+        return False
 
     def stop_taking_tasks(self) -> None:
         """Ask the pool to replace this process."""
+        return
 
     def exit_if_idle(self) -> None:
         """Begin this process's orderly exit, unless it has accepted a task."""
+        return
 
     def crash_log(self) -> int:
         """A file descriptor that never blocks, for the stacks of a process that has frozen."""
+        return 2
 
 
 @dataclass

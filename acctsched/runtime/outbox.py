@@ -26,16 +26,16 @@ class Outbox:
         os.register_at_fork(after_in_child=self._reset)
 
     def put(self, action: Callable[[], object], *, wait: float = 0) -> None:
-        """Queue an action, and wait up to `wait` seconds for it unless the outbox has stalled."""
+        """Queue an action, and wait up to `wait` seconds for it unless the outbox is blocked."""
         if self._actions.qsize() >= _MOST_WAITING:
             return
         if self._unstarted.acquire(blocking=False):
             threading.Thread(target=self._run, name=self._name, daemon=True).start()
         now, done = time.monotonic(), threading.Event()
-        stalled = now - (self._busy_since or now)
+        busy_for = now - (self._busy_since or now)
         self._actions.put((action, done))
-        if wait > stalled:
-            done.wait(wait - stalled)
+        if wait > busy_for:
+            done.wait(wait - busy_for)
 
     def flush(self, seconds: float) -> None:
         if self._busy_since or not self._actions.empty():

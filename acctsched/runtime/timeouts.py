@@ -1,4 +1,4 @@
-"""Signals in the main thread: raising their timeout, and putting off an order to exit."""
+"""Uses signals in the main thread to time a call out and to defer an exit."""
 
 import contextlib
 import os
@@ -77,7 +77,7 @@ def _is_fragile(frame: FrameType) -> bool:
 
 @contextlib.contextmanager
 def defer_exit_signals(on_signal: Callable[[], None]) -> Iterator[None]:
-    """Put off an order to exit until the block ends, or it would cut a call short."""
+    """Defer an order to exit until the block ends, or it would cut a call short."""
     received: list[int] = []
 
     def note(number: int, _: object) -> None:

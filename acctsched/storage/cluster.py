@@ -1,7 +1,7 @@
 """A plain client for the one node of a cluster that holds our keys.
 
 redis-py's cluster client connects when it is made, sends a script again after a lost reply, and
-cannot load scripts in a pipeline. As every key is in one slot, its Sentinel pool does the job.
+cannot load scripts in a pipeline. As every key is in one hash slot, its Sentinel pool does the job.
 """
 
 import re
@@ -72,7 +72,7 @@ class SlotFinder:
         raise problem
 
     def _ask(self, host: str, port: int) -> dict[range, list[tuple[str, int]]]:
-        """For each range of slots, its master and then its replicas."""
+        """For each range of hash slots, its master and then its replicas."""
         pool = BlockingPool(host=host, port=port, **self._options)
         client: Any = client_of(pool)
         with client:
@@ -84,7 +84,7 @@ class SlotFinder:
 
 
 def has_moved(error: redis.RedisError) -> bool:
-    """Whether another node has the slot. A plain client of redis-py 5 has no class for that."""
+    """Whether another node has our keys. A plain client of redis-py 5 has no class for that."""
     return isinstance(error, MovedError) or re.search(r"\bMOVED \d+ ", str(error)) is not None
 
 

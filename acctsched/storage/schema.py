@@ -96,6 +96,7 @@ FLEET_FIELDS = _names(
     "stalls stalled_until slow_share_used_until",  # limits on calls that time out or fail slowly
     "line_yields_to served_turn succeeded_at",  # when the line of put-off accounts must yield
     "evidence repeats repeats_step threshold unconfirmed breaker_probes",  # the breaker's verdict
+    # The breaker limits calls in rounds. See limits/lua/lib/breaker.lua.
     "allowance allowance_left allowance_after_check round round_ends round_ok round_calls",
     _IN_TRANSIT,
     _PROVIDER,

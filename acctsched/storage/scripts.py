@@ -27,13 +27,17 @@ class SourceLine(NamedTuple):
         return f"{self.path.relative_to(PACKAGE.parent).as_posix()}:{self.number}"
 
 
-@functools.cache
 def source(script: str) -> str:
     return "\n".join(line.text for line in expand(script))
 
 
-def expand(script: str, included: set[str] | None = None) -> list[SourceLine]:
-    included = set() if included is None else included
+# An error must be traced to the lines that were loaded, even if the files have been upgraded since.
+@functools.cache
+def expand(script: str) -> list[SourceLine]:
+    return _expand(script, set())
+
+
+def _expand(script: str, included: set[str]) -> list[SourceLine]:
     feature, _, name = script.partition("/")
     path = _files_of(feature)[name]
     lines: list[SourceLine] = []
@@ -49,7 +53,7 @@ def expand(script: str, included: set[str] | None = None) -> list[SourceLine]:
         elif target not in included:
             included.add(target)
             if kind == "include":
-                lines += expand(target, included)
+                lines += _expand(target, included)
             else:
                 lines.append(SourceLine(_schema_table(target), path, number))
     if names := ", ".join(exports):

@@ -20,12 +20,14 @@ from acctsched.fleets.refresh.wakeups import Wakeups
 from acctsched.jobs.definition import Policy
 from acctsched.jobs.dispatch import RunMessage, RunRef
 from acctsched.runtime.alarms import Alarm
-from acctsched.runtime.host import Runtime
+from acctsched.runtime.host import Host, Runtime
 
 Delivery = Callable[[Runtime], object]
 
 
-class InlineHost:
+class InlineHost(Host):
+    """It keeps the defaults of a Host. Closing connections would end a test's transaction."""
+
     def __init__(self, clock: Callable[[], int]) -> None:
         self.messages: deque[Delivery] = deque()
         self.timers: list[tuple[int, int, Delivery]] = []
@@ -69,38 +71,8 @@ class InlineHost:
     def task_queues(self) -> dict[str, str]:
         return dict.fromkeys(self.tasks(), "")
 
-    def is_stopping(self) -> bool:
-        return False
-
-    def tidy(self, *, after_failure: bool) -> None:
-        """Do nothing, as closing a connection would end the test's transaction."""
-
-    async def tidy_async(self, *, after_failure: bool) -> None:
-        """Do nothing, like `tidy`."""
-
-    def protect_calls(self, any_in_flight: Callable[[], bool]) -> None:
-        """Do nothing, as no other task shares the process."""
-
-    def is_running_app_task(self) -> bool:
-        return False
-
     def is_worker(self) -> bool:
         return True
-
-    def replaces_process(self) -> bool:
-        return False
-
-    def has_too_many_retiring(self) -> bool:
-        return False
-
-    def stop_taking_tasks(self) -> None:
-        """Do nothing, as the test's process is never replaced."""
-
-    def exit_if_idle(self) -> None:
-        """Do nothing, as the test's process is never replaced."""
-
-    def crash_log(self) -> int:
-        return 2
 
     def _send_later(self, wait: int, delivery: Delivery) -> None:
         if wait:

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from acctsched import AcctschedError, Quota
+from acctsched.limits.permits import take_permits
 from acctsched.testing import simulate
 from tests.support.fleets import Recorded, most_in_any_window
 
@@ -83,3 +84,11 @@ def test_one_quota_has_one_definition(scheduler):
     scheduler.fleet("b", every="1m", quota=Quota("api", rate="60 / 1m"))(print)
     with pytest.raises(AcctschedError, match="differs"):
         scheduler.fleet("c", every="1m", quota=Quota("api", rate="1/s"))(print)
+
+
+def test_calls_in_flight_are_counted_by_a_reader_with_a_shorter_lease(recorded, scheduler, store):
+    recorded([1], quota=Quota("api", in_flight=5))
+    take_permits(store, "shop", holder="worker", running=0, wanted=3, concurrency=3, within=0)
+    store.lease //= 10
+    store._preamble.cache_clear()
+    assert scheduler.quotas()[0].running == 3

@@ -1,7 +1,7 @@
 """How ids are written in Redis. lua/lib/pages.lua reads the same format.
 
 A *token* is an id as text that sorts well and holds no reserved character. A *key* is a slot's
-prefix and a token. A *page* is a sorted run of entries, each SEPARATOR + token + join state. The
+prefix and a token. A *page* is a sorted list of entries, each SEPARATOR + token + join state. The
 *page index* is a sorted set that finds a page by its last key.
 
 A join state is as of the sweep number in the page's index entry. Each later sweep moves it one

@@ -44,7 +44,7 @@ from acctsched.runtime.timeouts import GRACE_SECONDS
 
 _CORRUPT_ID = "Its stored id is corrupt."
 _MOST_CURSOR_BYTES = 64_000
-# This many first failures end the batch, so that the breaker learns of them at once.
+# This many failures of accounts that were not failing end a batch, to tell the breaker at once.
 _FAILURES_FOR_BREAKER = 50
 _MOST_TRACEBACKS = 5
 _TRACEBACK_LENGTH = 4000
@@ -100,7 +100,7 @@ class Batch:
         self._timeouts: set[int] = set()
         self.slow_failures: set[int] = set()
         # These calls have timed out on a thread, where nothing can interrupt them.
-        self._abandoned: set[int] = set()
+        self._uninterruptible: set[int] = set()
         # The breaker counts a bulk list as one call, so each of its accounts is a share of one.
         self._shares: dict[int, float] = {}
         self._first_failures = 0.0
@@ -246,7 +246,7 @@ class Batch:
         for position in self._positions_in(at):
             self._note_timeout(position)
             if goes_on:
-                self._abandoned.add(position)
+                self._uninterruptible.add(position)
 
     def fail(self, account: Account, cause: BaseException | str) -> None:
         self.note_problem(self._positions[account.id], cause)
@@ -324,7 +324,7 @@ class Batch:
 
     def checkpoint(self, account: Account, cursor: Any) -> Future[None] | None:
         at, text = self._positions[account.id], to_json(cursor, "A cursor", _MOST_CURSOR_BYTES)
-        if at in self._abandoned:
+        if at in self._uninterruptible:
             raise AcctschedError("This call has timed out, so its checkpoint was not saved.")
         save = functools.partial(self._save_checkpoint, at, text, self.checkpoints.get(at))
         if self._executor and _is_on_event_loop():
@@ -370,7 +370,7 @@ class Batch:
             now, running = time.monotonic(), self.running.copy()
             overdue = now - self.timeout - GRACE_SECONDS
             stuck = {at for at, began in running.items() if began < overdue}
-            stuck |= running.keys() & self._abandoned.copy()
+            stuck |= running.keys() & self._uninterruptible.copy()
             for at in stuck - self.stuck:
                 # An async call may have blocked the event loop. Running it alone will tell.
                 self._note_timeout(at, fatal=self.is_async)
@@ -392,10 +392,10 @@ class Batch:
 
     def report_if_done(self) -> None:
         """Report without waiting for the heartbeat, if no call is running or may still start."""
-        if not (self.running or self.unstarted or self.is_settled):
+        if not (self.running or self.unstarted):
             self._report()
 
-    def abandon(self) -> None:
+    def drop_lease(self) -> None:
         """Leave the lease to run out, as the death of this process would."""
         self._lease.lost = True
         self.running.clear()

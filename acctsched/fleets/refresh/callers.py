@@ -1,6 +1,6 @@
 """The three ways to call a handler: inline, on threads, or on the event loop.
 
-Each takes calls from a Batch and tells it how they end, so none of them talks to Redis.
+Each takes calls from a Batch and tells it how they end. Only the batch talks to Redis.
 """
 
 import asyncio
@@ -60,7 +60,7 @@ class InlineCaller:
                 try:
                     call_plain(handler, payload)
                 except self._not_failures:
-                    batch.abandon()
+                    batch.drop_lease()
                     raise
                 except BaseException as error:
                     batch.end(at, payload, error)

@@ -99,7 +99,7 @@ class Report:
     unstarted: list[str] = field(default_factory=list)
     running: list[str] = field(default_factory=list)
     stuck: list[str] = field(default_factory=list)
-    # A crash from now on counts as at least the next death after this many.
+    # The batch's count of deaths is raised to at least this.
     deaths: int = 0
 
 

@@ -61,6 +61,6 @@ def log_failure(subject: str, reason: str, error: BaseException | None) -> None:
         logger.name, logging.ERROR, __file__, 0, "%s failed: %s", (subject, reason), exc_info
     )
     if masked:
-        # Formatters print this in runner of their own traceback, whose source lines are unmasked.
+        # Formatters print this in place of their own traceback, whose source lines are unmasked.
         record.exc_text = safe_traceback(masked)
     logger.handle(record)

@@ -169,7 +169,8 @@ class _Refresh:
             )
             if went_on:
                 if batch.is_solo:
-                    self._resources.report_finished()  # A crash must not count against those.
+                    # Finished calls are reported first, so that a crash is not blamed on them.
+                    self._resources.report_finished()
                 caller.start(batch, calls)
         batch.stop_starting()
         # A solo batch keeps its task, or a later task's crash would be blamed on its account.

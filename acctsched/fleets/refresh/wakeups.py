@@ -62,6 +62,6 @@ def send_wakeups(runtime: Runtime, *fleets: Wakeups) -> None:
 
 
 def send_wakeups_in_background(runtime: Runtime, wakeups: Wakeups) -> None:
-    """Use this under a lease, which a frozen broker could otherwise make the caller lose."""
+    """Use this while holding a lease, as a direct send could block until the lease expires."""
     if wakeups.slots or wakeups.alarm:
         runtime.host.send_in_background(functools.partial(send_wakeups, runtime, wakeups))

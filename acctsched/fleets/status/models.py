@@ -335,7 +335,7 @@ def _cursor(text: str | None) -> Any:
 
 
 def _allowance(fleet: StoredFleet) -> int:
-    """During a check, the breaker is reported as it was before, since the alarm may be false."""
+    """During a check, the breaker is reported as it was before, since the provider may be up."""
     is_checking = fleet.number("unconfirmed") and "allowance_after_check" in fleet.fields
     allowance = fleet.number("allowance")
     return fleet.number("allowance_after_check") if is_checking and allowance == 1 else allowance

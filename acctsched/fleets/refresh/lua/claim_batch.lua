@@ -118,7 +118,7 @@ set_field('announced', now)
 note_arrival(fleet_hash, args.ticket)
 recover_expired_batches()
 
--- The line must not yield for longer than a hold that was ended early, or after the clock was put back.
+-- This caps `line_yields_to`, in case a hold was ended early or the clock was put back.
 local latest_yield = math.max(now + 1, provider.number('hold_until'))
 if number('line_yields_to') > latest_yield then set_field('line_yields_to', latest_yield) end
 

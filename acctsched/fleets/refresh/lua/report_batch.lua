@@ -33,11 +33,11 @@ if args.stalls > 0 or number('stalls') > 0 then
 end
 
 -- The line yields to other work after a try in which none of its accounts got through.
-local function note_whether_fruitless()
+local function update_line_priority()
   if args.succeeded > 0 then
     set_field('succeeded_at', now)
     if batch.slot then set_field('served_turn', batch.turn) end
-    -- hold_calls.lua saw no success since the last hold, because this report had not come yet.
+    -- This success came before the hold, so the line need not yield.
     if is_on_hold() then set_field('line_yields_to', 0) end
   elseif batch.is_in_line and args.put_off > 0 and not is_on_hold() then
     set_field('line_yields_to', now + 1)
@@ -134,7 +134,7 @@ local function store_cursors()
   call_in_chunks('HSET', cursors, fields)
 end
 
-note_whether_fruitless()
+update_line_priority()
 if batch.is_in_line then judge_sweep_delay(args.succeeded > 0, args.put_off > 0) end
 if batch.lane == SLOW and not args.running[1] and batch.keys[1] then charge_slow_share() end
 store_outcomes()

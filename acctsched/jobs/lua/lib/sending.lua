@@ -1,5 +1,5 @@
 -- Lets only as many runs wait in a broker queue as start in a moment. The rest wait in Redis, so that a burst
--- cannot hold up ticks and fleets, and a stalled queue cannot hold up the others.
+-- cannot hold up ticks and fleets, and an unconsumed queue cannot hold up the others.
 -- include: jobs/runs
 -- include: storage/in_transit
 -- schema: QUEUE_FIELDS

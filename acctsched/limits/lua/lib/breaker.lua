@@ -77,7 +77,7 @@ local function weigh_calls(report)
   local counts_repeats = evidence >= LEAST_EVIDENCE or number('allowance') > 0
   local total = evidence + (counts_repeats and repeats or 0)
   if total < (number('threshold') > 0 and number('threshold') or THRESHOLD) then return end
-  -- If this is a false alarm, the next takes twice as many failures, so that canaries get few calls.
+  -- If the provider turns out to be up, the next check takes twice as many failures, to spare the canaries.
   set_field('threshold', 2 * total)
   set_field('allowance_after_check', number('allowance'))
   set_field('unconfirmed', 1)

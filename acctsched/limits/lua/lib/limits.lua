@@ -21,12 +21,12 @@ local function spacing_of(quota)
   return calls > 0 and (limit_of(quota, 'window') + margin_of(quota)) / calls or 0
 end
 
--- Returns the calls in flight in all, by holder, and the holders whose lease has run out.
-local function read_in_flight(quota)
+-- Returns the calls in flight in all, by holder, and the holders whose deadline `counts` rejects.
+local function read_in_flight(quota, counts)
   local total, by_holder, expired = 0, {}, {}
   for holder, value in pairs(read_hash(quota.in_flight_key)) do
     local count, deadline = string.match(value, '^(%d+),(%d+)$')
-    if is_live(tonumber(deadline or 0)) then
+    if counts(tonumber(deadline or 0)) then
       total, by_holder[holder] = total + count, tonumber(count)
     else
       append(expired, holder)

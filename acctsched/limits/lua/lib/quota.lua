@@ -1,6 +1,6 @@
 -- The quota of the fleet that a script runs for. Calls are spaced evenly, and `next` is when the next may
--- start. When the quota is short, the fleet with the lowest `used:<fleet>` goes first. That field counts a
--- fleet's calls in steps' worth of its accounts, so all the fleets' periods stretch in proportion.
+-- start. When the quota is short, the fleet with the lowest `used:<fleet>` goes first. That is its calls
+-- divided by the calls that it needs each step, so all the fleets' periods stretch in proportion.
 -- include: fleets/fleet
 -- include: limits/limits
 -- include: runtime/alarms
@@ -23,7 +23,7 @@ end
 
 -- Returns the calls in flight in all and by holder, and forgets those of dead processes.
 local function calls_in_flight()
-  local total, by_holder, expired = read_in_flight(quota)
+  local total, by_holder, expired = read_in_flight(quota, is_live)
   call_in_chunks('HDEL', quota.in_flight_key, expired)
   return total, by_holder
 end
@@ -56,7 +56,7 @@ local function note_use(calls)
   quota.set('level', least or quota.number(field))
 end
 
--- Notes whether this fleet wants quota. One that begins to starts level with the others, with no credit.
+-- Notes whether this fleet wants quota. A fleet that starts waiting is set level with the others.
 local function note_demand(has_work)
   local field = 'waits:' .. args.fleet
   if not has_work then
