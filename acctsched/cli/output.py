@@ -26,6 +26,11 @@ def say(line: str = "") -> None:
     click.echo(printable(line))
 
 
+def say_each(lines: Iterable[str]) -> None:
+    for line in lines:
+        say(line)
+
+
 def warn(line: str) -> None:
     click.echo(f"{click.style('Warning:', fg='yellow')} {printable(line)}", err=True)
 

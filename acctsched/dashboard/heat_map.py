@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from acctsched.dashboard import words
+from acctsched.diagnosis.wording import counted
 
 if TYPE_CHECKING:
     from acctsched.fleets.status.models import FleetStatus, SlotStatus
@@ -42,7 +43,7 @@ def heat_map_of(slots: Sequence[SlotStatus], fleet: FleetStatus, now: datetime) 
     for first in range(0, fleet.slots, width):
         last, group = min(first + width, fleet.slots) - 1, groups.get(first, [])
         name = f"Slot {first}" if first == last else f"Slots {first} to {last}"
-        accounts = words.counted(sum(slot.accounts for slot in group), "account")
+        accounts = counted(sum(slot.accounts for slot in group), "account")
         state, detail = _judge(group, fleet, now)
         cells.append(Cell(first, state, f"{name}: {accounts}{detail}"))
     return HeatMap(width, cells)

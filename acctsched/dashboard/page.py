@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, ClassVar
 from acctsched import AcctschedError, Fleet, Scheduler
 from acctsched.dashboard.charts import Chart, charts_of
 from acctsched.dashboard.heat_map import HeatMap, heat_map_of
+from acctsched.diagnosis.notes import is_ticking, needs_attention
 from acctsched.errors import IncompatibleStore
 from acctsched.storage.connection import SILENT_STEPS
 
@@ -110,9 +111,7 @@ def read_page(scheduler: Scheduler, query: Query) -> Page:
     return Page(
         query=query,
         status=status,
-        ticking=bool(
-            status.last_tick and status.now - status.last_tick <= SILENT_STEPS * status.tick
-        ),
+        ticking=is_ticking(status, within=SILENT_STEPS),
         workers=len(scheduler.workers()),
         cards=[cards[each.name] for each in shown],
         refusal=refusal,
@@ -129,9 +128,7 @@ def _page_number(text: str) -> int:
 
 def _trouble_first(fleet: FleetStatus) -> tuple[bool, bool, bool, str]:
     # Coarse, so that cards do not swap places at every update.
-    held = bool(fleet.problem or fleet.paused is not None or fleet.breaker != "closed")
-    held = held or fleet.has_many_parked
-    return not held, not fleet.overdue_slots, not fleet.failing, fleet.name
+    return not needs_attention(fleet), not fleet.overdue_slots, not fleet.failing, fleet.name
 
 
 def _read_detail(fleet: Fleet, card: Card, status: Status, query: Query) -> Detail:

@@ -1,29 +1,13 @@
 """Figures and states as the page words them."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from acctsched.core.secrets import mask_secrets
+from acctsched.diagnosis.notes import FLEET_WAITS
+from acctsched.diagnosis.wording import counted, distance, span, utc
 
 NOTHING = "\N{EN DASH}"
-_UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
-_WAITS = {
-    "pause": "The fleet is paused.",
-    "copy": "Work waits while the fleet is copied to its new period or placement.",
-    "retry_after": "Work waits because the provider asked to retry later.",
-    "breaker": "The breaker is holding calls back, because most were failing.",
-    "quota": "Work waits for its quota.",
-    "worker": "Work waits for a worker.",
-    "backlog": "Workers are busy with a backlog.",
-}
-
-
-def count(number: int) -> str:
-    return f"{number:,}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def percent(figure: float | None) -> str:
@@ -35,28 +19,16 @@ def rate(per_second: float) -> str:
 
 
 def length(duration: timedelta | None) -> str:
-    """A duration in its two largest units."""
+    """Like `span`, but rounded down, and in milliseconds when it is under a second."""
     if duration is None:
         return NOTHING
     seconds = abs(duration.total_seconds())
-    if 0 < seconds < 1:
-        return f"{seconds * 1000:.0f}ms"
-    rest, parts = int(seconds), list[str]()
-    for unit, size in _UNITS:
-        whole, rest = divmod(rest, size)
-        if whole or parts:
-            parts.append(f"{whole}{unit}" if whole else "")
-    return " ".join(parts[:2]).strip() or "0s"
+    return f"{seconds * 1000:.0f}ms" if 0 < seconds < 1 else span(timedelta(seconds=int(seconds)))
 
 
-def relative(moment: datetime, now: datetime) -> str:
-    if abs(moment - now) < timedelta(seconds=1):
-        return "now"
-    return f"in {length(moment - now)}" if moment > now else f"{length(now - moment)} ago"
-
-
-def utc(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+def relative(instant: datetime, now: datetime) -> str:
+    """Like `distance`, but "now" for an instant that is less than a second away."""
+    return "now" if abs(instant - now) < timedelta(seconds=1) else distance(instant, now, length)
 
 
 def tone(fresh: float | None) -> str:
@@ -66,7 +38,7 @@ def tone(fresh: float | None) -> str:
 
 
 FILTERS: dict[str, Callable[..., str]] = {
-    "number": count,
+    "number": "{:,}".format,
     "counted": counted,
     "duration": length,
     "masked": mask_secrets,
@@ -74,5 +46,5 @@ FILTERS: dict[str, Callable[..., str]] = {
     "relative": relative,
     "tone": tone,
     "utc": utc,
-    "wait": lambda reason: _WAITS[reason],
+    "wait": lambda reason: FLEET_WAITS[reason],
 }

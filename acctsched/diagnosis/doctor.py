@@ -11,6 +11,7 @@ from acctsched.diagnosis.health import abandoned_job_fault, consumers_of, worker
 from acctsched.diagnosis.wording import span
 
 if TYPE_CHECKING:
+    from acctsched import Scheduler
     from acctsched.celery_integration.checks import SettingFault
     from acctsched.control.workers import WorkerStatus
     from acctsched.fleets.status.models import Balance, FleetStatus
@@ -27,10 +28,32 @@ class Finding:
     message: str
 
 
+def check_setup(scheduler: Scheduler) -> list[Finding]:
+    """Run every check, in the order in which `doctor` prints them."""
+    fleets, workers, info = scheduler.status().fleets, scheduler.workers(), scheduler.redis_info()
+    abandoned_jobs = scheduler.abandoned_jobs()
+    ownership_problem = scheduler.ownership_problem()
+    findings = [
+        *check_eviction(info),
+        *check_persistence(info),
+        *check_owner(ownership_problem, scheduler.key_prefix),
+        *check_settings(scheduler.setting_faults()),
+    ]
+    # With that problem, the other checks would judge another app's workers and data.
+    if not ownership_problem:
+        findings += [
+            *check_queues([*scheduler.queues(), *(fleet.queue for fleet in fleets)], workers),
+            *check_clocks(workers),
+            *check_balance(scheduler.survey().balance()),
+            *check_code(fleets, workers, abandoned_jobs),
+        ]
+    return findings
+
+
 def check_eviction(info: Mapping[str, Any]) -> list[Finding]:
     policy = info.get("maxmemory_policy")
     if policy is None:
-        return [_untold("eviction", "maxmemory-policy is noeviction")]
+        return [_not_reported("eviction", "maxmemory-policy is noeviction")]
     if policy == "noeviction":
         return [Finding("eviction", "ok", "The policy is noeviction.")]
     message = (
@@ -42,7 +65,7 @@ def check_eviction(info: Mapping[str, Any]) -> list[Finding]:
 
 def check_persistence(info: Mapping[str, Any]) -> list[Finding]:
     if "aof_enabled" not in info:
-        return [_untold("persistence", "data survives a restart")]
+        return [_not_reported("persistence", "data survives a restart")]
     if "err" in (info.get("aof_last_write_status"), info.get("rdb_last_bgsave_status")):
         message = "Redis failed to write to its disk. Check the free space and Redis's log."
         return [Finding("persistence", "problem", message)]
@@ -122,5 +145,5 @@ def _findings(check: str, level: Level, faults: list[str], fine: str) -> list[Fi
     return [Finding(check, level, fault) for fault in faults] or [Finding(check, "ok", fine)]
 
 
-def _untold(check: str, wanted: str) -> Finding:
+def _not_reported(check: str, wanted: str) -> Finding:
     return Finding(check, "unknown", f"Redis does not say. Check with its provider that {wanted}.")

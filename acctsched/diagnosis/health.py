@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Literal
 
-from acctsched.diagnosis.notes import SILENT_TICKS, many_parked_note
+from acctsched.diagnosis.notes import SILENT_TICKS, is_ticking, many_parked_note
 from acctsched.diagnosis.wording import span
 from acctsched.fleets.records import FEW_PARKED
 
@@ -21,12 +21,27 @@ if TYPE_CHECKING:
 
 # A prefork worker takes about this long to end a process that has a stuck call.
 _REPLACEMENT = timedelta(seconds=5)
+VERDICTS = {
+    "healthy": "Healthy: ticks run, and no due work is left waiting for a worker.",
+    "starting": "Starting: a worker is alive, and the first tick has not come yet.",
+    "unhealthy": "Unhealthy.",
+}
 
 
 @dataclass(frozen=True)
 class Health:
     state: Literal["healthy", "starting", "unhealthy"]
     problems: list[str]
+
+
+def check_health(scheduler: Scheduler) -> Health:
+    """Read what `judge_health` needs from Redis, and return its verdict."""
+    if problem := scheduler.ownership_problem():
+        return Health("unhealthy", [problem])
+    report = scheduler.status()
+    stopped = list(stopped_work(scheduler, report))
+    waits = scheduler.waiting_queues(idle=True)
+    return judge_health(report, scheduler.workers(), scheduler.tick_queue, waits, stopped)
 
 
 def judge_health(
@@ -38,18 +53,18 @@ def judge_health(
 ) -> Health:
     """`stopped` tells of work that has stopped for good, which `stopped_work` finds."""
     problems = [
-        _stall(fleet, report, workers)
+        _not_taken_fault(fleet, report, workers)
         for fleet in report.fleets
-        if _is_stalled(fleet, report, workers)
+        if _is_not_taken(fleet, report, workers)
     ]
     problems += _job_waits(report, workers, waiting_queues)
     problems += stopped
-    if report.last_tick is None or report.now - report.last_tick > SILENT_TICKS * report.tick:
+    if not is_ticking(report):
         is_young = workers and all(each.uptime <= SILENT_TICKS * report.tick for each in workers)
         if report.last_tick is None and is_young and not (problems or report.jobs.overdue):
             return Health("starting", [])
         # Without ticks every fleet stalls, and naming each would bury the cause.
-        problems = [_silence(report, workers, tick_queue)]
+        problems = [_no_tick_fault(report, workers, tick_queue)]
     return Health("unhealthy" if problems else "healthy", problems)
 
 
@@ -127,19 +142,21 @@ def _job_waits(
             )
 
 
-def _is_stalled(fleet: FleetStatus, report: Status, workers: Sequence[WorkerStatus]) -> bool:
-    patience = SILENT_TICKS * report.tick
+def _is_not_taken(fleet: FleetStatus, report: Status, workers: Sequence[WorkerStatus]) -> bool:
+    longest_wait = SILENT_TICKS * report.tick
     # A quota or a breaker explains a wait only while some worker could take the work.
     is_unattended = fleet.waits_for in ("quota", "breaker") and not workers_of(fleet, workers)
     # Lag counts from the end of the step in which the work fell due.
     return (
         (fleet.waits_for in ("worker", "backlog", "copy") or is_unattended)
-        and fleet.lag + report.tick > patience
-        and all(report.now - at > patience for at in (fleet.last_progress, fleet.released_at) if at)
+        and fleet.lag + report.tick > longest_wait
+        and all(
+            report.now - at > longest_wait for at in (fleet.last_progress, fleet.released_at) if at
+        )
     )
 
 
-def _silence(report: Status, workers: Sequence[WorkerStatus], queue: str) -> str:
+def _no_tick_fault(report: Status, workers: Sequence[WorkerStatus], queue: str) -> str:
     since = f"for {span(report.now - report.last_tick)}" if report.last_tick else "yet"
     silence = f"No tick has run {since}"
     if not workers:
@@ -152,11 +169,11 @@ def _silence(report: Status, workers: Sequence[WorkerStatus], queue: str) -> str
     )
 
 
-def _stall(fleet: FleetStatus, report: Status, workers: Sequence[WorkerStatus]) -> str:
-    stall = f"{fleet.name} has had work due for {span(fleet.lag + report.tick)}, and none is taken."
+def _not_taken_fault(fleet: FleetStatus, report: Status, workers: Sequence[WorkerStatus]) -> str:
+    fault = f"{fleet.name} has had work due for {span(fleet.lag + report.tick)}, and none is taken."
     if able := workers_of(fleet, workers):
         return (
-            f"{stall} Queue {fleet.queue} is not moving: look at {names_of(able)}, which may be"
+            f"{fault} Queue {fleet.queue} is not moving: look at {names_of(able)}, which may be"
             " hung, busy with other tasks, or failing in a startup hook."
         )
-    return f"{stall} Start a worker that imports its handler and consumes queue {fleet.queue}."
+    return f"{fault} Start a worker that imports its handler and consumes queue {fleet.queue}."

@@ -9,8 +9,10 @@ from acctsched.core.durations import format_duration
 from acctsched.diagnosis.wording import counted, moment, span
 
 if TYPE_CHECKING:
+    from datetime import datetime
+
     from acctsched.control.status import Status
-    from acctsched.fleets.status.models import FleetStatus
+    from acctsched.fleets.status.models import AccountStatus, FleetStatus
     from acctsched.limits.stored import QuotaStatus
 
 # Two, so that a probe which runs once a tick sees it within three.
@@ -19,13 +21,40 @@ BREAKER_MEANS = {
     "open": "Nearly all recent calls failed, so only probes are made until one succeeds.",
     "recovering": "A probe succeeded, and calls are returning gradually.",
 }
+FLEET_WAITS = {
+    "pause": "The fleet is paused.",
+    "copy": "Work waits while the fleet is copied to its new period or placement.",
+    "retry_after": "Work waits because the provider asked to retry later.",
+    "breaker": "The breaker is holding calls back, because most were failing.",
+    "quota": "Work waits for its quota.",
+    "worker": "Work waits for a worker.",
+    "backlog": "Workers are busy with a backlog.",
+}
+ACCOUNT_WAITS = {
+    "parked": "being unparked",
+    "own_retry_after": "the end of its own RetryAfter",
+    "pause": "the end of its fleet's pause",
+    "copy": "its fleet to be copied to a new period or placement",
+    "retry_after": "the end of a RetryAfter that holds its whole fleet",
+    "breaker": "its fleet's circuit breaker",
+    "quota": "its fleet's quota",
+    "worker": "a worker",
+    "backlog": "older work of its fleet",
+}
+# These waits end as work gets done, so they do not apply to an account that is not yet due.
+_QUEUEING = ("quota", "worker", "backlog")
+
+
+def is_ticking(report: Status, within: int = SILENT_TICKS) -> bool:
+    """Whether a tick has run in the last `within` steps."""
+    return report.last_tick is not None and report.now - report.last_tick <= within * report.tick
 
 
 def clock_notes(report: Status) -> list[str]:
     if report.last_tick is None:
         tick = format_duration(report.tick)
         return [f"No tick yet. The first comes within {tick} of starting beat and a worker."]
-    if report.now - report.last_tick <= SILENT_TICKS * report.tick:
+    if is_ticking(report):
         return []
     return ["No tick has run lately. Start beat and a worker, or `acctsched up`."]
 
@@ -42,7 +71,7 @@ def data_loss_notes(report: Status) -> list[str]:
 def notes_on(fleets: Iterable[FleetStatus], report: Status) -> list[str]:
     notes = clock_notes(report)
     for fleet in fleets:
-        notes += _holds(fleet, report)
+        notes += _hindrances(fleet, report)
         if fleet.lag and (wait := _wait(fleet, report)):
             notes.append(f"{fleet.name} is {span(fleet.lag)} behind and {wait}")
         if fleet.has_many_parked:
@@ -53,6 +82,11 @@ def notes_on(fleets: Iterable[FleetStatus], report: Status) -> list[str]:
                 " out, but not stopped. It returns when they end or their worker restarts."
             )
     return notes
+
+
+def needs_attention(fleet: FleetStatus) -> bool:
+    is_stopped = fleet.paused is not None or fleet.breaker != "closed"
+    return is_stopped or bool(fleet.problem) or fleet.has_many_parked
 
 
 def many_parked_note(fleet: FleetStatus) -> str:
@@ -68,7 +102,7 @@ def limits_in_words(quota: QuotaStatus) -> str:
     return ", ".join(filter(None, [quota.rate, in_flight, origin]))
 
 
-def _holds(fleet: FleetStatus, report: Status) -> Iterator[str]:
+def _hindrances(fleet: FleetStatus, report: Status) -> Iterator[str]:
     if fleet.problem:
         yield f"{fleet.name}: {fleet.problem}"
     if fleet.paused is not None:
@@ -97,3 +131,14 @@ def _wait(fleet: FleetStatus, report: Status) -> str | None:
         case "backlog":
             return "works through a backlog. `acctsched plan` says whether it can catch up."
     return None
+
+
+def account_waits_for(account: AccountStatus, fleet: FleetStatus, now: datetime) -> str | None:
+    """What keeps the account from its next call, as a key of ACCOUNT_WAITS."""
+    if account.next_due is None:
+        return "parked"
+    if account.running:
+        return None
+    if account.not_before and account.not_before > now:
+        return "own_retry_after"
+    return None if account.next_due > now and fleet.waits_for in _QUEUEING else fleet.waits_for

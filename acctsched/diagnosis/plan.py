@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
+from acctsched.core.durations import format_duration
 from acctsched.diagnosis.health import workers_of
+from acctsched.diagnosis.wording import span
 
 if TYPE_CHECKING:
     from acctsched.control.status import Status
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from acctsched.limits.stored import QuotaStatus
 
 ONE_PROCESS_POOLS = ("thread", "gevent", "eventlet")
+LIMIT_NAMES = {"processes": "Worker processes", "rate": "Quota rate", "in_flight": "Quota places"}
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,31 @@ def plans_for(report: Status, workers: Sequence[WorkerStatus]) -> dict[str, Plan
         fleet.name: _plan(fleet, [process_limit(fleet), *limits[fleet.name]], report.tick)
         for fleet in report.fleets
     }
+
+
+def plan_supposing(
+    report: Status, workers: Sequence[WorkerStatus], fleet: FleetStatus, slots: int, accounts: int
+) -> Plan:
+    """One fleet's plan if it had so many slots and accounts. Zero keeps the number that it has."""
+    if slots:
+        fleet = replace(fleet, every=slots * report.tick, slots=slots)
+    if accounts:
+        fleet = replace(fleet, accounts=accounts, parked=0)
+    fleets = [fleet, *(each for each in report.fleets if each.name != fleet.name)]
+    return plans_for(replace(report, fleets=fleets), workers)[fleet.name]
+
+
+def verdict_on(plan: Plan) -> str:
+    wanted = format_duration(plan.wanted)
+    if plan.call_time is None or plan.limited_by is None:
+        return "no call has been measured yet. Ask again once a worker has run it."
+    if plan.achievable is None:
+        return "no worker runs it. Start one that imports its handler and consumes its queue."
+    if plan.fits:
+        return f"{wanted} fits. The shortest achievable period is about {span(plan.achievable)}."
+    short = [LIMIT_NAMES[limit.name].lower() for limit in plan.limits if limit.load > 1]
+    cause = f"It is short of {' and '.join(short)}." if short else "One call takes that long."
+    return f"{wanted} does not fit; about {span(plan.achievable)} is achievable. {cause}"
 
 
 def _plan(fleet: FleetStatus, limits: list[Limit], tick: timedelta) -> Plan:

@@ -1,6 +1,7 @@
 """Counts, durations and instants in words, for the command line and the page."""
 
-from datetime import datetime, timedelta
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 
 
 def counted(number: int, noun: str) -> str:
@@ -18,11 +19,15 @@ def span(duration: timedelta) -> str:
     return " ".join(f"{number}{unit}" for number, unit in parts[:2] if number) or "0s"
 
 
-def distance(instant: datetime, now: datetime) -> str:
-    return f"in {span(instant - now)}" if instant > now else f"{span(now - instant)} ago"
+def distance(instant: datetime, now: datetime, spell: Callable[[timedelta], str] = span) -> str:
+    return f"in {spell(instant - now)}" if instant > now else f"{spell(now - instant)} ago"
+
+
+def utc(instant: datetime) -> str:
+    return f"{instant.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def moment(instant: datetime | None, now: datetime) -> str:
     if instant is None:
         return "never"
-    return f"{instant:%Y-%m-%d %H:%M:%S} UTC ({distance(instant, now)})"
+    return f"{utc(instant)} ({distance(instant, now)})"

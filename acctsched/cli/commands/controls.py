@@ -9,7 +9,7 @@ import click
 
 from acctsched.cli.commands.errors import cause_option, find_causes
 from acctsched.cli.commands.id_arguments import TakesIds, parsed_ids
-from acctsched.cli.output import dry_run_option, json_option, print_json, say, warn
+from acctsched.cli.output import dry_run_option, json_option, print_json, say, say_each, warn
 from acctsched.cli.project import Project
 from acctsched.diagnosis.notes import notes_on
 from acctsched.diagnosis.wording import counted, moment
@@ -61,7 +61,7 @@ def refresh(
                 else ". If its handler asked for that with RetryAfter, --force lifts it."
             )
         )
-    print_notes(project, fleet)
+    say_each(notes_for(project, [fleet]))
 
 
 @click.command(cls=TakesIds)
@@ -136,7 +136,7 @@ def retry(
         return
     verb = "Would make" if dry_run else "Made"
     say(f"{verb} {counted(retried, 'failing account')} of {fleet.name} due now.")
-    print_notes(project, fleet)
+    say_each(notes_for(project, [fleet]))
 
 
 def _parked_for(fleet: Fleet, cause: str) -> int:
@@ -164,8 +164,3 @@ def _members(fleet: Fleet, texts: Iterable[str]) -> list[AccountStatus]:
 
 def notes_for(project: Project, fleets: list[Fleet]) -> list[str]:
     return notes_on([fleet.status() for fleet in fleets], project.scheduler.status())
-
-
-def print_notes(project: Project, fleet: Fleet) -> None:
-    for note in notes_for(project, [fleet]):
-        say(note)

@@ -9,7 +9,7 @@ import click
 
 from acctsched.cli.commands.controls import notes_for
 from acctsched.cli.commands.values import DURATION, ZONE, read_instant
-from acctsched.cli.output import json_option, print_json, say
+from acctsched.cli.output import json_option, print_json, say, say_each
 from acctsched.cli.project import Project
 from acctsched.core.durations import parse_duration
 from acctsched.diagnosis.wording import counted, moment
@@ -90,8 +90,7 @@ def resume(project: Project, fleet_name: str | None, everyone: bool, as_json: bo
         else:
             backlog = counted(each.overdue_slots, "slot")
             say(f"Resumed {each.name}, with {backlog} to catch up. The reason was: {each.paused}")
-    for note in notes:
-        say(note)
+    say_each(notes)
 
 
 def _chosen(project: Project, fleet_name: str | None, everyone: bool) -> list[Fleet]:

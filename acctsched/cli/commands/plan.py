@@ -1,9 +1,4 @@
-from __future__ import annotations
-
-import dataclasses
 import math
-from datetime import timedelta
-from typing import TYPE_CHECKING
 
 import click
 
@@ -11,13 +6,8 @@ from acctsched.cli.commands.values import DURATION, as_bad_usage
 from acctsched.cli.output import json_option, print_facts, print_json, say
 from acctsched.cli.project import Project
 from acctsched.core.durations import duration_ms, format_duration, whole_steps
-from acctsched.diagnosis.plan import Limit, Plan, plans_for
-from acctsched.diagnosis.wording import counted, span
-
-if TYPE_CHECKING:
-    from acctsched.fleets.status.models import FleetStatus
-
-LIMIT_NAMES = {"processes": "Worker processes", "rate": "Quota rate", "in_flight": "Quota places"}
+from acctsched.diagnosis.plan import LIMIT_NAMES, Limit, Plan, plan_supposing, plans_for, verdict_on
+from acctsched.diagnosis.wording import counted
 
 
 @click.command()
@@ -37,9 +27,9 @@ def plan(
         plans = list(plans_for(report, workers).values())
     else:
         stored = project.scheduler.get_fleet(fleet_name).status()
-        fleets = [_supposing(stored, report.tick, every, accounts)]
-        fleets += (each for each in report.fleets if each.name != fleet_name)
-        plans = [plans_for(dataclasses.replace(report, fleets=fleets), workers)[fleet_name]]
+        with as_bad_usage():
+            slots = 0 if every is None else whole_steps(every, duration_ms(report.tick), "--every")
+        plans = [plan_supposing(report, workers, stored, slots, accounts or 0)]
     if as_json:
         print_json(plans)
         return
@@ -51,18 +41,8 @@ def plan(
         _print_plan(each)
 
 
-def _supposing(
-    fleet: FleetStatus, tick: timedelta, every: str | None, accounts: int | None
-) -> FleetStatus:
-    if every is not None:
-        with as_bad_usage():
-            slots = whole_steps(every, duration_ms(tick), "--every")
-        fleet = dataclasses.replace(fleet, every=slots * tick, slots=slots)
-    return dataclasses.replace(fleet, accounts=accounts, parked=0) if accounts else fleet
-
-
 def _print_plan(plan: Plan) -> None:
-    say(f"{plan.fleet}: {_verdict(plan)}")
+    say(f"{plan.fleet}: {verdict_on(plan)}")
     wanted = f"{counted(plan.accounts, 'account')} every {format_duration(plan.wanted)}"
     facts = {"Wanted": f"{wanted}, {plan.calls_per_second:,.2f} calls a second"}
     if plan.call_time is not None:
@@ -72,19 +52,6 @@ def _print_plan(plan: Plan) -> None:
             f" {plan.concurrency:,} at once in a process{lists}"
         )
     print_facts(facts | {LIMIT_NAMES[limit.name]: _needs(limit) for limit in plan.limits})
-
-
-def _verdict(plan: Plan) -> str:
-    wanted = format_duration(plan.wanted)
-    if plan.call_time is None or plan.limited_by is None:
-        return "no call has been measured yet. Ask again once a worker has run it."
-    if plan.achievable is None:
-        return "no worker runs it. Start one that imports its handler and consumes its queue."
-    if plan.fits:
-        return f"{wanted} fits. The shortest achievable period is about {span(plan.achievable)}."
-    short = [LIMIT_NAMES[limit.name].lower() for limit in plan.limits if limit.load > 1]
-    cause = f"It is short of {' and '.join(short)}." if short else "One call takes that long."
-    return f"{wanted} does not fit; about {span(plan.achievable)} is achievable. {cause}"
 
 
 def _needs(limit: Limit) -> str:

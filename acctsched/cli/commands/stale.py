@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from acctsched.cli.commands.errors import account_facts
-from acctsched.cli.output import json_option, print_json_array, print_text_table, say
+from acctsched.cli.output import json_option, print_json_array, print_text_table, say, say_each
 from acctsched.cli.project import Project
 from acctsched.diagnosis.notes import notes_on
 from acctsched.diagnosis.wording import distance
@@ -37,8 +37,7 @@ def stale(project: Project, fleet_name: str | None, limit: int, as_json: bool) -
     report = project.scheduler.status()
     print_text_table([HEADINGS, *(_row(*each, report.now) for each in accounts)])
     names = {name for name, _ in accounts}
-    for note in notes_on((fleet for fleet in report.fleets if fleet.name in names), report):
-        say(note)
+    say_each(notes_on((fleet for fleet in report.fleets if fleet.name in names), report))
 
 
 def _row(fleet_name: str, account: AccountStatus, now: datetime) -> list[str]:

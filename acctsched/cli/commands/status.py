@@ -9,7 +9,14 @@ import click
 
 from acctsched.cli.commands.limit import print_quotas
 from acctsched.cli.headline import print_headline
-from acctsched.cli.output import json_option, print_json, print_json_line, print_table, say
+from acctsched.cli.output import (
+    json_option,
+    print_json,
+    print_json_line,
+    print_table,
+    say,
+    say_each,
+)
 from acctsched.cli.project import Project
 from acctsched.core.durations import format_duration
 from acctsched.diagnosis.notes import SILENT_TICKS, data_loss_notes, notes_on
@@ -137,8 +144,7 @@ def _print_reading(reading: Reading) -> None:
         say(_jobs_line(report.jobs))
     if notes:
         say()
-    for note in notes:
-        say(note)
+    say_each(notes)
 
 
 def _print_headlines(reading: Reading) -> None:

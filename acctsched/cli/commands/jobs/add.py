@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from acctsched.cli.commands.values import CRON, DURATION, ZONE, Json, as_bad_usage, read_instant
-from acctsched.cli.output import json_option, print_json, say, warn
+from acctsched.cli.output import json_option, print_json, say, say_each, warn
 from acctsched.cli.project import Project
 from acctsched.core.durations import parse_duration
 from acctsched.diagnosis.notes import clock_notes
@@ -105,8 +105,7 @@ def add(
         return
     say(f"{'Replaced' if old else 'Scheduled'} {name}: {job.schedule}.")
     say(_outlook(job, old, report.now))
-    for note in clock_notes(report):
-        say(note)
+    say_each(clock_notes(report))
 
 
 def _outlook(job: JobStatus, old: JobStatus | None, now: datetime) -> str:

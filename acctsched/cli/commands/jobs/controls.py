@@ -2,7 +2,7 @@
 
 import click
 
-from acctsched.cli.output import json_option, print_json, say, warn
+from acctsched.cli.output import json_option, print_json, say, say_each, warn
 from acctsched.cli.project import Project
 from acctsched.diagnosis.notes import clock_notes
 from acctsched.diagnosis.wording import moment
@@ -50,8 +50,7 @@ def run(project: Project, name: str, as_json: bool) -> None:
         print_json({"job": name, "requested": True, "notes": notes})
         return
     say(f"Asked for a run of {name}. `acctsched jobs show` gives its outcome.")
-    for note in notes:
-        say(note)
+    say_each(notes)
 
 
 @click.command()

@@ -15,11 +15,12 @@ from acctsched.cli.output import (
     print_json_array,
     print_text_table,
     say,
+    say_each,
 )
 from acctsched.cli.project import Project
 from acctsched.core.secrets import safe_text
 from acctsched.diagnosis.notes import clock_notes
-from acctsched.diagnosis.wording import counted, distance, moment, span
+from acctsched.diagnosis.wording import counted, distance, moment, span, utc
 
 if TYPE_CHECKING:
     from acctsched.jobs.status import JobStatus, RunStatus
@@ -81,8 +82,7 @@ def show(project: Project, name: str, as_json: bool) -> None:
     if job.history:
         say()
         print_text_table([["started", "outcome", "took", "error"], *map(_run_row, job.history)])
-    for note in clock_notes(report):
-        say(note)
+    say_each(clock_notes(report))
 
 
 def _job_row(job: JobStatus, now: datetime) -> list[str]:
@@ -93,5 +93,4 @@ def _job_row(job: JobStatus, now: datetime) -> list[str]:
 def _run_row(run: RunStatus) -> list[str]:
     brief = run.duration < timedelta(seconds=10)
     took = f"{run.duration.total_seconds():.3f}s" if brief else span(run.duration)
-    started = f"{run.started:%Y-%m-%d %H:%M:%S} UTC"
-    return [started, run.state, "-" if run.state == "sent" else took, run.error or ""]
+    return [utc(run.started), run.state, "-" if run.state == "sent" else took, run.error or ""]
