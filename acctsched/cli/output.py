@@ -1,4 +1,4 @@
-"""Writing for people and for programs. Users' text reaches the terminal only through here."""
+"""Output for people and programs. Users' text must pass through here, to be escaped."""
 
 import contextlib
 import dataclasses
@@ -108,3 +108,18 @@ def library_warnings() -> Iterator[None]:
     finally:
         logger.removeHandler(handler)
         logger.propagate = propagated
+
+
+@contextlib.contextmanager
+def progress_bar(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """Yield a function that takes how much of `total` is done so far."""
+    if not sys.stderr.isatty():
+        yield lambda done: None
+        return
+
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        task = progress.add_task(label, total=total)
+        yield lambda done: progress.update(task, completed=done)

@@ -11,14 +11,12 @@ from acctsched.cli.commands.backup import export, restore
 from acctsched.cli.commands.controls import park, refresh, retry, unpark
 from acctsched.cli.commands.dashboard import dashboard
 from acctsched.cli.commands.demo import demo
-from acctsched.cli.commands.doctor import doctor
+from acctsched.cli.commands.diagnosis import doctor, health, plan
 from acctsched.cli.commands.errors import errors
 from acctsched.cli.commands.forget import forget
-from acctsched.cli.commands.health import health
 from acctsched.cli.commands.jobs import jobs
 from acctsched.cli.commands.limit import limit
 from acctsched.cli.commands.pausing import pause, resume
-from acctsched.cli.commands.plan import plan
 from acctsched.cli.commands.running import running
 from acctsched.cli.commands.stale import stale
 from acctsched.cli.commands.status import status

@@ -1,7 +1,7 @@
 import pytest
 
-from acctsched.cli.files.checking import checked_ids
 from acctsched.cli.files.options import Reading
+from acctsched.cli.files.reader import checked_ids
 from tests.cli.support import SHOP, Terminal
 from tests.support.deployment import Deployment
 from tests.support.fleets import new_scheduler

@@ -5,9 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from acctsched.cli.demo import outage
-from acctsched.cli.demo.record import Call
-from acctsched.cli.demo.summary import print_summary
-from acctsched.cli.demo.tally import Tally
+from acctsched.cli.demo.calls import Call, CallStats, print_summary
 from tests.cli.support import descendants, output_of, wait_until_gone
 
 
@@ -41,7 +39,7 @@ def test_the_demo_falls_back_to_memory_and_ends_cleanly_on_ctrl_c(unconfigured):
 
 
 def test_the_summary_shows_missed_turns_and_unflagged_failures(capsys):
-    tally = Tally(range(4), slots=2, steps=range(100, 103))
+    tally = CallStats(range(4), slots=2, steps=range(100, 103))
     tally.count([Call(0, 100.1, True), Call(2, 100.2, True)])
     tally.count([Call(1, 101.1, False), Call(3, 101.2, False), Call(0, 102.1, True)])
 
@@ -72,7 +70,7 @@ def test_the_provider_is_down_only_in_the_planned_steps_of_a_long_demo(monkeypat
 
 
 def test_an_outage_is_over_only_once_those_turned_away_are_refreshed():
-    tally = Tally(range(4), slots=2, steps=range(100, 110), outage_from=102)
+    tally = CallStats(range(4), slots=2, steps=range(100, 110), outage_from=102)
     passing = outage.Outage(range(102, 104))
 
     def see(now, breaker, *calls):

@@ -8,8 +8,7 @@ import pytest
 from celery import Celery
 from celery.schedules import crontab, schedule
 
-from acctsched.cli.importing.crontabs import expression_of
-from acctsched.cli.importing.schedules import timing_of
+from acctsched.cli.importing.schedules import expression_of, timing_of
 from acctsched.core.durations import instant_ms, to_datetime
 
 FIELDS = {

@@ -13,7 +13,7 @@ from acctsched.diagnosis.wording import counted
 if TYPE_CHECKING:
     from acctsched.backup.contents import Contents
 
-_HELD = ("fleets", "accounts", "jobs")
+_COUNTS = ("fleets", "accounts", "jobs")
 
 
 @click.command()
@@ -29,7 +29,7 @@ def export(project: Project, file: Path, force: bool, as_json: bool) -> None:
     _refuse_a_pipe(file)
     contents = project.scheduler.export(file, force=force)
     if as_json:
-        print_json({"file": str(file), **{name: getattr(contents, name) for name in _HELD}})
+        print_json({"file": str(file), **{name: getattr(contents, name) for name in _COUNTS}})
         return
     say(f"Exported {_in_words(contents)} to {file}.")
 

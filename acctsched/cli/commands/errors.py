@@ -45,7 +45,9 @@ def errors(
     chosen = [] if cause is None else find_causes(fleets[0], cause)
     jobs = islice(() if fleet_name else project.scheduler.failing_jobs(), None if each else limit)
     if each:
-        accounts = ((fleet.name, one) for fleet in fleets for one in _troubled(fleet, cause))
+        accounts = (
+            (fleet.name, one) for fleet in fleets for one in _parked_or_failing(fleet, cause)
+        )
         facts = (account_facts(*one) for one in accounts)
         lines: Iterable[str] = (_account_line(*one, report.now) for one in accounts)
     else:
@@ -79,7 +81,7 @@ def account_facts(fleet_name: str, account: AccountStatus) -> dict[str, object]:
     return {"fleet": fleet_name, **facts}
 
 
-def _troubled(fleet: Fleet, cause: str | None) -> Iterable[AccountStatus]:
+def _parked_or_failing(fleet: Fleet, cause: str | None) -> Iterable[AccountStatus]:
     """An account that is both failing and parked comes once."""
     parked = set()
     for account in fleet.parked(cause):

@@ -13,14 +13,13 @@ import click
 
 from acctsched.cli.commands.id_arguments import file_named, parsed_ids
 from acctsched.cli.files.options import Reading, Source
-from acctsched.cli.output import dry_run_option, json_option, print_json, say, warn
-from acctsched.cli.progress import progress_bar
+from acctsched.cli.output import dry_run_option, json_option, print_json, progress_bar, say, warn
 from acctsched.cli.project import Project
 from acctsched.diagnosis.wording import counted
 
 if TYPE_CHECKING:
     from acctsched import Fleet
-    from acctsched.cli.files.checking import CheckedIds
+    from acctsched.cli.files.reader import CheckedIds
 
 Command = Callable[..., None]
 Result = TypeVar("Result")
@@ -146,7 +145,7 @@ def _run(
 def _read(
     file: Any, words: tuple[str, ...], fleet: Fleet, reading: Reading
 ) -> Iterator[CheckedIds | None]:
-    from acctsched.cli.files.checking import CheckedIds, checked_ids
+    from acctsched.cli.files.reader import CheckedIds, checked_ids
 
     if file is not None:
         with checked_ids(file, fleet, reading) as ids:

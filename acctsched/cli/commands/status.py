@@ -1,3 +1,5 @@
+"""The `status` command."""
+
 from __future__ import annotations
 
 import contextlib
@@ -8,12 +10,12 @@ from typing import TYPE_CHECKING
 import click
 
 from acctsched.cli.commands.limit import print_quotas
-from acctsched.cli.headline import print_headline
 from acctsched.cli.output import (
     json_option,
     print_json,
     print_json_line,
     print_table,
+    printable,
     say,
     say_each,
 )
@@ -26,7 +28,7 @@ from acctsched.errors import StoreUnavailable
 if TYPE_CHECKING:
     from acctsched import Scheduler
     from acctsched.control.status import Status
-    from acctsched.fleets.status.models import FleetStatus, Sample
+    from acctsched.fleets.status.models import FleetStatus, Freshness, Sample
     from acctsched.jobs.status import JobCounts
 
 HEADINGS = [
@@ -46,7 +48,7 @@ WATCH_SECONDS = 2
 
 
 @dataclass(frozen=True)
-class Reading:
+class Overview:
     report: Status
     #: Each fleet's latest sample, unless it is too old to describe the present.
     throughput: dict[str, Sample]
@@ -54,7 +56,7 @@ class Reading:
     only: str | None
 
     @classmethod
-    def of(cls, scheduler: Scheduler, only: str | None) -> Reading:
+    def of(cls, scheduler: Scheduler, only: str | None) -> Overview:
         survey, report = scheduler.survey(only), scheduler.status(freshness=True)
         if only is not None:
             fleets = [each for each in report.fleets if each.name == only]
@@ -103,14 +105,14 @@ def status(project: Project, fleet_name: str | None, watch: bool, as_json: bool)
                 _redraw(project.scheduler, fleet_name, as_json)
                 time.sleep(WATCH_SECONDS)
     elif as_json:
-        print_json(Reading.of(project.scheduler, fleet_name).facts())
+        print_json(Overview.of(project.scheduler, fleet_name).facts())
     else:
-        _print_reading(Reading.of(project.scheduler, fleet_name))
+        _print_overview(Overview.of(project.scheduler, fleet_name))
 
 
 def _redraw(scheduler: Scheduler, fleet_name: str | None, as_json: bool) -> None:
     try:
-        reading = Reading.of(scheduler, fleet_name)
+        overview = Overview.of(scheduler, fleet_name)
     except StoreUnavailable as error:
         if as_json:
             print_json_line({"error": str(error)})
@@ -119,15 +121,15 @@ def _redraw(scheduler: Scheduler, fleet_name: str | None, as_json: bool) -> None
             say(f"{error} Trying again.")
         return
     if as_json:
-        print_json_line(reading.facts())
+        print_json_line(overview.facts())
     else:
         click.clear()
-        _print_reading(reading)
+        _print_overview(overview)
 
 
-def _print_reading(reading: Reading) -> None:
-    report, notes = reading.report, reading.notes() + reading.next_steps()
-    _print_headlines(reading)
+def _print_overview(overview: Overview) -> None:
+    report, notes = overview.report, overview.notes() + overview.next_steps()
+    _print_headlines(overview)
     last_tick = moment(report.last_tick, report.now)
     say(f"Step {report.step}, a tick every {format_duration(report.tick)}. Last tick: {last_tick}.")
     say()
@@ -138,7 +140,7 @@ def _print_reading(reading: Reading) -> None:
     if report.quotas:
         say()
         print_quotas(report.quotas, report)
-    if report.jobs.total and not reading.only:
+    if report.jobs.total and not overview.only:
         if report.fleets:
             say()
         say(_jobs_line(report.jobs))
@@ -147,11 +149,11 @@ def _print_reading(reading: Reading) -> None:
     say_each(notes)
 
 
-def _print_headlines(reading: Reading) -> None:
-    for fleet in reading.report.fleets:
+def _print_headlines(overview: Overview) -> None:
+    for fleet in overview.report.fleets:
         if fleet.freshness:
-            print_headline(fleet.name, fleet.freshness, reading.throughput.get(fleet.name))
-    if reading.report.fleets:
+            _print_headline(fleet.name, fleet.freshness, overview.throughput.get(fleet.name))
+    if overview.report.fleets:
         say()
 
 
@@ -174,3 +176,26 @@ def _row(fleet: FleetStatus) -> list[str]:
         f"{fleet.running:,}",
         f"{fleet.refreshed:,}",
     ]
+
+
+def _print_headline(name: str, freshness: Freshness, latest: Sample | None) -> None:
+    colour = None if freshness.fresh is None else "yellow" if freshness.stale else "green"
+    click.secho(printable(f"{name}: {_share(freshness)}"), fg=colour, bold=True)
+    ages = {"p50": freshness.p50, "p99": freshness.p99, "worst": freshness.worst}
+    if known := [f"{label} {span(age)}" for label, age in ages.items() if age is not None]:
+        say(f"  Data age: {', '.join(known)}.")
+    if latest:
+        say(
+            f"  A second: {latest.refreshed_per_second:,.2f} refreshed,"
+            f" {latest.failed_per_second:,.2f} failed."
+        )
+
+
+def _share(freshness: Freshness) -> str:
+    if not freshness.accounts:
+        return "no accounts"
+    if freshness.fresh is None:
+        waiting = f"{counted(freshness.new, 'account')} waiting for a first call"
+        return waiting if freshness.new else "every account is parked"
+    new = f", {freshness.new:,} waiting for a first call" if freshness.new else ""
+    return f"{freshness.percent:g}% fresh, {freshness.stale:,} stale{new}"

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from acctsched.diagnosis.wording import counted
 
 if TYPE_CHECKING:
-    from acctsched.cli.demo.tally import Tally
+    from acctsched.cli.demo.calls import CallStats
     from acctsched.fleets.status.models import FleetStatus
 
 OUTAGE_VARIABLE = "SAMPLE_OUTAGE"
@@ -51,13 +51,13 @@ class Outage:
     closed: float | None = None
     caught_up: float | None = None
 
-    def observe(self, fleet: FleetStatus, tally: Tally, now: float) -> None:
+    def observe(self, fleet: FleetStatus, stats: CallStats, now: float) -> None:
         self.breaker, self.overdue_slots = fleet.breaker, fleet.overdue_slots
         if fleet.breaker != "closed":
             self.opened = self.opened or now
         elif now >= self.steps.stop:
             self.closed = self.closed or now
-            if not (fleet.overdue_slots or tally.awaiting_retry):
+            if not (fleet.overdue_slots or stats.awaiting_retry):
                 self.caught_up = self.caught_up or now
 
     def phase(self, now: float) -> tuple[str, str]:
@@ -75,22 +75,22 @@ class Outage:
         }[self.breaker]
         return f"{provider}, {doing}, {overdue}", "red" if now < self.steps.stop else "yellow"
 
-    def facts(self, tally: Tally) -> dict[str, str]:
+    def facts(self, stats: CallStats) -> dict[str, str]:
         start, stop = self.steps.start, self.steps.stop
-        due = sum(len(tally.members[step % tally.slots]) for step in self.steps)
+        due = sum(len(stats.members[step % stats.slots]) for step in self.steps)
         facts = {
             "Outage": f"down for {len(self.steps)}s, in which {due:,} accounts came due; "
-            f"{counted(len(tally.turned_away), 'call')} reached it",
+            f"{counted(len(stats.turned_away), 'call')} reached it",
             "Breaker": "did not open",
         }
         if self.opened:
-            probes = [call.account_id for call in tally.turned_away if call.at > self.opened]
+            probes = [call.account_id for call in stats.turned_away if call.at > self.opened]
             facts["Breaker"] = (
                 f"open after {self.opened - start:.1f}s, then {counted(len(probes), 'call')} "
                 f"to {counted(len(set(probes)), 'account')} until the provider was back"
             )
         if self.closed:
-            ramp = (tally.refreshes_in_step[step] for step in range(stop, int(self.closed) + 1))
+            ramp = (stats.refreshes_in_step[step] for step in range(stop, int(self.closed) + 1))
             facts["Return"] = f"{', '.join(map(str, ramp))} refreshes a step"
         facts["Catch-up"] = (
             f"nothing overdue {self.caught_up - stop:.1f}s after the provider was back"

@@ -7,11 +7,9 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
+from acctsched.cli.demo.calls import RECORD_VARIABLE, CallLog, CallStats, print_summary
 from acctsched.cli.demo.job_runs import ONE_OFF, RUNS_VARIABLE, JobRuns
 from acctsched.cli.demo.outage import OUTAGE_VARIABLE, Outage, plan_outage
-from acctsched.cli.demo.record import RECORD_VARIABLE, CallRecord
-from acctsched.cli.demo.summary import print_summary
-from acctsched.cli.demo.tally import Tally
 from acctsched.cli.demo.view import showing
 from acctsched.cli.local import celery_commands, redis_server
 from acctsched.cli.local.ports import free_port
@@ -30,13 +28,13 @@ def run_demo(seconds: int) -> None:
         folder = Path(name)
         # Nothing here is worth the 30 s that Celery's pool can wait for its own last message.
         with Supervisor(folder, stop_seconds=5) as supervisor:
-            record, job_runs = CallRecord(folder / "calls"), JobRuns(folder / "job-runs")
+            record, job_runs = CallLog(folder / "calls"), JobRuns(folder / "job-runs")
             _isolate(_start_redis(supervisor, folder), record, job_runs)
             project = Project(BUNDLED_APP, ["acctsched.cli.demo.sample"])
             command = celery_commands.worker(project, WORKER_PROCESSES, "info")
             worker = supervisor.start("worker", command)
             supervisor.start("beat", celery_commands.beat(project))
-            supervisor.wait_for_start(worker, lambda: worker.has_said(" ready."))
+            supervisor.wait_for_start(worker, lambda: worker.has_printed(" ready."))
             _measure(supervisor, record, job_runs, seconds)
 
 
@@ -50,7 +48,7 @@ def _start_redis(supervisor: Supervisor, folder: Path) -> str:
     return redis_server.start_server(supervisor, command, port)
 
 
-def _isolate(redis_url: str, record: CallRecord, job_runs: JobRuns) -> None:
+def _isolate(redis_url: str, record: CallLog, job_runs: JobRuns) -> None:
     """Replace the user's settings, here and in the children, before any app reads them."""
     for name in list(os.environ):
         if name.startswith(("ACCTSCHED_", "CELERY_")):
@@ -63,7 +61,7 @@ def _isolate(redis_url: str, record: CallRecord, job_runs: JobRuns) -> None:
     os.environ[OUTAGE_VARIABLE] = str(record.path.with_name("outage"))
 
 
-def _measure(supervisor: Supervisor, record: CallRecord, job_runs: JobRuns, seconds: int) -> None:
+def _measure(supervisor: Supervisor, record: CallLog, job_runs: JobRuns, seconds: int) -> None:
     from acctsched import scheduler
     from acctsched.cli.demo.sample import (
         BROKEN_SHOPS,
@@ -83,7 +81,7 @@ def _measure(supervisor: Supervisor, record: CallRecord, job_runs: JobRuns, seco
     say(f"Their provider allows {CALLS_A_SECOND} calls a second.")
     steps = range(first, first + seconds)
     outage = plan_outage(steps)
-    tally = Tally(SHOPS, slots, steps, outage.steps.start if outage else None)
+    stats = CallStats(SHOPS, slots, steps, outage.steps.start if outage else None)
     # Between two ticks, to show that a job need not wait for one.
     welcome_due = first + seconds // 2 + 0.5
     scheduler.schedule(ONE_OFF, welcome, at=datetime.fromtimestamp(welcome_due, UTC))
@@ -91,37 +89,37 @@ def _measure(supervisor: Supervisor, record: CallRecord, job_runs: JobRuns, seco
     def flagged() -> dict[int | str, str | None]:
         return {account.id: account.error for account in inventory.errors()}
 
-    with contextlib.suppress(Interrupted), showing(tally, outage) as redraw:
+    with contextlib.suppress(Interrupted), showing(stats, outage) as redraw:
 
         def is_over() -> bool:
-            overtime = time.time() - tally.steps.stop
-            tally.count(record.new_calls())
+            overtime = time.time() - stats.steps.stop
+            stats.count(record.new_calls())
             if outage:
-                outage.observe(inventory.status(), tally, time.time())
+                outage.observe(inventory.status(), stats, time.time())
             redraw()
             if overtime < 0 or (outage and not outage.caught_up):
                 return overtime > PATIENCE_SECONDS
-            settled = not tally.missed() and tally.raised == flagged().keys()
+            settled = not stats.missed() and stats.raised == flagged().keys()
             return (settled and bool(job_runs.of(ONE_OFF))) or overtime > PATIENCE_SECONDS
 
         supervisor.watch(until=is_over)
 
-    tally.end_before(scheduler.step)
-    if tally.steps:
-        print_summary(tally, flagged(), CALLS_A_SECOND)
-        _print_outage(outage, tally)
+    stats.end_before(scheduler.step)
+    if stats.steps:
+        print_summary(stats, flagged(), CALLS_A_SECOND)
+        _print_outage(outage, stats)
         say()
         say("From the jobs' own record:")
         print_facts(job_runs.facts(REPORT_INTERVAL.total_seconds(), welcome_due))
-    if (missed := tally.missed()) and not supervisor.interrupted:
+    if (missed := stats.missed()) and not supervisor.interrupted:
         raise AcctschedError(f"{len(missed):,} accounts were not called in their turn.")
     if not job_runs.of(ONE_OFF) and not supervisor.interrupted:
         raise AcctschedError(f"The job {ONE_OFF!r} did not run.")
 
 
-def _print_outage(outage: Outage | None, tally: Tally) -> None:
+def _print_outage(outage: Outage | None, stats: CallStats) -> None:
     # Ctrl-C may have come before it was over.
-    if outage and outage.steps.stop <= tally.steps.stop:
+    if outage and outage.steps.stop <= stats.steps.stop:
         say()
         say("The provider's outage, from that record and the fleet's status:")
-        print_facts(outage.facts(tally))
+        print_facts(outage.facts(stats))

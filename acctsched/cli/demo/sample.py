@@ -4,9 +4,9 @@ import random
 import time
 
 from acctsched import Account, Quota, scheduler
+from acctsched.cli.demo.calls import recorded
 from acctsched.cli.demo.job_runs import ONE_OFF, RECURRING, note_run
 from acctsched.cli.demo.outage import check_provider
-from acctsched.cli.demo.record import recorded
 
 SHOPS = range(1, 3001)
 BROKEN_SHOPS = {

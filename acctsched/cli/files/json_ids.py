@@ -42,12 +42,12 @@ class _Input:
     """What ijson reads. A whole file may be one line, so it is each value that is bounded."""
 
     def __init__(self, blocks: Iterator[str]) -> None:
-        self._blocks, self._held, self.unfinished = filter(None, blocks), "", 0
+        self._blocks, self._carried, self.unfinished = filter(None, blocks), "", 0
 
     def read(self, size: int) -> bytes:
         if self.unfinished > LONGEST_LINE:
             raise AcctschedError("a value is over 1 MB long. Export only the ids.")
-        text = self._held + next(self._blocks, "") if size else ""
+        text = self._carried + next(self._blocks, "") if size else ""
         # The parser keeps the path of every level, so its memory is the square of the depth.
         if sum(map(text.count, "[{")) - sum(map(text.count, "]}")) > 5000:
             raise RecursionError("it is nested too deeply")
@@ -55,7 +55,7 @@ class _Input:
             raise AcctschedError("a number has too many digits. Write it as a string.")
         # An escape or a number at the end may go on in the next block.
         whole = text.rstrip(ESCAPE_CHARACTERS) or text
-        self._held = text[len(whole) :]
+        self._carried = text[len(whole) :]
         self.unfinished += len(whole)
         # The C parser would read half a pair as "?". No id may hold U+FFFD, which replaces it.
         return LONE_SURROGATE.sub(lambda found: r"\ufffd" if found[1] else found[0], whole).encode()

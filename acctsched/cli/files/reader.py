@@ -1,26 +1,70 @@
-"""Telling a file's format from its content, and streaming its ids."""
+"""Detects a file's format, and checks all its ids in constant memory before any is used."""
 
+import contextlib
 import csv
 import gzip
 import io
+import json
+import os
 import re
-from collections.abc import Iterator
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
 from itertools import chain, islice
+from typing import Any
 
+from acctsched import Fleet
 from acctsched.cli.files.cells import id_parser, quoted
 from acctsched.cli.files.columns import HEAD_LINES, find_header
 from acctsched.cli.files.json_ids import NO_KEY, has_a_value_a_line, json_ids, line_parser
 from acctsched.cli.files.lists import line_ids, list_ids
-from acctsched.cli.files.options import Source
-from acctsched.cli.files.psql import find_rule, psql_ids
-from acctsched.cli.files.tables import BORDER, csv_rows, split, table_ids
+from acctsched.cli.files.options import Reading, Source
+from acctsched.cli.files.tables import BORDER, csv_rows, find_rule, psql_ids, split, table_ids
 from acctsched.cli.files.text import LONGEST_LINE, bounded_lines, decoded
 from acctsched.cli.files.workbook import workbook_ids
+from acctsched.cli.output import progress_bar
 from acctsched.errors import AcctschedError
 
+CHUNK_IDS = 20_000
 GZIP, ZIP, OLD_EXCEL = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 # Stricter than a bracket, with which a text id such as {3F2504E0-...} may start.
 STARTS_AS_JSON = re.compile(r'\s*(\[\s*(["{\[\]]|-?[0-9][0-9.eE+]*\s*[,\]]|$)|\{\s*(["}]|$))')
+
+
+class CheckedIds(tempfile.SpooledTemporaryFile[bytes]):
+    """Kept in a temporary file, because standard input cannot be read twice."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(max_size=1_000_000)
+        self.source, self.count = source, 0
+
+    def extend(self, ids: list[int | str]) -> None:
+        self.write(json.dumps(ids).encode() + b"\n")
+        self.count += len(ids)
+
+    def replay(self, report: Callable[[int], None] = lambda done: None) -> Iterator[int | str]:
+        self.seek(0)
+        done = 0
+        for line in self:
+            yield from (ids := json.loads(line))
+            report(done := done + len(ids))
+
+
+@contextlib.contextmanager
+def checked_ids(file: Any, fleet: Fleet, reading: Reading) -> Iterator[CheckedIds]:
+    name, data = str(getattr(file, "name", "<stdin>")), io.BufferedReader(file)
+    size = os.path.getsize(name) if os.path.isfile(name) else None
+    with CheckedIds(Source(name, fleet.name, fleet.id_type, reading)) as checked:
+        try:
+            ids = read_ids(data, checked.source)
+            with progress_bar("Checking", size) as report:
+                while chunk := list(islice(ids, CHUNK_IDS)):
+                    checked.extend(chunk)
+                    report(data.tell() if size else 0)
+        except (AcctschedError, UnicodeError, OSError, EOFError, csv.Error, zlib.error) as error:
+            cause = str(error).removesuffix(".")
+            raise AcctschedError(f"{name}: {cause}. Nothing was changed.") from error
+        yield checked
 
 
 def read_ids(file: io.BufferedReader, source: Source) -> Iterator[int | str]:

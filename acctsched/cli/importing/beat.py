@@ -1,14 +1,33 @@
-"""The entries of an app's `beat_schedule`."""
+"""An entry of beat or RedBeat, and the reader of an app's `beat_schedule`."""
 
 from collections.abc import Mapping
-from datetime import timedelta
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Any
 
 from celery import Celery
 from celery.schedules import schedule
 
-from acctsched.cli.importing.entry import Entry, Unreadable
 from acctsched.core.secrets import describe_error
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    task: str
+    #: One of Celery's schedule objects.
+    schedule: Any
+    args: Any
+    kwargs: Any
+    options: Any
+    enabled: bool = True
+    last_run: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    name: str
+    reason: str
 
 
 def read_entries(app: Celery) -> list[Entry | Unreadable]:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from acctsched import Scheduler
 from acctsched.api.scheduling import Scheduling
-from acctsched.cli.importing.entry import Entry, Unreadable
+from acctsched.cli.importing.beat import Entry, Unreadable
 from acctsched.cli.importing.schedules import timing_of
 from acctsched.core.durations import to_datetime
 from acctsched.core.secrets import mask_secrets

@@ -14,7 +14,7 @@ import redis
 from celery import Celery
 from celery.schedules import ParseException, crontab, schedule
 
-from acctsched.cli.importing.entry import Entry, Unreadable
+from acctsched.cli.importing.beat import Entry, Unreadable
 from acctsched.core.secrets import describe_error
 from acctsched.errors import AcctschedError, InvalidInput, NotFound
 

@@ -1,11 +1,11 @@
-"""Celery's schedule objects as timings that mean the same, or the reason why there is none."""
+"""Converts Celery's schedule objects to equal timings, or says why there is none."""
 
 from datetime import UTC, datetime, timedelta, tzinfo
+from itertools import groupby
 from typing import Any
 
 from celery.schedules import crontab, schedule, solar
 
-from acctsched.cli.importing.crontabs import expression_of
 from acctsched.cli.importing.redbeat import Rrule
 from acctsched.core.durations import duration_ms, format_duration, instant_ms
 from acctsched.errors import InvalidInput
@@ -14,6 +14,8 @@ from acctsched.jobs.timing import Timing
 _DAY = timedelta(days=1)
 # A relative interval ends at the start of the largest of these units that it holds.
 _UNITS = {"days": _DAY, "hours": timedelta(hours=1), "minutes": timedelta(minutes=1)}
+_MINUTES, _HOURS, _DAYS = range(60), range(24), range(1, 32)
+_MONTHS, _WEEKDAYS = range(1, 13), range(7)
 
 
 def timing_of(when: Any, *, zone: tzinfo, last_run: datetime | None, now: datetime) -> Timing:
@@ -61,3 +63,37 @@ def _name_of(zone: tzinfo | None) -> str:
     if not name:
         raise InvalidInput("The app's time zone has no IANA name. Give one with --tz.")
     return str(name)
+
+
+def expression_of(crontab: Any) -> str:
+    # From the expanded sets, because Celery reads ranges that wrap, names and lists its own way.
+    return " ".join(
+        [
+            _time_field(crontab.minute, _MINUTES, crontab._orig_minute),
+            _time_field(crontab.hour, _HOURS, crontab._orig_hour),
+            _date_field(crontab.day_of_month, _DAYS),
+            _date_field(crontab.month_of_year, _MONTHS),
+            _date_field(crontab.day_of_week, _WEEKDAYS),
+        ]
+    )
+
+
+def _time_field(values: set[int], every: range, written: object) -> str:
+    """A leading `*` decides what happens when the clocks change, so it stays as it was."""
+    if not str(written).startswith("*"):
+        return _listed(values)
+    step = next(n for n in range(1, len(every) + 1) if values.issuperset(every[::n]))
+    star, rest = "*" if step == 1 else f"*/{step}", values.difference(every[::step])
+    return f"{star},{_listed(rest)}" if rest else star
+
+
+def _date_field(values: set[int], every: range) -> str:
+    return "*" if values.issuperset(every) else _listed(values)
+
+
+def _listed(values: set[int]) -> str:
+    parts = []
+    for _, numbered in groupby(enumerate(sorted(values)), lambda pair: pair[1] - pair[0]):
+        run = [str(value) for _, value in numbered]
+        parts += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else run
+    return ",".join(parts)

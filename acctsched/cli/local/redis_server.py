@@ -45,7 +45,7 @@ def start_server(supervisor: Supervisor, command: list[str], port: int) -> str:
     """Return the server's URL once it has loaded its data."""
     server = supervisor.start("redis", command)
     # Its own word, not a ping, which another server that took the port would also answer.
-    supervisor.wait_for_start(server, lambda: server.has_said("Ready to accept connections"))
+    supervisor.wait_for_start(server, lambda: server.has_printed("Ready to accept connections"))
     return f"redis://{LOOPBACK}:{port}/0"
 
 

@@ -57,7 +57,7 @@ class Child:
         self._reader = threading.Thread(target=self._read_output, daemon=True)
         self._reader.start()
 
-    def has_said(self, text: str) -> bool:
+    def has_printed(self, text: str) -> bool:
         return any(text in line for line in self.last_lines.copy())
 
     def kill(self) -> None:
@@ -86,7 +86,7 @@ class Supervisor:
         self._children: list[Child] = []
         self._handlers: dict[int, Any] = {}
         self.interrupted = False
-        self._impatient = False
+        self._skip_wait = False
 
     def start(
         self, name: str, command: Sequence[str], on_line: Callable[[str, str], None] | None = None
@@ -101,7 +101,7 @@ class Supervisor:
                 if child.process.poll() is not None:
                     self._children.remove(child)
                     child.kill()
-                    raise AcctschedError(_obituary(child))
+                    raise AcctschedError(_exit_message(child))
             if until():
                 return
             time.sleep(POLL_SECONDS)
@@ -133,17 +133,17 @@ class Supervisor:
         child.process.terminate()
         while child.process.poll() is None and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
-            if self._impatient:
-                self._impatient = False
+            if self._skip_wait:
+                self._skip_wait = False
                 break
         child.kill()
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        self._impatient = self.interrupted and number == signal.SIGINT
+        self._skip_wait = self.interrupted and number == signal.SIGINT
         self.interrupted = True
 
 
-def _obituary(child: Child) -> str:
+def _exit_message(child: Child) -> str:
     code = child.process.returncode
     how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
     last_line = f" Its last line: {mask_secrets(child.last_lines[-1])}" if child.last_lines else ""

@@ -68,7 +68,7 @@ def add(
     TASK is its name. A job that is already called NAME is replaced.
     """
     _check_timing(at, delay, every, cron)
-    _check_fit(given, at, every, cron, tz, both_days)
+    _check_partner_options(given, at, every, cron, tz, both_days)
     options = _job_options(given, tz)
     first: datetime | None = None if at is None else read_instant(at, tz, "--at")
     scheduler = project.scheduler
@@ -104,11 +104,11 @@ def add(
         print_json(job)
         return
     say(f"{'Replaced' if old else 'Scheduled'} {name}: {job.schedule}.")
-    say(_outlook(job, old, report.now))
+    say(_next_run_line(job, old, report.now))
     say_each(clock_notes(report))
 
 
-def _outlook(job: JobStatus, old: JobStatus | None, now: datetime) -> str:
+def _next_run_line(job: JobStatus, old: JobStatus | None, now: datetime) -> str:
     if job.state == "paused":
         return "It is still paused."
     if job.next_due and job.next_due > now:
@@ -126,7 +126,7 @@ def _check_timing(at: str | None, delay: str | None, every: str | None, cron: st
         )
 
 
-def _check_fit(
+def _check_partner_options(
     given: dict[str, Any],
     at: str | None,
     every: str | None,

@@ -1,13 +1,57 @@
+"""The commands that print the verdicts of `acctsched.diagnosis`."""
+
 import math
 
 import click
 
 from acctsched.cli.commands.values import DURATION, as_bad_usage
-from acctsched.cli.output import json_option, print_facts, print_json, say
+from acctsched.cli.output import (
+    json_option,
+    print_facts,
+    print_json,
+    print_text_table,
+    say,
+    say_each,
+)
 from acctsched.cli.project import Project
 from acctsched.core.durations import duration_ms, format_duration, whole_steps
+from acctsched.diagnosis.doctor import check_setup
+from acctsched.diagnosis.health import VERDICTS, Health, check_health
 from acctsched.diagnosis.plan import LIMIT_NAMES, Limit, Plan, plan_supposing, plans_for, verdict_on
 from acctsched.diagnosis.wording import counted
+from acctsched.errors import StoreUnavailable
+
+
+@click.command()
+@json_option
+@click.pass_obj
+def health(project: Project, as_json: bool) -> None:
+    """Exit with 1 if ticks have stopped, due work is not taken, or work is stuck."""
+    try:
+        verdict = check_health(project.scheduler)
+    except StoreUnavailable as error:
+        verdict = Health("unhealthy", [str(error)])
+    if as_json:
+        print_json(verdict)
+    else:
+        say_each([VERDICTS[verdict.state], *verdict.problems])
+    if verdict.problems:
+        raise SystemExit(1)
+
+
+@click.command()
+@json_option
+@click.pass_obj
+def doctor(project: Project, as_json: bool) -> None:
+    """Check Redis, settings, queues, clocks, slots and code for faults."""
+    findings = check_setup(project.scheduler)
+    if as_json:
+        print_json(findings)
+    else:
+        rows = ([each.check, each.level, each.message] for each in findings)
+        print_text_table([["check", "result", "finding"], *rows])
+    if any(each.level == "problem" for each in findings):
+        raise SystemExit(1)
 
 
 @click.command()
