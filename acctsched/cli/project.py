@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import click
+
 from acctsched.core.secrets import mask_secrets
 from acctsched.errors import AcctschedError
 
@@ -20,6 +22,9 @@ if TYPE_CHECKING:
     from acctsched import Fleet, Scheduler
 
 BUNDLED_APP = "acctsched"
+
+fleet_argument = click.argument("fleet_name", metavar="FLEET")
+optional_fleet_argument = click.argument("fleet_name", metavar="[FLEET]", required=False)
 
 
 @dataclass

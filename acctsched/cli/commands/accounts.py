@@ -12,7 +12,7 @@ import click
 from acctsched.cli.commands.id_arguments import TakesIds
 from acctsched.cli.commands.id_files import Edit, force_option, takes_id_file
 from acctsched.cli.output import json_option, print_json_array, printable, say, warn
-from acctsched.cli.project import Project
+from acctsched.cli.project import Project, fleet_argument
 from acctsched.core.secrets import describe_error
 from acctsched.diagnosis.wording import counted
 from acctsched.errors import AcctschedError
@@ -109,7 +109,7 @@ def move(edit: Edit, target_name: str, force: bool) -> None:
 
 
 @accounts.command("list")
-@click.argument("fleet_name", metavar="FLEET")
+@fleet_argument
 @json_option
 @click.pass_obj
 def list_ids(project: Project, fleet_name: str, as_json: bool) -> None:

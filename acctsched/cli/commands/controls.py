@@ -10,7 +10,7 @@ import click
 from acctsched.cli.commands.errors import cause_option, find_causes
 from acctsched.cli.commands.id_arguments import TakesIds, parsed_ids
 from acctsched.cli.output import dry_run_option, json_option, print_json, say, say_each, warn
-from acctsched.cli.project import Project
+from acctsched.cli.project import Project, fleet_argument
 from acctsched.diagnosis.notes import notes_on
 from acctsched.diagnosis.wording import counted, moment
 from acctsched.errors import AcctschedError
@@ -18,8 +18,6 @@ from acctsched.errors import AcctschedError
 if TYPE_CHECKING:
     from acctsched import Fleet
     from acctsched.fleets.status.models import AccountStatus
-
-fleet_argument = click.argument("fleet_name", metavar="FLEET")
 
 
 @click.command(cls=TakesIds)

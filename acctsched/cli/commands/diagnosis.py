@@ -13,7 +13,7 @@ from acctsched.cli.output import (
     say,
     say_each,
 )
-from acctsched.cli.project import Project
+from acctsched.cli.project import Project, optional_fleet_argument
 from acctsched.core.durations import duration_ms, format_duration, whole_steps
 from acctsched.diagnosis.doctor import check_setup
 from acctsched.diagnosis.health import VERDICTS, Health, check_health
@@ -55,7 +55,7 @@ def doctor(project: Project, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("fleet_name", metavar="[FLEET]", required=False)
+@optional_fleet_argument
 @click.option("--every", type=DURATION, help="Plan for this period instead.")
 @click.option("--accounts", type=click.IntRange(1, 10**12), help="Plan for this many instead.")
 @json_option

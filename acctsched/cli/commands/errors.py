@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from acctsched.cli.output import json_option, print_json_array, say
-from acctsched.cli.project import Project
+from acctsched.cli.project import Project, optional_fleet_argument
 from acctsched.diagnosis.wording import counted, distance
 from acctsched.errors import NotFound
 
@@ -22,7 +22,7 @@ cause_option = click.option("--cause", metavar="CAUSE", help="Only this cause, a
 
 
 @click.command()
-@click.argument("fleet_name", metavar="[FLEET]", required=False)
+@optional_fleet_argument
 @cause_option
 @click.option("--each", is_flag=True, help="List every account and job, ungrouped.")
 @click.option("--exact", is_flag=True, help="Count every parked account, where a sample would do.")

@@ -4,13 +4,13 @@ import sys
 import click
 
 from acctsched.cli.output import dry_run_option, json_option, print_json, printable, say, warn
-from acctsched.cli.project import Project
+from acctsched.cli.project import Project, fleet_argument
 from acctsched.diagnosis.wording import counted
 from acctsched.errors import AcctschedError
 
 
 @click.command()
-@click.argument("fleet_name", metavar="FLEET")
+@fleet_argument
 @click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 @dry_run_option
 @json_option

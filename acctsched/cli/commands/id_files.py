@@ -14,7 +14,7 @@ import click
 from acctsched.cli.commands.id_arguments import file_named, parsed_ids
 from acctsched.cli.files.options import Reading, Source
 from acctsched.cli.output import dry_run_option, json_option, print_json, progress_bar, say, warn
-from acctsched.cli.project import Project
+from acctsched.cli.project import Project, fleet_argument
 from acctsched.diagnosis.wording import counted
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ def takes_id_file(*, or_ids: bool = True) -> Callable[[Command], Command]:
             click.option("--ids", "are_ids", is_flag=True, help="The arguments are text ids."),
         ]
     parameters = [
-        click.argument("fleet_name", metavar="FLEET"),
+        fleet_argument,
         *arguments,
         click.option("--column", metavar="NAME", help="The column or field that holds the ids."),
         click.option("--key", metavar="NAME", help="The array to read, in a JSON object."),

@@ -10,7 +10,7 @@ import click
 from acctsched.cli.commands.controls import notes_for
 from acctsched.cli.commands.values import DURATION, ZONE, read_instant
 from acctsched.cli.output import json_option, print_json, say, say_each
-from acctsched.cli.project import Project
+from acctsched.cli.project import Project, optional_fleet_argument
 from acctsched.core.durations import parse_duration
 from acctsched.diagnosis.wording import counted, moment
 from acctsched.errors import NotFound
@@ -19,12 +19,11 @@ if TYPE_CHECKING:
     from acctsched import Fleet
     from acctsched.fleets.status.models import FleetStatus
 
-fleet_argument = click.argument("fleet_name", metavar="[FLEET]", required=False)
 all_option = click.option("--all", "everyone", is_flag=True, help="Every fleet. Jobs go on.")
 
 
 @click.command()
-@fleet_argument
+@optional_fleet_argument
 @all_option
 @click.option("--reason", default="Paused by an operator.", help="Shown by status and why.")
 @click.option("--for", "length", type=DURATION, help="Resume by itself after this long.")
@@ -68,7 +67,7 @@ def pause(
 
 
 @click.command()
-@fleet_argument
+@optional_fleet_argument
 @all_option
 @json_option
 @click.pass_obj

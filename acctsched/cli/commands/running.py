@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from acctsched.cli.output import json_option, print_json_array, print_text_table, say
-from acctsched.cli.project import Project
+from acctsched.cli.project import Project, optional_fleet_argument
 from acctsched.diagnosis.wording import span
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("fleet_name", metavar="[FLEET]", required=False)
+@optional_fleet_argument
 @json_option
 @click.pass_obj
 def running(project: Project, fleet_name: str | None, as_json: bool) -> None:

@@ -7,7 +7,7 @@ import click
 
 from acctsched.cli.commands.errors import account_facts
 from acctsched.cli.output import json_option, print_json_array, print_text_table, say, say_each
-from acctsched.cli.project import Project
+from acctsched.cli.project import Project, optional_fleet_argument
 from acctsched.diagnosis.notes import notes_on
 from acctsched.diagnosis.wording import distance
 
@@ -18,7 +18,7 @@ HEADINGS = ["fleet", "account", "state", "last success", "next due", "reason"]
 
 
 @click.command()
-@click.argument("fleet_name", metavar="[FLEET]", required=False)
+@optional_fleet_argument
 @click.option(
     "--limit", type=click.IntRange(1, 1000), default=20, help="Accounts for each fleet (20)."
 )

@@ -19,7 +19,7 @@ from acctsched.cli.output import (
     say,
     say_each,
 )
-from acctsched.cli.project import Project
+from acctsched.cli.project import Project, optional_fleet_argument
 from acctsched.core.durations import format_duration
 from acctsched.diagnosis.notes import SILENT_TICKS, data_loss_notes, notes_on
 from acctsched.diagnosis.wording import counted, moment, span
@@ -93,7 +93,7 @@ class Overview:
 
 
 @click.command()
-@click.argument("fleet_name", metavar="[FLEET]", required=False)
+@optional_fleet_argument
 @click.option("--watch", is_flag=True, help="Show it again every two seconds, until Ctrl-C.")
 @json_option
 @click.pass_obj

@@ -9,7 +9,7 @@ import click
 
 from acctsched.cli.commands.id_arguments import TakesIds, parsed_ids
 from acctsched.cli.output import json_option, print_facts, print_json, say_each
-from acctsched.cli.project import Project
+from acctsched.cli.project import Project, fleet_argument
 from acctsched.core.secrets import safe_text
 from acctsched.diagnosis.notes import ACCOUNT_WAITS, account_waits_for, limits_in_words, notes_on
 from acctsched.diagnosis.wording import moment
@@ -21,7 +21,7 @@ CURSOR_WIDTH = 80
 
 
 @click.command(cls=TakesIds)
-@click.argument("fleet_name", metavar="FLEET")
+@fleet_argument
 @click.argument("account_id", metavar="ID")
 @json_option
 @click.pass_obj

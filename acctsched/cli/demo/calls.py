@@ -112,18 +112,16 @@ class CallStats:
 
     def due(self) -> set[int]:
         """The accounts whose turn came."""
-        return {
-            each for step in self.steps[-self.slots :] for each in self.members[step % self.slots]
-        }
+        return set(self._latest_turns())
 
     def missed(self) -> set[int]:
         """The accounts that have not been called since their latest turn."""
-        return {
-            account_id
-            for step in self.steps[-self.slots :]
-            for account_id in self.members[step % self.slots]
-            if self.last_call.get(account_id, 0) < step
-        }
+        turns = self._latest_turns().items()
+        return {each for each, step in turns if self.last_call.get(each, 0) < step}
+
+    def _latest_turns(self) -> dict[int, int]:
+        last_period = self.steps[-self.slots :]
+        return {each: step for step in last_period for each in self.members[step % self.slots]}
 
     def called_since(self, slot: int, step: int) -> int:
         return sum(self.last_call.get(each, 0) >= step for each in self.members[slot])
