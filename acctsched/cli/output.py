@@ -15,7 +15,7 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Report, and chang
 
 
 def printable(value: object) -> str:
-    """One line of text, with whatever could steer a terminal spelt as an escape."""
+    """The value on one line, with control characters escaped so that a terminal ignores them."""
     text = str(value)
     if text.isprintable():
         return text
@@ -99,7 +99,7 @@ class _WarnOnce(logging.Handler):
 
 @contextlib.contextmanager
 def library_warnings() -> Iterator[None]:
-    """Show acctsched's own log once, however the user's module sets up logging."""
+    """Print each warning that acctsched logs once, however the user's code sets up logging."""
     logger, handler = logging.getLogger("acctsched"), _WarnOnce()
     propagated, logger.propagate = logger.propagate, False
     logger.addHandler(handler)

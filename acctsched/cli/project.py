@@ -77,7 +77,7 @@ def _importing(what: str) -> Iterator[None]:
 
 
 def _where(error: Exception) -> str:
-    """The innermost line of the user's own code, in place of a traceback."""
+    """The line of the user's code that raised, or else a hint, to show in place of a traceback."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         installed = "site-packages" in frame.filename
         if frame.filename.startswith(os.getcwd()) and not installed and frame.filename != __file__:

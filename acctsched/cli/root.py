@@ -84,7 +84,7 @@ class OneLineRefusals(click.Group):
 def main(context: click.Context, app: str, include: tuple[str, ...]) -> None:
     """Keep customer accounts fresh on Celery and Redis."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # An id that the locale cannot spell must not end a listing.
+        # Otherwise an id that the locale cannot encode would end a listing with an error.
         sys.stdout.reconfigure(errors="backslashreplace")
     names = (name.strip() for option in include for name in option.split(","))
     context.obj = Project(app, [name for name in names if name])

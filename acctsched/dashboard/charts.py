@@ -34,6 +34,7 @@ class Chart:
 
 
 def charts_of(history: Sequence[Sample]) -> list[Chart]:
+    """The charts of throughput and lag, or none until there are samples from two times."""
     if len(history) < 2 or history[0].at == history[-1].at:
         return []
     start, end = history[0].at, history[-1].at

@@ -13,13 +13,14 @@ _HEADERS = {
         " connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
-    # The address may hold an account id, which Flower need not learn.
+    # The page's URL may hold an account id, which a link to Flower must not pass on.
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
 
 
 def is_loopback(host: str) -> bool:
+    """Whether a host name or address can be reached only from this machine."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -27,8 +28,9 @@ def is_loopback(host: str) -> bool:
 
 
 def guard(app: Flask, password: str | None, allowed_hosts: Iterable[str]) -> None:
+    """Make the app check each request's host name and password, and add security headers."""
     allowed = {_name_in(host) for host in allowed_hosts}
-    # A browser keeps a password per site, so a name rebound to this address gains nothing.
+    # A password makes any host name safe: a browser does not send it to a DNS-rebound name.
     any_host = bool(password) and not allowed
 
     @app.before_request

@@ -33,6 +33,7 @@ class HeatMap:
 
 
 def heat_map_of(slots: Sequence[SlotStatus], fleet: FleetStatus, now: datetime) -> HeatMap:
+    """Group the slots into at most MOST_CELLS cells, each with a state and a tooltip."""
     width = math.ceil(fleet.slots / MOST_CELLS)
     in_order = sorted(slots, key=lambda slot: slot.slot)
     groups = {

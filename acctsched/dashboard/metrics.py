@@ -56,6 +56,7 @@ class Metrics(Collector):
         self._scheduler = scheduler
 
     def collect(self) -> list[Metric]:
+        """Read every metric. If Redis cannot be read, return only `acctsched_up`, as 0."""
         try:
             status, workers = self._scheduler.status(freshness=True), self._scheduler.workers()
             read = [*_scheduler_metrics(status, len(workers)), *_fleet_metrics(status.fleets)]

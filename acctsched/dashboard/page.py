@@ -1,4 +1,4 @@
-"""What one view of the page reads. Every list is bounded, whatever is stored."""
+"""Reads the data for one view of the page. Every list is bounded, however much is stored."""
 
 from __future__ import annotations
 
@@ -41,6 +41,7 @@ class Query:
 
     @classmethod
     def of(cls, args: Mapping[str, str]) -> Query:
+        """Parse a query string. A page number that is not valid counts as 1."""
         fleet, account, fleets, jobs, slots = (args.get(name, "") for name in cls.NAMES)
         return cls(fleet, account, _page_number(fleets), _page_number(jobs), slots == "all")
 
@@ -53,6 +54,7 @@ class Paging:
 
     @classmethod
     def of(cls, wanted: int, total: int, size: int) -> Paging:
+        """The existing page that is nearest to the wanted one."""
         pages = max(1, math.ceil(total / size))
         number = max(1, min(wanted, pages))
         return cls(number, pages, (number - 1) * size)
@@ -92,6 +94,7 @@ class Page:
 
 
 def read_page(scheduler: Scheduler, query: Query) -> Page:
+    """Read all that the page shows for this query, with the fleets in trouble first."""
     status = scheduler.status()
     fleets = {fleet.name: fleet for fleet in scheduler.fleets()}
     ranked = sorted((each for each in status.fleets if each.name in fleets), key=_trouble_first)
@@ -103,7 +106,8 @@ def read_page(scheduler: Scheduler, query: Query) -> Page:
     if card := cards.get(query.fleet or next(iter(cards), "")):
         try:
             detail = _read_detail(fleets[card.status.name], card, status, query)
-        except IncompatibleStore as error:  # one fleet at odds with its code must not hide the rest
+        except IncompatibleStore as error:
+            # A fleet whose stored layout differs from its code must not hide the other fleets.
             refusal = str(error)
     elif query.fleet:
         refusal = f"There is no fleet named “{query.fleet}”."
@@ -127,7 +131,7 @@ def _page_number(text: str) -> int:
 
 
 def _trouble_first(fleet: FleetStatus) -> tuple[bool, bool, bool, str]:
-    # Coarse, so that cards do not swap places at every update.
+    # The order ignores exact figures, so that cards do not swap places at every update.
     return not needs_attention(fleet), not fleet.overdue_slots, not fleet.failing, fleet.name
 
 
@@ -156,7 +160,7 @@ def _look_up(fleet: Fleet, text: str) -> AccountStatus | str:
 
 
 def _read_jobs(scheduler: Scheduler, paging: Paging) -> list[JobStatus]:
-    """A page of jobs. The first is led by failing ones, which could otherwise be far down."""
+    """One page of jobs. Page 1 starts with failing jobs, which could otherwise be far down."""
     failing = itertools.islice(scheduler.failing_jobs(), MOST_LISTED) if paging.number == 1 else ()
     jobs = [*failing, *scheduler.jobs(paging.offset, JOBS_PER_PAGE)]
     return list({job.name: job for job in jobs}.values())

@@ -1,4 +1,4 @@
-"""Figures and states as the page words them."""
+"""The template filters, which format figures and states for the page."""
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
@@ -11,10 +11,12 @@ NOTHING = "\N{EN DASH}"
 
 
 def percent(figure: float | None) -> str:
+    """A figure from 0 to 100 as a percentage, or a dash for None."""
     return NOTHING if figure is None else f"{figure:g}%"
 
 
 def rate(per_second: float) -> str:
+    """A rate as a whole number, or to two significant digits below 10 a second."""
     return f"{per_second:,.0f}/s" if per_second >= 10 else f"{per_second:.2g}/s"
 
 
@@ -32,6 +34,7 @@ def relative(instant: datetime, now: datetime) -> str:
 
 
 def tone(fresh: float | None) -> str:
+    """The CSS class that colours a fleet with this share of fresh accounts."""
     if fresh is None:
         return "idle"
     return "good" if fresh >= 0.99 else "warn" if fresh >= 0.95 else "bad"

@@ -1,1 +1,1 @@
-"""Judgements on what the read model reports. Nothing here reads Redis or prints."""
+"""Verdicts on a scheduler's state, and their wording. Nothing here prints."""

@@ -1,4 +1,4 @@
-"""Checks of a setup, for faults that do their harm later."""
+"""The checks of `doctor`, which find faults in a setup before they do harm."""
 
 from __future__ import annotations
 

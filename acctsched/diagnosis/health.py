@@ -1,4 +1,4 @@
-"""Whether work is moving. A worker that answers a ping may still consume nothing."""
+"""Judges whether work is moving, since a worker that answers a ping may consume nothing."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def judge_health(
     waiting_queues: Mapping[str, datetime],
     stopped: Sequence[str] = (),
 ) -> Health:
-    """`stopped` tells of work that has stopped for good, which `stopped_work` finds."""
+    """Judge a status that is already read. `stopped` is what `stopped_work` found."""
     problems = [
         _not_taken_fault(fleet, report, workers)
         for fleet in report.fleets
@@ -63,14 +63,14 @@ def judge_health(
         is_young = workers and all(each.uptime <= SILENT_TICKS * report.tick for each in workers)
         if report.last_tick is None and is_young and not (problems or report.jobs.overdue):
             return Health("starting", [])
-        # Without ticks every fleet stalls, and naming each would bury the cause.
+        # Without ticks every fleet falls behind, and naming each would bury the cause.
         problems = [_no_tick_fault(report, workers, tick_queue)]
     return Health("unhealthy" if problems else "healthy", problems)
 
 
 def stopped_work(scheduler: Scheduler, report: Status) -> Iterator[str]:
     """Calls and jobs that will not run again unless someone acts."""
-    # By then a prefork worker has replaced the process, and its lease has run out.
+    # In this time a prefork worker replaces a stuck process, and that process's lease runs out.
     long_ago = report.now - SILENT_TICKS * report.tick - scheduler.settings.lease - _REPLACEMENT
     for fleet in (each for each in report.fleets if each.stuck):
         for batch in scheduler.get_fleet(fleet.name).running():
@@ -146,7 +146,7 @@ def _is_not_taken(fleet: FleetStatus, report: Status, workers: Sequence[WorkerSt
     longest_wait = SILENT_TICKS * report.tick
     # A quota or a breaker explains a wait only while some worker could take the work.
     is_unattended = fleet.waits_for in ("quota", "breaker") and not workers_of(fleet, workers)
-    # Lag counts from the end of the step in which the work fell due.
+    # A tick is added because lag counts from the end of the step in which the work fell due.
     return (
         (fleet.waits_for in ("worker", "backlog", "copy") or is_unattended)
         and fleet.lag + report.tick > longest_wait

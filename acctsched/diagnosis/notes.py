@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from acctsched.fleets.status.models import AccountStatus, FleetStatus
     from acctsched.limits.stored import QuotaStatus
 
-# Two, so that a probe which runs once a tick sees it within three.
+# With a limit of two, a health check that runs once a tick sees an outage within three.
 SILENT_TICKS = 2
 BREAKER_MEANS = {
     "open": "Nearly all recent calls failed, so only probes are made until one succeeds.",

@@ -25,7 +25,7 @@ LIMIT_NAMES = {"processes": "Worker processes", "rate": "Quota rate", "in_flight
 
 @dataclass(frozen=True)
 class Limit:
-    """One thing that can run short. `needed` includes the other fleets that share it."""
+    """A resource that can run short. `needed` includes the other fleets that share it."""
 
     name: str
     available: float
@@ -47,18 +47,18 @@ class Plan:
     calls_per_second: float
     quota: str | None
     limits: list[Limit]
-    #: None until a call has been measured, and while no worker can run the fleet.
+    #: The shortest period. It is None until a call is measured, or if no worker can run the fleet.
     achievable: timedelta | None
     limited_by: str | None
     fits: bool | None
 
 
 def plans_for(report: Status, workers: Sequence[WorkerStatus]) -> dict[str, Plan]:
-    """By the fleet's name. Each allows for the others, which share workers and quotas."""
+    """Each fleet's plan, by name, allowing for the fleets that share its workers and quotas."""
     quota_limits = {quota.name: _quota_limits(quota, report.fleets) for quota in report.quotas}
     limits = {fleet.name: quota_limits.get(fleet.quota or "", []) for fleet in report.fleets}
     able = {fleet.name: workers_of(fleet, workers) for fleet in report.fleets}
-    # What its quota holds back takes no process.
+    # A fleet that its quota slows needs fewer processes, which leaves more for the others.
     busy = {
         fleet.name: _processes_wanted(fleet) / max([1, *(each.load for each in limits[fleet.name])])
         for fleet in report.fleets
@@ -131,7 +131,7 @@ def _plan(fleet: FleetStatus, limits: list[Limit], tick: timedelta) -> Plan:
 
 def _calls_per_second(fleet: FleetStatus) -> float:
     accounts, bulk = fleet.accounts - fleet.parked, fleet.bulk or 1
-    # A bulk call takes accounts of one slot only, so each slot's last list is short.
+    # A bulk call takes accounts of one slot only, so each slot's calls are rounded up.
     calls = min(accounts, fleet.slots * math.ceil(accounts / fleet.slots / bulk))
     return calls / fleet.every.total_seconds()
 

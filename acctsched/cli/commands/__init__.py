@@ -1,1 +1,1 @@
-"""One module for each command: its options and what it prints."""
+"""The commands: their options and what they print."""

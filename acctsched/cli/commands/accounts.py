@@ -55,7 +55,7 @@ def remove(edit: Edit, force: bool) -> None:
     """
     assert edit.ids
     fleet, members = edit.fleet, len(edit.fleet)
-    # Most inputs are too short to be a large removal, and need no counting first.
+    # Counting members costs a pass, so it is skipped if the input is too short to remove many.
     if not (force or edit.dry_run) and is_large_removal(edit.ids.count, members):
         check_removal(fleet.remove(edit.ids.replay(), dry_run=True), members, fleet.name, "remove")
     read, removed = edit.apply(fleet.remove, "Removing")
@@ -122,7 +122,7 @@ def list_ids(project: Project, fleet_name: str, as_json: bool) -> None:
     for text in map(str, fleet):
         escaped += not text.isprintable()
         sys.stdout.write(f"{printable(text)}\n")
-    # Flushing here lets click end quietly on a broken pipe; at exit Python would complain.
+    # Click ends quietly on a broken pipe here, whereas a flush at exit would print an error.
     sys.stdout.flush()
     if escaped:
         warn(f"Unprintable characters are escaped in {counted(escaped, 'id')}; --json is exact.")
@@ -138,7 +138,7 @@ def sync(edit: Edit, force: bool) -> None:
     runs in this process.
     """
     leaving: list[int | str] = []
-    # A dry run is forced at first, so that it lists a large removal before refusing it.
+    # A dry run is forced, so that it can list a large removal before check_removal refuses it.
     options: dict[str, Any] = {
         "force": force or edit.dry_run,
         "on_remove": leaving.extend if edit.dry_run else None,

@@ -65,7 +65,7 @@ def restore(project: Project, file: Path, replace: bool, dry_run: bool, as_json:
 
 
 def _refuse_a_pipe(file: Path) -> None:
-    # `accounts` takes - for standard input, so here it must not quietly name a file.
+    # `accounts` reads - as standard input, so a user who gives it here does not mean a file.
     if str(file) == "-":
         raise click.UsageError("A backup is a file, not a pipe. Give its path.")
 

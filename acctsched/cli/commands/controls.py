@@ -36,7 +36,7 @@ def refresh(
         raise AcctschedError(f"Account {parked[0]!r} is parked. Unpark it first.")
     for account in accounts:
         fleet.refresh_now(account.id, force)
-    # The notes tell of what holds the whole fleet back.
+    # These are the accounts' own waits. Waits of the whole fleet are in the notes.
     waiting = [fleet.describe(account.id) for account in accounts if account.not_before]
     later = {account.id: account.not_before for account in waiting if account.not_before}
     if as_json:
@@ -156,7 +156,7 @@ def _unpark_each(fleet: Fleet, texts: Iterable[str], dry_run: bool) -> int:
 
 
 def _members(fleet: Fleet, texts: Iterable[str]) -> list[AccountStatus]:
-    """All are looked up first, so that one wrong id changes nothing."""
+    """Look up every account before any is changed, so that one wrong id changes nothing."""
     return [fleet.describe(each) for each in dict.fromkeys(parsed_ids(fleet, texts))]
 
 

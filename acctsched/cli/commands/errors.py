@@ -69,20 +69,20 @@ def errors(
 
 
 def find_causes(fleet: Fleet, cause_id: str) -> list[Cause]:
-    """Failing and parked accounts can have the same reason, and so the same id."""
+    """The causes with this id: two, if failing and parked accounts have the same error."""
     if found := [cause for cause in fleet.causes(exact=True) if cause.id == cause_id]:
         return found
     raise NotFound(f"{fleet.name} has no cause {cause_id!r}. `acctsched errors` lists them.")
 
 
 def account_facts(fleet_name: str, account: AccountStatus) -> dict[str, object]:
-    # Without its cursor, which can be long and can hold secrets.
+    # The cursor is left out, because it can be long and can hold secrets.
     facts = {fact: value for fact, value in vars(account).items() if fact != "cursor"}
     return {"fleet": fleet_name, **facts}
 
 
 def _parked_or_failing(fleet: Fleet, cause: str | None) -> Iterable[AccountStatus]:
-    """An account that is both failing and parked comes once."""
+    """Parked accounts, then failing ones. An account that is both is listed once."""
     parked = set()
     for account in fleet.parked(cause):
         parked.add(account.id)
@@ -128,6 +128,6 @@ def _job_line(job: JobStatus, now: datetime) -> str:
 
 
 def _job_facts(job: JobStatus) -> dict[str, object]:
-    # Without its arguments: this output ends up in alerts, and they can hold secrets.
+    # The job's arguments are left out, because they can hold secrets and this ends up in alerts.
     facts = ("task", "state", "error", "next_due", "history")
     return {"job": job.name, **{fact: getattr(job, fact) for fact in facts}}

@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 
 
 class TakesIds(click.Command):
-    """Lets ids such as -8 or -Nh3x through, but not a mistyped option."""
+    """A command that accepts ids such as -8 or -Nh3x, but still refuses a mistyped option."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         words = list(takewhile(lambda word: word != "--", args))
-        # Click would find -h inside such an id, so only the whole word counts.
+        # Click would read -Nh3x as including -h, so only a separate -h asks for help.
         ctx.help_option_names = ["--help"]
         args = ["--help"] if "-h" in words else args
         known = [name for parameter in self.get_params(ctx) for name in parameter.opts]
@@ -42,7 +42,7 @@ def parsed_ids(fleet: Fleet, words: Iterable[str]) -> list[int | str]:
 
 
 def file_named(words: tuple[str, ...]) -> IO[Any] | None:
-    """The open file, or None for integers. Any other word could be a mistyped file name."""
+    """Open the file that `words` names, or return None if they are integer ids."""
     first, context = words[0], click.get_current_context()
     texts = [word for word in words if not word.removeprefix("-").isdecimal()]
     if not texts and not (len(words) == 1 and os.path.isfile(first)):

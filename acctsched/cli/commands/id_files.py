@@ -38,17 +38,17 @@ class Edit:
 
     project: Project
     fleet: Fleet
-    #: None for a sync from the fleet's own source.
+    #: The ids to apply, or None for a sync from the fleet's own source.
     ids: CheckedIds | None
     dry_run: bool
     as_json: bool
 
     def apply(self, change: Callable[..., Result], label: str) -> tuple[int, Result]:
-        """Return how many ids were read, and what `change` made of them."""
+        """Run `change` with a progress bar. Return the number of ids read, and its result."""
         ids = self.ids
         assert ids
         with progress_bar("Comparing" if self.dry_run else label, 2 * ids.count) as show:
-            # The ids are all sorted before any is applied: each half of the bar is one of the two.
+            # The bar's first half shows the ids being sorted, and its second them being applied.
             return ids.count, change(
                 ids.replay(show), dry_run=self.dry_run, progress=lambda done: show(ids.count + done)
             )
@@ -56,7 +56,7 @@ class Edit:
     def report(
         self, sentence: str, *, leaving: list[int | str] | None = None, **counts: int | str
     ) -> None:
-        """`leaving` is the ids that would be removed, if this were not a dry run."""
+        """Print the edit's result. In a dry run, `leaving` is the ids that would be removed."""
         name, balance = self.fleet.name, self.fleet.balance()
         if self.as_json:
             facts = {"fleet": name, "dry_run": self.dry_run, "input": _input_facts(self.ids)}
@@ -75,9 +75,9 @@ class Edit:
 
 
 def takes_id_file(*, or_ids: bool = True) -> Callable[[Command], Command]:
-    """Give a command the parameters below, as an `Edit` in its first argument.
+    """Add the options for reading ids, and pass the command an `Edit` as its first argument.
 
-    With `or_ids`, it needs a file or ids. Without, it takes a file or nothing.
+    With `or_ids` the command needs a file or ids. Otherwise it takes an optional file.
     """
     arguments = [click.argument("file", type=click.File("rb"), required=False)]
     if or_ids:
@@ -159,7 +159,7 @@ def _read(
 
 
 def _announce(ids: CheckedIds, as_json: bool) -> None:
-    """This comes before the edit, so that it is also there to explain a refusal."""
+    """Say which ids were read. This precedes the edit, so that it also explains a refusal."""
     source = ids.source
     if source.incomplete:
         warn(f"{source.name} holds only a part of a list, as its {source.incomplete!r} says.")

@@ -52,7 +52,7 @@ def pause(
         ends = now + parse_duration(length)
     if ends is not None and ends <= now:
         raise click.UsageError(f"The pause would be over already, at {moment(ends, now)}.")
-    # A pause of everything must not cut short one that a fleet has for a reason of its own.
+    # --all must not shorten a pause that a fleet already has for a reason of its own.
     kept = [fleet.name for fleet in fleets if everyone and _is_paused_until(fleet.status(), ends)]
     fleets = [fleet for fleet in fleets if fleet.name not in kept]
     for fleet in fleets:

@@ -52,7 +52,7 @@ class Overview:
     report: Status
     #: Each fleet's latest sample, unless it is too old to describe the present.
     throughput: dict[str, Sample]
-    #: The one fleet that is shown, with its quota and no jobs. None for everything.
+    #: The fleet to show, with its quota and no jobs, or None to show everything.
     only: str | None
 
     @classmethod

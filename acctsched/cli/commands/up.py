@@ -75,7 +75,7 @@ def up(
 def _has_broker(project: Project) -> bool:
     from acctsched.defaults import LOCAL_BROKER
 
-    # By identity: a user who configures that same address means a Redis of their own.
+    # Identity tells the default from the same URL set by a user, who means their own Redis.
     broker = project.app.conf.broker_write_url
     return bool(broker) and broker is not LOCAL_BROKER
 
@@ -87,7 +87,7 @@ def _start_redis(
         command = redis_server.real_server(port, folder)
     else:
         command = redis_server.in_memory_server(port)
-    # Joining a server unasked could consume, and so discard, another app's Celery messages.
+    # A worker on an unknown Redis could consume, and so discard, another app's Celery messages.
     if not is_free(port):
         raise AcctschedError(
             f"Cannot start Redis: port {port} is taken. To use a Redis that runs there, "
@@ -102,7 +102,7 @@ def _start_redis(
 
 
 def _announce_fleets(project: Project) -> None:
-    """This is also the check that Redis answers and suits us, before anything else starts."""
+    """Print the tick and the fleets. Reading them checks Redis before the worker starts."""
     report = project.scheduler.status()
     say(f"Tick: every {format_duration(report.tick)}")
     for fleet in report.fleets:

@@ -43,7 +43,7 @@ ZONE = Checked("zone", zone_named)
 
 @contextlib.contextmanager
 def as_bad_usage() -> Iterator[None]:
-    """For a call whose arguments are the user's. Elsewhere InvalidInput may be about a setting."""
+    """Turn InvalidInput into a usage error. Use it only where the user typed the input."""
     try:
         yield
     except InvalidInput as error:
@@ -69,7 +69,7 @@ class Json(click.ParamType):  # type: ignore[type-arg]  # not generic in older c
 
 
 def read_instant(text: str, tz: str | None, option: str) -> datetime:
-    """ISO 8601, with an offset of its own or else in the zone of --tz."""
+    """Parse an ISO 8601 time. One with no offset is taken to be in the zone of --tz."""
     try:
         instant = datetime.fromisoformat(text)
         if instant.tzinfo is None and tz is not None:

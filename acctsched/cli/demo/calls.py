@@ -67,7 +67,7 @@ class CallStats:
     ) -> None:
         self.slots = slots
         self.steps = steps
-        # Evenness and period are measured only up to here.
+        # Evenness and period are measured only up to this step, as the outage would skew them.
         self.steady_until = outage_from or steps.stop
         self.members: defaultdict[int, set[int]] = defaultdict(set)
         for account_id in account_ids:

@@ -1,4 +1,4 @@
-"""The sample jobs' own record of their runs, and what it adds up to."""
+"""The sample jobs' own log of their runs, and its summary."""
 
 import os
 import time

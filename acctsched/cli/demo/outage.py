@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from acctsched.fleets.status.models import FleetStatus
 
 OUTAGE_VARIABLE = "SAMPLE_OUTAGE"
-# After a whole period, as the breaker heeds only accounts whose last call succeeded.
+# The outage follows a whole period, as the breaker counts only accounts that last succeeded.
 STARTS_AFTER, LASTS = 17, 4
 SHORTEST_DEMO = 30
 
@@ -25,7 +25,7 @@ class ProviderDown(ConnectionError):
 
 
 def check_provider() -> None:
-    """For the handler: raises during the outage, if one is planned."""
+    """Raise ProviderDown during the planned outage. The sample handler calls this."""
     path = os.environ.get(OUTAGE_VARIABLE)
     if path and os.path.exists(path):
         start, stop = map(int, Path(path).read_text().split())
@@ -61,7 +61,7 @@ class Outage:
                 self.caught_up = self.caught_up or now
 
     def phase(self, now: float) -> tuple[str, str]:
-        """In words, and as a colour."""
+        """The outage's phase at `now` in words, and the colour to show it in."""
         overdue = f"{counted(self.overdue_slots, 'slot')} overdue"
         if now < self.steps.start:
             return f"provider up, going down in {self.steps.start - int(now)}s", "dim"

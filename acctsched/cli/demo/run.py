@@ -26,7 +26,7 @@ PATIENCE_SECONDS = 15
 def run_demo(seconds: int) -> None:
     with tempfile.TemporaryDirectory(prefix="acctsched-demo-") as name:
         folder = Path(name)
-        # Nothing here is worth the 30 s that Celery's pool can wait for its own last message.
+        # The stop is cut short, as Celery's pool can take 30 s to end and the demo keeps nothing.
         with Supervisor(folder, stop_seconds=5) as supervisor:
             record, job_runs = CallLog(folder / "calls"), JobRuns(folder / "job-runs")
             _isolate(_start_redis(supervisor, folder), record, job_runs)
@@ -82,7 +82,7 @@ def _measure(supervisor: Supervisor, record: CallLog, job_runs: JobRuns, seconds
     steps = range(first, first + seconds)
     outage = plan_outage(steps)
     stats = CallStats(SHOPS, slots, steps, outage.steps.start if outage else None)
-    # Between two ticks, to show that a job need not wait for one.
+    # The one-off job is due between two ticks, to show that a job need not wait for one.
     welcome_due = first + seconds // 2 + 0.5
     scheduler.schedule(ONE_OFF, welcome, at=datetime.fromtimestamp(welcome_due, UTC))
 
@@ -118,7 +118,7 @@ def _measure(supervisor: Supervisor, record: CallLog, job_runs: JobRuns, seconds
 
 
 def _print_outage(outage: Outage | None, stats: CallStats) -> None:
-    # Ctrl-C may have come before it was over.
+    # Ctrl-C may have ended the demo before the outage was over.
     if outage and outage.steps.stop <= stats.steps.stop:
         say()
         say("The provider's outage, from that record and the fleet's status:")

@@ -1,4 +1,4 @@
-"""The slots turning: redrawn on a terminal, a line a step elsewhere."""
+"""The demo's progress: a live table on a terminal, and one line a step elsewhere."""
 
 import contextlib
 import sys

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 from acctsched.errors import AcctschedError
 from acctsched.fleets.ids import IdType, check_id
 
-# A spreadsheet may add ".0". Beyond 15 digits it has rounded the number as well.
+# A spreadsheet may add ".0". That is refused beyond 15 digits, where it also rounds the number.
 WHOLE_NUMBER = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,999}))|([+-]?(?:0|[1-9][0-9]{0,14}))\.0+")
 # Exports write '123 or ="123" to keep a spreadsheet from rounding the digits.
 GUARDED_DIGITS = re.compile(r"""^(?:'([0-9]+)|="([0-9]+)")$""")
-# A bare 12e34 is left out, as it may be hexadecimal.
+# ROUNDED does not match a bare 12e34, which may be a hexadecimal id.
 ROUNDED = r"-?[0-9]+([.,][0-9]+[eE]\+?|[eE]\+)[0-9]+"
 ROW_COUNT = re.compile(r"\(([0-9]+) [^\W\d]+\)")
 TOTAL = re.compile(r"((?i:(grand |sub-?)?totals?)|Sum|SUM|Count|Average):?( [(0-9].*)?")
@@ -52,7 +52,7 @@ def id_parser(id_type: IdType) -> Parser:
 
 
 def cell_parser(id_type: IdType) -> Parser:
-    """Like `id_parser`, but wary of text that a spreadsheet or a database put in an id's place."""
+    """Like `id_parser`, but refuses what spreadsheets and databases write in an id's place."""
     parse = id_parser(id_type)
 
     def text_id(text: str) -> int | str:

@@ -1,4 +1,4 @@
-"""Choosing the column, or the field, that plainly holds the ids."""
+"""Chooses the column or field that holds the ids, and refuses to guess between several."""
 
 import re
 import unicodedata
@@ -12,7 +12,7 @@ ID_NAME = re.compile(r"(?i:([a-z]+[ -]|\w*_|account)?(id|uuid|guid))|[A-Za-z]*[a
 ACCOUNT_ID = re.compile(
     r"(?i)\w*(account|client|customer|member|merchant|shop|tenant|user)[ _-]?id"
 )
-# A column with such a name identifies something too, so it may be the one that is meant.
+# A column with such a name may hold the ids too, which makes the choice ambiguous.
 IDENTIFIER = re.compile(r"(?i:(\b|_)(ids?|uuid|guid|pk|key|number|no\.?))$|[a-z](Id|ID|Number)$")
 
 
@@ -67,7 +67,7 @@ def letters(name: str) -> str:
 
 
 def _names_the_row(name: str, names: list[str], fleet_name: str) -> bool:
-    """Any other name, such as plan_id, may be a foreign key."""
+    """Whether the column identifies its own row, unlike a foreign key such as plan_id."""
     first, *others = filter(None, names)
     if letters(name) in ("uuid", "guid") or _is_named_for(fleet_name, name):
         return True

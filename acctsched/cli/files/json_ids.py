@@ -39,7 +39,7 @@ _decode = json.JSONDecoder(parse_int=Decimal, parse_float=Decimal, strict=False)
 
 
 class _Input:
-    """What ijson reads. A whole file may be one line, so it is each value that is bounded."""
+    """The stream that ijson reads. It limits each value's size, as a file may be one line."""
 
     def __init__(self, blocks: Iterator[str]) -> None:
         self._blocks, self._carried, self.unfinished = filter(None, blocks), "", 0
@@ -57,7 +57,7 @@ class _Input:
         whole = text.rstrip(ESCAPE_CHARACTERS) or text
         self._carried = text[len(whole) :]
         self.unfinished += len(whole)
-        # The C parser would read half a pair as "?". No id may hold U+FFFD, which replaces it.
+        # The C parser reads a lone surrogate as "?". U+FFFD replaces it, so that the id is refused.
         return LONE_SURROGATE.sub(lambda found: r"\ufffd" if found[1] else found[0], whole).encode()
 
 
@@ -101,7 +101,7 @@ def _document_ids(text: _Input, source: Source) -> Iterator[int | str]:
 
 
 def _items(text: _Input, fields: dict[str, Any], arrays: dict[str, int]) -> Iterator[Any]:
-    """Each array's items, with its dotted path. Notes its length, and the scalars around it."""
+    """Yield (array's path, item). Store arrays' lengths in `arrays` and scalars in `fields`."""
     events = ijson.parse(text)
     for path, event, value in events:
         text.unfinished = 0
@@ -116,7 +116,7 @@ def _items(text: _Input, fields: dict[str, Any], arrays: dict[str, int]) -> Iter
 
 
 def _check_wraps_a_list(array: str, fields: dict[str, Any], source: Source) -> None:
-    """Refuse an array that belongs to one account or one error, as its tags or details do."""
+    """Refuse an array that is part of one account or error, such as its tags or details."""
     is_list = LIST_NAME.fullmatch(letters(array)) or same_name(array, source.fleet_name)
     for path, value in fields.items():
         parent, dot, name = path.partition(".$")[0].rpartition(".")
@@ -130,7 +130,7 @@ def _check_wraps_a_list(array: str, fields: dict[str, Any], source: Source) -> N
 
 
 def _sign_of_more(fields: dict[str, Any], count: int) -> str | None:
-    """The field that says that the list is a part, or that the request failed."""
+    """The name of any field that shows that the list is incomplete or the request failed."""
     flags = [value for path, value in fields.items() if MORE.search(letters(path))]
     for path, value in fields.items():
         name = letters(path)
@@ -139,7 +139,7 @@ def _sign_of_more(fields: dict[str, Any], count: int) -> str | None:
         if str(value).isdecimal() and (total := TOTALS.search(name.removesuffix(".value"))):
             if int(value) > (1 if "page" in total[0] else count):
                 return path
-        # The last page may still have a cursor.
+        # The last page may still have a cursor, so a false "has more" field overrides it.
         elif value and OTHER_PAGES.search(name) and flags != [False]:
             return path
     return None
@@ -169,7 +169,7 @@ def _item_parser(source: Source) -> Callable[[Any], int | str]:
         if item is None or isinstance(item, bool | list | dict):
             shown = json.dumps(item, default=str)
             raise AcctschedError(f"{quoted(shown)} is not an id. Give a number or a string.")
-        # A JSON string is exact, so that what `accounts list --json` prints reads back the same.
+        # A JSON string is taken as it is, so that `accounts list --json` reads back unchanged.
         return exact(item) if is_text and isinstance(item, str) else wary(str(item).strip())
 
     return id_of

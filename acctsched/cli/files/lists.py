@@ -14,7 +14,7 @@ MARKUP = re.compile(r"<[!?]\w|</\w+>|(?i:<html)")
 PROSE = re.compile(r": |( [^ ]+){4}|^([-*#•]|[45]\d\d|\d+ rows?) ")
 HTTP_ERRORS = {status.phrase for status in HTTPStatus if status >= 400}
 WORD_OR_SEPARATOR = re.compile(r"[^\W\d]{2}|[,;\t|]")
-# Numbers, long keys and email addresses: a bare word above nothing else is their header.
+# If all other lines are numbers, long ids or email addresses, a first word is their header.
 GENERATED = re.compile(r"[0-9]+|(?=.*[0-9])\S{12,}|[^@\s]+@\S+")
 
 

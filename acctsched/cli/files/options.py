@@ -14,7 +14,7 @@ class Reading:
 
 @dataclass
 class Source:
-    """One input. The readers fill in what they chose, so that the report can say it."""
+    """One input. The readers note here where they found the ids, for the command to print."""
 
     name: str
     fleet_name: str

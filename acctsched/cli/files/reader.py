@@ -27,12 +27,12 @@ from acctsched.errors import AcctschedError
 
 CHUNK_IDS = 20_000
 GZIP, ZIP, OLD_EXCEL = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-# Stricter than a bracket, with which a text id such as {3F2504E0-...} may start.
+# An opening bracket is not enough, since a text id such as {3F2504E0-...} starts with one.
 STARTS_AS_JSON = re.compile(r'\s*(\[\s*(["{\[\]]|-?[0-9][0-9.eE+]*\s*[,\]]|$)|\{\s*(["}]|$))')
 
 
 class CheckedIds(tempfile.SpooledTemporaryFile[bytes]):
-    """Kept in a temporary file, because standard input cannot be read twice."""
+    """Valid ids, kept in a temporary file because standard input cannot be read twice."""
 
     def __init__(self, source: Source) -> None:
         super().__init__(max_size=1_000_000)

@@ -44,7 +44,7 @@ def csv_rows(lines: Iterable[str], separator: str, header_line: int) -> Iterator
 def table_ids(
     rows: Iterable[Row], names: list[str], header_line: int, source: Source
 ) -> Iterator[int | str]:
-    """`names` is empty for a single column with no header."""
+    """Yield the id in each row. `names` is empty for a single column with no header."""
     parse, width, headings = cell_parser(source.id_type), len(names) or 1, set(names)
     done, last_row = header_line - 1, [""]
     try:
@@ -68,7 +68,7 @@ def table_ids(
 
 
 def _id_in_unusual_row(row: list[str], names: list[str], column: int) -> str:
-    """Empty for an empty row, psql's count of rows, and the header again, as in joined files."""
+    """The row's id, or "" for a blank row, psql's row count or a repeated header."""
     if not any(row) or row == names or (len(row) == 1 and ROW_COUNT.fullmatch(row[0])):
         return ""
     if names[column] and names[column] in row:
@@ -131,7 +131,7 @@ def _cell(line: str, index: int, columns: int, start: int, end: int) -> str:
         return line
     if len(cells := line.split("|")) == columns:
         return cells[index]
-    # Some value holds a bar. Positions tell which, unless a wide character has shifted them.
+    # A value contains "|", so the cell is cut by position. Wide characters would shift that.
     if len(cells) > columns and line[:end].isascii():
         return line[start:end]
     raise AcctschedError(f"its columns do not match the header. {USE_CSV}")

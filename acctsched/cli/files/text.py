@@ -14,12 +14,12 @@ LONGEST_LINE = 1_000_000
 
 
 class LineTooLong(AcctschedError):
-    """Its message already names the line."""
+    """A line is over LONGEST_LINE. The message names the line, so callers must not add it."""
 
 
 def decoded(file: io.BufferedIOBase, encoding: str) -> Iterator[str]:
     """Blocks of text. A byte-order mark wins over `encoding`."""
-    # Undecodable bytes matter only inside an id, where they are refused with their line.
+    # Bad bytes are replaced here, and refused later only if they are inside an id.
     blocks: Iterator[str] = webencodings.iter_decode(
         iter(lambda: file.read(BLOCK_BYTES), b""),
         webencodings.Encoding(encoding, codecs.lookup(encoding)),
@@ -42,7 +42,7 @@ def _lines_by_block(blocks: Iterable[str]) -> Iterator[list[str]]:
             raise LineTooLong(
                 f"line {done + 1}: it is over 1 MB long. Put each id on its own line."
             )
-        # The last line may go on in the next block, if only with the \n of a \r\n.
+        # An unfinished line waits for the next block, which may even start with the \n of a \r\n.
         last = "" if block.endswith("\n") else lines.pop()
         done += len(lines)
         yield lines

@@ -23,7 +23,7 @@ def workbook_ids(file: io.BufferedIOBase, source: Source) -> Iterator[int | str]
     except ImportError:
         advice = "reading xlsx needs an extra: pip install 'acctsched[xlsx]'. Or save it as CSV."
         raise AcctschedError(advice) from None
-    # Its warnings are about styles and extensions that it would lose on saving.
+    # openpyxl warns of styles and extensions that saving would lose, but nothing is saved here.
     warnings.filterwarnings("ignore", module="openpyxl")
     try:
         # A zip file is read from its end, which a pipe does not allow.
@@ -55,10 +55,11 @@ def _sheet_ids(sheet: Any, source: Source) -> Iterator[int | str]:
     source.sheet, head = sheet.title, _head(sheet)
     if not source.reading.plain and (index := find_header(head, source)) is not None:
         names = head[index]
-        # Cells cannot shift as in CSV, so those beside a table are only notes.
+        # Cells to the right of the header are notes, since a sheet's cells cannot shift as CSV's
+        # do.
         rows = ((row + [""] * len(names))[: len(names)] for row in _rows(sheet))
         return table_ids(islice(zip(rows, count(1)), index + 1, None), names, index + 1, source)
-    # A sheet with no header is a list, if it has only a first column that starts with an id.
+    # A sheet with no header is read as a list only if it has one column, which starts with an id.
     if filled := list(filter(any, head)):
         starts_with_id = source.id_type is int and WHOLE_NUMBER.fullmatch(filled[0][0])
         one_column = not any(any(row[1:]) for row in filled)

@@ -64,7 +64,8 @@ class Importer:
         if not entry.enabled:
             notes.append("Paused, as the entry is disabled.")
             if not dry_run:
-                # A pause outlives a replacement, so the real job is never unpaused, even briefly.
+                # A placeholder is paused and then replaced, so the real job is never briefly
+                # unpaused.
                 self.scheduler.schedule(entry.name, entry.task, at=now + _FAR_AHEAD)
                 self.scheduler.pause(entry.name)
         _schedule(jobs if entry.enabled or dry_run else self.scheduler, entry, timing, options)
@@ -78,7 +79,7 @@ class Importer:
             "args": entry.args or (),
             "kwargs": entry.kwargs or {},
             "options": sending,
-            # Beat sends a turn whether or not the last one has ended.
+            # Beat starts a run whether or not the last has ended, so the job does too.
             "overlap": "allow",
         }
         task: Any = app.tasks.get(entry.task)
@@ -95,7 +96,7 @@ class Importer:
         return options, notes
 
     def _is_present(self, entry: Entry, timing: Timing) -> bool:
-        """The phase is not compared: a live RedBeat moves its last run between two imports."""
+        """Whether an equal job is stored. Start times are ignored, as a live RedBeat moves them."""
         try:
             job = self.scheduler.describe(entry.name)
         except NotFound:

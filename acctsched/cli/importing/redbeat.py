@@ -37,7 +37,7 @@ def read_entries(app: Celery, url: str | None, prefix: str | None) -> list[Entry
     entries: list[Entry | Unreadable] = []
     try:
         with _connect(app, url) as client:
-            # A scan, because a live RedBeat reorders the set while it is read.
+            # Paging by rank could miss entries, because a live RedBeat reorders the set.
             keys = sorted({key for key, _ in client.zscan_iter(f"{prefix}:schedule", count=1000)})
             for start in range(0, len(keys), _AT_ONCE):
                 entries += _read(client, keys[start : start + _AT_ONCE], prefix)
@@ -82,7 +82,7 @@ def _read(client: redis.Redis, keys: list[str], prefix: str) -> list[Entry | Unr
         for key in keys:
             pipeline.hmget(key, ["definition", "meta"])
         found = zip(keys, pipeline.execute(), strict=True)
-    # RedBeat too passes over a member whose hash is gone.
+    # An entry whose hash is gone is skipped, as RedBeat skips it.
     return [_entry(key.removeprefix(prefix), text, meta) for key, (text, meta) in found if text]
 
 

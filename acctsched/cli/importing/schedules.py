@@ -12,7 +12,7 @@ from acctsched.errors import InvalidInput
 from acctsched.jobs.timing import Timing
 
 _DAY = timedelta(days=1)
-# A relative interval ends at the start of the largest of these units that it holds.
+# Celery rounds a relative interval's end down to the largest of these units that fits in it.
 _UNITS = {"days": _DAY, "hours": timedelta(hours=1), "minutes": timedelta(minutes=1)}
 _MINUTES, _HOURS, _DAYS = range(60), range(24), range(1, 32)
 _MONTHS, _WEEKDAYS = range(1, 13), range(7)
@@ -23,7 +23,7 @@ def timing_of(when: Any, *, zone: tzinfo, last_run: datetime | None, now: dateti
         raise InvalidInput("A solar schedule has no equal as cron or an interval.")
     if isinstance(when, Rrule) or type(when).__name__ == "rrule":
         raise InvalidInput("An rrule has no general equal as cron or an interval.")
-    # Not isinstance: a subclass may be due whenever it likes.
+    # Subclasses are refused, because they can override when they are due.
     if type(when) not in (crontab, schedule):
         raise InvalidInput(f"Its schedule is a custom class, {type(when).__name__}.")
     if when.nowfun is not None:
@@ -58,28 +58,29 @@ def _relative(every: timedelta, start: datetime) -> Timing:
 
 
 def _name_of(zone: tzinfo | None) -> str:
-    # zoneinfo calls it the key, and pytz the zone.
+    # A zone's name is `key` in zoneinfo and `zone` in pytz.
     name = "UTC" if zone is UTC else getattr(zone, "key", None) or getattr(zone, "zone", None)
     if not name:
         raise InvalidInput("The app's time zone has no IANA name. Give one with --tz.")
     return str(name)
 
 
-def expression_of(crontab: Any) -> str:
-    # From the expanded sets, because Celery reads ranges that wrap, names and lists its own way.
+def expression_of(when: Any) -> str:
+    """A Celery crontab as a cron expression, which means the same only with `both_days`."""
+    # The expanded sets are used, as Celery reads names, lists and wrapping ranges unlike cron.
     return " ".join(
         [
-            _time_field(crontab.minute, _MINUTES, crontab._orig_minute),
-            _time_field(crontab.hour, _HOURS, crontab._orig_hour),
-            _date_field(crontab.day_of_month, _DAYS),
-            _date_field(crontab.month_of_year, _MONTHS),
-            _date_field(crontab.day_of_week, _WEEKDAYS),
+            _time_field(when.minute, _MINUTES, when._orig_minute),
+            _time_field(when.hour, _HOURS, when._orig_hour),
+            _date_field(when.day_of_month, _DAYS),
+            _date_field(when.month_of_year, _MONTHS),
+            _date_field(when.day_of_week, _WEEKDAYS),
         ]
     )
 
 
 def _time_field(values: set[int], every: range, written: object) -> str:
-    """A leading `*` decides what happens when the clocks change, so it stays as it was."""
+    """The minute or hour field. It keeps a leading `*`, which matters when the clocks change."""
     if not str(written).startswith("*"):
         return _listed(values)
     step = next(n for n in range(1, len(every) + 1) if values.issuperset(every[::n]))

@@ -1,4 +1,4 @@
-"""A Redis of our own, on loopback."""
+"""Starts a Redis for `up` or `demo`, on loopback."""
 
 import contextlib
 import fcntl
@@ -44,7 +44,7 @@ def in_memory_server(port: int) -> list[str]:
 def start_server(supervisor: Supervisor, command: list[str], port: int) -> str:
     """Return the server's URL once it has loaded its data."""
     server = supervisor.start("redis", command)
-    # Its own word, not a ping, which another server that took the port would also answer.
+    # The server's log is checked, as another server that took the port would also answer a ping.
     supervisor.wait_for_start(server, lambda: server.has_printed("Ready to accept connections"))
     return f"redis://{LOOPBACK}:{port}/0"
 

@@ -15,11 +15,12 @@ from typing import Any, Self
 from acctsched.core.secrets import mask_secrets
 from acctsched.errors import AcctschedError
 
-# Leads each child's process group. Its input ends when we die, even by SIGKILL.
+# This shell leads a child's process group and kills it when its standard input closes, which
+# happens even if this process gets SIGKILL.
 WATCHDOG = ["/bin/sh", "-c", "trap '' TERM HUP; read _; kill -TERM 0; sleep 3; kill -KILL 0"]
 POLL_SECONDS = 0.05
 START_SECONDS = 120
-# Long enough for a call to reach the default timeout.
+# This wait is long enough for a call to reach the default timeout.
 STOP_SECONDS = 70
 STOP_SECONDS_AFTER_FAILURE = 5
 
@@ -73,13 +74,14 @@ class Child:
             if line:
                 self.last_lines.append(line)
                 if self._on_line:
-                    # With the terminal gone, keep reading: a full pipe would block the child.
+                    # Reading must go on after the terminal closes, or a full pipe would block the
+                    # child.
                     with contextlib.suppress(OSError):
                         self._on_line(self.name, line)
 
 
 class Supervisor:
-    """A context that stops its children on the way out. An interruption leaves it quietly."""
+    """A context manager that stops its children on exit, and suppresses Interrupted."""
 
     def __init__(self, folder: Path | None = None, stop_seconds: float = STOP_SECONDS) -> None:
         self._folder, self._stop_seconds = folder, stop_seconds

@@ -1,4 +1,4 @@
-// Fetches the page again and swaps its live parts, keeping what the reader is in the middle of.
+// Refetches the page and swaps its live parts, keeping the selection, focus and open tracebacks.
 const EVERY_MS = 5000;
 const PATIENCE_MS = 20000;
 
@@ -22,7 +22,7 @@ function swap(old, fresh) {
 }
 
 async function update() {
-  // Not location.href, which fetch refuses when it holds a password.
+  // The address is rebuilt because fetch refuses a location.href that holds a password.
   const address = location.origin + location.pathname + location.search;
   const response = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS) });
   const page = new DOMParser().parseFromString(await response.text(), "text/html");

@@ -82,7 +82,7 @@ def add(
     if delay is not None:
         first = report.now + parse_duration(delay, "--in")
 
-    # With the task itself, arguments that do not fit it are refused now.
+    # Passing the task rather than its name lets the scheduler check the arguments now.
     task = project.app.tasks.get(task_name, task_name)
     with as_bad_usage():
         if cron is not None:

@@ -16,7 +16,7 @@ from acctsched.diagnosis.wording import distance
 if TYPE_CHECKING:
     from acctsched.jobs.timing import Timing
 
-# Loose on purpose: a mistyped expression should be explained, not looked up as a name.
+# These patterns are loose, so that a mistyped expression is explained and not taken for a name.
 _LIKE_CRON = re.compile(r"@\w+|[\d*][\d*,/-]* +[\d*].*")
 _LIKE_INTERVAL = re.compile(r"([\d.]+ ?(ms|[smhdw]) ?)+")
 

@@ -1,4 +1,4 @@
-"""`jobs import`."""
+"""The `jobs import` command, which takes over the entries of beat or RedBeat."""
 
 from __future__ import annotations
 
