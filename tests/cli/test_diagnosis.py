@@ -223,7 +223,7 @@ def test_a_run_in_progress_on_one_queue_hides_no_wait_on_another(scheduler, sim,
             f"{queue}{len(scheduler.pending())}", report, at_step=1, options={"queue": queue}
         )
     sim.advance("4m")
-    ticket = next(each.ticket for each in sent if each.ticket.queue == "busy")
+    ticket = next(each.ref for each in sent if each.ref.queue == "busy")
     assert start_run(store, ticket, holder="h", task_id="t", retries=0)[0]
 
     assert list(scheduler.waiting_queues(idle=True)) == ["hung"]
