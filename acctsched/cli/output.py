@@ -1,4 +1,4 @@
-"""Writing for people and for programs. Users' text reaches the terminal only through here."""
+"""Output for people and programs. Users' text must pass through here, to be escaped."""
 
 import contextlib
 import dataclasses
@@ -15,7 +15,7 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Report, and chang
 
 
 def printable(value: object) -> str:
-    """One line of text, with whatever could steer a terminal spelt as an escape."""
+    """The value on one line, with control characters escaped so that a terminal ignores them."""
     text = str(value)
     if text.isprintable():
         return text
@@ -24,6 +24,11 @@ def printable(value: object) -> str:
 
 def say(line: str = "") -> None:
     click.echo(printable(line))
+
+
+def say_each(lines: Iterable[str]) -> None:
+    for line in lines:
+        say(line)
 
 
 def warn(line: str) -> None:
@@ -94,7 +99,7 @@ class _WarnOnce(logging.Handler):
 
 @contextlib.contextmanager
 def library_warnings() -> Iterator[None]:
-    """Show acctsched's own log once, however the user's module sets up logging."""
+    """Print each warning that acctsched logs once, however the user's code sets up logging."""
     logger, handler = logging.getLogger("acctsched"), _WarnOnce()
     propagated, logger.propagate = logger.propagate, False
     logger.addHandler(handler)
@@ -103,3 +108,18 @@ def library_warnings() -> Iterator[None]:
     finally:
         logger.removeHandler(handler)
         logger.propagate = propagated
+
+
+@contextlib.contextmanager
+def progress_bar(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """Yield a function that takes how much of `total` is done so far."""
+    if not sys.stderr.isatty():
+        yield lambda done: None
+        return
+
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        task = progress.add_task(label, total=total)
+        yield lambda done: progress.update(task, completed=done)

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import click
+
 from acctsched.core.secrets import mask_secrets
 from acctsched.errors import AcctschedError
 
@@ -20,6 +22,9 @@ if TYPE_CHECKING:
     from acctsched import Fleet, Scheduler
 
 BUNDLED_APP = "acctsched"
+
+fleet_argument = click.argument("fleet_name", metavar="FLEET")
+optional_fleet_argument = click.argument("fleet_name", metavar="[FLEET]", required=False)
 
 
 @dataclass
@@ -72,7 +77,7 @@ def _importing(what: str) -> Iterator[None]:
 
 
 def _where(error: Exception) -> str:
-    """The innermost line of the user's own code, in place of a traceback."""
+    """The line of the user's code that raised, or else a hint, to show in place of a traceback."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         installed = "site-packages" in frame.filename
         if frame.filename.startswith(os.getcwd()) and not installed and frame.filename != __file__:

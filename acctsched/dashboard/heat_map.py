@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from acctsched.dashboard import words
+from acctsched.diagnosis.wording import counted
 
 if TYPE_CHECKING:
     from acctsched.fleets.status.models import FleetStatus, SlotStatus
@@ -32,6 +33,7 @@ class HeatMap:
 
 
 def heat_map_of(slots: Sequence[SlotStatus], fleet: FleetStatus, now: datetime) -> HeatMap:
+    """Group the slots into at most MOST_CELLS cells, each with a state and a tooltip."""
     width = math.ceil(fleet.slots / MOST_CELLS)
     in_order = sorted(slots, key=lambda slot: slot.slot)
     groups = {
@@ -42,7 +44,7 @@ def heat_map_of(slots: Sequence[SlotStatus], fleet: FleetStatus, now: datetime) 
     for first in range(0, fleet.slots, width):
         last, group = min(first + width, fleet.slots) - 1, groups.get(first, [])
         name = f"Slot {first}" if first == last else f"Slots {first} to {last}"
-        accounts = words.counted(sum(slot.accounts for slot in group), "account")
+        accounts = counted(sum(slot.accounts for slot in group), "account")
         state, detail = _judge(group, fleet, now)
         cells.append(Cell(first, state, f"{name}: {accounts}{detail}"))
     return HeatMap(width, cells)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
+from acctsched.core.durations import format_duration
 from acctsched.diagnosis.health import workers_of
+from acctsched.diagnosis.wording import span
 
 if TYPE_CHECKING:
     from acctsched.control.status import Status
@@ -18,11 +20,12 @@ if TYPE_CHECKING:
     from acctsched.limits.stored import QuotaStatus
 
 ONE_PROCESS_POOLS = ("thread", "gevent", "eventlet")
+LIMIT_NAMES = {"processes": "Worker processes", "rate": "Quota rate", "in_flight": "Quota places"}
 
 
 @dataclass(frozen=True)
 class Limit:
-    """One thing that can run short. `needed` includes the other fleets that share it."""
+    """A resource that can run short. `needed` includes the other fleets that share it."""
 
     name: str
     available: float
@@ -44,18 +47,18 @@ class Plan:
     calls_per_second: float
     quota: str | None
     limits: list[Limit]
-    #: None until a call has been measured, and while no worker can run the fleet.
+    #: The shortest period. It is None until a call is measured, or if no worker can run the fleet.
     achievable: timedelta | None
     limited_by: str | None
     fits: bool | None
 
 
 def plans_for(report: Status, workers: Sequence[WorkerStatus]) -> dict[str, Plan]:
-    """By the fleet's name. Each allows for the others, which share workers and quotas."""
+    """Each fleet's plan, by name, allowing for the fleets that share its workers and quotas."""
     quota_limits = {quota.name: _quota_limits(quota, report.fleets) for quota in report.quotas}
     limits = {fleet.name: quota_limits.get(fleet.quota or "", []) for fleet in report.fleets}
     able = {fleet.name: workers_of(fleet, workers) for fleet in report.fleets}
-    # What its quota holds back takes no process.
+    # A fleet that its quota slows needs fewer processes, which leaves more for the others.
     busy = {
         fleet.name: _processes_wanted(fleet) / max([1, *(each.load for each in limits[fleet.name])])
         for fleet in report.fleets
@@ -77,6 +80,31 @@ def plans_for(report: Status, workers: Sequence[WorkerStatus]) -> dict[str, Plan
         fleet.name: _plan(fleet, [process_limit(fleet), *limits[fleet.name]], report.tick)
         for fleet in report.fleets
     }
+
+
+def plan_supposing(
+    report: Status, workers: Sequence[WorkerStatus], fleet: FleetStatus, slots: int, accounts: int
+) -> Plan:
+    """One fleet's plan if it had so many slots and accounts. Zero keeps the number that it has."""
+    if slots:
+        fleet = replace(fleet, every=slots * report.tick, slots=slots)
+    if accounts:
+        fleet = replace(fleet, accounts=accounts, parked=0)
+    fleets = [fleet, *(each for each in report.fleets if each.name != fleet.name)]
+    return plans_for(replace(report, fleets=fleets), workers)[fleet.name]
+
+
+def verdict_on(plan: Plan) -> str:
+    wanted = format_duration(plan.wanted)
+    if plan.call_time is None or plan.limited_by is None:
+        return "no call has been measured yet. Ask again once a worker has run it."
+    if plan.achievable is None:
+        return "no worker runs it. Start one that imports its handler and consumes its queue."
+    if plan.fits:
+        return f"{wanted} fits. The shortest achievable period is about {span(plan.achievable)}."
+    short = [LIMIT_NAMES[limit.name].lower() for limit in plan.limits if limit.load > 1]
+    cause = f"It is short of {' and '.join(short)}." if short else "One call takes that long."
+    return f"{wanted} does not fit; about {span(plan.achievable)} is achievable. {cause}"
 
 
 def _plan(fleet: FleetStatus, limits: list[Limit], tick: timedelta) -> Plan:
@@ -103,7 +131,7 @@ def _plan(fleet: FleetStatus, limits: list[Limit], tick: timedelta) -> Plan:
 
 def _calls_per_second(fleet: FleetStatus) -> float:
     accounts, bulk = fleet.accounts - fleet.parked, fleet.bulk or 1
-    # A bulk call takes accounts of one slot only, so each slot's last list is short.
+    # A bulk call takes accounts of one slot only, so each slot's calls are rounded up.
     calls = min(accounts, fleet.slots * math.ceil(accounts / fleet.slots / bulk))
     return calls / fleet.every.total_seconds()
 

@@ -9,8 +9,8 @@ import click
 
 from acctsched.cli.commands.errors import cause_option, find_causes
 from acctsched.cli.commands.id_arguments import TakesIds, parsed_ids
-from acctsched.cli.output import dry_run_option, json_option, print_json, say, warn
-from acctsched.cli.project import Project
+from acctsched.cli.output import dry_run_option, json_option, print_json, say, say_each, warn
+from acctsched.cli.project import Project, fleet_argument
 from acctsched.diagnosis.notes import notes_on
 from acctsched.diagnosis.wording import counted, moment
 from acctsched.errors import AcctschedError
@@ -18,8 +18,6 @@ from acctsched.errors import AcctschedError
 if TYPE_CHECKING:
     from acctsched import Fleet
     from acctsched.fleets.status.models import AccountStatus
-
-fleet_argument = click.argument("fleet_name", metavar="FLEET")
 
 
 @click.command(cls=TakesIds)
@@ -38,7 +36,7 @@ def refresh(
         raise AcctschedError(f"Account {parked[0]!r} is parked. Unpark it first.")
     for account in accounts:
         fleet.refresh_now(account.id, force)
-    # The notes tell of what holds the whole fleet back.
+    # These are the accounts' own waits. Waits of the whole fleet are in the notes.
     waiting = [fleet.describe(account.id) for account in accounts if account.not_before]
     later = {account.id: account.not_before for account in waiting if account.not_before}
     if as_json:
@@ -61,7 +59,7 @@ def refresh(
                 else ". If its handler asked for that with RetryAfter, --force lifts it."
             )
         )
-    print_notes(project, fleet)
+    say_each(notes_for(project, [fleet]))
 
 
 @click.command(cls=TakesIds)
@@ -136,7 +134,7 @@ def retry(
         return
     verb = "Would make" if dry_run else "Made"
     say(f"{verb} {counted(retried, 'failing account')} of {fleet.name} due now.")
-    print_notes(project, fleet)
+    say_each(notes_for(project, [fleet]))
 
 
 def _parked_for(fleet: Fleet, cause: str) -> int:
@@ -158,14 +156,9 @@ def _unpark_each(fleet: Fleet, texts: Iterable[str], dry_run: bool) -> int:
 
 
 def _members(fleet: Fleet, texts: Iterable[str]) -> list[AccountStatus]:
-    """All are looked up first, so that one wrong id changes nothing."""
+    """Look up every account before any is changed, so that one wrong id changes nothing."""
     return [fleet.describe(each) for each in dict.fromkeys(parsed_ids(fleet, texts))]
 
 
 def notes_for(project: Project, fleets: list[Fleet]) -> list[str]:
     return notes_on([fleet.status() for fleet in fleets], project.scheduler.status())
-
-
-def print_notes(project: Project, fleet: Fleet) -> None:
-    for note in notes_for(project, [fleet]):
-        say(note)

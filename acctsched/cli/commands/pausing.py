@@ -9,8 +9,8 @@ import click
 
 from acctsched.cli.commands.controls import notes_for
 from acctsched.cli.commands.values import DURATION, ZONE, read_instant
-from acctsched.cli.output import json_option, print_json, say
-from acctsched.cli.project import Project
+from acctsched.cli.output import json_option, print_json, say, say_each
+from acctsched.cli.project import Project, optional_fleet_argument
 from acctsched.core.durations import parse_duration
 from acctsched.diagnosis.wording import counted, moment
 from acctsched.errors import NotFound
@@ -19,12 +19,11 @@ if TYPE_CHECKING:
     from acctsched import Fleet
     from acctsched.fleets.status.models import FleetStatus
 
-fleet_argument = click.argument("fleet_name", metavar="[FLEET]", required=False)
 all_option = click.option("--all", "everyone", is_flag=True, help="Every fleet. Jobs go on.")
 
 
 @click.command()
-@fleet_argument
+@optional_fleet_argument
 @all_option
 @click.option("--reason", default="Paused by an operator.", help="Shown by status and why.")
 @click.option("--for", "length", type=DURATION, help="Resume by itself after this long.")
@@ -53,7 +52,7 @@ def pause(
         ends = now + parse_duration(length)
     if ends is not None and ends <= now:
         raise click.UsageError(f"The pause would be over already, at {moment(ends, now)}.")
-    # A pause of everything must not cut short one that a fleet has for a reason of its own.
+    # --all must not shorten a pause that a fleet already has for a reason of its own.
     kept = [fleet.name for fleet in fleets if everyone and _is_paused_until(fleet.status(), ends)]
     fleets = [fleet for fleet in fleets if fleet.name not in kept]
     for fleet in fleets:
@@ -68,7 +67,7 @@ def pause(
 
 
 @click.command()
-@fleet_argument
+@optional_fleet_argument
 @all_option
 @json_option
 @click.pass_obj
@@ -90,8 +89,7 @@ def resume(project: Project, fleet_name: str | None, everyone: bool, as_json: bo
         else:
             backlog = counted(each.overdue_slots, "slot")
             say(f"Resumed {each.name}, with {backlog} to catch up. The reason was: {each.paused}")
-    for note in notes:
-        say(note)
+    say_each(notes)
 
 
 def _chosen(project: Project, fleet_name: str | None, everyone: bool) -> list[Fleet]:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import click
 
 from acctsched.cli.commands.errors import account_facts
-from acctsched.cli.output import json_option, print_json_array, print_text_table, say
-from acctsched.cli.project import Project
+from acctsched.cli.output import json_option, print_json_array, print_text_table, say, say_each
+from acctsched.cli.project import Project, optional_fleet_argument
 from acctsched.diagnosis.notes import notes_on
 from acctsched.diagnosis.wording import distance
 
@@ -18,7 +18,7 @@ HEADINGS = ["fleet", "account", "state", "last success", "next due", "reason"]
 
 
 @click.command()
-@click.argument("fleet_name", metavar="[FLEET]", required=False)
+@optional_fleet_argument
 @click.option(
     "--limit", type=click.IntRange(1, 1000), default=20, help="Accounts for each fleet (20)."
 )
@@ -37,8 +37,7 @@ def stale(project: Project, fleet_name: str | None, limit: int, as_json: bool) -
     report = project.scheduler.status()
     print_text_table([HEADINGS, *(_row(*each, report.now) for each in accounts)])
     names = {name for name, _ in accounts}
-    for note in notes_on((fleet for fleet in report.fleets if fleet.name in names), report):
-        say(note)
+    say_each(notes_on((fleet for fleet in report.fleets if fleet.name in names), report))
 
 
 def _row(fleet_name: str, account: AccountStatus, now: datetime) -> list[str]:

@@ -15,11 +15,12 @@ from typing import Any, Self
 from acctsched.core.secrets import mask_secrets
 from acctsched.errors import AcctschedError
 
-# Leads each child's process group. Its input ends when we die, even by SIGKILL.
+# This shell leads a child's process group and kills it when its standard input closes, which
+# happens even if this process gets SIGKILL.
 WATCHDOG = ["/bin/sh", "-c", "trap '' TERM HUP; read _; kill -TERM 0; sleep 3; kill -KILL 0"]
 POLL_SECONDS = 0.05
 START_SECONDS = 120
-# Long enough for a call to reach the default timeout.
+# This wait is long enough for a call to reach the default timeout.
 STOP_SECONDS = 70
 STOP_SECONDS_AFTER_FAILURE = 5
 
@@ -57,7 +58,7 @@ class Child:
         self._reader = threading.Thread(target=self._read_output, daemon=True)
         self._reader.start()
 
-    def has_said(self, text: str) -> bool:
+    def has_printed(self, text: str) -> bool:
         return any(text in line for line in self.last_lines.copy())
 
     def kill(self) -> None:
@@ -73,20 +74,21 @@ class Child:
             if line:
                 self.last_lines.append(line)
                 if self._on_line:
-                    # With the terminal gone, keep reading: a full pipe would block the child.
+                    # Reading must go on after the terminal closes, or a full pipe would block the
+                    # child.
                     with contextlib.suppress(OSError):
                         self._on_line(self.name, line)
 
 
 class Supervisor:
-    """A context that stops its children on the way out. An interruption leaves it quietly."""
+    """A context manager that stops its children on exit, and suppresses Interrupted."""
 
     def __init__(self, folder: Path | None = None, stop_seconds: float = STOP_SECONDS) -> None:
         self._folder, self._stop_seconds = folder, stop_seconds
         self._children: list[Child] = []
         self._handlers: dict[int, Any] = {}
         self.interrupted = False
-        self._impatient = False
+        self._skip_wait = False
 
     def start(
         self, name: str, command: Sequence[str], on_line: Callable[[str, str], None] | None = None
@@ -101,7 +103,7 @@ class Supervisor:
                 if child.process.poll() is not None:
                     self._children.remove(child)
                     child.kill()
-                    raise AcctschedError(_obituary(child))
+                    raise AcctschedError(_exit_message(child))
             if until():
                 return
             time.sleep(POLL_SECONDS)
@@ -133,17 +135,17 @@ class Supervisor:
         child.process.terminate()
         while child.process.poll() is None and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
-            if self._impatient:
-                self._impatient = False
+            if self._skip_wait:
+                self._skip_wait = False
                 break
         child.kill()
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        self._impatient = self.interrupted and number == signal.SIGINT
+        self._skip_wait = self.interrupted and number == signal.SIGINT
         self.interrupted = True
 
 
-def _obituary(child: Child) -> str:
+def _exit_message(child: Child) -> str:
     code = child.process.returncode
     how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
     last_line = f" Its last line: {mask_secrets(child.last_lines[-1])}" if child.last_lines else ""
