@@ -19,6 +19,8 @@ _SENTINEL_OPTIONS = ("master_name", "min_other_sentinels", "sentinel_kwargs")
 
 @dataclass(frozen=True)
 class Settings:
+    """What `scheduler.settings` gives. docs/configuration.md describes each."""
+
     key_prefix: str
     owner: str | None
     tick: timedelta
@@ -30,6 +32,7 @@ class Settings:
 
     @classmethod
     def of(cls, app: Celery) -> "Settings":
+        """Read the settings that `app` and the environment give."""
         tick = read_tick(app)
         lease = _read_duration(app, "lease", max(tick // 2, _SHORTEST["lease"]))
         own_url, broker = _read(app, "redis_url"), broker_url(app)
@@ -47,6 +50,7 @@ class Settings:
 
     @property
     def redis_url(self) -> str:
+        """The URL of the Redis that holds the data. It raises InvalidInput if there is none."""
         if (url := _as_redis_url(self._url)) is None:
             raise InvalidInput(
                 "acctsched keeps its data in Redis, and found no Redis URL in its settings or the"

@@ -48,7 +48,8 @@ class OwnApp:
 
     def evaluate(self, expression):
         """Its value in a new process that has imported the app."""
-        code = f"from {self.name} import *; import json; print(json.dumps({expression}))"
+        value = f"json.dumps({expression}, default=str)"
+        code = f"from {self.name} import *; import json; print({value})"
         ended = self._deployment.run("-c", code)
         assert ended.returncode == 0, ended.stderr
         return json.loads(ended.stdout.splitlines()[-1])

@@ -9,7 +9,7 @@ import redis
 
 from acctsched import AcctschedError
 from acctsched.storage.clients import connect
-from acctsched.storage.connection import Connection
+from acctsched.storage.connection import Connection, by_name
 from tests.celery_app.support import OwnApp, from_celery
 from tests.slow.servers import Authority, Servers, wait_until_replicating
 from tests.support.deployment import CHECKOUT, Deployment
@@ -201,7 +201,8 @@ def test_a_cluster_is_still_found_when_the_node_in_the_url_dies(servers):
     slots = functools.partial(other.client.execute_command, "CLUSTER", "SLOTS")
     wait_for(lambda: any(master[1] == replica.port for _, _, master, *_ in slots()), "the news")
     wait_for(lambda: replica.client.cluster("INFO")["cluster_state"] == "ok", "the takeover")
-    [[after, *_]] = store.run_each("read_clock", [{}])
+    [reading] = store.run_each("storage/read_clock", [{}])
+    after = by_name(reading)["now"]
     assert int(after) >= before
 
 
