@@ -7,6 +7,7 @@ import contextlib
 import functools
 import logging
 import sys
+import traceback
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, NoReturn
@@ -18,6 +19,7 @@ from billiard import pool as billiard_pool
 from celery import Celery, current_app
 from celery.app import trace
 from celery.utils.imports import symbol_by_name
+from celery.worker import strategy
 from kombu import Message
 from kombu.transport.virtual import QoS
 
@@ -70,6 +72,20 @@ def trace_eagerly(task: Any, args: Any, kwargs: Any, request: dict[str, Any]) ->
 def task_logger() -> logging.Logger:
     """It logs each task's outcome, with a dict as the record's `args`."""
     return logging.getLogger(trace.__name__)
+
+
+def on_receipt_logged(change: Callable[[dict[str, Any], Any], None]) -> None:
+    """`change` gets the fields of each "received" log record, and the request that it is about."""
+
+    def change_fields(record: logging.LogRecord) -> bool:
+        # The record is logged before any signal, so only the logging frame has the request.
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        receiving = next((each for each in frames if each.f_globals is vars(strategy)), None)
+        if receiving and isinstance(record.args, dict) and "req" in receiving.f_locals:
+            change(record.args, receiving.f_locals["req"])
+        return True
+
+    logging.getLogger(strategy.__name__).addFilter(change_fields)
 
 
 def on_resending(task: Any, change: Callable[[Any, Any], None]) -> None:

@@ -26,7 +26,9 @@ _LONGEST_TRACEBACK = 20_000
 _TEXTS = ("exc", "exception", "result", "return_value")
 
 
+@functools.cache
 def mask_celery_output() -> None:
+    internals.on_receipt_logged(_mask_receipt)
     internals.task_logger().addFilter(_mask_log_record)
     signals.task_received.connect(_mask_events)
 
@@ -98,6 +100,12 @@ def _mask_log_record(record: logging.LogRecord) -> bool:
             record.exc_info = type(masked), masked, record.exc_info[2]
             record.exc_text = safe_traceback(masked)
     return True
+
+
+def _mask_receipt(fields: dict[str, Any], request: Any) -> None:
+    """Celery 5.3 logs the arguments themselves, rather than their masked descriptions."""
+    if _is_job(request.request_dict):
+        fields.update(args=request.argsrepr, kwargs=request.kwargsrepr)
 
 
 def _mask_events(request: Any, **_: Any) -> None:
