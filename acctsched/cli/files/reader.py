@@ -4,7 +4,7 @@ import contextlib
 import csv
 import gzip
 import io
-import json
+import marshal
 import os
 import re
 import tempfile
@@ -39,14 +39,16 @@ class CheckedIds(tempfile.SpooledTemporaryFile[bytes]):
         self.source, self.count = source, 0
 
     def extend(self, ids: list[int | str]) -> None:
-        self.write(json.dumps(ids).encode() + b"\n")
+        # Spelling integers out as JSON would make a large import a tenth slower.
+        chunk = marshal.dumps(ids)
+        self.write(len(chunk).to_bytes(4) + chunk)
         self.count += len(ids)
 
     def replay(self, report: Callable[[int], None] = lambda done: None) -> Iterator[int | str]:
         self.seek(0)
         done = 0
-        for line in self:
-            yield from (ids := json.loads(line))
+        while size := int.from_bytes(self.read(4)):
+            yield from (ids := marshal.loads(self.read(size)))
             report(done := done + len(ids))
 
 
