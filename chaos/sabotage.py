@@ -41,10 +41,11 @@ SABOTAGE = {
     ),
     10: ("the second environment has no global_keyprefix", {}),
     11: (
-        "ticks, fleets and workers always look as if they had just been active",
+        "ticks, fleets, queues and workers always look as if they had just been active",
         {
             "last_tick = tonumber(last_tick or '')": "last_tick = now",
             "set_field('progress', now)": "set_field('progress', now + 60000)",
+            "if queue ~= UNTRACKED then append(waits": "if false then append(waits",
             "now, args.name)": "now + 60000, args.name)",
         },
     ),
