@@ -87,14 +87,18 @@ def _mask_fields(fields: dict[str, Any]) -> None:
         fields["traceback"] = safe_text(text, _LONGEST_TRACEBACK)
 
 
+def _mask_arguments(fields: dict[str, Any], request: Any) -> None:
+    """Celery 5.3 logs the arguments themselves, rather than their masked descriptions."""
+    for name in fields.keys() & {"args", "kwargs"}:
+        fields[name] = request.get(f"{name}repr") or MASK
+
+
 def _mask_log_record(record: logging.LogRecord) -> bool:
     """Celery logs a task's outcome while that is still the current task."""
     if current_task and _is_ours(current_task.name, current_task.request):
         if isinstance(record.args, dict):
             _mask_fields(record.args)
-            # Celery 5.3 describes the arguments afresh for its log.
-            for name in record.args.keys() & {"args", "kwargs"}:
-                record.args[name] = current_task.request.get(f"{name}repr") or MASK
+            _mask_arguments(record.args, current_task.request)
         if record.exc_info and (error := record.exc_info[1]):
             masked = masked_error(error)
             record.exc_info = type(masked), masked, record.exc_info[2]
@@ -103,9 +107,8 @@ def _mask_log_record(record: logging.LogRecord) -> bool:
 
 
 def _mask_receipt(fields: dict[str, Any], request: Any) -> None:
-    """Celery 5.3 logs the arguments themselves, rather than their masked descriptions."""
     if _is_job(request.request_dict):
-        fields.update(args=request.argsrepr, kwargs=request.kwargsrepr)
+        _mask_arguments(fields, request.request_dict)
 
 
 def _mask_events(request: Any, **_: Any) -> None:

@@ -57,9 +57,9 @@ class Mount:
         return own_queue(self._app, TICK_TASK, Settings.of(self._app).tick_queue)
 
     def queues(self) -> list[str]:
-        wanted = {self.tick_queue}
+        wanted, default_queue = {self.tick_queue}, Settings.of(self._app).queue
         for code in self.fleets.values():
-            named = code.definition.queue or Settings.of(self._app).queue
+            named = code.definition.queue or default_queue
             wanted.add(own_queue(self._app, REFRESH_TASK, named))
         policies = (load_policy(job.texts[1]) for job in self.jobs.values())
         wanted.update(queue_of_job(self._app, policy) for policy in policies)

@@ -1,4 +1,4 @@
-"""What acctsched/glue/celery_internals.py assumes. A failure means that upstream changed it."""
+"""What celery_integration/internals.py assumes. A failure means that upstream changed it."""
 
 import ast
 import re
