@@ -8,8 +8,8 @@ from typing import NamedTuple
 from acctsched.backup.file import Line
 from acctsched.fleets.members import pages
 from acctsched.fleets.members.sorted_ids import SortedIds
-from acctsched.fleets.members.spool import Spool
 from acctsched.fleets.members.sync import differences
+from acctsched.fleets.members.token_spool import TokenSpool
 from acctsched.fleets.stored import StoredFleet, find_fleet
 from acctsched.storage.connection import Connection
 
@@ -18,8 +18,8 @@ class Difference(NamedTuple):
     # The backup's line for the fleet.
     header: Line
     stored: StoredFleet | None
-    only_in_backup: Spool
-    only_in_redis: Spool
+    only_in_backup: TokenSpool
+    only_in_redis: TokenSpool
 
 
 def compare_fleets(
@@ -36,7 +36,7 @@ def compare_fleets(
     found = {}
     for fleet, its_lines in groupby(lines, header_of):
         if fleet:
-            pair = spools.enter_context(Spool()), spools.enter_context(Spool())
+            pair = spools.enter_context(TokenSpool()), spools.enter_context(TokenSpool())
             found[fleet["name"]] = each = Difference(fleet, find_fleet(store, fleet["name"]), *pair)
             _compare(each, (line["ids"] for line in its_lines if line["kind"] == "accounts"))
     return found

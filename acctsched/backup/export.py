@@ -1,7 +1,7 @@
 """Reads the store into a backup's lines, while work goes on."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,16 @@ from typing import Any
 from acctsched.backup.contents import Contents
 from acctsched.backup.file import Line, write_backup
 from acctsched.backup.losses import unless_much_is_lost
+from acctsched.backup.moved import Member, read_moved
+from acctsched.core.spool import Spool
+from acctsched.fleets.members.move import count_moved
 from acctsched.fleets.members.snapshots import (
     AccountSnapshot,
+    Group,
     read_cursors,
     read_groups,
     read_snapshots,
 )
-from acctsched.fleets.members.spool import Spool
 from acctsched.fleets.stored import StoredFleet, find_fleet, fleet_names
 from acctsched.fleets.stored_accounts import irregular_keys
 from acctsched.jobs import table
@@ -36,36 +39,71 @@ def export_backup(store: Connection, path: Path, *, force: bool) -> Contents:
 
 
 def _export_lines(store: Connection) -> Iterator[Line]:
-    for name in fleet_names(store):
-        if fleet := find_fleet(store, name):
-            yield from _fleet_lines(fleet)
+    yield from _fleet_lines(store)
     names = iter(table.all_names(store))
     while some := list(islice(names, _AT_ONCE)):
         yield from map(_job_line, table.read_jobs(store, some))
 
 
-def _fleet_lines(fleet: StoredFleet) -> Iterator[Line]:
-    yield _fleet_line(fleet)
+def _fleet_lines(store: Connection) -> Iterator[Line]:
+    """Spool every fleet first, as a later move can change which accounts an earlier one has."""
+    moved_before, headers, bodies = count_moved(store), {}, {}
+    with Spool() as spool:
+        for fleet in _find_all(store, fleet_names(store)):
+            headers[fleet.name], start = _fleet_line(fleet), spool.end
+            for line in _account_lines(fleet):
+                spool.append(line)
+            bodies[fleet.name] = spool.values(start, spool.end)
+        moved = read_moved(store, moved_before)
+        headers |= {fleet.name: _fleet_line(fleet) for fleet in _find_all(store, moved)}
+        for name, header in headers.items():
+            yield header
+            body = bodies.get(name, iter(()))
+            yield from _with_moved(body, moved[name]) if name in moved else body
+
+
+def _find_all(store: Connection, names: Iterable[str]) -> Iterator[StoredFleet]:
+    return (fleet for name in names if (fleet := find_fleet(store, name)) is not None)
+
+
+def _account_lines(fleet: StoredFleet) -> Iterator[Line]:
     with Spool() as earlier:
         # Snapshots are read before and after the accounts. One that is removed in between would
         # otherwise be restored with its slot's last success, which may be too late.
         for snapshots in _snapshots(fleet):
-            earlier.put([json.dumps(snapshots)])
-        yield from ({"kind": "accounts", **group._asdict()} for group in read_groups(fleet))
+            earlier.append(_history_line(snapshots))
+        yield from map(_group_line, read_groups(fleet))
         current: set[object] = set()
         for snapshots in _snapshots(fleet):
             current.update(each for each, _ in snapshots)
             yield _history_line(snapshots)
-        for _, [text] in earlier.blocks():
-            if gone := [
-                (each, AccountSnapshot(*its))
-                for each, its in json.loads(text)
-                if each not in current
-            ]:
-                yield _history_line(gone)
+        yield from _without(earlier.values(), current)
     yield from map(_history_line, read_cursors(fleet, _AT_ONCE))
     # This raises if a copy was swapped in during the reads above.
     read_snapshots(fleet, [])
+
+
+def _with_moved(lines: Iterator[Line], moved: dict[Any, Member | None]) -> Iterator[Line]:
+    members = [(each, member) for each, member in moved.items() if member]
+    # Each has its last success in its snapshot, so that it makes no other account's earlier.
+    yield from (_group_line(Group([each], None, member.next_due)) for each, member in members)
+    yield from _without(lines, moved)
+    yield from (_history_line([(each, member.snapshot)]) for each, member in members)
+
+
+def _without(lines: Iterator[Line], ids: Container[object]) -> Iterator[Line]:
+    for line in lines:
+        if line["kind"] == "accounts":
+            kept = {"ids": [each for each in line["ids"] if each not in ids]}
+        else:
+            names = line.keys() & {"accounts", "began"}
+            kept = {name: [pair for pair in line[name] if pair[0] not in ids] for name in names}
+        if any(kept.values()):
+            yield line | kept
+
+
+def _group_line(group: Group) -> Line:
+    return {"kind": "accounts", **group._asdict()}
 
 
 def _fleet_line(fleet: StoredFleet) -> Line:

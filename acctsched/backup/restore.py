@@ -18,7 +18,7 @@ from acctsched.errors import InvalidInput
 from acctsched.fleets.members import pages
 from acctsched.fleets.members.relayout import Copy, keep_copy_lease
 from acctsched.fleets.members.snapshots import AccountSnapshot, write_snapshots
-from acctsched.fleets.members.spool import Spool
+from acctsched.fleets.members.token_spool import TokenSpool
 from acctsched.fleets.slots import next_turn, place_all
 from acctsched.fleets.status.survey import Survey
 from acctsched.fleets.stored import StoredFleet, find_fleet, store_definition
@@ -141,7 +141,7 @@ class _Accounts:
 
     def add_from(self, lines: Iterator[Line]) -> Line | None:
         fleet = self._copy.fleet
-        with Spool() as new:
+        with TokenSpool() as new:
             self._copy.add(self._that_succeeded(lines, new), have_succeeded=True)
             new_ids = (
                 each for _, tokens in new.blocks() for each in pages.to_ids(tokens, fleet.id_type)
@@ -150,7 +150,7 @@ class _Accounts:
         fleet.write_slots(self._turns, self._shared)
         return self._following
 
-    def _that_succeeded(self, lines: Iterator[Line], new: Spool) -> Iterable[Any]:
+    def _that_succeeded(self, lines: Iterator[Line], new: TokenSpool) -> Iterable[Any]:
         for line in lines:
             if line["kind"] != "accounts":
                 self._following = line

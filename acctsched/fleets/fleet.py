@@ -28,8 +28,8 @@ from acctsched.fleets.members.edits import edit_members, member_ids
 from acctsched.fleets.members.pages import Block
 from acctsched.fleets.members.removals import check_removal
 from acctsched.fleets.members.sorted_ids import SortedIds
-from acctsched.fleets.members.spool import Spool
 from acctsched.fleets.members.sync import common_blocks, differences, lease_sync, note_source
+from acctsched.fleets.members.token_spool import TokenSpool
 from acctsched.fleets.members.unicode_forms import other_forms, twins_among
 from acctsched.fleets.records import cause_of
 from acctsched.fleets.refresh.wakeups import send_wakeups
@@ -523,8 +523,8 @@ class Fleet:
         # The lease comes before the read, so that no later add is undone by what the read missed.
         with (
             contextlib.nullcontext("") if dry_run else self._sync_lease() as holder,
-            Spool() as new,
-            Spool() as gone,
+            TokenSpool() as new,
+            TokenSpool() as gone,
         ):
             check_id_collection(ids := read())
             with SortedIds(stored := self._stored(), ids) as sorted_ids:

@@ -29,6 +29,7 @@ ROOT_KEYS = _names(
     "fleet=fleet:",  # hash: FLEET_FIELDS. A copy in progress is a fleet with an unprintable name.
     "cursors=cursors:",  # hash: a fleet's cursors, by token
     "touched=touched:",  # set: the tokens that were added or removed during a fleet's sync
+    "moves",  # sorted set: the latest moves, by how many accounts had been moved in all
     "recent=recent: day=day:",  # lists: a fleet's readings, by step and by five minutes
     "quota=quota:",  # hash: QUOTA_FIELDS
     "in_flight=in_flight:",  # hash: a quota's calls in flight and their deadline, by holder
@@ -72,6 +73,7 @@ JOB_KEYS = _names(
 META_FIELDS = _names(
     "format tick owner",  # what every script checks first
     "last_tick undispatched_since",  # when a tick last began, and one that has not finished
+    "moved",  # how many accounts have been moved between fleets
     "used lost_at",  # whether workers have used this store, and when they last found it empty
     "job_counter job_table restored_job_table",  # the last job's number, and job tables' ids
 )

@@ -4,10 +4,8 @@ import contextlib
 import csv
 import gzip
 import io
-import marshal
 import os
 import re
-import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
@@ -23,6 +21,7 @@ from acctsched.cli.files.tables import BORDER, csv_rows, find_rule, psql_ids, sp
 from acctsched.cli.files.text import LONGEST_LINE, bounded_lines, decoded
 from acctsched.cli.files.workbook import workbook_ids
 from acctsched.cli.output import progress_bar
+from acctsched.core.spool import Spool
 from acctsched.errors import AcctschedError
 
 CHUNK_IDS = 20_000
@@ -31,24 +30,21 @@ GZIP, ZIP, OLD_EXCEL = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 STARTS_AS_JSON = re.compile(r'\s*(\[\s*(["{\[\]]|-?[0-9][0-9.eE+]*\s*[,\]]|$)|\{\s*(["}]|$))')
 
 
-class CheckedIds(tempfile.SpooledTemporaryFile[bytes]):
+class CheckedIds(Spool):
     """Valid ids, kept in a temporary file because standard input cannot be read twice."""
 
     def __init__(self, source: Source) -> None:
-        super().__init__(max_size=1_000_000)
+        super().__init__()
         self.source, self.count = source, 0
 
     def extend(self, ids: list[int | str]) -> None:
-        # Spelling integers out as JSON would make a large import a tenth slower.
-        chunk = marshal.dumps(ids)
-        self.write(len(chunk).to_bytes(4) + chunk)
+        self.append(ids)
         self.count += len(ids)
 
     def replay(self, report: Callable[[int], None] = lambda done: None) -> Iterator[int | str]:
-        self.seek(0)
         done = 0
-        while size := int.from_bytes(self.read(4)):
-            yield from (ids := marshal.loads(self.read(size)))
+        for ids in self.values():
+            yield from ids
             report(done := done + len(ids))
 
 

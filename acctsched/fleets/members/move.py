@@ -3,17 +3,23 @@
 One script edits the pages of both fleets, so an account is never in both or in neither.
 """
 
+import json
 import time
 from collections import defaultdict
 from typing import Any
 
+from acctsched.errors import AcctschedError
 from acctsched.fleets.members import pages
 from acctsched.fleets.members.edits import SlotEdit, plan_edits, swap_of
 from acctsched.fleets.refresh.batch_sizes import REPORT_SECONDS
 from acctsched.fleets.stored import StoredFleet
+from acctsched.storage.connection import Connection
+from acctsched.storage.schema import root_key
 
 # Each account may be on its own page in both fleets, and a script should stay short.
 AT_ONCE = 100
+# The log of moves keeps this many accounts.
+MOST_LOGGED = 100_000
 
 
 class Move:
@@ -73,10 +79,32 @@ class Move:
             keys=[edit.prefix + token for edit in removals for token in edit.changed],
             new_keys={token: edit.prefix + token for edit in additions for token in edit.changed},
             force=force,
+            most_logged=MOST_LOGGED,
         ):
             return set()
         self.moved += len(leaving)
         return set(leaving)
+
+
+def count_moved(store: Connection) -> int:
+    return int(store.read_meta("moved")[0] or 0)
+
+
+def moved_between(store: Connection, first: int, last: int) -> dict[str, set[str]]:
+    """Return the tokens that entered or left each fleet between two values of `count_moved`."""
+    with store.translate_errors():
+        log: Any = store.client.zrangebyscore(root_key(store.key_prefix, "moves"), first + 1, last)
+    moved, count = defaultdict[str, set[str]](set), 0
+    for _, source, target, tokens in map(json.loads, log):
+        moved[source].update(tokens)
+        moved[target].update(tokens)
+        count += len(tokens)
+    if count != last - first:
+        raise AcctschedError(
+            f"More than {MOST_LOGGED:,} accounts were moved meanwhile, or Redis lost its data."
+            " Nothing was written. Try again."
+        )
+    return moved
 
 
 def _covered(edits: list[SlotEdit], fleet: StoredFleet) -> list[Any]:

@@ -14,7 +14,7 @@ from typing import Any
 
 from acctsched.fleets.ids import IdType, all_plainly_valid, check_id
 from acctsched.fleets.members.pages import Block, to_tokens
-from acctsched.fleets.members.spool import Spool
+from acctsched.fleets.members.token_spool import TokenSpool
 from acctsched.fleets.slots import place_all
 from acctsched.fleets.stored import StoredFleet
 
@@ -35,7 +35,7 @@ class SortedIds(contextlib.ExitStack):
     def __init__(self, fleet: StoredFleet, ids: Iterable[Any]) -> None:
         super().__init__()
         self.count = 0
-        self._non_ascii: Spool | None = None
+        self._non_ascii: TokenSpool | None = None
         self._runs: list[Iterator[Block]] = []
         run: dict[int, list[str]] = defaultdict(list)
         remaining, run_bytes, spool = iter(ids), 0, None
@@ -45,7 +45,7 @@ class SortedIds(contextlib.ExitStack):
             slots = place_all(chunk, fleet.slots, fleet.placement)
             tokens = to_tokens(chunk, fleet.id_type)
             if not (text := "".join(tokens)).isascii():
-                self._non_ascii = self._non_ascii or self.enter_context(Spool())
+                self._non_ascii = self._non_ascii or self.enter_context(TokenSpool())
                 self._non_ascii.put([token for token in tokens if not token.isascii()])
             for slot, token in zip(slots, tokens, strict=True):
                 run[slot].append(token)
@@ -54,8 +54,11 @@ class SortedIds(contextlib.ExitStack):
             run_bytes += text.__sizeof__() + _TOKEN_BYTES * len(tokens)
             limit = min(_RUN_BYTES, _RUN_STEP_BYTES * (len(run) + len(self._runs)))
             if run_bytes + _SLOT_BYTES * len(run) > limit:
-                spool = spool or self.enter_context(Spool())
-                self._runs.append(spool.keep(_drain(run)))
+                spool = spool or self.enter_context(TokenSpool())
+                start = spool.end
+                for slot, block in _drain(run):
+                    spool.put(block, slot)
+                self._runs.append(spool.blocks(start, spool.end))
                 run_bytes = 0
         self._runs.append(_drain(run))
 

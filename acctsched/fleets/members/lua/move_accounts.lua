@@ -1,10 +1,11 @@
 -- Takes accounts out of one fleet and puts them in another with their snapshots, in one change.
 -- args: source and target ({fleet, namespace, swap} each), keys (in the source), new_keys (by token, for
---   those that the target lacks), force (also move those that a batch has leased)
+--   those that the target lacks), force (also move those that a batch has leased), most_logged (accounts)
 -- ARGV[2..]: the text of each new page, first the target's and then the source's.
 -- Returns 1, or nil if pages have changed or a call has begun since the caller looked.
 -- include: storage/leases
 
+local LOG_LIFETIME = 86400000
 local calls_end = 0
 
 -- The libraries work on the one fleet that `args` names, so each fleet gets them in its own scope.
@@ -51,4 +52,10 @@ for i, key in ipairs(args.keys) do
 end
 fleets.target.apply(1, '', snapshots, tokens)
 fleets.source.apply(1 + #args.target.swap.new, table.concat(args.keys, '\1'), {}, tokens)
+
+-- An export reads this log to find the accounts that moved while it ran.
+local moved = redis.call('HINCRBY', meta, META.moved, #tokens)
+redis.call('ZADD', root.moves, moved, cjson.encode({moved, args.source.fleet, args.target.fleet, tokens}))
+redis.call('ZREMRANGEBYSCORE', root.moves, '-inf', moved - args.most_logged)
+redis.call('PEXPIRE', root.moves, LOG_LIFETIME)
 return 1

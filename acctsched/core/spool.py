@@ -1,0 +1,27 @@
+"""A sequence of plain values, kept in a temporary file once it is large."""
+
+import marshal
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+
+class Spool(tempfile.SpooledTemporaryFile[bytes]):
+    """Append every value, and then read them any number of times."""
+
+    def __init__(self) -> None:
+        super().__init__(max_size=4_000_000)
+        #: The position of the next value, from which `values` can start or at which it can stop.
+        self.end = 0
+
+    def append(self, value: Any) -> None:
+        # Spelling integers out as JSON would make a large import a tenth slower.
+        record = marshal.dumps(value)
+        self.end += self.write(len(record).to_bytes(4) + record)
+
+    def values(self, start: int = 0, end: int | None = None) -> Iterator[Any]:
+        while start < (self.end if end is None else end):
+            self.seek(start)  # Other readers share the file.
+            value = marshal.loads(self.read(int.from_bytes(self.read(4))))
+            start = self.tell()
+            yield value

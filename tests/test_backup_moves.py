@@ -1,0 +1,107 @@
+"""A backup has each account in exactly one fleet, whatever is moved while it is made."""
+
+import random
+
+import pytest
+
+from acctsched import AcctschedError, Park
+from acctsched.backup import export
+from acctsched.storage.connection import Connection
+
+
+def act(account):
+    account.cursor = f"page of {account.id}"
+    if int(account.id) % 10 == 1:
+        raise ValueError("no")
+    if int(account.id) % 10 == 2:
+        account.checkpoint(account.cursor)
+        raise Park("revoked")
+
+
+def places(fleets):
+    found = {}
+    for fleet in fleets:
+        for each in fleet:
+            found.setdefault(each, []).append(fleet.describe(each))
+    return found
+
+
+def between_scripts(monkeypatch, action):
+    """Runs `action` before each script, as another process might."""
+    run, is_acting = Connection.run, []
+
+    def act_and_run(*args, **named):
+        if not is_acting:
+            is_acting.append(True)
+            action()
+            is_acting.clear()
+        return run(*args, **named)
+
+    monkeypatch.setattr(Connection, "run", act_and_run)
+
+
+@pytest.mark.parametrize("store_url", ["redis"], indirect=True)
+@pytest.mark.parametrize("id_type", [int, str])
+@pytest.mark.parametrize("seed", range(5))
+def test_accounts_that_move_during_an_export_keep_one_place_and_their_history(
+    scheduler, recorded, sim, tmp_path, monkeypatch, seed, id_type
+):
+    ids = list(map(id_type, range(30)))
+    fleets = [
+        recorded(ids[at::3], name=name, every=f"{at + 2}m", id_type=id_type, act=act).fleet
+        for at, name in enumerate(["free", "gold", "plus"])
+    ]
+    sim.advance("5m")
+    before, chance = places(fleets), random.Random(seed)
+
+    def move_some():
+        if chance.random() < 0.3:
+            source, target = chance.sample(fleets, 2)
+            source.move(chance.sample(ids, 6), to=target)
+
+    with monkeypatch.context() as patch:
+        between_scripts(patch, move_some)
+        assert scheduler.export(tmp_path / "backup").accounts == len(ids)
+    scheduler.restore(tmp_path / "backup", replace=True)
+
+    after = places(fleets)
+    assert after.keys() == before.keys()
+    for each, [was] in before.items():
+        [now] = after[each]
+        assert (now.state, now.error, now.cursor) == (was.state, was.error, was.cursor)
+        assert now.last_success == was.last_success or now.last_success < was.last_success
+
+
+def after_reading_accounts(monkeypatch, action):
+    read_groups = export.read_groups
+
+    def read_and_act(stored):
+        yield from read_groups(stored)
+        action()
+
+    monkeypatch.setattr(export, "read_groups", read_and_act)
+
+
+def test_a_fleet_that_a_move_creates_during_an_export_is_in_the_backup(
+    scheduler, recorded, sim, tmp_path, monkeypatch
+):
+    free, gold = recorded([3, 4], act=act).fleet, scheduler.fleet("gold", every="5m")(act)
+    sim.advance("15m")
+    gold.delete()
+    after_reading_accounts(monkeypatch, lambda: free.move([3], to=gold))
+    scheduler.export(tmp_path / "backup")
+    scheduler.restore(tmp_path / "backup", replace=True)
+    assert (list(free), list(gold), gold.describe(3).cursor) == ([4], [3], "page of 3")
+
+
+def test_an_export_that_cannot_follow_the_moves_keeps_the_older_file(
+    scheduler, recorded, tmp_path, monkeypatch
+):
+    free, gold = recorded(range(300)).fleet, recorded(name="gold").fleet
+    scheduler.export(path := tmp_path / "backup")
+    older = path.read_bytes()
+    monkeypatch.setattr("acctsched.fleets.members.move.MOST_LOGGED", 100)
+    after_reading_accounts(monkeypatch, lambda: free.move(range(300), to=gold))
+    with pytest.raises(AcctschedError, match="moved meanwhile"):
+        scheduler.export(path, force=True)
+    assert path.read_bytes() == older
