@@ -53,15 +53,16 @@ def check_ran(result: object, subject: str, *, may_yield: bool = False) -> None:
     )
 
 
-async def await_fully(result: object, subject: str) -> None:
+async def await_fully(result: object, subject: str) -> object:
     """Await a result, and whatever that returns in turn."""
     if result is None:
-        return
+        return None
     while inspect.isawaitable(result):
         awaited, result = result, await result
         if result is awaited:  # Some clients return themselves once they have connected.
-            return
+            return result
     check_ran(result, subject)
+    return result
 
 
 def _is(test: Callable[[object], bool], function: Callable[..., Any]) -> bool:

@@ -212,3 +212,20 @@ def test_parks_are_logged_without_flooding_and_can_be_listed(recorded, sim, capl
     assert sorted(each.id for each in shop.fleet.parked()) == list(range(100))
     cause = next(each for each in shop.fleet.causes() if each.error == "closed")
     assert sorted(each.id for each in shop.fleet.parked(cause.id)) == list(range(0, 100, 2))
+
+
+@pytest.mark.parametrize("kind", ["plain", "threaded", "async"])
+def test_a_returned_retry_after_or_park_counts_as_raised(scheduler, sim, kind):
+    def handle(account):
+        return {1: RetryAfter("1h"), 2: Park("revoked"), 3: Park}[account.id]
+
+    async def handle_async(account):
+        return handle(account)
+
+    declare = scheduler.fleet("shop", every="1m", concurrency=None if kind == "plain" else 2)
+    fleet = declare(handle_async if kind == "async" else handle)
+    fleet.add([1, 2, 3])
+    sim.advance("2m")
+    assert [fleet.describe(each).last_success for each in (1, 2, 3)] == [None] * 3
+    assert fleet.describe(1).not_before > sim.now
+    assert [each.id for each in fleet.parked()] == [2, 3]

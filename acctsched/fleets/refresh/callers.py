@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from acctsched.core.lazy_code import await_fully, check_ran
-from acctsched.fleets.account import Checkpoint, RetryAfter
+from acctsched.fleets.account import Checkpoint, Park, RetryAfter
 from acctsched.fleets.definition import Handler
 from acctsched.fleets.refresh.batch import Batch, Call
 from acctsched.fleets.refresh.event_loop import EventLoop, TaskRunner, current_runner
@@ -89,6 +89,13 @@ def call_plain(handler: Handler, payload: Any) -> None:
     # A plain handler's checkpoint is saved already, though it can be awaited.
     if result is not None and not isinstance(result, Checkpoint):
         check_ran(result, "The handler")
+        _raise_if_outcome(result)
+
+
+def _raise_if_outcome(result: Any) -> None:
+    """A handler that returns RetryAfter or Park has not refreshed its account either."""
+    if isinstance(result, RetryAfter | Park) or result is RetryAfter or result is Park:
+        raise result
 
 
 class Runner(Protocol):
@@ -341,7 +348,7 @@ class CoroutinePool(CallPool):
                     await self._tidy(after_failure=False)
                     self._tidied_for = call.batch
                 try:
-                    await await_fully(await handler(call.payload), "The handler")
+                    _raise_if_outcome(await await_fully(await handler(call.payload), "The handler"))
                 finally:
                     if call.batch.checkpoints:
                         await call.batch.finish_checkpoints(call.at)
