@@ -24,7 +24,7 @@ def call(group, member, owner=None, **facts):
     facts |= {"owner": owner or plan.owner_of(group, member), "environment": environment()}
     note("start", token=token, group=group, id=member, **facts)
     try:
-        yield
+        yield token
     except BaseException as error:
         note("end", token=token, ok=False, error=type(error).__name__)
         raise

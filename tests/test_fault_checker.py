@@ -267,6 +267,25 @@ def test_a_run_must_meet_its_conditions(spoil, complaint):
     assert complaint in line
 
 
+@pytest.mark.parametrize(
+    ("checkpointed", "since", "is_sound"),
+    [(True, 45, False), (True, 30, True), (True, 14, False), (False, 45, True), (False, 30, False)],
+)
+def test_a_refresh_dates_from_the_failed_call_whose_checkpoint_it_went_on_from(
+    checkpointed, since, is_sound
+):
+    ledger = Ledger()
+    ledger.move(0, 30, to=32)
+    ledger.move(0, 45, to=47)
+    start, end = ledger.calls["plain", 0, 30]
+    end["ok"] = False
+    if checkpointed:
+        ledger.note("checkpoint", 32.2, token=start["token"])
+    ledger.calls["plain", 0, 45][0]["since"] = 15
+    ledger.calls["plain", 0, 60][0]["since"] = since
+    assert (6 not in ledger.broken()) == is_sound
+
+
 def test_a_call_that_began_on_time_is_not_late_for_being_killed():
     ledger = Ledger()
     ledger.notes.remove(ledger.calls["plain", 0, 30][1])

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from chaos import plan
 from chaos.judging import environments, own_tasks
@@ -78,13 +78,19 @@ def one_at_a_time(history):
 
 def safe_since(history):
     for subject in history.accounts():
-        success = None
+        # These are the calls of the latest successful refresh, and of the one still to be stored.
+        refresh, unfinished = [], []
         for call in history.calls[subject]:
-            if call.since and (not success or call.since > success.start):
+            if call.since and call.since > _latest_since(history, subject, refresh, call):
                 yield f"{subject} was given the unsafe last_success {call.since} at {call.start}"
-            elif success and _is_too_old(history, subject, success, call):
+            elif refresh and _is_too_old(history, subject, refresh, call):
                 yield f"{subject} was given the old last_success {call.since} at {call.start}"
-            success = call if call.ok else success
+            if call.ok:
+                refresh = [*unfinished, call]
+            if call.ok and not _may_run_again(history, call):
+                unfinished = []
+            elif call.checkpointed:
+                unfinished = [*unfinished, call]
 
 
 def edits_stick(history):
@@ -252,14 +258,26 @@ def _may_have_lost_its_claim(history, note):
     return cuts and at - cuts[0].began > 0.8 * plan.LEASE
 
 
-def _is_too_old(history, subject, success, call):
+def _was_removed(history, subject, start, end):
     edits = (edit for edit in history.edits[subject] if edit.action == "remove")
-    removed = any(edit.ended > success.start - 2 and edit.began < call.start for edit in edits)
-    if removed or _may_run_again(history, success):
+    return any(edit.ended > start - 2 and edit.began < end for edit in edits)
+
+
+def _latest_since(history, subject, refresh, call):
+    """A refresh that went on from a failed call's checkpoint dates from that call."""
+    failed = takewhile(lambda each: not each.ok, reversed(refresh[:-1]))
+    kept = [each for each in failed if not _was_removed(history, subject, each.start, call.start)]
+    return min((each.start for each in (*kept, *refresh[-1:])), default=0)
+
+
+def _is_too_old(history, subject, refresh, call):
+    first, success = refresh[0], refresh[-1]
+    was_removed = _was_removed(history, subject, success.start, call.start)
+    if was_removed or _may_run_again(history, success):
         return False
     if subject[0] in ("changing", "quick"):
         return call.since is None
-    due = history.turns(subject, success.start - BATCH - plan.PERIOD, success.start - BATCH)[-1]
+    due = history.turns(subject, first.start - BATCH - plan.PERIOD, first.start - BATCH)[-1]
     return (call.since or 0) < due
 
 

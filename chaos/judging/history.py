@@ -31,6 +31,8 @@ class Call:
     # The name of what it raised.
     error: str | None = None
     process_exited: bool = False
+    # Its `checkpoint` returned.
+    checkpointed: bool = False
 
 
 class Fault(NamedTuple):
@@ -143,9 +145,11 @@ class History:
 
     def _read_calls(self):
         ends = {note["token"]: note for note in self.notes["end"]}
+        checkpoints = {note["token"] for note in self.notes["checkpoint"]}
         for note in sorted(self.notes["start"], key=lambda note: note["at"]):
             subject = note["group"], note["id"]
             call = Call(note["at"], note["pid"], note.get("since"))
+            call.checkpointed = note["token"] in checkpoints
             if end := ends.get(note["token"]):
                 call.end, call.ok, call.error = end["at"], end["ok"], end.get("error")
             else:

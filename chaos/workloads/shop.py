@@ -63,8 +63,9 @@ def plain(account):
 
 @fleet("threads", ids=str, concurrency=4)
 def threads(account):
-    with call("threads", account):
+    with call("threads", account) as token:
         account.checkpoint(time.time())
+        ledger.note("checkpoint", token=token)
         save_rows(account)
         time.sleep(0.05)
         fail_now_and_then()
