@@ -49,7 +49,7 @@ def test_a_retry_waits_for_the_copy_that_would_lose_it(recorded, sim, store, mon
 
 @pytest.mark.parametrize("edit", [lambda f: f.add([2]), lambda f: f.park(1)], ids=["add", "park"])
 def test_a_small_edit_gives_up_on_a_copy_that_does_not_end(recorded, store, monkeypatch, edit):
-    monkeypatch.setattr("acctsched.fleets.fleet._SHORT_WAIT", 0.1)
+    monkeypatch.setattr("acctsched.fleets.lookup._SHORT_WAIT", 0.1)
     fleet = recorded([1]).fleet
     change_period(store, fleet, "30m")
     copier = claim(store, fleet)

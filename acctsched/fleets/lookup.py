@@ -1,0 +1,71 @@
+"""Finds a fleet in Redis for each call of its API, as a copy may replace it at any time."""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from acctsched.errors import IncompatibleStore, NotFound, StoreUnavailable
+from acctsched.fleets.definition import FleetDefinition
+from acctsched.fleets.ids import IdType
+from acctsched.fleets.stored import StoredFleet, declare_fleet, find_fleet, unsaved_fleet
+from acctsched.runtime.host import Runtime
+from acctsched.storage.connection import FleetChanged
+
+# An edit waits this long for a copy. A small edit gives up sooner, as a web request may be waiting.
+_SHORT_WAIT, _LONG_WAIT = 10.0, 600.0
+_FEW_ACCOUNTS = 1000
+
+Result = TypeVar("Result")
+
+
+class FleetLookup:
+    """`definition` is None for a fleet that this process does not declare."""
+
+    def __init__(
+        self, name: str, runtime: Callable[[], Runtime], definition: FleetDefinition | None
+    ) -> None:
+        self.name, self._runtime, self._definition = name, runtime, definition
+
+    @functools.cached_property
+    def id_type(self) -> IdType:
+        return self._definition.ids if self._definition else self.stored().id_type
+
+    def stored(self, *, create: bool = False) -> StoredFleet:
+        """Read it afresh. A declared fleet that Redis lacks is stored only with `create`."""
+        store, definition = self._runtime().store, self._definition
+        stored = find_fleet(store, self.name)
+        if definition is None:
+            if stored is None:
+                raise NotFound(f"Fleet {self.name!r} is no longer stored.")
+            return stored
+        if stored is None and create:
+            declare_fleet(store, definition, overwrite=False)
+            return self.stored()
+        if stored and stored.id_type is not definition.ids:
+            raise IncompatibleStore(
+                f"Fleet {self.name!r} is stored with ids={stored.id_type.__name__}, but declared"
+                f" with ids={definition.ids.__name__}. Change that back, or use a new name."
+            )
+        return stored or unsaved_fleet(store, definition)
+
+    def on_layout(
+        self, action: Callable[[StoredFleet], Result], *, create: bool = False, accounts: float = 1
+    ) -> Result:
+        """Run `action` on the stored fleet, and again if a copy gets in its way.
+
+        The more `accounts` it edits, the longer it may wait for the copy.
+        """
+        patience = _SHORT_WAIT if accounts <= _FEW_ACCOUNTS else _LONG_WAIT
+        deadline = None
+        while True:
+            try:
+                return action(self.stored(create=create))
+            except FleetChanged:
+                deadline = deadline or time.monotonic() + patience
+                if time.monotonic() > deadline:
+                    raise StoreUnavailable(
+                        f"Fleet {self.name!r} has taken no edit for {patience:g} s, as it is being"
+                        " copied to a new period or restored. Running this again is safe."
+                    ) from None
+                time.sleep(0.05)
