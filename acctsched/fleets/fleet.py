@@ -323,9 +323,7 @@ class Fleet:
         self, account_id: Any, action: Callable[[StoredFleet, str], Result | None]
     ) -> Result | None:
         checked = self.check_id(account_id)
-        return self._lookup.on_layout(
-            lambda stored: action(stored, stored.key_of(checked)) if stored.is_saved else None
-        )
+        return self._lookup.on_last_layout(lambda stored: action(stored, stored.key_of(checked)))
 
     def _on_member(
         self, account_id: Any, action: Callable[[StoredFleet, str], Result | None]

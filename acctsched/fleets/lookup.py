@@ -1,5 +1,6 @@
 """Finds a fleet in Redis for each call of its API, as a copy may replace it at any time."""
 
+import contextlib
 import functools
 import time
 from collections.abc import Callable
@@ -26,6 +27,7 @@ class FleetLookup:
         self, name: str, runtime: Callable[[], Runtime], definition: FleetDefinition | None
     ) -> None:
         self.name, self._runtime, self._definition = name, runtime, definition
+        self._last: StoredFleet | None = None
 
     @functools.cached_property
     def id_type(self) -> IdType:
@@ -49,8 +51,28 @@ class FleetLookup:
             )
         return stored or unsaved_fleet(store, definition)
 
+    def on_last_layout(self, action: Callable[[StoredFleet], Result]) -> Result | None:
+        """Like `on_layout`, but it saves a lookup. Return None if the fleet is not stored.
+
+        `action` must run a script, which refuses if the layout has changed, and use no other field.
+        """
+        if (last := self._last) and last.store is self._runtime().store:
+            with contextlib.suppress(FleetChanged):
+                return action(last)
+
+        def remember_and_act(stored: StoredFleet) -> Result | None:
+            self._last = stored if stored.is_saved else None
+            return action(stored) if stored.is_saved else None
+
+        return self.on_layout(remember_and_act)
+
     def on_layout(
-        self, action: Callable[[StoredFleet], Result], *, create: bool = False, accounts: float = 1
+        self,
+        action: Callable[[StoredFleet], Result],
+        *,
+        create: bool = False,
+        accounts: float = 1,
+        just_read: StoredFleet | None = None,
     ) -> Result:
         """Run `action` on the stored fleet, and again if a copy gets in its way.
 
@@ -60,8 +82,9 @@ class FleetLookup:
         deadline = None
         while True:
             try:
-                return action(self.stored(create=create))
+                return action(just_read or self.stored(create=create))
             except FleetChanged:
+                just_read = None
                 deadline = deadline or time.monotonic() + patience
                 if time.monotonic() > deadline:
                     raise StoreUnavailable(

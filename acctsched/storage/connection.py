@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import redis
-from redis.commands.core import Script
+from redis.exceptions import NoScriptError
 
 from acctsched.core.durations import format_ms
 from acctsched.errors import AcctschedError, IncompatibleStore
@@ -65,7 +65,7 @@ class Connection:
         # The lease client has its own pool, which users' code can neither use up nor leave locked.
         self._lease_client = lease_client or client
         self._preamble = functools.lru_cache(maxsize=4)(self._new_preamble)
-        self._scripts: dict[str, Script] = {}
+        self._script = functools.cache(lambda name: client.register_script(scripts.source(name)))
 
     @property
     def key_prefix(self) -> str:
@@ -96,19 +96,25 @@ class Connection:
 
     def run_each(self, script: str, calls: Sequence[dict[str, Any]]) -> list[Any]:
         """Run a script many times in one round trip. A call that fails gives its exception."""
-        location = self._location_for(script)
+        location, sha = self._location_for(script), self._script(script).sha
         with self.translate_errors(script), self.client.pipeline(transaction=False) as pipeline:
             for named in calls:
-                self._call(pipeline, location, script, (), named)
+                # With a Script, the pipeline would take a round trip to ask whether Redis has it.
+                pipeline.evalsha(sha, 1, *self._key_and_args(location, named))
             replies: list[Any] = pipeline.execute(raise_on_error=False)
-        replies = [
-            self._explain(each, script) if isinstance(each, redis.RedisError) else each
-            for each in replies
-        ]
+        unrun = []
         for at, reply in enumerate(replies):
-            if isinstance(reply, _OwnerChanged):
-                self._location = None
-                return replies[:at] + self.run_each(script, calls[at:])
+            if isinstance(reply, redis.RedisError):
+                replies[at] = self._explain(reply, script)
+                if isinstance(reply, NoScriptError) or isinstance(replies[at], _OwnerChanged):
+                    unrun.append(at)
+        if unrun:
+            self._location = None if self._locator else self._location
+            with self.translate_errors(script):
+                self.client.script_load(scripts.source(script))
+            again = self.run_each(script, [calls[at] for at in unrun])
+            for at, reply in zip(unrun, again, strict=True):
+                replies[at] = reply
         return replies
 
     def read_clock(self) -> ClockReading:
@@ -165,18 +171,19 @@ class Connection:
         bulk: Sequence[str | int],
         named: dict[str, Any],
     ) -> Any:
-        if script not in self._scripts:
-            self._scripts[script] = self.client.register_script(scripts.source(script))
+        meta_key, args = self._key_and_args(location, named)
+        return self._script(script)([meta_key], [args, *bulk], client)
+
+    def _key_and_args(self, location: Location, named: dict[str, Any]) -> tuple[str, str]:
         args = {name: value for name, value in named.items() if value is not None}
         if reading := self.clock.reading():
             args["clock"] = reading
-        keys, common = self._preamble(location)
+        meta_key, common = self._preamble(location)
         # Both texts are JSON objects, which this joins into one.
-        text = f"{json.dumps(args)[:-1]},{common[1:]}" if args else common
-        return self._scripts[script](keys, [text, *bulk], client)
+        return meta_key, f"{json.dumps(args)[:-1]},{common[1:]}" if args else common
 
-    def _new_preamble(self, location: Location) -> tuple[list[str], str]:
-        """Return the Redis keys and the arguments that every script gets."""
+    def _new_preamble(self, location: Location) -> tuple[str, str]:
+        """Return the Redis key and the arguments that every script gets."""
         args: dict[str, Any] = {
             "format": FORMAT_VERSION,
             "tick": self.tick,
@@ -190,7 +197,7 @@ class Connection:
             args |= {"registry_key": location.registry_key} if location.registry_key else {}
         if location.own_meta_key:
             args["own_meta_key"] = location.own_meta_key
-        return [root_key(location.key_prefix, "meta")], json.dumps(args, separators=(",", ":"))
+        return root_key(location.key_prefix, "meta"), json.dumps(args, separators=(",", ":"))
 
     def _explain(self, error: redis.RedisError, script: str | None) -> AcctschedError:
         if refusal := _REFUSAL.search(str(error)):

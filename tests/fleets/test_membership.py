@@ -6,7 +6,7 @@ import pytest
 
 from acctsched import AcctschedError
 from acctsched.fleets.members import sorted_ids
-from acctsched.fleets.members.spool import Spool
+from acctsched.fleets.members.token_spool import TokenSpool
 
 ODD_INTEGERS = [0, -1, -15, 2**53 + 1, 2**64 + 1, -(2**70), 10**255, 9, 10]
 ODD_TEXT = ["a b", " a", "a\nb", "{a}", "café", "cafe\u0301", "007", "7", "日本", "😀", "a", "ab"]
@@ -198,6 +198,6 @@ def test_input_larger_than_memory_allows_is_merged_from_runs(recorded, small_run
 
 def test_any_number_of_runs_take_one_temporary_file(recorded, small_runs, monkeypatch):
     spools = []
-    monkeypatch.setattr(sorted_ids, "Spool", lambda: spools.append(Spool()) or spools[-1])
+    monkeypatch.setattr(sorted_ids, "TokenSpool", lambda: spools.append(TokenSpool()) or spools[-1])
     assert len(recorded(range(1000)).fleet) == 1000
     assert [spool.closed for spool in spools] == [True]

@@ -5,7 +5,9 @@ import threading
 
 import pytest
 
+from acctsched import Fleet
 from acctsched.errors import StoreUnavailable
+from acctsched.fleets.members import edits
 from acctsched.fleets.members.relayout import Copy, copy_to_wanted_layout
 from acctsched.fleets.refresh.claims import claim_batch
 from acctsched.fleets.stored import declare_fleet, find_fleet
@@ -70,3 +72,32 @@ def test_an_abandoned_copy_is_dropped_though_no_other_follows(recorded, sim, sto
     assert store.client.keys(f"{store.root}{copy.fleet.namespace}:*") == []
     with pytest.raises(FleetChanged):
         copy.add([99], have_succeeded=False)
+
+
+def test_an_add_follows_a_period_that_changes_while_the_fleet_is_empty(
+    recorded, store, monkeypatch
+):
+    fleet, plan_edits = recorded([1]).fleet, edits.plan_edits
+    fleet.remove([1])
+
+    def plan_and_deploy(*args, **options):
+        planned = plan_edits(*args, **options)
+        change_period(store, fleet, "1h")
+        return planned
+
+    monkeypatch.setattr(edits, "plan_edits", plan_and_deploy)
+    assert fleet.add([22]) == 1
+    assert (list(fleet), fleet.describe(22).slot) == ([22], 22)
+
+
+@pytest.mark.parametrize("empty_first", [Fleet.delete, lambda fleet: fleet.remove([22])])
+def test_an_account_is_found_after_another_process_has_changed_the_period(
+    recorded, store, empty_first
+):
+    fleet = recorded([22]).fleet
+    assert fleet.describe(22).slot == 7
+    elsewhere = Fleet("shop", fleet._runtime, None)
+    empty_first(elsewhere)
+    change_period(store, fleet, "1h")
+    elsewhere.add([22])
+    assert fleet.describe(22).slot == 22

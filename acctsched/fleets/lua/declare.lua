@@ -8,12 +8,14 @@ local fleet = open_hash(root.fleet .. args.fleet, FLEET_FIELDS)
 if fleet.fields.space and not args.overwrite then return end
 
 for field, value in pairs(args.definition) do fleet.set(field, value) end
-if not fleet.fields.space then
-  fleet.set('created', now)
+if not fleet.fields.space then fleet.set('created', now) end
+local ns = names_of(NAMESPACE_KEYS, prefix .. (fleet.fields.space or args.namespace) .. ':')
+local has_other_layout = false
+for field, value in pairs(args.layout) do has_other_layout = has_other_layout or fleet.fields[field] ~= value end
+if has_other_layout and redis.call('EXISTS', ns.page_index, ns.sweeps, ns.leases) == 0 then
+  -- A new namespace makes the scripts refuse every key that a caller has worked out for the old layout.
+  for name in pairs(NAMESPACE_KEYS) do redis.call('UNLINK', ns[name]) end
   fleet.set('space', args.namespace)
-end
-local ns = names_of(NAMESPACE_KEYS, prefix .. fleet.fields.space .. ':')
-if redis.call('EXISTS', ns.page_index, ns.sweeps, ns.leases) == 0 then
   for field, value in pairs(args.layout) do fleet.set(field, value) end
 end
 local quota = args.definition.quota ~= '' and open_quota(args.definition.quota)

@@ -71,6 +71,8 @@ class Membership:
                     removing=removing,
                     dry_run=dry_run,
                     accounts=sorted_ids.count,
+                    # A sync may have begun while a longer or lazier input was read.
+                    is_fresh=isinstance(ids, list | tuple | set) and len(ids) <= 100,
                 )
         _raise_bad_input(sorted_ids, 0 if dry_run else changed, "removed" if removing else "added")
         self._warn_if_uneven(0 if removing or dry_run else changed)
@@ -149,6 +151,7 @@ class Membership:
         dry_run: bool = False,
         sync: str | None = None,
         accounts: float = math.inf,
+        is_fresh: bool = False,
     ) -> int:
         """Add or remove `blocks`. If the layout changes, what is left is sorted for the new one."""
         waiting: dict[int, list[str]] = {}
@@ -171,7 +174,9 @@ class Membership:
             return changed
 
         with contextlib.ExitStack() as opened:
-            return self._fleet.on_layout(go_on, create=not (removing or dry_run), accounts=accounts)
+            create = not (removing or dry_run)
+            first = sorted_for if is_fresh and sorted_for.is_saved else None
+            return self._fleet.on_layout(go_on, create=create, accounts=accounts, just_read=first)
 
     def _ids_in(self, blocks: Iterable[Block]) -> Iterator[Any]:
         id_type = self._fleet.id_type
