@@ -71,6 +71,12 @@ def deployment(redis_server, tmp_path):
         yield running
         for log in tmp_path.glob("*.log"):
             print(f"--- {log.name}\n{log.read_text()[-6000:]}")
+    # Some tests stop their server, or give it a password.
+    with (
+        contextlib.suppress(redis.ConnectionError),
+        redis.Redis.from_url(redis_server.url, decode_responses=True) as client,
+    ):
+        assert not leaked_keys(client, "acctsched")
 
 
 @pytest.fixture

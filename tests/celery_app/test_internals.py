@@ -1,6 +1,7 @@
 """What celery_integration/internals.py assumes. A failure means that upstream changed it."""
 
 import ast
+import logging
 import re
 import sys
 from datetime import datetime, timedelta
@@ -130,6 +131,16 @@ def test_receivers_hand_a_message_to_the_pool_or_refuse_it(app, consumer):
     for message in message_for(app, "unknown"):
         internals.receiver_of(consumer, "unknown")(message, None, Mock(), Mock(), [])
         assert message.acknowledged
+
+
+def test_the_record_of_a_receipt_can_be_changed_by_its_request(app, consumer, caplog, monkeypatch):
+    caplog.set_level("INFO", "celery.worker.strategy")
+    monkeypatch.setattr(logging.getLogger("celery.worker.strategy"), "filters", [])
+    consumer.update_strategies()
+    internals.on_receipt_logged(lambda fields, request: fields.update(name=f"{request.name}!"))
+    for message in message_for(app, "task"):
+        internals.receiver_of(consumer, "task")(message, None, Mock(), Mock(), [])
+    assert "Task task![" in caplog.text
 
 
 def test_the_body_of_a_message_for_an_unknown_task_is_not_logged(app, consumer, caplog):
