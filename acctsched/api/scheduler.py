@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any, TypeVar, Unpack
 
 from celery import Celery
 
-from acctsched.api.scheduling import Bulk, Scheduling, Target, job_for, named_job
+from acctsched.api.scheduling import Scheduling, Target, job_for, named_job
 from acctsched.backup.contents import Contents
 from acctsched.backup.export import export_backup
 from acctsched.backup.restore import restore_backup
@@ -47,12 +47,10 @@ from acctsched.jobs.definition import (
 )
 from acctsched.jobs.dispatch import start_manual_run
 from acctsched.jobs.status import HaltedJob, JobStatus
-from acctsched.jobs.table import waiting_queues
 from acctsched.jobs.timing import Timing
 from acctsched.limits.quota import Quota
 from acctsched.limits.stored import QuotaStatus, limit_fields, override_limits
 from acctsched.runtime.host import Runtime
-from acctsched.storage.connection import Connection
 
 Hook = TypeVar("Hook", bound=Callable[[], object])
 
@@ -71,6 +69,7 @@ class Scheduler(Scheduling):
         self.app = app
         self._mount = Mount(app, owns_app=owns_app)
         self.declared_fleets: dict[str, Fleet] = {}
+        super().__init__(self._mount.runtime, lambda job: table.save_jobs(self._runtime(), [job]))
 
     @staticmethod
     def of(app: Celery) -> "Scheduler":
@@ -220,10 +219,11 @@ class Scheduler(Scheduling):
     @contextlib.contextmanager
     def bulk(self, *, dry_run: bool = False) -> Iterator[Scheduling]:
         """Schedule many jobs at once. They are stored when the block ends without an error."""
-        gathered = Bulk(self._runtime())
-        yield gathered
+        runtime = self._runtime()
+        gathered: list[Job] = []
+        yield Scheduling(lambda: runtime, gathered.append)
         if not dry_run:
-            self._save_all(gathered.jobs)
+            table.save_jobs(self._runtime(), gathered)
 
     def call_soon(self, task: Target, /, *args: Any, **kwargs: Any) -> str:
         """Run `task` after whatever is due already. Returns a name for `describe` and `cancel`."""
@@ -236,7 +236,8 @@ class Scheduler(Scheduling):
         overdue = isinstance(delay, int | float) and delay < 0
         wait = 0 if overdue else seconds_or_duration_ms(delay, "The delay")
         name = CALL_PREFIX + secrets.token_hex(8)
-        self._save_all([job_for(name, task, Timing(), {"args": args, "kwargs": kwargs})], wait)
+        job = job_for(name, task, Timing(), {"args": args, "kwargs": kwargs})
+        table.save_jobs(self._runtime(), [job], delay=wait)
         return name
 
     def pending(self) -> list[str]:
@@ -300,7 +301,7 @@ class Scheduler(Scheduling):
 
     def cancel(self, name: str) -> bool:
         """Forget a job, and return whether there was one. A run in progress goes on."""
-        return table.cancel_job(self._store_with(name), name=str(name))
+        return table.cancel_job(self._runtime_with(name).store, name=str(name))
 
     def pause(self, name: str) -> None:
         """Skip a job's turns until `resume`. A one-off waits instead."""
@@ -312,12 +313,12 @@ class Scheduler(Scheduling):
 
     def run_now(self, name: str) -> None:
         """Run a job once more, even if it is paused or done, without moving its turns."""
-        self._store_with(name)
+        runtime = self._runtime_with(name)
         while True:
             job = self._stored_job(name)
             with _readable(name):
                 load_policy(job.policy)
-            if start_manual_run(self._runtime(), job):
+            if start_manual_run(runtime, job):
                 return
 
     # The whole deployment
@@ -335,7 +336,7 @@ class Scheduler(Scheduling):
 
         With `idle`, only the queues that have no run in progress either.
         """
-        waits = waiting_queues(self._runtime().store, idle=idle)
+        waits = table.waiting_queues(self._runtime().store, idle=idle)
         return {queue: to_datetime(waits[queue]) for queue in sorted(waits)}
 
     def workers(self) -> list[WorkerStatus]:
@@ -377,9 +378,6 @@ class Scheduler(Scheduling):
         """
         return restore_backup(self._runtime(), Path(path), replace=replace, dry_run=dry_run)
 
-    def _runtime(self) -> Runtime:
-        return self._mount.runtime()
-
     def _fleet_names(self) -> list[str]:
         return sorted({*fleet_names(self._runtime().store), *self._mount.fleets})
 
@@ -388,23 +386,15 @@ class Scheduler(Scheduling):
             raise InvalidInput(f"A job named {job.name!r} is declared already. Use another name.")
         self._mount.jobs[job.name] = job
 
-    def _save(self, job: Job) -> None:
-        self._save_all([job])
-
-    def _save_all(self, jobs: Sequence[Job], delay: int = 0) -> None:
-        for alarm in table.save_jobs(self._runtime().store, jobs, delay=delay):
-            self._runtime().send_alarm(alarm)
-
-    def _store_with(self, name: str) -> Connection:
-        """Return the store, after storing this job if code declares it and no worker has yet."""
+    def _runtime_with(self, name: str) -> Runtime:
+        """Return the runtime, after storing this job if code declares it and no worker has yet."""
         create_missing_jobs(runtime := self._runtime(), [str(name)])
-        return runtime.store
+        return runtime
 
     def _unsaved_jobs(self, names: Iterable[str]) -> list[table.StoredJob]:
-        store, declared = self._runtime().store, self._mount.jobs
-        missing = table.missing_jobs(store, [name for name in names if name in declared])
-        now = store.now() if missing else 0
-        return [table.unsaved_job(declared[name], now) for name in missing]
+        missing = table.missing_jobs(self._runtime(), names)
+        now = self._runtime().store.now() if missing else 0
+        return [table.unsaved_job(job, now) for job in missing]
 
     def _stored_job(self, name: str) -> table.StoredJob:
         names = [str(name)]
@@ -413,10 +403,8 @@ class Scheduler(Scheduling):
         raise self._unknown_job(name)
 
     def _set_paused(self, name: str, paused: bool) -> None:
-        found, alarm = table.pause_job(self._store_with(name), name=str(name), paused=paused)
-        if not found:
+        if not table.pause_job(self._runtime_with(name), name=str(name), paused=paused):
             raise self._unknown_job(name)
-        self._runtime().send_alarm(alarm)
 
     def _unknown_job(self, name: str) -> AcctschedError:
         some = table.some_names(self._runtime().store)
@@ -435,7 +423,7 @@ class Scheduler(Scheduling):
         self._declare_job(named_job(name, task, timing, {"timeout": limit, "retries": 3}))
 
     def _declare_fleet(self, definition: FleetDefinition, handler: Handler) -> Fleet:
-        name = definition.name
+        name, quota = definition.name, definition.quota
         if name in self.declared_fleets:
             raise InvalidInput(f"A fleet named {name!r} is declared already. Use another name.")
         if isinstance(handler, Fleet) and handler.name in self._mount.fleets:
@@ -444,15 +432,8 @@ class Scheduler(Scheduling):
             raise InvalidInput(f"The handler of fleet {name!r} must be a function.")
         check_runnable(handler, f"The handler of fleet {name!r}", may_await=True)
         for other in (code.definition.quota for code in self._mount.fleets.values()):
-            if (
-                other
-                and definition.quota
-                and other.name == definition.quota.name
-                and other != definition.quota
-            ):
-                raise InvalidInput(
-                    f"{definition.quota} differs from {other}. Share one, or rename one."
-                )
+            if quota and other and other.name == quota.name and other != quota:
+                raise InvalidInput(f"{quota} differs from {other}. Share one, or rename one.")
         definition = dataclasses.replace(definition, is_async=is_async(handler))
         code = self._mount.fleets[name] = FleetCode(definition, handler)
         fleet = self.declared_fleets[name] = Fleet(name, self._runtime, code, self._declare_source)

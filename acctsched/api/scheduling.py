@@ -1,7 +1,7 @@
 """The three ways to schedule a job, for the scheduler and for its bulk form."""
 
 import functools
-from abc import ABC, abstractmethod
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any, Unpack
 
@@ -21,14 +21,11 @@ Target = Any
 _LAST_INSTANT = 99_999_999_999_999
 
 
-class Scheduling(ABC):
+class Scheduling:
     """Each call replaces a job of the same name, unless that is identical: then nothing moves."""
 
-    @abstractmethod
-    def _runtime(self) -> Runtime: ...
-
-    @abstractmethod
-    def _save(self, job: Job) -> None: ...
+    def __init__(self, runtime: Callable[[], Runtime], save: Callable[[Job], None]) -> None:
+        self._runtime, self._save = runtime, save
 
     def schedule(
         self,
@@ -88,20 +85,6 @@ class Scheduling(ABC):
         tick = self._runtime().store.tick
         check_count(step, f"{what}_step", least=-(10**9), most=_LAST_INSTANT // tick)
         return step * tick
-
-
-class Bulk(Scheduling):
-    """Gathers checked jobs, for `scheduler.bulk()` to store together."""
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._its_runtime = runtime
-        self.jobs: list[Job] = []
-
-    def _runtime(self) -> Runtime:
-        return self._its_runtime
-
-    def _save(self, job: Job) -> None:
-        self.jobs.append(job)
 
 
 def named_job(name: str, task: Target, timing: Timing, options: JobOptions) -> Job:

@@ -1,10 +1,9 @@
 """Keeps the fleets, quotas and jobs in Redis as the code of the live workers declares them."""
 
 from collections.abc import Iterable
-from typing import Literal
 
 from acctsched.fleets.stored import announce_fleets, declare_fleet
-from acctsched.jobs.definition import Job, source_job
+from acctsched.jobs.definition import source_job
 from acctsched.jobs.dispatch import start_manual_run
 from acctsched.jobs.table import announce_jobs, missing_jobs, read_jobs, save_jobs
 from acctsched.runtime.host import Runtime
@@ -17,7 +16,7 @@ def publish_definitions(runtime: Runtime) -> None:
     """Store all that the code declares, as a worker starts. The latest start wins."""
     for code in runtime.fleets.values():
         declare_fleet(runtime.store, code.definition, overwrite=True)
-    _save_declared(runtime, list(runtime.jobs.values()))
+    save_jobs(runtime, list(runtime.jobs.values()), declared=True)
     announce_definitions(runtime)
     runtime.store.run("control/note_presence", first=True)
 
@@ -27,12 +26,11 @@ def announce_definitions(runtime: Runtime) -> None:
     new_fleets = announce_fleets(
         runtime.store, (code.definition for code in runtime.fleets.values())
     )
-    missing = announce_jobs(runtime.store, jobs=runtime.jobs, tasks=runtime.host.task_queues())
-    _save_declared(runtime, [runtime.jobs[name] for name in missing], only="missing")
+    missing = announce_jobs(runtime)
+    save_jobs(runtime, missing, declared=True, only="missing")
     # A fleet that Redis had lost is refilled at once. A source that was just stored is due anyway.
-    if sources := [
-        name for name in map(source_job, new_fleets) if name in runtime.jobs and name not in missing
-    ]:
+    already_stored = runtime.jobs.keys() - {job.name for job in missing}
+    if sources := [name for name in map(source_job, new_fleets) if name in already_stored]:
         for job in read_jobs(runtime.store, sources):
             start_manual_run(runtime, job)
 
@@ -64,9 +62,7 @@ def release_definitions(store: Connection, started: int) -> None:
 
 def create_missing_jobs(runtime: Runtime, names: Iterable[str]) -> None:
     """Store those of the names that code declares and Redis lacks, before acting on them."""
-    declared = [name for name in names if name in runtime.jobs]
-    missing = missing_jobs(runtime.store, declared)
-    _save_declared(runtime, [runtime.jobs[name] for name in missing], only="missing")
+    save_jobs(runtime, missing_jobs(runtime, names), declared=True, only="missing")
 
 
 def _keep_definitions_in_force(runtime: Runtime, started: int) -> None:
@@ -81,11 +77,4 @@ def _keep_definitions_in_force(runtime: Runtime, started: int) -> None:
             has_quota = fleet.quota is not None and f"quota:{fleet.quota.name}" in own
             declare_fleet(runtime.store, fleet, overwrite=True, with_limits=has_quota)
     jobs = [job for job in runtime.jobs.values() if f"job:{job.name}" in own]
-    _save_declared(runtime, jobs, only="declared")
-
-
-def _save_declared(
-    runtime: Runtime, jobs: list[Job], *, only: Literal["missing", "declared"] | None = None
-) -> None:
-    for alarm in save_jobs(runtime.store, jobs, declared=True, only=only):
-        runtime.send_alarm(alarm)
+    save_jobs(runtime, jobs, declared=True, only="declared")

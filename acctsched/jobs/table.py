@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from acctsched.jobs.definition import CALL_PREFIX, Job
 from acctsched.jobs.timing import Timing
 from acctsched.runtime.alarms import Alarm
+from acctsched.runtime.host import Runtime
 from acctsched.storage.connection import Connection, by_name
 from acctsched.storage.schema import JOB_KEYS
 
@@ -43,18 +44,18 @@ class StoredJob(NamedTuple):
 
 
 def save_jobs(
-    store: Connection,
+    runtime: Runtime,
     jobs: Sequence[Job],
     *,
     delay: int = 0,
     declared: bool = False,
     only: Literal["missing", "declared"] | None = None,
-) -> list[Alarm]:
-    """Store jobs, and return the alarms to send. `delay` is for jobs with no timing of their own.
+) -> None:
+    """Store jobs, and then send their alarms. `delay` is for jobs with no timing of their own.
 
     `only` saves just the jobs that Redis lacks, or just those that it has as declared in code.
     """
-    alarms = []
+    store, alarms = runtime.store, []
     for some in _portions(jobs):
         stored = False
         while not stored:
@@ -72,18 +73,23 @@ def save_jobs(
                 )
             )
             store.last_reading, stored = reply["now"], reply["stored"]
-        if alarm := Alarm.load(reply["alarm"]):
-            alarms.append(alarm)
-    return alarms
+        alarms.append(Alarm.load(reply["alarm"]))
+    for alarm in alarms:
+        runtime.send_alarm(alarm)
 
 
-def announce_jobs(store: Connection, *, jobs: Iterable[str], tasks: dict[str, str]) -> list[str]:
-    return list(store.run("jobs/announce", jobs=list(jobs), tasks=tasks))
+def announce_jobs(runtime: Runtime) -> list[Job]:
+    """Note that a live worker has these jobs and tasks. Return the jobs that Redis lacks."""
+    tasks = runtime.host.task_queues()
+    missing = runtime.store.run("jobs/announce", jobs=list(runtime.jobs), tasks=tasks)
+    return [runtime.jobs[name] for name in missing]
 
 
-def missing_jobs(store: Connection, names: list[str]) -> list[str]:
-    """Those of the declared jobs that no worker has stored yet."""
-    return list(store.run("jobs/read_missing", names=names)) if names else []
+def missing_jobs(runtime: Runtime, names: Iterable[str]) -> list[Job]:
+    """Those of the named jobs that code declares and no worker has stored yet."""
+    declared = [name for name in names if name in runtime.jobs]
+    missing = runtime.store.run("jobs/read_missing", names=declared) if declared else []
+    return [runtime.jobs[name] for name in missing]
 
 
 def unsaved_job(job: Job, now: int) -> StoredJob:
@@ -195,9 +201,7 @@ def failing_jobs(store: Connection) -> Iterator[StoredJob]:
 
 def waiting_queues(store: Connection, *, idle: bool) -> dict[str, int]:
     """For each queue that has a run due, since when it has started none."""
-    return {
-        queue: int(at) for queue, at in by_name(store.run("jobs/read_waits", idle=idle)).items()
-    }
+    return by_name(store.run("jobs/read_waits", idle=idle))
 
 
 def running_jobs(store: Connection) -> list[StoredJob]:
@@ -210,9 +214,11 @@ def count_jobs(store: Connection) -> dict[str, int]:
     return counts
 
 
-def pause_job(store: Connection, *, name: str, paused: bool) -> tuple[bool, Alarm | None]:
-    reply = store.run("jobs/pause", name=name, paused=paused)
-    return bool(reply), Alarm.load(by_name(reply)["alarm"]) if reply else None
+def pause_job(runtime: Runtime, *, name: str, paused: bool) -> bool:
+    """Pause or resume a job, and return whether there is one."""
+    if reply := runtime.store.run("jobs/pause", name=name, paused=paused):
+        runtime.send_alarm(Alarm.load(by_name(reply)["alarm"]))
+    return bool(reply)
 
 
 def cancel_job(store: Connection, *, name: str) -> bool:
