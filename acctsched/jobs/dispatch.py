@@ -24,6 +24,9 @@ from acctsched.storage.connection import Connection, by_name
 # Runs with track=False have this in place of a queue, as nothing reports their arrival.
 UNTRACKED = ""
 
+# A run that a script has chosen to publish: a row from lua/lib/sending.lua, which `publish` reads.
+ReadyRun = list[Any]
+
 
 class DueJob(NamedTuple):
     name: str
@@ -66,19 +69,6 @@ class RunRef(NamedTuple):
         return cls(run_id, int(ticket), queue)
 
 
-class ReadyRun(NamedTuple):
-    """A run that a script has chosen to publish, with its policy and arguments as stored."""
-
-    ref: RunRef
-    retries: int
-    policy: str
-    arguments: str
-
-    @classmethod
-    def load_all(cls, rows: list[list[Any]]) -> list["ReadyRun"]:
-        return [cls(RunRef(*row[:3]), *row[3:]) for row in rows]
-
-
 class RunMessage(NamedTuple):
     """A run that is ready to publish, with its policy and arguments decoded."""
 
@@ -104,7 +94,7 @@ def dispatch_jobs(runtime: Runtime) -> list[str]:
         )
         names += (name for name in reply["started"] if not name.startswith(CALL_PREFIX))
         runtime.send_alarm(Alarm.load(reply["alarm"]))
-        sends = ReadyRun.load_all(reply["sends"])
+        sends = reply["sends"]
         if not publish(runtime, sends) or not (due["more"] or plans or sends):
             return names
         if time.monotonic() > ends:
@@ -118,14 +108,13 @@ def publish(runtime: Runtime, sends: list[ReadyRun]) -> bool:
     while sends:
         messages: list[RunMessage] = []
         failed: dict[RunRef, str] = {}
-        for send in sends:
+        for run_id, ticket, queue, retries, policy, arguments in sends:
+            ref = RunRef(run_id, ticket, queue)
             try:
-                arguments = load_arguments(send.arguments)
-                messages.append(
-                    RunMessage(send.ref, send.retries, load_policy(send.policy), *arguments)
-                )
+                args, kwargs = load_arguments(arguments)
+                messages.append(RunMessage(ref, retries, load_policy(policy), args, kwargs))
             except Exception:
-                failed[send.ref] = CORRUPT
+                failed[ref] = CORRUPT
         try:
             failed |= runtime.host.send_runs(messages)
         except Exception as error:
@@ -159,7 +148,7 @@ def start_manual_run(runtime: Runtime, job: StoredJob) -> bool:
         overlaps=policy.overlap == "allow",
     )
     if reply:
-        publish(runtime, ReadyRun.load_all(by_name(reply)["sends"]))
+        publish(runtime, by_name(reply)["sends"])
     return bool(reply)
 
 
@@ -167,7 +156,7 @@ def end_runs(
     store: Connection, refs: list[RunRef], *, error: str | None, unknown_task: str | None = None
 ) -> list[ReadyRun]:
     """End runs that no process will report on. Return the runs that now have room."""
-    return ReadyRun.load_all(store.run("jobs/end_runs", runs=refs, error=error, task=unknown_task))
+    return list(store.run("jobs/end_runs", runs=refs, error=error, task=unknown_task))
 
 
 def queue_for(runtime: Runtime, policy: Policy) -> str:

@@ -41,7 +41,7 @@ def start_run(
     claimant = {"holder": holder, "task_id": task_id, "retries": retries}
     reply = by_name(store.run("jobs/start_run", **ref._asdict(), **claimant))
     claim = reply.get("claim")
-    return Started(**by_name(claim)) if claim else None, ReadyRun.load_all(reply["sends"])
+    return Started(**by_name(claim)) if claim else None, reply["sends"]
 
 
 class JobRun:
@@ -172,7 +172,7 @@ class JobRun:
                 )
             )
         if reply:
-            publish_in_background(self._runtime, ReadyRun.load_all(by_name(reply)["sends"]))
+            publish_in_background(self._runtime, by_name(reply)["sends"])
 
     def _run_script(self, script: str, **named: Any) -> Any:
         return self._runtime.store.run(script, run_id=self._run_id, holder=self._holder, **named)
