@@ -3,11 +3,8 @@
 -- Returns those jobs that Redis has lost.
 -- include: jobs/table
 
-local missing, tasks, routes, unrouted = {}, {}, {}, {}
-for _, name in ipairs(args.jobs) do
-  redis.call('ZADD', jobs.declared, 'XX', now, name)
-  if is_missing(name) then append(missing, name) end
-end
+for _, name in ipairs(args.jobs) do redis.call('ZADD', jobs.declared, 'XX', now, name) end
+local tasks, routes, unrouted = {}, {}, {}
 for name, queue in pairs(args.tasks) do
   append(tasks, now, name)
   if queue == '' then append(unrouted, name) else append(routes, name, queue) end
@@ -22,4 +19,4 @@ redis.call('ZREMRANGEBYSCORE', jobs.tasks, '-inf', long_ago)
 for _, name in ipairs(redis.call('ZRANGEBYSCORE', jobs.declared, '-inf', long_ago, 'LIMIT', 0, 100)) do
   if redis.call('HEXISTS', jobs.table, name) == 0 then redis.call('ZREM', jobs.declared, name) end
 end
-return missing
+return missing_jobs(args.jobs)

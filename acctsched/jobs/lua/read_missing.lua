@@ -2,8 +2,4 @@
 -- Returns those that Redis lacks.
 -- include: jobs/table
 
-local missing = {}
-for _, name in ipairs(args.names) do
-  if is_missing(name) then append(missing, name) end
-end
-return missing
+return missing_jobs(args.names)

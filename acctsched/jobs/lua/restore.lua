@@ -12,39 +12,36 @@ local function is_untouched(old, given)
     and old.timing == given.timing and old.policy == given.policy and old.arguments == given.arguments
 end
 
-local function reopen_run(job, queue, given)
-  local run = {queue = queue, due = now, manual = given.manual, overlaps = given.overlaps, backs_off = given.retry_at}
+local function reopen_run(job, given)
+  local run = {queue = job.queue, due = now, manual = given.manual, overlaps = given.overlaps, backs_off = given.retry_at}
   local run_id = open_run(job, run)
   run.failures = given.failures or 0
   write_run(run_id, run)
   if given.retry_at then
-    redis.call('ZREM', jobs.ready .. queue, run_id)
+    redis.call('ZREM', jobs.ready .. job.queue, run_id)
     schedule_resend(run_id, run, given.retry_at)
   end
 end
 
-local function restore(given, old)
-  local name = given.name
+local function restore(job, old)
+  local name = job.name
   if old then
     drop_waiting_runs(name)
     delete_job(old)
   end
-  local counter = redis.call('HINCRBY', meta, META.job_counter, 1)
-  local job = {name = name, sequence = string.format('%010x', counter), version = tostring(counter)}
-  redis.call('HSET', jobs.table, name,
-    table.concat({job.sequence, job.version, given.timing, given.policy, given.arguments}, '\1'))
-  if next(given.state) then write_state(name, given.state) end
-  if given.state.error then redis.call('ZADD', jobs.failing, now, name) end
-  if given.declared then redis.call('ZADD', jobs.declared, now, name) end
-  call_in_chunks('RPUSH', jobs.history .. name, given.history)
+  write_job(job, redis.call('HINCRBY', meta, META.job_counter, 1))
+  if next(job.state) then write_state(name, job.state) end
+  if job.state.error then redis.call('ZADD', jobs.failing, now, name) end
+  if job.declared then redis.call('ZADD', jobs.declared, now, name) end
+  call_in_chunks('RPUSH', jobs.history .. name, job.history)
 
-  if given.pending then
-    redis.call('ZADD', jobs.due, given.next_turn and to_score(given.next_turn) or NEVER, job.sequence .. name)
+  if job.pending then
+    redis.call('ZADD', jobs.due, job.next_turn and to_score(job.next_turn) or NEVER, job.sequence .. name)
   else
     redis.call('ZADD', jobs.ended, NEVER, name)
   end
-  for _, run in ipairs(given.open_runs) do reopen_run(job, given.queue, run) end
-  if not given.open_runs[1] then start_expiry(name, given.state) end
+  for _, run in ipairs(job.open_runs) do reopen_run(job, run) end
+  if not job.open_runs[1] then start_expiry(name, job.state) end
 end
 
 if not args.dry_run then

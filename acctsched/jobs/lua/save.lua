@@ -35,9 +35,7 @@ end
 local function save(job, old)
   counter = counter + 1
   local waits = old and redis.call('ZSCORE', jobs.due, old.member)
-  job.sequence, job.version = waits and old.sequence or string.format('%010x', counter), tostring(counter)
-  redis.call('HSET', jobs.table, job.name,
-    table.concat({job.sequence, job.version, job.timing, job.policy, job.arguments}, '\1'))
+  write_job(job, counter, waits and old.sequence)
   if old then redis.call('ZREM', jobs.halted, job.name) end
   local dropped = old and drop_waiting_runs(job.name)
   if waits and old.timing == job.timing then

@@ -129,13 +129,12 @@ end
 
 -- The end of a run whose job was replaced or cancelled changes nothing.
 local function record_outcome(run, outcome, error)
-  if not is_current(run) then return false end
+  if not is_current(run) then return end
   set_error(run.name, error)
   redis.call('ZREM', jobs.halted, run.name)
   local history = jobs.history .. run.name
   local entry = {state = outcome, started = run.started or now, ended = now, error = error, task_id = run.task_id}
   if redis.call('LPUSH', history, cjson.encode(entry)) > HISTORY_LENGTH then redis.call('RPOP', history) end
-  return true
 end
 
 local function retry_or_close(run_id, run)

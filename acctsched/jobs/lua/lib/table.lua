@@ -2,8 +2,8 @@
 -- it. A member of jobs.due is the job's sequence number and name, so that ties go in order of scheduling.
 -- include: runtime/alarms
 -- schema: JOB_KEYS
--- exports: jobs, NEVER, to_score, to_instant, name_of, read_job, read_state, write_state, is_abandoned
--- exports: is_missing, task_of, has_live_worker, unknown_task_error, delete_job
+-- exports: jobs, NEVER, to_score, to_instant, name_of, read_job, write_job, read_state, write_state
+-- exports: is_abandoned, missing_jobs, task_of, has_live_worker, unknown_task_error, delete_job
 
 local jobs = names_of(JOB_KEYS, prefix)
 local NEVER = '+inf'
@@ -27,6 +27,13 @@ local function read_job(name)
     arguments = rest and string.sub(stored, rest) or ''}
 end
 
+-- The counter gives the job its new version, and its sequence number unless it keeps one.
+local function write_job(job, counter, kept_sequence)
+  job.sequence, job.version = kept_sequence or string.format('%010x', counter), tostring(counter)
+  redis.call('HSET', jobs.table, job.name,
+    table.concat({job.sequence, job.version, job.timing, job.policy, job.arguments}, '\1'))
+end
+
 -- Only a job that has run or been paused has a state: {paused, runs, skipped, error}.
 local function read_state(name)
   return decode_table(redis.call('HGET', jobs.states, name)) or {}
@@ -44,9 +51,15 @@ local function is_abandoned(name)
     tonumber(announced) < tonumber(redis.call('HGET', meta, META.last_tick) or 0) - SILENT_STEPS * args.tick
 end
 
--- Returns whether Redis lacks a job that code declares. A job that was cancelled is not missing.
-local function is_missing(name)
-  return not redis.call('ZSCORE', jobs.declared, name) and redis.call('HEXISTS', jobs.table, name) == 0
+-- Returns those of the declared jobs that Redis lacks. A job that was cancelled is not missing.
+local function missing_jobs(names)
+  local missing = {}
+  for _, name in ipairs(names) do
+    if not redis.call('ZSCORE', jobs.declared, name) and redis.call('HEXISTS', jobs.table, name) == 0 then
+      append(missing, name)
+    end
+  end
+  return missing
 end
 
 local function task_of(name)
