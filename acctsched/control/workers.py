@@ -29,17 +29,15 @@ class WorkerStatus:
 
     @classmethod
     def of(cls, name: str, seen: int, details: dict[str, Any]) -> "WorkerStatus":
-        offset = timedelta(milliseconds=details["clock"] - seen)
-        processes, pool = details["processes"], details["pool"]
         return cls(
-            name,
-            to_datetime(seen),
-            processes,
-            pool,
-            details["queues"],
-            details["fleets"],
-            offset,
-            timedelta(seconds=details["uptime"]),
+            name=name,
+            seen=to_datetime(seen),
+            processes=details["processes"],
+            pool=details["pool"],
+            queues=details["queues"],
+            fleets=details["fleets"],
+            clock_offset=timedelta(milliseconds=details["clock"] - seen),
+            uptime=timedelta(seconds=details["uptime"]),
         )
 
 
