@@ -101,12 +101,7 @@ def _ask_each(
     store: Connection, script: str, names: Sequence[str], named: dict[str, Any]
 ) -> Iterator[tuple[StoredFleet, dict[str, Any]]]:
     """Leave out the fleets that are not stored, and those for which the script returns nil."""
-    path, calls = f"fleets/{script}", [{"fleet": name, **named} for name in names]
-    try:
-        # A pipeline first asks whether Redis has the script, which one call need not wait for.
-        replies = [store.run(path, **calls[0])] if len(calls) == 1 else store.run_each(path, calls)
-    except FleetChanged:
-        return
+    replies = store.run_each(f"fleets/{script}", [{"fleet": name, **named} for name in names])
     for name, reply in zip(names, replies, strict=True):
         if isinstance(reply, list):
             found = by_name(reply)
