@@ -105,3 +105,55 @@ def test_an_export_that_cannot_follow_the_moves_keeps_the_older_file(
     with pytest.raises(AcctschedError, match="moved meanwhile"):
         scheduler.export(path, force=True)
     assert path.read_bytes() == older
+
+
+def test_a_fleet_that_is_emptied_and_deleted_during_an_export_leaves_no_second_copy(
+    scheduler, recorded, tmp_path, monkeypatch
+):
+    free, gold = recorded(range(10), name="free").fleet, recorded([99], name="gold").fleet
+    actions = [lambda: None, lambda: (free.move(range(10), to=gold), free.delete())]
+    after_reading_accounts(monkeypatch, lambda: actions.pop(0)())
+    assert scheduler.export(tmp_path / "backup").accounts == 11
+
+
+def test_a_nightly_export_is_not_refused_for_a_large_move_during_it(
+    scheduler, recorded, sim, tmp_path, monkeypatch
+):
+    free, gold = recorded(name="free").fleet, recorded(range(100), name="gold").fleet
+    sim.advance("31m")
+    scheduler.export(path := tmp_path / "backup")
+    after_reading_accounts(monkeypatch, lambda: gold.move(range(60), to=free))
+    assert scheduler.export(path).accounts == 100
+
+
+@pytest.mark.parametrize("onwards_to", ["free", "plus"])
+def test_a_nightly_export_is_not_refused_for_a_fleet_that_both_gave_and_got_accounts(
+    scheduler, recorded, sim, tmp_path, onwards_to
+):
+    free, gold = recorded(range(100), name="free").fleet, recorded(range(100, 200)).fleet
+    recorded(name="plus")
+    sim.advance("31m")
+    scheduler.export(path := tmp_path / "backup")
+    free.move(range(50), to=gold)
+    gold.move(range(100, 150), to=scheduler.get_fleet(onwards_to))
+    assert scheduler.export(path).accounts == 200
+
+
+def test_moves_to_and_fro_do_not_excuse_a_removal(scheduler, recorded, tmp_path):
+    free, gold = recorded(range(100)).fleet, recorded(name="gold").fleet
+    scheduler.export(path := tmp_path / "backup")
+    free.move(range(50), to=gold)
+    gold.move(range(50), to=free)
+    free.remove(range(50, 100))
+    with pytest.raises(AcctschedError, match="lose 50 of the 100 accounts"):
+        scheduler.export(path)
+
+
+def test_a_full_temporary_folder_is_named_as_the_cause(scheduler, recorded, tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError(28, "No space left on device")
+
+    recorded(range(10))
+    monkeypatch.setattr("tempfile.SpooledTemporaryFile.write", fail)
+    with pytest.raises(AcctschedError, match=r"No space left.*TMPDIR"):
+        scheduler.export(tmp_path / "backup")

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from acctsched.backup.file import Line
 from acctsched.fleets.members import pages
 from acctsched.fleets.members.sorted_ids import SortedIds
-from acctsched.fleets.members.sync import differences
+from acctsched.fleets.members.sync import common_blocks, differences
 from acctsched.fleets.members.token_spool import TokenSpool
-from acctsched.fleets.stored import StoredFleet, find_fleet
+from acctsched.fleets.stored import StoredFleet, find_fleet, fleet_names
 from acctsched.storage.connection import Connection
 
 
@@ -40,6 +40,21 @@ def compare_fleets(
             found[fleet["name"]] = each = Difference(fleet, find_fleet(store, fleet["name"]), *pair)
             _compare(each, (line["ids"] for line in its_lines if line["kind"] == "accounts"))
     return found
+
+
+def count_still_stored(store: Connection, difference: Difference, *, most: int) -> int:
+    """Count, up to `most`, the accounts that a fleet has lost and that some fleet has now."""
+    found, names = 0, iter(fleet_names(store))
+    while found < most and (name := next(names, None)):
+        if (fleet := find_fleet(store, name)) and fleet.fields["ids"] == difference.header["ids"]:
+            blocks = difference.only_in_backup.blocks()
+            with SortedIds(fleet, _ids_in(blocks, fleet)) as ids:
+                found += sum(len(each) for _, each in common_blocks(fleet, ids.blocks(), ids.count))
+    return min(found, most)
+
+
+def _ids_in(blocks: Iterator[pages.Block], fleet: StoredFleet) -> Iterator[int | str]:
+    return chain.from_iterable(pages.to_ids(tokens, fleet.id_type) for _, tokens in blocks)
 
 
 def _compare(difference: Difference, id_lists: Iterator[list[int | str]]) -> None:

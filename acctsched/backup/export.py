@@ -55,8 +55,13 @@ def _fleet_lines(store: Connection) -> Iterator[Line]:
                 spool.append(line)
             bodies[fleet.name] = spool.values(start, spool.end)
         moved = read_moved(store, moved_before)
-        headers |= {fleet.name: _fleet_line(fleet) for fleet in _find_all(store, moved)}
-        for name, header in headers.items():
+        # A fleet that has been deleted since it was spooled would still list the moved accounts.
+        spooled = {name: headers.pop(name) for name in moved.keys() & headers.keys()}
+        for fleet in _find_all(store, moved):
+            headers[fleet.name] = _fleet_line(fleet)
+            if spooled.get(fleet.name, {}).get("ids") != fleet.fields["ids"]:
+                bodies.pop(fleet.name, None)
+        for name, header in sorted(headers.items()):
             yield header
             body = bodies.get(name, iter(()))
             yield from _with_moved(body, moved[name]) if name in moved else body
@@ -88,7 +93,9 @@ def _with_moved(lines: Iterator[Line], moved: dict[Any, Member | None]) -> Itera
     # Each has its last success in its snapshot, so that it makes no other account's earlier.
     yield from (_group_line(Group([each], None, member.next_due)) for each, member in members)
     yield from _without(lines, moved)
-    yield from (_history_line([(each, member.snapshot)]) for each, member in members)
+    snapshots = ((each, member.snapshot) for each, member in members)
+    while some := list(islice(snapshots, _AT_ONCE)):
+        yield _history_line(some)
 
 
 def _without(lines: Iterator[Line], ids: Container[object]) -> Iterator[Line]:

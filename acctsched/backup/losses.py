@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from acctsched.backup.comparing import Difference, compare_fleets
+from acctsched.backup.comparing import Difference, compare_fleets, count_still_stored
 from acctsched.backup.file import Line, check_backup, read_backup
 from acctsched.errors import InvalidInput
 from acctsched.fleets.members.removals import is_large_removal
@@ -21,7 +21,6 @@ _MOST_NAMED = 5
 @dataclass
 class _FleetSummary:
     created: int
-    # How many more accounts have been moved out of it than into it.
     moved_away: int = 0
     refreshed: int = 0
     accounts: int = 0
@@ -81,7 +80,7 @@ def unless_much_is_lost(store: Connection, path: Path, lines: Iterator[Line]) ->
         differences = compare_fleets(store, old.count(read_backup(path)), spools)
         yield from new.count(lines)
         losses = [
-            *_fleet_losses(old, new, differences),
+            *_fleet_losses(store, old, new, differences),
             *_job_losses(old, new, is_same_table=table in (None, *job_table_ids(store))),
         ]
     if not losses:
@@ -99,22 +98,25 @@ def unless_much_is_lost(store: Connection, path: Path, lines: Iterator[Line]) ->
 
 
 def _fleet_losses(
-    old: _Summary, new: _Summary, differences: dict[str, Difference]
+    store: Connection, old: _Summary, new: _Summary, differences: dict[str, Difference]
 ) -> Iterator[str]:
     for name, was in old.fleets.items():
         now, missing = new.fleets.get(name), differences[name].only_in_backup
         # A fleet that is younger than the file's has lost all history, whatever refilled it since.
         is_remade = now is not None and now.created > was.created
+        # The count of refreshes falls only if Redis has gone back to before the file.
+        is_reverted = is_remade or (now is not None and now.refreshed < was.refreshed)
         lost = missing.count
         if is_remade or now is None:
-            forgotten = min(max(was.succeeded, was.histories), was.accounts - missing.count)
+            forgotten = min(max(was.succeeded, was.histories), was.accounts - lost)
         else:
-            lost = max(0, lost - max(0, now.moved_away - was.moved_away))
-            forgotten = max(0, was.succeeded - missing.count - now.succeeded)
+            moved = max(0, now.moved_away - was.moved_away)
+            if is_reverted or is_large_removal(lost, was.accounts):
+                # Accounts may have been moved out and back, so the moves alone prove nothing.
+                lost -= count_still_stored(store, differences[name], most=min(lost, moved))
+            forgotten = max(0, was.succeeded - lost - moved - now.succeeded)
         total, of_fleet = lost + forgotten, f"of the {was.accounts:,} accounts of fleet {name!r}"
-        # The count of refreshes falls only if Redis has gone back to before the file.
-        is_older = now is not None and now.refreshed < was.refreshed
-        if total and (is_remade or is_older or is_large_removal(total, was.accounts)):
+        if total and (is_reverted or is_large_removal(total, was.accounts)):
             yield from [f"{lost:,} {of_fleet}"] if lost else ()
             yield from [f"the history of {forgotten:,} {of_fleet}"] if forgotten else ()
 

@@ -22,7 +22,10 @@ class Member(NamedTuple):
 
 
 def read_moved(store: Connection, since: int) -> dict[str, dict[Any, Member | None]]:
-    """Return, by fleet and id, each account that came or went after `count_moved` gave `since`."""
+    """Return, by fleet and id, each account that came or went after `count_moved` gave `since`.
+
+    An account that has left its fleet is None. A fleet that has been deleted has no accounts.
+    """
     found: dict[str, dict[Any, Member | None]] = defaultdict(dict)
     moved = moved_between(store, since, since := count_moved(store))
     followed = set().union(*moved.values())
@@ -30,6 +33,8 @@ def read_moved(store: Connection, since: int) -> dict[str, dict[Any, Member | No
         for name, tokens in moved.items():
             if fleet := find_fleet(store, name):
                 found[name] |= _read_members(fleet, pages.to_ids(list(tokens), fleet.id_type))
+            else:
+                found[name] = {}
         # These reads are not simultaneous either, so an account that moves again is read again.
         moved = moved_between(store, since, since := count_moved(store))
         moved = {name: tokens & followed for name, tokens in moved.items()}

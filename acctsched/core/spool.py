@@ -5,6 +5,8 @@ import tempfile
 from collections.abc import Iterator
 from typing import Any
 
+from acctsched.errors import AcctschedError
+
 
 class Spool(tempfile.SpooledTemporaryFile[bytes]):
     """Append every value, and then read them any number of times."""
@@ -17,7 +19,12 @@ class Spool(tempfile.SpooledTemporaryFile[bytes]):
     def append(self, value: Any) -> None:
         # Spelling integers out as JSON would make a large import a tenth slower.
         record = marshal.dumps(value)
-        self.end += self.write(len(record).to_bytes(4) + record)
+        try:
+            self.end += self.write(len(record).to_bytes(4) + record)
+        except OSError as error:
+            raise AcctschedError(
+                f"Cannot write a temporary file: {error.strerror}. Set TMPDIR to another folder."
+            ) from None
 
     def values(self, start: int = 0, end: int | None = None) -> Iterator[Any]:
         while start < (self.end if end is None else end):

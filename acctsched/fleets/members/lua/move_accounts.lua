@@ -27,7 +27,7 @@ local function open_fleet(args) -- luacheck: ignore 431
   local function apply(texts_after, removed, snapshots, tokens)
     apply_swap(args.swap, texts_after, removed)
     -- An export reads this count to tell moved accounts from lost ones.
-    set_field('moved_away', number('moved_away') + (removed == '' and -#tokens or #tokens))
+    if removed ~= '' then set_field('moved_away', number('moved_away') + #tokens) end
     if removed == '' and calls_end > number('moved_calls_end') then set_field('moved_calls_end', calls_end) end
     write_snapshots(snapshots)
     if is_leased('syncer') then call_in_chunks('SADD', touched, tokens) end
