@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 
 
 class FleetLookup:
-    """`definition` is None for a fleet that this process does not declare."""
+    """Gives calls a fleet's current layout. `definition` is None if it is not declared here."""
 
     def __init__(
         self, name: str, runtime: Callable[[], Runtime], definition: FleetDefinition | None
@@ -40,6 +40,11 @@ class FleetLookup:
         if definition is None:
             if stored is None:
                 raise NotFound(f"Fleet {self.name!r} is no longer stored.")
+            if vars(self).setdefault("id_type", stored.id_type) is not stored.id_type:
+                raise IncompatibleStore(
+                    f"Fleet {self.name!r} has been made again, with ids={stored.id_type.__name__}."
+                    " Get it again with `get_fleet`."
+                )
             return stored
         if stored is None and create:
             declare_fleet(store, definition, overwrite=False)
@@ -54,7 +59,8 @@ class FleetLookup:
     def on_last_layout(self, action: Callable[[StoredFleet], Result]) -> Result | None:
         """Like `on_layout`, but it saves a lookup. Return None if the fleet is not stored.
 
-        `action` must run a script, which refuses if the layout has changed, and use no other field.
+        `action` must run a script, which refuses if the layout has changed. The counts and state of
+        the fleet that it gets may be out of date.
         """
         if (last := self._last) and last.store is self._runtime().store:
             with contextlib.suppress(FleetChanged):

@@ -144,3 +144,40 @@ def test_an_add_that_spans_the_swap_lands_in_the_new_layout(scheduler, sim, monk
     sim.advance("7m")
     assert sorted(shop.fleet) == sorted({call.id for call in shop.calls}) == list(range(200))
     assert all(call.minute % 7 == call.id % 7 for call in shop.calls)
+
+
+def test_a_sync_of_an_empty_fleet_goes_on_through_a_change_of_period(recorded, sim):
+    shop = recorded(every="5m")
+    fleet = shop.fleet
+
+    def ids():
+        yield 1
+        redeploy(sim, shop, every="10m")
+        yield 22
+
+    assert fleet.sync(ids()) == 2
+    sim.advance("25m")
+    assert sorted(shop.fleet) == [1, 22]
+
+
+def test_a_restore_of_an_empty_fleet_goes_on_through_a_change_of_period(
+    scheduler, recorded, sim, tmp_path, monkeypatch
+):
+    shop = recorded(range(20), every="5m")
+    scheduler.export(tmp_path / "backup")
+    shop.fleet.delete()
+    deploy = lambda _: redeploy(sim, shop, every="10m")  # noqa: E731
+    monkeypatch.setattr("acctsched.backup.restore._wait_for_calls", deploy)
+    scheduler.restore(tmp_path / "backup")
+    assert len(shop.fleet) == 20
+
+
+def test_a_handle_says_when_its_fleet_was_made_again_with_another_type_of_id(recorded, sim):
+    shop, operator = recorded([1]), new_scheduler()
+    sim.deploy(operator)
+    handle = operator.get_fleet("shop")
+    assert 1 in handle
+    handle.delete()
+    redeploy(sim, shop, every="5m", ids=str)
+    with pytest.raises(AcctschedError, match="ids=str"):
+        handle.describe(1)

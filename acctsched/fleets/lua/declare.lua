@@ -12,7 +12,9 @@ if not fleet.fields.space then fleet.set('created', now) end
 local ns = names_of(NAMESPACE_KEYS, prefix .. (fleet.fields.space or args.namespace) .. ':')
 local has_other_layout = false
 for field, value in pairs(args.layout) do has_other_layout = has_other_layout or fleet.fields[field] ~= value end
-if has_other_layout and redis.call('EXISTS', ns.page_index, ns.sweeps, ns.leases) == 0 then
+-- A restore or a sync is about to fill the fleet, and a new layout would make it fail.
+local is_being_filled = fleet.fields.copier or fleet.fields.syncer
+if has_other_layout and not is_being_filled and redis.call('EXISTS', ns.page_index, ns.sweeps, ns.leases) == 0 then
   -- A new namespace makes the scripts refuse every key that a caller has worked out for the old layout.
   for name in pairs(NAMESPACE_KEYS) do redis.call('UNLINK', ns[name]) end
   fleet.set('space', args.namespace)

@@ -26,6 +26,8 @@ from acctsched.runtime.outbox import logger
 
 # Fewer ids say nothing about balance, and adding one must not read every slot.
 _BALANCE_CHECK_FROM = 50
+# So few ids are sorted at once, and the fleet need not be read again to notice a sync's start.
+_FEW_IDS = 100
 
 # A progress callback is told how many ids have been applied so far.
 Progress = Callable[[int], None]
@@ -50,7 +52,7 @@ class Changes(int):
 
 
 class Membership:
-    """The public methods of Fleet say what each of these does."""
+    """Adds, removes, moves and syncs a fleet's accounts, as the methods of Fleet describe."""
 
     def __init__(self, fleet: FleetLookup) -> None:
         self._fleet, self._name = fleet, fleet.name
@@ -71,8 +73,7 @@ class Membership:
                     removing=removing,
                     dry_run=dry_run,
                     accounts=sorted_ids.count,
-                    # A sync may have begun while a longer or lazier input was read.
-                    is_fresh=isinstance(ids, list | tuple | set) and len(ids) <= 100,
+                    was_just_read=isinstance(ids, list | tuple | set) and len(ids) <= _FEW_IDS,
                 )
         _raise_bad_input(sorted_ids, 0 if dry_run else changed, "removed" if removing else "added")
         self._warn_if_uneven(0 if removing or dry_run else changed)
@@ -151,7 +152,7 @@ class Membership:
         dry_run: bool = False,
         sync: str | None = None,
         accounts: float = math.inf,
-        is_fresh: bool = False,
+        was_just_read: bool = False,
     ) -> int:
         """Add or remove `blocks`. If the layout changes, what is left is sorted for the new one."""
         waiting: dict[int, list[str]] = {}
@@ -175,7 +176,7 @@ class Membership:
 
         with contextlib.ExitStack() as opened:
             create = not (removing or dry_run)
-            first = sorted_for if is_fresh and sorted_for.is_saved else None
+            first = sorted_for if was_just_read and sorted_for.is_saved else None
             return self._fleet.on_layout(go_on, create=create, accounts=accounts, just_read=first)
 
     def _ids_in(self, blocks: Iterable[Block]) -> Iterator[Any]:
