@@ -229,3 +229,20 @@ def test_a_returned_retry_after_or_park_counts_as_raised(scheduler, sim, kind):
     assert [fleet.describe(each).last_success for each in (1, 2, 3)] == [None] * 3
     assert fleet.describe(1).not_before > sim.now
     assert [each.id for each in fleet.parked()] == [2, 3]
+
+
+def test_a_returned_subclass_of_park_counts_as_raised(scheduler, sim):
+    class Revoked(Park): ...
+
+    fleet = scheduler.fleet("shop", every="1m")(lambda _: Revoked)
+    fleet.add([1])
+    sim.advance("2m")
+    assert [each.id for each in fleet.parked()] == [1]
+
+
+def test_a_bulk_handler_that_returns_a_list_of_outcomes_has_not_succeeded(scheduler, sim):
+    fleet = scheduler.fleet("shop", every="1m", bulk=10)(lambda some: [Park("gone") for _ in some])
+    fleet.add([1])
+    sim.advance("2m")
+    assert fleet.describe(1).last_success is None
+    assert "account.fail" in fleet.describe(1).error

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from acctsched.core.lazy_code import await_fully, check_ran
+from acctsched.errors import InvalidInput
 from acctsched.fleets.account import Checkpoint, Park, RetryAfter
 from acctsched.fleets.definition import Handler
 from acctsched.fleets.refresh.batch import Batch, Call
@@ -94,8 +95,14 @@ def call_plain(handler: Handler, payload: Any) -> None:
 
 def _raise_if_outcome(result: Any) -> None:
     """A handler that returns RetryAfter or Park has not refreshed its account either."""
-    if isinstance(result, RetryAfter | Park) or result is RetryAfter or result is Park:
+    if _is_outcome(result):
         raise result
+    if isinstance(result, list | tuple) and any(map(_is_outcome, result)):
+        raise InvalidInput("The handler returned a list of outcomes. Use account.fail for each.")
+
+
+def _is_outcome(value: Any) -> bool:
+    return issubclass(value if isinstance(value, type) else type(value), RetryAfter | Park)
 
 
 class Runner(Protocol):
