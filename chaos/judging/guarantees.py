@@ -89,7 +89,7 @@ def safe_since(history):
                 refresh = [*unfinished, call]
             if call.ok and not _may_run_again(history, call):
                 unfinished = []
-            elif call.checkpointed:
+            elif call.may_have_checkpointed:
                 unfinished = [*unfinished, call]
 
 
@@ -266,7 +266,8 @@ def _was_removed(history, subject, start, end):
 def _latest_since(history, subject, refresh, call):
     """A refresh that went on from a failed call's checkpoint dates from that call."""
     failed = takewhile(lambda each: not each.ok, reversed(refresh[:-1]))
-    kept = [each for each in failed if not _was_removed(history, subject, each.start, call.start)]
+    stored = (each for each in failed if each.checkpointed)
+    kept = [each for each in stored if not _was_removed(history, subject, each.start, call.start)]
     return min((each.start for each in (*kept, *refresh[-1:])), default=0)
 
 

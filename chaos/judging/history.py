@@ -31,7 +31,8 @@ class Call:
     # The name of what it raised.
     error: str | None = None
     process_exited: bool = False
-    # Its `checkpoint` returned.
+    # It called `checkpoint`, and that returned. A kill in between leaves the outcome unknown.
+    may_have_checkpointed: bool = False
     checkpointed: bool = False
 
 
@@ -146,10 +147,12 @@ class History:
     def _read_calls(self):
         ends = {note["token"]: note for note in self.notes["end"]}
         checkpoints = {note["token"] for note in self.notes["checkpoint"]}
+        tries = checkpoints | {note["token"] for note in self.notes["checkpointing"]}
         for note in sorted(self.notes["start"], key=lambda note: note["at"]):
             subject = note["group"], note["id"]
             call = Call(note["at"], note["pid"], note.get("since"))
             call.checkpointed = note["token"] in checkpoints
+            call.may_have_checkpointed = note["token"] in tries
             if end := ends.get(note["token"]):
                 call.end, call.ok, call.error = end["at"], end["ok"], end.get("error")
             else:

@@ -64,6 +64,7 @@ def plain(account):
 @fleet("threads", ids=str, concurrency=4)
 def threads(account):
     with call("threads", account) as token:
+        ledger.note("checkpointing", token=token)
         account.checkpoint(time.time())
         ledger.note("checkpoint", token=token)
         save_rows(account)
