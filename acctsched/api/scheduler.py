@@ -221,7 +221,17 @@ class Scheduler(Scheduling):
         """Schedule many jobs at once. They are stored when the block ends without an error."""
         runtime = self._runtime()
         gathered: list[Job] = []
-        yield Scheduling(lambda: runtime, gathered.append)
+        is_open = True
+
+        def gather(job: Job) -> None:
+            if not is_open:
+                raise InvalidInput("This bulk has ended. Schedule jobs inside the `with` block.")
+            gathered.append(job)
+
+        try:
+            yield Scheduling(lambda: runtime, gather)
+        finally:
+            is_open = False
         if not dry_run:
             table.save_jobs(self._runtime(), gathered)
 

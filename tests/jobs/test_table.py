@@ -287,3 +287,10 @@ def test_the_scheduler_agrees_with_a_plain_list(shared_redis, actions):
                 work.runs.clear()
                 assert sim.tick().jobs == model.tick() == work.labels
             assert scheduler.pending() == [row["name"] for row in model.rows]
+
+
+def test_a_bulk_refuses_a_job_after_its_block_has_ended(scheduler, sim, work):
+    with scheduler.bulk() as jobs:
+        jobs.schedule("inside", work.task, at_step=1)
+    with pytest.raises(AcctschedError, match="inside the `with` block"):
+        jobs.schedule("outside", work.task, at_step=1)
