@@ -1,6 +1,7 @@
 """Cron expressions, by cronsim, which follows Debian's cron."""
 
 import functools
+import re
 from datetime import datetime
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -19,6 +20,18 @@ _ALIASES = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
+
+_MONTHS = "january february march april may june july august september october november december"
+_WEEKDAYS = "sunday monday tuesday wednesday thursday friday saturday"
+# Each field's values, and the names of those.
+_FIELDS = [
+    (range(60), []),
+    (range(24), []),
+    (range(1, 32), []),
+    (range(1, 13), _MONTHS.split()),
+    (range(7), _WEEKDAYS.split()),
+]
+_RANGE = re.compile(r"([0-9]{1,2}|[A-Za-z]{3})-([0-9]{1,2}|[A-Za-z]{3})(?:/([1-9][0-9]?))?")
 
 
 class Cron(NamedTuple):
@@ -51,7 +64,8 @@ def _parse(expression: str, tz: str, both_days: bool) -> Cron:
             f" hour, day of month, month, day of week), or one of {', '.join(_ALIASES)}."
         )
     zone_named(tz)
-    cron = Cron(" ".join(fields), tz, both_days)
+    spelled = (_for_cronsim(text, *field) for text, field in zip(fields, _FIELDS, strict=True))
+    cron = Cron(" ".join(spelled), tz, both_days)
     try:
         matches = next_match(cron, 0) is not None
     except (CronSimError, ValueError) as error:
@@ -59,6 +73,28 @@ def _parse(expression: str, tz: str, both_days: bool) -> Cron:
     if not matches:
         raise InvalidInput(f"The cron expression {expression!r:.80} never matches a date.")
     return cron
+
+
+def _for_cronsim(text: str, values: range, names: list[str]) -> str:
+    """Rewrite the spellings that only Celery takes: long names, and ranges that wrap around."""
+
+    def shorten(word: re.Match[str]) -> str:
+        return word[0][:3] if any(name.startswith(word[0].lower()) for name in names) else word[0]
+
+    numbers = {name[:3]: value for name, value in zip(names, values, strict=False)}
+
+    def unwrap(part: str) -> str:
+        if not (found := _RANGE.fullmatch(part)):
+            return part
+        first, last = (
+            int(end) if end.isdigit() else numbers.get(end.lower()) for end in found.group(1, 2)
+        )
+        if first is None or last is None or first not in values or not values[0] <= last < first:
+            return part
+        wrapped = [*range(first, values.stop), *range(values.start, last + 1)]
+        return ",".join(map(str, wrapped[:: int(found[3] or 1)]))
+
+    return ",".join(map(unwrap, re.sub("[A-Za-z]{4,}", shorten, text).split(",")))
 
 
 def next_match(cron: Cron, after: int) -> int | None:
