@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from acctsched.fleets.fleet import Fleet as Fleet
     from acctsched.fleets.slots import get_account_ids_to_run as get_account_ids_to_run
     from acctsched.fleets.slots import slot_of as slot_of
+    from acctsched.jobs.run import current_run as current_run
     from acctsched.limits.quota import Quota as Quota
 
 _MODULES = {
@@ -28,6 +29,7 @@ _MODULES = {
     "RetryAfter": "fleets.account",
     "Scheduler": "api.scheduler",
     "app": "bundled",
+    "current_run": "jobs.run",
     "get_account_ids_to_run": "fleets.slots",
     "scheduler": "bundled",
     "slot_of": "fleets.slots",

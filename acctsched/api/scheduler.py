@@ -25,7 +25,13 @@ from acctsched.control.status import Status, read_status
 from acctsched.control.tick import Tick, run_tick
 from acctsched.control.workers import WorkerStatus, read_info, read_workers
 from acctsched.core.checks import check_count
-from acctsched.core.durations import Duration, duration_ms, seconds_or_duration_ms, to_datetime
+from acctsched.core.durations import (
+    Duration,
+    duration_ms,
+    instant_ms,
+    seconds_or_duration_ms,
+    to_datetime,
+)
 from acctsched.core.lazy_code import check_runnable, is_async
 from acctsched.core.secrets import mask_secrets
 from acctsched.errors import AcctschedError, InvalidInput, NotFound, unknown_name
@@ -45,8 +51,8 @@ from acctsched.jobs.definition import (
     load_timing,
     source_job,
 )
-from acctsched.jobs.dispatch import start_manual_run
-from acctsched.jobs.status import HaltedJob, JobStatus
+from acctsched.jobs.dispatch import skip_paused_turns, start_manual_run
+from acctsched.jobs.status import HaltedJob, JobStatus, statuses_of
 from acctsched.jobs.timing import Timing
 from acctsched.limits.quota import Quota
 from acctsched.limits.stored import QuotaStatus, limit_fields, override_limits
@@ -198,16 +204,18 @@ class Scheduler(Scheduling):
         *,
         every: Duration | None = None,
         cron: str | None = None,
-        tz: str = "UTC",
+        tz: str | None = None,
+        first: datetime | None = None,
         **options: Unpack[JobOptions],
     ) -> Callable[[Callable[..., Any]], Any]:
         """Declare a recurring job that follows the code. Takes a function or a Celery task."""
         if (every is None) == (cron is None):
             raise InvalidInput("Give one of every= and cron=.")
+        start = None if first is None else instant_ms(first, "first")
         if every is None:
-            timing = Timing.cron_of(cron or "", tz)
+            timing = Timing.cron_of(cron or "", "UTC" if tz is None else tz, first=start)
         else:
-            timing = Timing.interval_of(duration_ms(every, "The interval"))
+            timing = Timing.interval_of(duration_ms(every, "The interval"), start, tz)
 
         def declare(target: Callable[..., Any]) -> Any:
             task = task_of(self.app, name, target)
@@ -264,11 +272,11 @@ class Scheduler(Scheduling):
         if len(page) < limit and (unsaved := self._unsaved_jobs(self._mount.jobs)):
             first = max(0, offset - table.count_jobs(store)["total"])
             page += unsaved[first : first + limit - len(page)]
-        return list(map(JobStatus.of, page))
+        return list(self._statuses(page))
 
     def failing_jobs(self) -> Iterator[JobStatus]:
         """Yield the jobs whose latest run failed, and those that cannot run."""
-        return map(JobStatus.of, table.failing_jobs(self._runtime().store))
+        return self._statuses(table.failing_jobs(self._runtime().store))
 
     def abandoned_jobs(self) -> list[str]:
         """Return the names of the jobs that code declared once, and no worker does now."""
@@ -293,11 +301,11 @@ class Scheduler(Scheduling):
 
     def running_jobs(self) -> list[JobStatus]:
         """Return the jobs that have a run in progress on a worker."""
-        return list(map(JobStatus.of, table.running_jobs(self._runtime().store)))
+        return list(self._statuses(table.running_jobs(self._runtime().store)))
 
     def describe(self, name: str) -> JobStatus:
         """Return one job's state and latest runs. Raise NotFound if there is no such job."""
-        return JobStatus.of(self._stored_job(name))
+        return next(self._statuses([self._stored_job(name)]))
 
     def preview(self, name: str, count: int = 5) -> list[datetime]:
         """A job's next turns."""
@@ -406,6 +414,9 @@ class Scheduler(Scheduling):
         now = self._runtime().store.now() if missing else 0
         return [table.unsaved_job(job, now) for job in missing]
 
+    def _statuses(self, jobs: Iterable[table.StoredJob]) -> Iterator[JobStatus]:
+        return statuses_of(jobs, self._runtime().host)
+
     def _stored_job(self, name: str) -> table.StoredJob:
         names = [str(name)]
         if found := table.read_jobs(self._runtime().store, names) or self._unsaved_jobs(names):
@@ -413,7 +424,10 @@ class Scheduler(Scheduling):
         raise self._unknown_job(name)
 
     def _set_paused(self, name: str, paused: bool) -> None:
-        if not table.pause_job(self._runtime_with(name), name=str(name), paused=paused):
+        runtime = self._runtime_with(name)
+        if not paused:
+            skip_paused_turns(runtime, str(name))
+        if not table.pause_job(runtime, name=str(name), paused=paused):
             raise self._unknown_job(name)
 
     def _unknown_job(self, name: str) -> AcctschedError:

@@ -50,16 +50,22 @@ class Scheduling:
         steps: int | None = None,
         first: datetime | None = None,
         first_step: int | None = None,
+        tz: str | None = None,
         **options: Unpack[JobOptions],
     ) -> None:
-        """Run `task` at an interval: first one interval from now, unless told otherwise."""
+        """Run `task` at an interval: first one interval from now, unless told otherwise.
+
+        With `tz`, an interval of whole days keeps its local hour.
+        """
         if (every is None) == (steps is None) or None not in (first, first_step):
             raise InvalidInput(
                 "Give one of every= and steps=, and at most one of first= and first_step=."
             )
         start = self._instant(first, first_step, "first")
         if every is not None:
-            timing = Timing.interval_of(duration_ms(every, "The interval"), start)
+            timing = Timing.interval_of(duration_ms(every, "The interval"), start, tz)
+        elif tz is not None:
+            raise InvalidInput('tz goes with an interval of whole days, such as every="14d".')
         else:
             tick = self._runtime().store.tick
             check_count(steps, "The interval in steps", least=1)
@@ -74,10 +80,15 @@ class Scheduling:
         tz: str = "UTC",
         *,
         both_days: bool = False,
+        first: datetime | None = None,
         **options: Unpack[JobOptions],
     ) -> None:
-        """Run `task` by cron. With `both_days`, both day fields must match, as in Celery."""
-        self._save(named_job(name, task, Timing.cron_of(expression, tz, both_days), options))
+        """Run `task` by cron, with no turn before `first`.
+
+        With `both_days`, both day fields must match, as in Celery.
+        """
+        timing = Timing.cron_of(expression, tz, both_days, self._instant(first, None, "first"))
+        self._save(named_job(name, task, timing, options))
 
     def _instant(self, moment: datetime | None, step: int | None, what: str) -> int | None:
         if step is None:

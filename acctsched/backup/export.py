@@ -151,6 +151,7 @@ def _job_line(job: table.StoredJob) -> Line:
         "skipped": job.skipped,
         "paused": bool(job.paused),
         "error": job.error,
+        "traceback": job.traceback,
     }
     line = {
         "kind": "job",

@@ -23,7 +23,7 @@ from acctsched.fleets.slots import next_turn, place_all
 from acctsched.fleets.status.survey import Survey
 from acctsched.fleets.stored import StoredFleet, find_fleet, store_definition
 from acctsched.jobs.definition import load_policy
-from acctsched.jobs.dispatch import queue_for
+from acctsched.jobs.lanes import UNTRACKED, lane_of
 from acctsched.jobs.table import UNNAMED_TABLE, restore_jobs
 from acctsched.limits.stored import override_limits, read_quota
 from acctsched.runtime.host import Runtime
@@ -181,10 +181,11 @@ def _job(runtime: Runtime, line: Line) -> Line:
     """Prepare a job for lua/restore.lua. A line with no `open_runs` has at most one."""
     retry = {"retry_at": line["next_retry"]} if "next_retry" in line else {}
     runs = line.get("open_runs", [retry] if retry or line["unfinished"] else [])
-    return line | {"open_runs": runs, "queue": _queue(runtime, line)}
+    return line | {"open_runs": runs, "lane": _lane(runtime, line) if runs else UNTRACKED}
 
 
-def _queue(runtime: Runtime, job: Line) -> str:
+def _lane(runtime: Runtime, job: Line) -> str:
     with contextlib.suppress(Exception):  # a corrupt job is restored as it is, and flagged
-        return queue_for(runtime, load_policy(job["policy"]))
-    return ""
+        policy = load_policy(job["policy"])
+        return lane_of(policy, runtime.host.route_of(policy))
+    return UNTRACKED

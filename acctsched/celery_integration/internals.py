@@ -16,8 +16,10 @@ from weakref import WeakKeyDictionary, WeakMethod
 import billiard
 from billiard import common as billiard_common
 from billiard import pool as billiard_pool
-from celery import Celery, current_app
+from celery import Celery, Task, current_app
 from celery.app import trace
+from celery.app.routes import MapRoute
+from celery.app.task import Context
 from celery.utils.imports import symbol_by_name
 from celery.worker import strategy
 from kombu import Message
@@ -39,11 +41,29 @@ def real_current_app() -> Celery:
     return app
 
 
-def queue_of_task(app: Any, task_name: str, options: dict[str, Any]) -> str:
-    """Where `apply_async` with these options would send it, if its arguments do not matter."""
+def routed_options(app: Any, task_name: str, options: dict[str, Any]) -> dict[str, Any]:
+    """The options with which `apply_async` would send it, if its arguments do not matter."""
     task = app.tasks.get(task_name)
     options = (task._get_exec_options() if task else {}) | options
-    return str(app.amqp.router.route(options, task_name, (), {}, task)["queue"].name)
+    return dict(app.amqp.router.route(options, task_name, (), {}, task))
+
+
+def has_fixed_routes(app: Any) -> bool:
+    """Whether a task always goes to one queue. A router function may choose by the arguments."""
+    return all(type(each) is MapRoute for each in app.amqp.router.routes)
+
+
+def has_custom_messaging(task: Any) -> bool:
+    """Whether the task or its app has its own code for sending or receiving a message."""
+    return (
+        (task.Request, task.Strategy) != (Task.Request, Task.Strategy)
+        or getattr(task.apply_async, "__func__", None) is not Task.apply_async
+        or getattr(task.app.send_task, "__func__", None) is not Celery.send_task
+    )
+
+
+def count_receivers(signal: Any) -> int:
+    return len(signal.receivers)
 
 
 def app_wide_soft_limits(app: Any) -> set[float | None]:
@@ -67,6 +87,50 @@ def trace_eagerly(task: Any, args: Any, kwargs: Any, request: dict[str, Any]) ->
     tracer: Any = trace.build_tracer(task.name, task, eager=True, app=task.app)
     traced = tracer(request["id"], args, kwargs, request)
     return traced.info.retval if traced.info else traced.retval
+
+
+def trace_run(task: Any, request: dict[str, Any]) -> Any:
+    """Execute a task as a pool process does.
+
+    After a success, the result has `retstr` and `runtime`, and no `info`. Otherwise `info` has the
+    `state` and the exception as its `retval`, and the result's own `retval` has the `traceback`.
+    """
+    arguments = request["id"], request["args"], request["kwargs"], request
+    return trace.trace_task(task, *arguments, app=task.app, hostname=request["hostname"])
+
+
+def store_failure(task: Any, request: dict[str, Any], error: Exception) -> None:
+    """Store the result and call the error links, as a worker does for a task that it has lost."""
+    is_stored = not request["ignore_result"] or task.store_errors_even_if_ignored
+    task.backend.mark_as_failure(
+        request["id"], error, request=Context(request), store_result=is_stored
+    )
+
+
+def message_parts(app: Any, name: str, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the headers of a task's message, and the links that its body has for the request."""
+    message = app.amqp.create_task_message("", name, **options)
+    return message.headers, message.body[2]
+
+
+def publish_events(app: Any, hostname: str, events: list[dict[str, Any]]) -> None:
+    """Publish task events in one message, as a worker does those that it has buffered."""
+    with app.producer_or_acquire() as producer:
+        dispatcher = app.events.Dispatcher(
+            producer.connection, hostname=hostname, enabled=False, buffer_while_offline=False
+        )
+        dispatcher._publish(events, producer, "task.multi")
+
+
+def sends_task_events(consumer: Any) -> bool:
+    """Flower turns these on while the worker runs, so the app's settings do not tell."""
+    dispatcher = consumer.event_dispatcher
+    return bool(dispatcher and dispatcher.enabled and "task" in (dispatcher.groups or ["task"]))
+
+
+def pool_options(consumer: Any) -> dict[str, Any]:
+    """Has `timeout`, `soft_timeout` and `maxtasksperchild`, from the settings or command line."""
+    return dict(consumer.pool.options)
 
 
 def task_logger() -> logging.Logger:

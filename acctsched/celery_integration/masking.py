@@ -79,9 +79,9 @@ def _is_ours(task_name: str, request: Any) -> bool:
     return task_name in (TICK_TASK, REFRESH_TASK) or _is_job(request)
 
 
-def _mask_fields(fields: dict[str, Any]) -> None:
+def mask_fields(fields: dict[str, Any]) -> None:
     for name in _TEXTS:
-        if isinstance(text := fields.get(name), str):
+        if isinstance(text := fields.get(name), str) and text != "None":
             fields[name] = safe_text(text, _LONGEST_REPR)
     if isinstance(text := fields.get("traceback"), str):
         fields["traceback"] = safe_text(text, _LONGEST_TRACEBACK)
@@ -97,7 +97,7 @@ def _mask_log_record(record: logging.LogRecord) -> bool:
     """Celery logs a task's outcome while that is still the current task."""
     if current_task and _is_ours(current_task.name, current_task.request):
         if isinstance(record.args, dict):
-            _mask_fields(record.args)
+            mask_fields(record.args)
             _mask_arguments(record.args, current_task.request)
         if record.exc_info and (error := record.exc_info[1]):
             masked = masked_error(error)
@@ -113,4 +113,4 @@ def _mask_receipt(fields: dict[str, Any], request: Any) -> None:
 
 def _mask_events(request: Any, **_: Any) -> None:
     if _is_ours(request.name, request.request_dict):
-        internals.on_task_event(request, _mask_fields)
+        internals.on_task_event(request, mask_fields)

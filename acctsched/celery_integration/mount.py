@@ -14,7 +14,7 @@ from acctsched.celery_integration.identity import locator_of
 from acctsched.celery_integration.names import REFRESH_TASK, TICK_TASK
 from acctsched.celery_integration.pool import ReplaceProcesses
 from acctsched.celery_integration.reconnect import SurviveBrokerLoss
-from acctsched.celery_integration.sending import own_queue, queue_of_job
+from acctsched.celery_integration.routing import own_queue, route_of
 from acctsched.celery_integration.settings import Settings
 from acctsched.celery_integration.tasks import add_tasks
 from acctsched.celery_integration.worker import WorkerHooks
@@ -62,7 +62,7 @@ class Mount:
             named = code.definition.queue or default_queue
             wanted.add(own_queue(self._app, REFRESH_TASK, named))
         policies = (load_policy(job.texts[1]) for job in self.jobs.values())
-        wanted.update(queue_of_job(self._app, policy) for policy in policies)
+        wanted.update(route_of(self._app, policy).queue for policy in policies)
         if not self._app.conf.task_routes:
             wanted.add(self._app.conf.task_default_queue)  # Jobs that are not declared go there.
         return sorted(wanted)

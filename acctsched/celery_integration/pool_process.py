@@ -69,11 +69,12 @@ class PoolProcess:
             self.stop_taking_tasks()
 
     def _on_task_start(self, task: Any, **_: Any) -> None:
-        if not task.request.is_eager:
+        # The runs of a batch start and end inside its task.
+        if not task.request.is_eager and self._task is None:
             self._task = task.name
 
     def _on_task_end(self, task: Any, **_: Any) -> None:
-        if not task.request.is_eager:
+        if not task.request.is_eager and self._task == task.name:
             self._task = None
             self._tasks_done += 1
             if self._tasks_done == internals.most_tasks_of_process():

@@ -2,16 +2,17 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from celery import Celery
 from kombu.exceptions import OperationalError
 
-from acctsched.celery_integration.internals import app_wide_soft_limits, batched, queue_of_task
+from acctsched.celery_integration.internals import batched, has_fixed_routes, routed_options
 from acctsched.celery_integration.masking import argument_reprs
 from acctsched.celery_integration.names import (
+    BATCH_TASK,
     REFRESH_TASK,
     RUN_HEADER,
     RUN_TASK,
@@ -19,12 +20,14 @@ from acctsched.celery_integration.names import (
     TICK_TASK,
     UNTRACKED_HEADER,
 )
+from acctsched.celery_integration.routing import own_queue, route_of, time_limits_of
 from acctsched.celery_integration.settings import Settings
 from acctsched.core.secrets import describe_error
 from acctsched.errors import StoreUnavailable
 from acctsched.fleets.refresh.wakeups import Wakeups
-from acctsched.jobs.definition import Policy, timeout_of
-from acctsched.jobs.dispatch import RunMessage, RunRef
+from acctsched.jobs.definition import Policy, TimeLimits, timeout_of
+from acctsched.jobs.lanes import Route
+from acctsched.jobs.messages import RunMessage, RunRef
 from acctsched.jobs.table import announced_queue
 from acctsched.runtime.alarms import Alarm
 from acctsched.runtime.host import may_fail_to_send
@@ -33,6 +36,8 @@ from acctsched.storage.connection import Connection
 
 # A refresh task may take this long beyond one timeout, for its time slice and its last report.
 _MARGIN_SECONDS = 60
+# A message cannot switch a time limit off, so it gives a year.
+_NO_TIME_LIMIT = 365 * 86_400
 
 
 def rename_job_message(sender: str, headers: dict[str, Any], body: Any, **_: Any) -> None:
@@ -50,24 +55,6 @@ def set_task_name(headers: dict[str, Any], body: Any, name: str) -> None:
     (headers if "task" in headers else body)["task"] = name
 
 
-def time_limit_of(task: Any) -> float | None:
-    limit: float | None = task.time_limit or task.app.conf.task_time_limit
-    return limit
-
-
-def has_fixed_routes(app: Celery) -> bool:
-    """Whether a task always goes to one queue. A router function may choose by the arguments."""
-    return isinstance(app.conf.task_routes, Mapping | None)
-
-
-def own_queue(app: Celery, task: str, named: str | None) -> str:
-    """Where ticks or refreshes go: the queue that is named, or else where the app routes them."""
-    if not named and app.conf.task_routes:
-        with contextlib.suppress(Exception):  # A router may need the arguments.
-            return queue_of_task(app, task, {})
-    return named or app.conf.task_default_queue
-
-
 @contextlib.contextmanager
 def _publishing(app: Any) -> Iterator[Any]:
     """Lend a producer that pipelines what it publishes."""
@@ -75,26 +62,29 @@ def _publishing(app: Any) -> Iterator[Any]:
         yield producer
 
 
-def queue_of_job(app: Celery, policy: Policy) -> str:
-    """Return where a job's runs go, as far as its task's name and options tell."""
-    try:
-        return queue_of_task(app, policy.task, policy.options or {})
-    except Exception:
-        # A router may need the arguments. Publishing will show any real fault.
-        return policy.task
+def time_limit_options(task: Any, policy: Policy) -> dict[str, float]:
+    """Return the options for `apply_async` that leave a run to acctsched's own timeout."""
+    limits = time_limits_of(task, policy)
+    if not (policy.timeout or limits.hard):
+        return {}
+    # Celery's kill comes after our own timeout, which can still record the reason.
+    limit = (timeout_of(policy, limits) or 0) / 1000 + GRACE_SECONDS + 1
+    if policy.timeout and not limits.soft:
+        # A message cannot switch the app's soft limit off, but it can put it last.
+        return {"time_limit": limit, "soft_time_limit": limit}
+    return {"time_limit": limit}
 
 
 class Publisher:
     def __init__(self, app: Celery, settings: Settings, store: Connection) -> None:
         self._app: Any = app
         self._settings, self._store = settings, store
-        self._queues: dict[tuple[str, str], str] = {}
 
-    def queue_of(self, policy: Policy) -> str:
-        key = policy.task, repr(policy.options)
-        if key not in self._queues:
-            self._queues[key] = queue_of_job(self._app, policy)
-        return self._queues[key]
+    def route_of(self, policy: Policy) -> Route:
+        return route_of(self._app, policy, self._announced_queue(policy))
+
+    def time_limits_of(self, policy: Policy) -> TimeLimits:
+        return time_limits_of(self._app.tasks.get(policy.task), policy)
 
     def refresh_queue(self) -> str:
         return own_queue(self._app, REFRESH_TASK, self._settings.queue)
@@ -129,7 +119,8 @@ class Publisher:
             channel = producer.channel
             for message in messages:
                 try:
-                    self._send_run(message, producer, declare=message.policy is not declared)
+                    send = self._send_batch if message.is_batch else self._send_run
+                    send(message, producer, declare=message.policy is not declared)
                     declared = message.policy if routes_are_fixed else None
                 except broker_errors:
                     raise
@@ -176,26 +167,39 @@ class Publisher:
         if policy.track:
             options["headers"] = {**options.get("headers", {}), RUN_HEADER: message.ref.dump()}
             options["retries"] = message.retries
-            options |= self._time_limits(policy, task)
+            options |= time_limit_options(task, policy)
         else:
             options["headers"] = {**options.get("headers", {}), UNTRACKED_HEADER: True}
         if task:
             task.apply_async(message.args, message.kwargs, **options)
         else:
-            if "queue" not in options and (queue := announced_queue(self._store, policy.task)):
+            if queue := self._announced_queue(policy):
                 options["queue"] = queue
             self._app.send_task(policy.task, message.args, message.kwargs, **options)
 
-    def _time_limits(self, policy: Policy, task: Any) -> dict[str, float]:
-        given, task_limit = policy.options or {}, task and time_limit_of(task)
-        if not (policy.timeout or task_limit or "time_limit" in given):
-            return {}
-        # Celery's kill comes after our own timeout, which can still record the reason.
-        limit = timeout_of(policy, task_limit) / 1000 + GRACE_SECONDS + 1
-        has_own_soft_limit = "soft_time_limit" in given or (
-            task and task.soft_time_limit not in {None, *app_wide_soft_limits(self._app)}
+    def _send_batch(self, message: RunMessage, producer: Any, *, declare: bool) -> None:
+        policy = message.policy
+        queue = self._announced_queue(policy)
+        given = (policy.options or {}) | ({"queue": queue} if queue else {})
+        routed = routed_options(self._app, policy.task, given)
+        self._app.send_task(
+            BATCH_TASK,
+            [policy.task],
+            {"ref": message.ref.dump()},
+            kwargsrepr="{}",
+            headers={TARGET_HEADER: policy.task},
+            add_to_parent=False,
+            ignore_result=True,
+            producer=producer,
+            declare=None if declare else [],
+            # Each run has its own time limits, and the app's must not cut the batch short.
+            time_limit=_NO_TIME_LIMIT,
+            soft_time_limit=_NO_TIME_LIMIT,
+            **{name: routed.get(name) for name in ("queue", "exchange", "routing_key", "priority")},
         )
-        if policy.timeout and not has_own_soft_limit:
-            # A message cannot switch the app's soft limit off, but it can put it last.
-            return {"time_limit": limit, "soft_time_limit": limit}
-        return {"time_limit": limit}
+
+    def _announced_queue(self, policy: Policy) -> str | None:
+        """For a task that this process lacks, return the queue that its own code names."""
+        if policy.task in self._app.tasks or "queue" in (policy.options or ()):
+            return None
+        return announced_queue(self._store, policy.task)

@@ -6,6 +6,7 @@ from typing import Any
 
 from celery import Celery, signals
 
+from acctsched.celery_integration.batches import Batch
 from acctsched.celery_integration.internals import (
     Receiver,
     default_receiver,
@@ -14,7 +15,16 @@ from acctsched.celery_integration.internals import (
 )
 from acctsched.celery_integration.job_tasks import wrap_task
 from acctsched.celery_integration.masking import mask_celery_output
-from acctsched.celery_integration.names import REFRESH_TASK, RUN_TASK, TARGET_HEADER, TICK_TASK
+from acctsched.celery_integration.names import (
+    BATCH_TASK,
+    REFRESH_TASK,
+    REPLACED_TASK,
+    RUN_TASK,
+    TARGET_HEADER,
+    TICK_TASK,
+)
+from acctsched.celery_integration.receipt import add_receipt
+from acctsched.celery_integration.replacements import end_replacement
 from acctsched.celery_integration.sending import rename_job_message, set_task_name
 from acctsched.control.tick import run_tick
 from acctsched.errors import InvalidInput
@@ -51,24 +61,7 @@ def own_task_options(**attributes: Any) -> dict[str, Any]:
 def add_tasks(app: Celery, runtime: Callable[[], Runtime]) -> None:
     signals.before_task_publish.connect(rename_job_message)
     mask_celery_output()
-
-    def receive_runs(carrier: Any, worker_app: Celery, consumer: Any) -> Receiver:
-        """Hands a job's message to its own task, which is first made to claim the run."""
-        receive_own = default_receiver(carrier, worker_app, consumer)
-
-        def receive(message: Any, body: Any, *callbacks: Any) -> object:
-            name = message.headers.get(TARGET_HEADER, RUN_TASK)
-            set_task_name(message.headers, body, name)
-            if task := worker_app.tasks.get(name):
-                wrap_task(worker_app, task, runtime, consumer.hostname)
-            receiver = receive_own if name == RUN_TASK else receiver_of(consumer, name)
-            return receiver(message, body, *callbacks)
-
-        return receive
-
-    @app.task(name=RUN_TASK, **own_task_options(Strategy=staticmethod(receive_runs)))
-    def run() -> None:
-        raise InvalidInput(f"{RUN_TASK} only carries the runs of jobs. Use `scheduler.run_now`.")
+    _add_job_tasks(app, runtime)
 
     @app.task(
         name=TICK_TASK,
@@ -86,6 +79,51 @@ def add_tasks(app: Celery, runtime: Callable[[], Runtime]) -> None:
         if task.request.retries < _MOST_PASSES and not task.request.called_directly:
             task.signature_from_request(retries=task.request.retries + 1).apply_async()
         return {"fleet": fleet, "slot": slot, "skipped": "this worker lacks the fleet's handler"}
+
+
+def _add_job_tasks(app: Celery, runtime: Callable[[], Runtime]) -> None:
+    def receive_runs(carrier: Any, worker_app: Celery, consumer: Any) -> Receiver:
+        """Hands a job's message to its own task, which is first made to claim the run."""
+        receive_own = default_receiver(carrier, worker_app, consumer)
+
+        def receive(message: Any, body: Any, *callbacks: Any) -> object:
+            name = message.headers.get(TARGET_HEADER, RUN_TASK)
+            set_task_name(message.headers, body, name)
+            if task := worker_app.tasks.get(name):
+                wrap_task(worker_app, task, runtime, consumer.hostname)
+            add_receipt(message, task, consumer)
+            receiver = receive_own if name == RUN_TASK else receiver_of(consumer, name)
+            return receiver(message, body, *callbacks)
+
+        return receive
+
+    @app.task(name=RUN_TASK, **own_task_options(Strategy=staticmethod(receive_runs)))
+    def run() -> None:
+        raise InvalidInput(f"{RUN_TASK} only carries the runs of jobs. Use `scheduler.run_now`.")
+
+    @app.task(
+        name=BATCH_TASK,
+        bind=True,
+        **own_task_options(acks_late=False, Strategy=staticmethod(_receive_batches)),
+    )
+    def batch(carrier: Any, name: str, ref: str) -> dict[str, Any]:
+        if task := carrier.app.tasks.get(name):
+            wrap_task(carrier.app, task, runtime, carrier.request.hostname)
+        return {"task": name, "runs": Batch(runtime(), carrier.request, task, ref).run()}
+
+    @app.task(name=REPLACED_TASK, **own_task_options())
+    def replaced(*given: Any, run: dict[str, str], failed: bool = False) -> None:
+        end_replacement(runtime(), run, failed=failed, given=given)
+
+
+def _receive_batches(carrier: Any, app: Celery, consumer: Any) -> Receiver:
+    receive = default_receiver(carrier, app, consumer)
+
+    def receive_batch(message: Any, *rest: Any) -> object:
+        add_receipt(message, app.tasks.get(message.headers.get(TARGET_HEADER, "")), consumer)
+        return receive(message, *rest)
+
+    return receive_batch
 
 
 def _receive_ticks(task: Any, app: Celery, consumer: Any) -> Receiver:

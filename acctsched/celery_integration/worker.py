@@ -23,7 +23,7 @@ from acctsched.control.definitions import (
 from acctsched.control.workers import note_worker, read_info
 from acctsched.errors import AcctschedError, InvalidInput, StoreUnavailable
 from acctsched.fleets.definition import FleetCode
-from acctsched.jobs.dispatch import RunRef
+from acctsched.jobs.messages import RunRef
 from acctsched.runtime.host import Runtime
 from acctsched.runtime.outbox import logger, message_outbox
 
@@ -118,8 +118,8 @@ class WorkerHooks:
             end_undelivered(self._own_runtime(), RunRef.load(text), unknown_task=name)
 
     def _on_revoked(self, request: Any, expired: bool, **_: Any) -> None:
-        error = "Its message expired before a worker took it." if expired else "It was revoked."
-        end_undelivered(self._own_runtime(), run_ref_of(request), error=error)
+        error = None if expired else "It was revoked."
+        end_undelivered(self._own_runtime(), run_ref_of(request), error=error, expired=expired)
 
     def _close_runtime(self) -> None:
         with contextlib.suppress(InvalidInput):  # settings that never gave a runtime

@@ -30,7 +30,7 @@ def check_choice(value: Any, what: str, *choices: str) -> None:
 def zone_named(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
-    except (LookupError, ValueError, OSError):
+    except (LookupError, ValueError, TypeError, OSError):
         raise InvalidInput(
             f'The time zone {name!r:.80} is unknown. Use an IANA name, such as "Europe/Paris".'
         ) from None

@@ -21,7 +21,11 @@ _MOST_LINKED_ERRORS = 12
 _MOST_NOTES = 5
 _MOST_FRAMES = 100
 # The packages whose frames lead up to a handler, a hook or a job's task.
-_CALLERS = ("acctsched.fleets.refresh.", "acctsched.jobs.run")
+_CALLERS = (
+    "acctsched.fleets.refresh.",
+    "acctsched.jobs.run",
+    "acctsched.celery_integration.job_tasks",
+)
 
 # A traceback's frame: the line that names its file, and its source code.
 _FRAME = re.compile(r'^(([ |]*+)File "[^"\n]*+", line \d+(?:, in \S+)?$)((?:\n\2  .*)*+)', re.M)

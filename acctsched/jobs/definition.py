@@ -18,6 +18,8 @@ from acctsched.jobs.timing import Timing
 CALL_PREFIX = "~call-"
 MAX_ARGUMENT_BYTES = 256_000
 DEFAULT_TIMEOUT = 3_600_000
+# A task that has only a soft time limit gets this long after it to end.
+_AFTER_SOFT_LIMIT = 60_000
 MAX_OPEN_RUNS = 100
 CORRUPT = "Its stored definition is corrupt, or its time zone unknown here. Cancel or replace it."
 
@@ -38,10 +40,12 @@ class JobOptions(TypedDict, total=False):
 
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
-    timeout: Duration | None
+    timeout: Duration | Literal[False] | None
     track: bool
+    batch: bool
     retries: int
     missed: Literal["once", "skip", "all"]
+    grace: Duration | None
     max_missed: int
     overlap: Literal["skip", "allow"]
     jitter: Duration | None
@@ -54,7 +58,8 @@ class Policy(NamedTuple):
     """How a job is run: its task, and what happens on a failure, an overlap or a missed turn."""
 
     task: str
-    timeout: int | None = None
+    # False stands for no timeout but Celery's own limits.
+    timeout: int | Literal[False] | None = None
     track: bool = True
     retries: int = 0
     missed: str = "once"
@@ -62,6 +67,8 @@ class Policy(NamedTuple):
     overlap: str = "skip"
     # These options are passed to `apply_async`.
     options: dict[str, Any] | None = None
+    grace: int | None = None
+    batch: bool = True
 
 
 class Job(NamedTuple):
@@ -105,10 +112,20 @@ def source_job(fleet: str) -> str:
     return f"{fleet}.source"
 
 
-def timeout_of(policy: Policy, task_limit: float | None) -> int:
-    """Return its own timeout, else Celery's time limit for it, else an hour, in milliseconds."""
-    limit = (policy.options or {}).get("time_limit") or task_limit
-    return policy.timeout or (round(limit * 1000) if limit else DEFAULT_TIMEOUT)
+class TimeLimits(NamedTuple):
+    """Celery's time limits for a task, in seconds."""
+
+    hard: float | None = None
+    soft: float | None = None
+
+
+def timeout_of(policy: Policy, limits: TimeLimits) -> int | None:
+    """Return its own timeout, else Celery's hard limit, else an hour or more, in milliseconds."""
+    if policy.timeout or limits.hard:
+        return policy.timeout or round((limits.hard or 0) * 1000)
+    if policy.timeout is False:
+        return None
+    return max(DEFAULT_TIMEOUT, round((limits.soft or 0) * 1000) + _AFTER_SOFT_LIMIT)
 
 
 def _limit(timing: Timing, name: str, options: JobOptions) -> Timing:
@@ -125,11 +142,14 @@ def _limit(timing: Timing, name: str, options: JobOptions) -> Timing:
 
 def _policy(task: str, options: JobOptions) -> Policy:
     given: dict[str, Any] = {key: value for key, value in options.items() if key in Policy._fields}
-    if given.get("timeout") is not None:
-        given["timeout"] = duration_ms(given["timeout"], "timeout")
+    for name in ("timeout", "grace"):
+        if given.get(name) is not None and not (name == "timeout" and given[name] is False):
+            given[name] = duration_ms(given[name], name)
+            if not given[name]:
+                raise InvalidInput(f'{name} must be above zero, such as "10m".')
     policy = Policy(task, **given)
-    if policy.timeout == 0:
-        raise InvalidInput('timeout must be above zero, such as "10m".')
+    if policy.grace and policy.missed != "skip":
+        raise InvalidInput('grace goes with missed="skip".')
     check_count(policy.retries, "retries")
     check_count(policy.max_missed, "max_missed", least=1, most=MAX_OPEN_RUNS)
     check_choice(policy.missed, "missed", "once", "skip", "all")
@@ -139,7 +159,9 @@ def _policy(task: str, options: JobOptions) -> Policy:
     if ours := [key for key in _OURS_TO_SET if key in (policy.options or ())]:
         raise InvalidInput(f"The scheduler sets {ours[0]!r} itself. Give options without it.")
     to_json(sending := dict(policy.options or {}), "A job's options", MAX_ARGUMENT_BYTES)
-    return policy._replace(track=bool(policy.track), options=sending or None)
+    return policy._replace(
+        track=bool(policy.track), batch=bool(policy.batch), options=sending or None
+    )
 
 
 def _dump(fields: Timing | Policy) -> str:

@@ -1,6 +1,7 @@
 """A tick's work on jobs: opens the runs that are due, and publishes those there is room for."""
 
-import functools
+import itertools
+import json
 import time
 from typing import Any, Literal, NamedTuple
 
@@ -10,22 +11,21 @@ from acctsched.jobs.definition import (
     CORRUPT,
     MAX_OPEN_RUNS,
     Policy,
-    load_arguments,
     load_policy,
     load_timing,
 )
+from acctsched.jobs.lanes import UNTRACKED, lane_of
+from acctsched.jobs.messages import publish
 from acctsched.jobs.table import StoredJob, new_nonce
 from acctsched.jobs.timing import Timing, take_turns
 from acctsched.runtime.alarms import Alarm, book_alarm
 from acctsched.runtime.host import Runtime
 from acctsched.runtime.outbox import logger
-from acctsched.storage.connection import Connection, by_name
+from acctsched.storage.connection import by_name
 
-# Runs with track=False have this in place of a queue, as nothing reports their arrival.
-UNTRACKED = ""
-
-# A run that a script has chosen to publish: a row from lua/lib/sending.lua, which `publish` reads.
-ReadyRun = list[Any]
+# While more jobs are due, a tick publishes only this often, so that each task's runs can pile up
+# for a batch.
+_ROUNDS_PER_SEND = 5
 
 
 class DueJob(NamedTuple):
@@ -45,95 +45,41 @@ class Plan(NamedTuple):
     name: str
     version: str
     score: str
-    runs: int
+    turns: list[int]
     skipped: int
     next_turn: int | Literal["end", "on_resume", "failed"]
-    queue: str = UNTRACKED
-    overlaps: int = 0
+    lane: str = UNTRACKED
+    overlaps: bool = False
+    #: The milliseconds within which each run must start.
+    lifetime: int | Literal[False] = False
     error: str = ""
-
-
-class RunRef(NamedTuple):
-    """What a run's message carries in a header, and a worker claims the run with."""
-
-    run_id: str
-    ticket: int
-    queue: str
-
-    def dump(self) -> str:
-        return f"{self.run_id} {self.ticket} {self.queue}"
-
-    @classmethod
-    def load(cls, text: str) -> "RunRef":
-        run_id, ticket, queue = text.split(" ", 2)
-        return cls(run_id, int(ticket), queue)
-
-
-class RunMessage(NamedTuple):
-    """A run that is ready to publish, with its policy and arguments decoded."""
-
-    ref: RunRef
-    retries: int
-    policy: Policy
-    args: list[Any]
-    kwargs: dict[str, Any]
 
 
 def dispatch_jobs(runtime: Runtime) -> list[str]:
     """Return the names of the jobs started. Work beyond the time slice is left to an alarm."""
-    store = runtime.store
+    store, planner = runtime.store, _Planner(runtime)
     names: list[str] = []
     ends, may_send_extra = time.monotonic() + runtime.time_slice, True
-    while True:
+    for rounds in itertools.count(1):
         due = by_name(store.run("jobs/collect_due"))
-        plans = [_plan(runtime, DueJob._make(row), due["now"]) for row in due["jobs"]]
-        reply = by_name(
-            store.run(
-                "jobs/dispatch", nonce=new_nonce(), plans=plans, may_send_extra=may_send_extra
-            )
-        )
-        names += (name for name in reply["started"] if not name.startswith(CALL_PREFIX))
-        runtime.send_alarm(Alarm.load(reply["alarm"]))
-        sends = reply["sends"]
-        if not publish(runtime, sends) or not (due["more"] or plans or sends):
-            return names
-        if time.monotonic() > ends:
+        plans, is_last = planner.plan_all(due), time.monotonic() > ends
+        may_send = is_last or not due["more"] or rounds % _ROUNDS_PER_SEND == 0
+        reply = _apply(runtime, plans, may_send=may_send, may_send_extra=may_send_extra)
+        names += (name for name in json.loads(reply["started"]) if not name.startswith(CALL_PREFIX))
+        if not publish(runtime, reply["sends"]) or not (due["more"] or plans or reply["sends"]):
+            break
+        if is_last:
             runtime.send_alarm(book_alarm(store, at=due["now"]))
-            return names
-        may_send_extra = False
+            break
+        may_send_extra = may_send_extra and not may_send
+    return names
 
 
-def publish(runtime: Runtime, sends: list[ReadyRun]) -> bool:
-    """Return False if the broker failed. Those runs are sent again, like any unclaimed run."""
-    while sends:
-        messages: list[RunMessage] = []
-        failed: dict[RunRef, str] = {}
-        for run_id, ticket, queue, retries, policy, arguments in sends:
-            ref = RunRef(run_id, ticket, queue)
-            try:
-                args, kwargs = load_arguments(arguments)
-                messages.append(RunMessage(ref, retries, load_policy(policy), args, kwargs))
-            except Exception:
-                failed[ref] = CORRUPT
-        try:
-            failed |= runtime.host.send_runs(messages)
-        except Exception as error:
-            logger.warning(
-                "Could not publish jobs; they will be sent again. %s", describe_error(error)
-            )
-            return False
-        sends = []
-        for ref, reason in failed.items():
-            sends += end_runs(runtime.store, [ref], error=reason)
-        only_sent = [m.ref for m in messages if not m.policy.track and m.ref not in failed]
-        if only_sent:
-            sends += end_runs(runtime.store, only_sent, error=None)
-    return True
-
-
-def publish_in_background(runtime: Runtime, sends: list[ReadyRun]) -> None:
-    if sends:
-        runtime.host.send_in_background(functools.partial(publish, runtime, sends))
+def skip_paused_turns(runtime: Runtime, name: str) -> None:
+    """Skip the turns of a paused job that no tick has got to, or they would run once it resumes."""
+    due = by_name(runtime.store.run("jobs/collect_due", name=name))
+    if plans := [plan for plan in _Planner(runtime).plan_all(due) if not plan.turns]:
+        _apply(runtime, plans)
 
 
 def start_manual_run(runtime: Runtime, job: StoredJob) -> bool:
@@ -144,7 +90,7 @@ def start_manual_run(runtime: Runtime, job: StoredJob) -> bool:
         nonce=new_nonce(),
         name=job.name,
         version=job.version,
-        queue=queue_for(runtime, policy),
+        lane=lane_of(policy, runtime.host.route_of(policy)),
         overlaps=policy.overlap == "allow",
     )
     if reply:
@@ -152,50 +98,58 @@ def start_manual_run(runtime: Runtime, job: StoredJob) -> bool:
     return bool(reply)
 
 
-def end_runs(
-    store: Connection, refs: list[RunRef], *, error: str | None, unknown_task: str | None = None
-) -> list[ReadyRun]:
-    """End runs that no process will report on. Return the runs that now have room."""
-    return list(store.run("jobs/end_runs", runs=refs, error=error, task=unknown_task))
+def _apply(runtime: Runtime, plans: list[Plan], **sending: bool) -> dict[str, Any]:
+    reply = by_name(runtime.store.run("jobs/dispatch", nonce=new_nonce(), plans=plans, **sending))
+    runtime.send_alarm(Alarm.load(reply["alarm"]))
+    return reply
 
 
-def queue_for(runtime: Runtime, policy: Policy) -> str:
-    return runtime.host.queue_of(policy) if policy.track else UNTRACKED
+class _Planner:
+    """Makes the plans of one tick, and routes each policy only once."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._host, self._tick = runtime.host, runtime.store.tick
+        self._sending: dict[str, tuple[str, bool, int | Literal[False]]] = {}
+
+    def plan_all(self, due: dict[str, Any]) -> list[Plan]:
+        return [self._plan(DueJob._make(row), due["now"]) for row in json.loads(due["jobs"])]
+
+    def _plan(self, job: DueJob, now: int) -> Plan:
+        try:
+            timing, policy = load_timing(job.timing), load_policy(job.policy)
+        except Exception:
+            return Plan(job.name, job.version, job.score, [], 0, "failed", error=CORRUPT)
+        try:
+            return self._plan_turns(job, timing, policy, now)
+        except Exception as error:
+            logger.error("Job %r could not be planned.\n%s", job.name, safe_traceback(error))
+            reason = f"It could not be planned. {describe_error(error)}"
+            return Plan(job.name, job.version, job.score, [], 0, "failed", error=reason)
+
+    def _plan_turns(self, job: DueJob, timing: Timing, policy: Policy, now: int) -> Plan:
+        due, skipped = round(float(job.score) * self._tick), 0
+        turns: list[int] = []
+        if due > now:  # The clock has been put back.
+            next_due = timing.after(now, due)
+        elif job.paused and not timing.repeats:
+            return Plan(job.name, job.version, job.score, [], 0, "on_resume")
+        else:
+            grace = (policy.grace or self._tick) if policy.missed == "skip" else None
+            most = _most_runs(job, policy)
+            turns, skipped, next_due = take_turns(
+                timing, due=due, now=now, grace=grace, most=most, runs_so_far=job.runs
+            )
+        if job.policy not in self._sending:
+            route = self._host.route_of(policy)
+            lifetime = policy.track and route.expires is not None and round(route.expires * 1000)
+            self._sending[job.policy] = lane_of(policy, route), policy.overlap == "allow", lifetime
+        next_turn: int | Literal["end"] = "end" if next_due is None else next_due
+        sending = self._sending[job.policy]
+        return Plan(job.name, job.version, job.score, turns, skipped, next_turn, *sending)
 
 
-def _plan(runtime: Runtime, job: DueJob, now: int) -> Plan:
-    failed = Plan(job.name, job.version, job.score, 0, 0, "failed")
-    try:
-        timing, policy = load_timing(job.timing), load_policy(job.policy)
-    except Exception:
-        return failed._replace(error=CORRUPT)
-    try:
-        return _plan_turns(runtime, job, timing, policy, now)
-    except Exception as error:
-        logger.error("Job %r could not be planned.\n%s", job.name, safe_traceback(error))
-        return failed._replace(error=f"It could not be planned. {describe_error(error)}")
-
-
-def _plan_turns(runtime: Runtime, job: DueJob, timing: Timing, policy: Policy, now: int) -> Plan:
-    tick = runtime.store.tick
-    due, overlaps = round(float(job.score) * tick), policy.overlap == "allow"
-    runs, skipped = 0, 0
-    if due > now:  # The clock has been put back.
-        next_due = timing.after(now, due)
-    elif job.paused and not (timing.every or timing.cron):
-        return Plan(job.name, job.version, job.score, 0, 0, "on_resume")
-    else:
-        skips_turns = job.paused or (job.open_runs and not overlaps)
-        most = 0 if skips_turns else min(policy.max_missed, max(0, MAX_OPEN_RUNS - job.open_runs))
-        runs, skipped, next_due = take_turns(
-            timing,
-            due=due,
-            now=now,
-            tick=tick,
-            missed=policy.missed,
-            most=most,
-            runs_so_far=job.runs,
-        )
-    next_turn: int | Literal["end"] = "end" if next_due is None else next_due
-    queue = queue_for(runtime, policy)
-    return Plan(job.name, job.version, job.score, runs, skipped, next_turn, queue, int(overlaps))
+def _most_runs(job: DueJob, policy: Policy) -> int:
+    if job.paused or (job.open_runs and policy.overlap != "allow"):
+        return 0
+    wanted = policy.max_missed if policy.missed == "all" else 1
+    return max(0, min(wanted, MAX_OPEN_RUNS - job.open_runs))

@@ -1,181 +1,231 @@
-"""A job's run on a worker: it is claimed once, kept under a lease, timed and reported."""
+"""One claimed run of a job: its task's body is timed, and its outcome is noted once."""
 
 import contextlib
 import logging
-import secrets
-import threading
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
-from acctsched.core.durations import format_ms
+from acctsched.core.durations import format_ms, to_datetime
 from acctsched.core.retries import retry_step
-from acctsched.jobs.definition import load_policy, timeout_of
-from acctsched.jobs.dispatch import ReadyRun, RunRef, publish_in_background
-from acctsched.runtime.heartbeat import on_each_heartbeat
+from acctsched.core.secrets import describe_error, safe_traceback
+from acctsched.jobs.definition import Policy, TimeLimits, timeout_of
 from acctsched.runtime.host import Runtime
-from acctsched.runtime.lease import Lease, process_name
+from acctsched.runtime.lease import process_name
 from acctsched.runtime.outbox import log_without_waiting
 from acctsched.runtime.retirement import retire_process
 from acctsched.runtime.timeouts import GRACE_SECONDS, Interrupter
 from acctsched.runtime.watchdog import watchdog
-from acctsched.storage.connection import Connection, by_name
 
-Ending = Literal["done", "error", "stuck", "again", "interrupted"]
+# lua/finish_runs.lua says what each of these means.
+Kind = Literal[
+    "done", "error", "stuck", "replaced", "again", "interrupted", "unstarted", "rejected"
+]
+
+# Each failing job keeps this much of the end of its traceback.
+_LONGEST_TRACEBACK = 4000
+# The system's timer takes no longer time than this everywhere.
+_LONGEST_TIMER_SECONDS = 86_400
 
 
-class Started(NamedTuple):
-    """What lua/start_run.lua returns of a run that it has let this process claim."""
+class Claim(NamedTuple):
+    """What lua/claim_runs.lua returns of a run. A message's own run comes without `arguments`."""
 
-    at: int
+    run_id: str
     name: str
     policy: str
+    arguments: str
+    retries: int
     failures: int
-    next_turn: int | None
+    attempt: int
+    turn: int | Literal[False]
+    next_turn: int | Literal[False]
 
 
-def start_run(
-    store: Connection, ref: RunRef, *, holder: str, task_id: str, retries: int
-) -> tuple[Started | None, list[ReadyRun]]:
-    """Claim a run. A start also makes room in its queue, so more runs may be there to send."""
-    claimant = {"holder": holder, "task_id": task_id, "retries": retries}
-    reply = by_name(store.run("jobs/start_run", **ref._asdict(), **claimant))
-    claim = reply.get("claim")
-    return Started(**by_name(claim)) if claim else None, reply["sends"]
+class Outcome(NamedTuple):
+    run_id: str
+    kind: Kind
+    started: int = 0
+    ended: int = 0
+    task_id: str = ""
+    details: dict[str, Any] | Literal[False] = False
+
+
+@dataclass(frozen=True)
+class CurrentRun:
+    """The run that a job's task is making."""
+
+    #: The job's name.
+    name: str
+    #: The turn that it stands for, or None for `run_now`.
+    scheduled_for: datetime | None
+    #: 1 at first, and one more for each retry of either kind and each rerun after a death.
+    attempt: int
+
+
+_current: ContextVar[Claim | None] = ContextVar("acctsched_run", default=None)
+
+
+def current_run() -> CurrentRun | None:
+    """Return the run in progress inside a job's task, and None anywhere else."""
+    if (claim := _current.get()) is None:
+        return None
+    turn = None if claim.turn is False else to_datetime(claim.turn)
+    return CurrentRun(claim.name, turn, claim.attempt)
+
+
+def failure_details(error: BaseException) -> dict[str, str]:
+    traceback = safe_traceback(error)
+    if len(traceback) > _LONGEST_TRACEBACK:
+        traceback = "...\n" + traceback[-_LONGEST_TRACEBACK:].partition("\n")[2]
+    return {"error": describe_error(error), "traceback": traceback}
 
 
 class JobRun:
+    """`now` reads the store's clock, and `note` gets the outcome: once, or twice if it is stuck."""
+
     def __init__(
         self,
         runtime: Runtime,
-        run_id: str,
-        holder: str,
-        started: Started,
-        lease: Lease,
-        limit: float | None,
+        claim: Claim,
+        policy: Policy,
+        limits: TimeLimits,
+        *,
+        timer: "RunTimer",
+        task_id: str,
+        now: Callable[[], int],
+        note: Callable[[Outcome], None],
     ) -> None:
-        self._runtime, self._run_id, self._holder = runtime, run_id, holder
-        self._started, self._lease = started, lease
-        self._policy = load_policy(started.policy)
-        self._timeout = timeout_of(self._policy, limit)
-        self._began = time.monotonic()
-        self._replaceable = runtime.host.replaces_process()
-        self._reporting = threading.Lock()
-        self._reported: Ending | None = None
+        self.claim, self.policy, self.task_id = claim, policy, task_id
+        self._runtime, self._timer, self._now, self._note = runtime, timer, now, note
+        self._started, began = now(), time.monotonic()
+        self._timeout = timeout_of(policy, limits)
+        self._deadline = began + self._timeout / 1000 if self._timeout else math.inf
+        self._soft_deadline = began + limits.soft if limits.soft else math.inf
+        self._soft_limit_error: Callable[[], Exception] | None = None
+        self.has_ended = self.is_stuck = False
         #: The error, once its time has run out. It stands whatever the body does after that.
         self.timed_out: str | None = None
 
-    @classmethod
-    def start(
-        cls,
-        runtime: Runtime,
-        ref: RunRef,
-        *,
-        task_id: str,
-        retries: int,
-        time_limit: float | None,
-    ) -> "JobRun | None":
-        """Claim it. Return None for a duplicate, or a cancelled, replaced or paused job."""
-        holder, asked_at = secrets.token_hex(6), time.monotonic()
-        started, sends = start_run(
-            runtime.store, ref, holder=holder, task_id=task_id, retries=retries
-        )
-        publish_in_background(runtime, sends)
-        lease = Lease(runtime.store.lease, asked_at)
-        if started is None or time.monotonic() > lease.deadline:
-            return None
-        return cls(runtime, ref.run_id, holder, started, lease, time_limit)
+    def enforce_soft_limit(self, error: Callable[[], Exception]) -> None:
+        """Raise this at the soft time limit, as Celery would for a message of the run's own."""
+        self._soft_limit_error = error
 
     def call(self, body: Callable[[], Any]) -> Any:
-        on_each_heartbeat(self._watch)
-        interrupter = Interrupter(self._time_left, _call.__code__, self._time_out)
-        store, host = self._runtime.store, self._runtime.host
+        outer = _current.set(self.claim)
         try:
-            with (
-                watchdog.guarding(store.lease, host.crash_log())
-                if self._replaceable
-                else contextlib.nullcontext(),
-                interrupter.armed(),
-            ):
-                return _call(body)
+            return self._timer.call(self, body)
         finally:
-            if interrupter.has_raised and self._replaceable:
-                reason = f"Job {self._started.name!r} was interrupted by its timeout."
-                retire_process(self._runtime, reason)
+            _current.reset(outer)
 
-    def end(self, error: str | None) -> None:
-        error = self.timed_out or error
-        self._report("error" if error else "done", error)
+    def end(self, error: BaseException | str | None = None) -> None:
+        if error is None and not self.timed_out:
+            self._end("done")
+        elif isinstance(error, BaseException):
+            self._end("error", **self._failure(failure_details(error)))
+        else:
+            self._end("error", **self._failure({"error": error}))
 
     def expect_again(self, *, seconds: float, retries: int) -> None:
         """Keep the run open, as Celery will deliver it again."""
-        self._report("again", at=self._now() + int(seconds * 1000), retries=retries)
+        self._end("again", at=self._now() + int(seconds * 1000), retries=retries)
 
-    def give_up(self) -> None:
-        """Hand the run back, because this process has been told to exit."""
+    def end_as(self, kind: Literal["replaced", "interrupted", "rejected"]) -> None:
         if self.timed_out:
-            self.end(None)
+            self.end()
         else:
-            self._report("interrupted")
+            self._end(kind)
 
-    def _now(self) -> int:
-        return self._runtime.store.clock.later(self._started.at, time.monotonic() - self._began)
+    def check_if_stuck(self) -> None:
+        """Flag the run if it has outlived its timeout. The heartbeat calls this."""
+        if self.has_ended or self.is_stuck or time.monotonic() < self._deadline + GRACE_SECONDS:
+            return
+        self._time_out()
+        self.is_stuck = True
+        self._note(self._outcome("stuck", self._failure({"worker": process_name()})))
+        reason = f"Job {self.claim.name!r} has not ended after its timeout."
+        if self._timer.may_end_process:
+            retire_process(self._runtime, reason, lambda: not self.has_ended)
+        else:
+            log_without_waiting(logging.ERROR, "%s This pool cannot stop it.", reason)
 
-    def _time_left(self) -> float:
-        return self._began + self._timeout / 1000 - time.monotonic()
+    def time_left(self) -> float:
+        soft_deadline = self._soft_deadline if self._soft_limit_error else math.inf
+        return min(soft_deadline, self._deadline) - time.monotonic()
+
+    def reach_limit(self) -> None:
+        error, self._soft_limit_error = self._soft_limit_error, None
+        if error and time.monotonic() < self._deadline:
+            raise error()
+        self._time_out()
 
     def _time_out(self) -> None:
-        self.timed_out = f"Timed out after {format_ms(self._timeout)}."
+        self.timed_out = f"Timed out after {format_ms(self._timeout or 0)}."
 
-    def _watch(self) -> bool:
-        """Run on each heartbeat: report the run if it is stuck, and renew its lease."""
-        if self._time_left() < -GRACE_SECONDS and not self._reported:
-            self._time_out()
-            self._report("stuck", self.timed_out)
-            reason = f"Job {self._started.name!r} has not ended after its timeout."
-            if self._replaceable:
-                retire_process(self._runtime, reason, lambda: self._reported == "stuck")
-            else:
-                log_without_waiting(logging.ERROR, "%s This pool cannot stop it.", reason)
-        with self._reporting:
-            if self._reported in (None, "stuck"):
-                self._lease.renew_if_due(lambda: self._run_script("jobs/renew_run"))
-            return self._reported in (None, "stuck")
+    def _failure(self, details: dict[str, Any]) -> dict[str, Any]:
+        tick, turn = self._runtime.store.tick, self.claim.next_turn
+        regular_turn = None if turn is False else -(-turn // tick)
+        failures, step = self.claim.failures + 1, self._now() // tick
+        if (retry := retry_step(failures, self.policy.retries, step, regular_turn)) is not None:
+            details["at"] = retry * tick
+        return details | {"error": self.timed_out} if self.timed_out else details
 
-    def _retry_at(self) -> int | None:
-        tick, turn = self._runtime.store.tick, self._started.next_turn
-        regular_turn = None if turn is None else -(-turn // tick)
-        retry = retry_step(
-            self._started.failures + 1, self._policy.retries, self._now() // tick, regular_turn
-        )
-        return None if retry is None else retry * tick
+    def _end(self, kind: Kind, **details: Any) -> None:
+        if not self.has_ended:
+            self.has_ended = True
+            self._note(self._outcome(kind, details))
 
-    def _report(
-        self,
-        outcome: Ending,
-        error: str | None = None,
-        at: int | None = None,
-        retries: int | None = None,
-    ) -> None:
-        with self._reporting:
-            if self._reported not in (None, "stuck"):
-                return
-            self._reported = outcome
-            reply = self._lease.use(
-                lambda: self._run_script(
-                    "jobs/finish_run",
-                    worker=process_name() if outcome == "stuck" else None,
-                    outcome=outcome,
-                    error=error,
-                    at=self._retry_at() if error else at,
-                    retries=retries,
-                )
-            )
-        if reply:
-            publish_in_background(self._runtime, by_name(reply)["sends"])
+    def _outcome(self, kind: Kind, details: dict[str, Any]) -> Outcome:
+        run_id, task_id = self.claim.run_id, self.task_id
+        return Outcome(run_id, kind, self._started, self._now(), task_id, details or False)
 
-    def _run_script(self, script: str, **named: Any) -> Any:
-        return self._runtime.store.run(script, run_id=self._run_id, holder=self._holder, **named)
+
+class RunTimer:
+    """Interrupts one run after another at its limits, and ends a process that has frozen."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self.may_end_process = runtime.host.replaces_process()
+        self._run: JobRun | None = None
+        self._interrupter = Interrupter(self._time_left, _call.__code__, self._reach_limit)
+        self._is_armed = False
+
+    @contextlib.contextmanager
+    def armed(self) -> Iterator[None]:
+        """Arming takes longer than a quick run, so a batch does it once for many."""
+        with contextlib.ExitStack() as guards:
+            if self.may_end_process:
+                lease, crash_log = self._runtime.store.lease, self._runtime.host.crash_log()
+                guards.enter_context(watchdog.guarding(lease, crash_log))
+            guards.enter_context(self._interrupter.armed())
+            guards.callback(setattr, self, "_is_armed", False)
+            self._is_armed = True
+            yield
+
+    def call(self, run: JobRun, body: Callable[[], Any]) -> Any:
+        if not self._is_armed:
+            with self.armed():
+                return self.call(run, body)
+        self._run = run
+        try:
+            self._interrupter.restart()
+            return _call(body)
+        finally:
+            self._run = None
+            if self._interrupter.has_raised and self.may_end_process:
+                reason = f"Job {run.claim.name!r} was interrupted by its timeout."
+                retire_process(self._runtime, reason)
+
+    def _time_left(self) -> float:
+        return min(self._run.time_left() if self._run else math.inf, _LONGEST_TIMER_SECONDS)
+
+    def _reach_limit(self) -> None:
+        if self._run:
+            self._run.reach_limit()
 
 
 def _call(body: Callable[[], Any]) -> Any:

@@ -1,25 +1,29 @@
 """The status of stored jobs, as users read it."""
 
+import functools
 import json
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from acctsched.core.durations import to_datetime
 from acctsched.core.secrets import mask_stored
-from acctsched.jobs.definition import CORRUPT, load_arguments, load_policy, load_timing
+from acctsched.jobs.definition import CORRUPT, load_arguments, load_policy, load_timing, timeout_of
 from acctsched.jobs.table import StoredJob
+from acctsched.runtime.host import Host
 
 JobState = Literal["pending", "running", "done", "error", "paused"]
 
 _ABANDONED = "No worker declares it any more. Start one that does, or cancel the job."
+_UNKNOWN_POLICY = {"task": "", "queue": "", "timeout": None, "retries": 0}
 
 
 @dataclass(frozen=True)
 class RunStatus:
     """One past run of a job."""
 
-    #: "sent" is all that is known of a job with track=False.
+    #: "sent" is all that is known with track=False, or until a `self.replace` has ended.
     state: Literal["done", "error", "sent"]
     started: datetime
     duration: timedelta
@@ -54,22 +58,29 @@ class JobStatus:
     declared: bool
     #: The latest runs, newest first.
     history: list[RunStatus]
+    #: The queue and timeout of its runs, as far as this process knows its task.
+    queue: str
+    timeout: timedelta | None
+    retries: int
+    #: The masked traceback of its error, if that was an exception.
+    traceback: str | None
 
     @classmethod
-    def of(cls, job: StoredJob) -> "JobStatus":
+    def of(cls, job: StoredJob, policy_fields_of: Callable[[str], dict[str, Any]]) -> "JobStatus":
         error = _ABANDONED if job.is_abandoned else mask_stored(job.error)
         try:
-            task, schedule = load_policy(job.policy).task, load_timing(job.timing).in_words()
+            load_policy(job.policy)
+            schedule = load_timing(job.timing).in_words()
             args, kwargs = load_arguments(job.arguments)
         except Exception:
-            task, schedule, args, kwargs, error = "", "", [], {}, CORRUPT
+            schedule, args, kwargs, error = "", [], {}, CORRUPT
+        policy_fields = policy_fields_of(job.policy) if schedule else _UNKNOWN_POLICY
         dues = [due for due in (job.next_turn, job.next_retry) if due is not None]
         return cls(
             name=job.name,
             state=_state(job, error),
             next_due=None if job.paused else to_datetime(min(dues, default=None)),
             error=error,
-            task=task,
             schedule=schedule,
             args=args,
             kwargs=kwargs,
@@ -77,7 +88,24 @@ class JobStatus:
             skipped=job.skipped,
             declared=bool(job.declared),
             history=[RunStatus.of(json.loads(entry)) for entry in job.history],
+            traceback=job.traceback,
+            **policy_fields,
         )
+
+
+def statuses_of(jobs: Iterable[StoredJob], host: Host) -> Iterator[JobStatus]:
+    @functools.lru_cache(maxsize=1024)
+    def policy_fields_of(policy_text: str) -> dict[str, Any]:
+        policy = load_policy(policy_text)
+        timeout = timeout_of(policy, host.time_limits_of(policy)) if policy.track else None
+        return {
+            "task": policy.task,
+            "queue": host.route_of(policy).queue,
+            "timeout": timedelta(milliseconds=timeout) if timeout else None,
+            "retries": policy.retries,
+        }
+
+    return (JobStatus.of(job, policy_fields_of) for job in jobs)
 
 
 @dataclass(frozen=True)

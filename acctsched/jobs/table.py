@@ -6,6 +6,7 @@ from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
 from acctsched.jobs.definition import CALL_PREFIX, Job
+from acctsched.jobs.lanes import queue_of_lane
 from acctsched.jobs.timing import Timing
 from acctsched.runtime.alarms import Alarm
 from acctsched.runtime.host import Runtime
@@ -30,6 +31,7 @@ class StoredJob(NamedTuple):
     skipped: int
     paused: bool
     error: str | None
+    traceback: str | None
     # This has each of its latest runs as JSON.
     history: list[str]
     pending: bool
@@ -103,6 +105,7 @@ def unsaved_job(job: Job, now: int) -> StoredJob:
         skipped=0,
         paused=False,
         error=None,
+        traceback=None,
         history=[],
         pending=next_turn is not None,
         next_turn=next_turn,
@@ -200,8 +203,14 @@ def failing_jobs(store: Connection) -> Iterator[StoredJob]:
 
 
 def waiting_queues(store: Connection, *, idle: bool) -> dict[str, int]:
-    """For each queue that has a run due, since when it has started none."""
-    return by_name(store.run("jobs/read_waits", idle=idle))
+    """For each queue that has a run due, since when it has started none of that task."""
+    reply = by_name(store.run("jobs/read_waits"))
+    busy = set(map(queue_of_lane, reply["busy"])) if idle else set()
+    waits: dict[str, int] = {}
+    for lane, since in by_name(reply["since"]).items():
+        if (queue := queue_of_lane(lane)) not in busy:
+            waits[queue] = min(since, waits.get(queue, since))
+    return waits
 
 
 def running_jobs(store: Connection) -> list[StoredJob]:

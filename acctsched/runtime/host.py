@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from acctsched.fleets.definition import FleetCode
     from acctsched.fleets.refresh.resources import ProcessResources
     from acctsched.fleets.refresh.wakeups import Wakeups
-    from acctsched.jobs.definition import Job, Policy
-    from acctsched.jobs.dispatch import RunMessage, RunRef
+    from acctsched.jobs.definition import Job, Policy, TimeLimits
+    from acctsched.jobs.lanes import Route
+    from acctsched.jobs.messages import RunMessage, RunRef
 
 
 @dataclass
@@ -46,7 +47,9 @@ class Host(Protocol):
     def run_messages(self, runtime: Runtime) -> None:
         """Run what has been sent, if this host has no workers to do that."""
 
-    def queue_of(self, policy: Policy) -> str: ...
+    def route_of(self, policy: Policy) -> Route: ...
+
+    def time_limits_of(self, policy: Policy) -> TimeLimits: ...
 
     def refresh_queue(self) -> str:
         """Return the queue of a fleet that names none."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from acctsched.runtime.heartbeat import Heartbeat
 from acctsched.runtime.host import Runtime
-from acctsched.runtime.outbox import log_outbox, log_without_waiting
+from acctsched.runtime.outbox import log_outbox, log_without_waiting, message_outbox
 
 # An orderly exit gets this long. Its hooks may wait for a lock that a stuck call has taken.
 _EXIT_SECONDS = 10
@@ -46,6 +46,7 @@ class _Retirement:
         if has_calls or (runtime.host.is_running_app_task() and not is_stuck):
             self._needed_at = now
         elif is_stuck or is_loop_blocked or now > self._needed_at + _EXIT_SECONDS:
+            message_outbox.flush(0.2)
             log_outbox.flush(0.2)
             os._exit(1)
         return True

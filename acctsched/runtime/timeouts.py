@@ -51,6 +51,11 @@ class Interrupter:
                 signal.setitimer(signal.ITIMER_REAL, 0)
         signal.setitimer(signal.ITIMER_REAL, *previous)
 
+    def restart(self) -> None:
+        """Set the timer anew while armed, for a call that may have less time than the last."""
+        if can_take_signals():
+            _set_timer(self._time_left())
+
     def _on_alarm(self, _: int, frame: FrameType | None) -> None:
         left, now = self._time_left(), time.monotonic()
         waiting_since, self._waiting_since = self._waiting_since or now, None
@@ -60,7 +65,12 @@ class Interrupter:
             is_fragile, frame = is_fragile or _is_fragile(frame), frame.f_back
         if left > 0 or frame is None:
             return
-        self._on_timeout()
+        try:
+            self._on_timeout()
+        except Exception:
+            # It has raised for an earlier limit, and the timeout itself is still to come.
+            _set_timer(self._time_left())
+            raise
         if is_fragile and now < waiting_since + _FRAGILE_SECONDS:
             self._waiting_since = waiting_since
             _set_timer(0)

@@ -1,7 +1,7 @@
 """Every Redis key and hash field of storage format 1. A name that is not listed here fails.
 
 A script gets a table with `-- schema: NAME`. In `a=b`, the code says `a` and Redis stores `b`. A
-stored name that ends in a colon is followed by the name of a fleet, quota, job or queue.
+stored name that ends in a colon is followed by the name of a fleet, quota, job or lane.
 """
 
 from collections.abc import Mapping
@@ -66,7 +66,8 @@ JOB_KEYS = _names(
     "runs=jobs:runs open=jobs:open",  # hashes: each open run by id; the ids by job
     "ready=jobs:ready: resend=jobs:resend leases=jobs:leases",  # sorted sets: run ids in each state
     "stuck=jobs:stuck",  # sorted set: the runs that have timed out and not ended, by since when
-    "queues=jobs:queues queue=jobs:queue:",  # set and hash: queues with ready runs; QUEUE_FIELDS
+    "lanes=jobs:queues lane=jobs:queue:",  # set and hash: the lanes with ready runs; LANE_FIELDS
+    "holders=jobs:holders:",  # sorted set: those that are busy with a lane's runs, by deadline
     "tasks=jobs:tasks routes=jobs:routes",  # by task: when last announced; the queue that it names
 )
 
@@ -111,7 +112,14 @@ QUOTA_FIELDS = _names(
     _PROVIDER,
 )
 
-QUEUE_FIELDS = _names("window starts starts_before", _IN_TRANSIT)
+LANE_FIELDS = _names(
+    "started_at unanswered_since",  # when a message last arrived, and one was first sent after that
+    "wait waited_at",  # the longest recent time between those two, and when it ended
+    "run_time timed_runs",  # the mean milliseconds of a run, and how many runs that is over
+    "refuses_batches spacing",  # what the last worker said of the task, and of its rate limit
+    "batching",  # whether the present backlog goes in batches
+    _IN_TRANSIT,
+)
 
 
 class HashFields(dict[str, str]):

@@ -11,14 +11,19 @@ from typing import Any
 from celery.exceptions import Retry
 
 from acctsched.celery_integration.internals import trace_eagerly
-from acctsched.celery_integration.job_tasks import end_undelivered, seconds_until
-from acctsched.celery_integration.names import RUN_HEADER
+from acctsched.celery_integration.job_tasks import end_undelivered, seconds_until, with_claimed
+from acctsched.celery_integration.names import RECEIPT_HEADER, RUN_HEADER
+from acctsched.celery_integration.receipt import Receipt
+from acctsched.celery_integration.routing import route_of, time_limits_of
 from acctsched.control.tick import run_tick
 from acctsched.fleets.refresh.resources import ProcessResources
 from acctsched.fleets.refresh.task import run_refresh
 from acctsched.fleets.refresh.wakeups import Wakeups
-from acctsched.jobs.definition import Policy
-from acctsched.jobs.dispatch import RunMessage, RunRef
+from acctsched.jobs.definition import Policy, TimeLimits
+from acctsched.jobs.holder import TaskTraits, run_batch
+from acctsched.jobs.lanes import Route
+from acctsched.jobs.messages import RunMessage, RunRef
+from acctsched.jobs.run import JobRun
 from acctsched.runtime.alarms import Alarm
 from acctsched.runtime.host import Host, Runtime
 
@@ -33,6 +38,7 @@ class InlineHost(Host):
         self.timers: list[tuple[int, int, Delivery]] = []
         #: The names of the jobs that alarms have started.
         self.started: list[str] = []
+        self.app: Any = None
         self.tasks: Callable[[], dict[str, Any]] = dict
         self._clock = clock
         self._order = itertools.count()
@@ -56,14 +62,19 @@ class InlineHost(Host):
         self._send_later(alarm.wait, ring)
 
     def send_runs(self, messages: list[RunMessage]) -> dict[RunRef, str]:
-        self.messages.extend(partial(self._deliver, message) for message in messages)
+        for message in messages:
+            deliver = self._deliver_batch if message.is_batch else self._deliver
+            self.messages.append(partial(deliver, message))
         return {}
 
     def send_in_background(self, send: Callable[[], object]) -> None:
         send()
 
-    def queue_of(self, policy: Policy) -> str:
-        return "inline"
+    def route_of(self, policy: Policy) -> Route:
+        return route_of(self.app, policy)
+
+    def time_limits_of(self, policy: Policy) -> TimeLimits:
+        return time_limits_of(self.app.tasks.get(policy.task), policy)
 
     def refresh_queue(self) -> str:
         return "inline"
@@ -80,14 +91,24 @@ class InlineHost(Host):
         else:
             self.messages.append(delivery)
 
-    def _deliver(self, message: RunMessage, runtime: Runtime) -> None:
+    def _deliver_batch(self, batch: RunMessage, runtime: Runtime) -> None:
+        def execute(job_run: JobRun, args: list[Any], kwargs: dict[str, Any]) -> None:
+            claim = job_run.claim
+            ref = RunRef(claim.run_id, 0, batch.ref.lane)
+            message = RunMessage(ref, claim.retries, job_run.policy, args, kwargs)
+            with_claimed(job_run, self._deliver, message, runtime, job_run.task_id)
+
+        traits = TaskTraits(may_batch=batch.policy.task in self.tasks())
+        run_batch(runtime, batch.ref, traits, self.time_limits_of, execute=execute)
+
+    def _deliver(self, message: RunMessage, runtime: Runtime, task_id: str | None = None) -> None:
         name = message.policy.task
         ref = message.ref if message.policy.track else None
         if (task := self.tasks().get(name)) is None:
             end_undelivered(runtime, ref, unknown_task=name)
             return
-        request = {"id": str(uuid.uuid4()), "retries": message.retries, "is_eager": True}
-        request["headers"] = ref and {RUN_HEADER: ref.dump()}
+        request = {"id": task_id or str(uuid.uuid4()), "retries": message.retries, "is_eager": True}
+        request |= {RUN_HEADER: ref.dump(), RECEIPT_HEADER: Receipt(may_batch=True)} if ref else {}
         retry = trace_eagerly(task, message.args, message.kwargs, request)
         if isinstance(retry, Retry) and (again := getattr(retry, "sig", None)):
             following = message._replace(

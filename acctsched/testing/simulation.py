@@ -98,7 +98,7 @@ class Simulation:
             wrap_tasks(app, scheduler._runtime)  # a test may define more at any time
             return app.tasks
 
-        self._host.tasks = tasks
+        self._host.app, self._host.tasks = app, tasks
         self._deployed.callback(setattr, app.conf, "task_always_eager", app.conf.task_always_eager)
         app.conf.task_always_eager = True
         # The app is made current, as in a worker, so that a @shared_task belongs to it.

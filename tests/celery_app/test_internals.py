@@ -13,6 +13,7 @@ from zoneinfo import ZoneInfo
 import kombu
 import pytest
 from celery import Celery, Task
+from celery.utils.dispatch import Signal
 from celery.worker.consumer import Consumer
 
 import acctsched
@@ -57,8 +58,79 @@ def test_a_tasks_queue_follows_its_options_and_the_routes(app):
     app.conf.task_routes = {"routed": {"queue": "by-route"}}
     app.task(name="own", queue="by-task", shared=False)(answer)
     cases = [("own", {}), ("own", {"queue": "given"}), ("routed", {}), ("other", {})]
-    queues = [internals.queue_of_task(app, *case) for case in cases]
+    queues = [internals.routed_options(app, *case)["queue"].name for case in cases]
     assert queues == ["by-task", "given", "by-route", "celery"]
+
+
+@pytest.mark.parametrize(
+    ("routes", "are_fixed"),
+    [(None, True), ({"a": "q"}, True), (([("a.*", {"queue": "q"})],), True), ([print], False)],
+)
+def test_only_a_router_function_may_choose_by_the_arguments(app, routes, are_fixed):
+    app.conf.task_routes = routes
+    assert internals.has_fixed_routes(app) == are_fixed
+
+
+def test_a_tasks_own_messaging_is_noticed(app):
+    def kind(**members):
+        base = type("Base", (Task,), members)
+        return app.task(name=str(list(members)), lazy=False, shared=False, base=base)(answer)
+
+    kinds = [kind(), kind(Request="a:b"), kind(Strategy="a:b"), kind(apply_async=lambda *_: None)]
+    assert list(map(internals.has_custom_messaging, kinds)) == [False, True, True, True]
+
+
+def test_a_signals_receivers_can_be_counted():
+    signal = Signal()
+    signal.connect(lambda **_: None, weak=False)
+    assert internals.count_receivers(signal) == 1
+
+
+def test_a_run_is_traced_from_the_parts_of_a_message(app):
+    app.conf.result_backend = "cache+memory://"
+
+    @app.task(name="task", lazy=False, shared=False)
+    def task(divisor):
+        return 6 // divisor
+
+    headers, links = internals.message_parts(app, "task", time_limit=5, errbacks=[])
+    assert (headers["timelimit"], links["errbacks"]) == ([5, None], [])
+    request = {**headers, **links, "id": "1", "kwargs": {}, "hostname": "host"}
+
+    done = internals.trace_run(task, request | {"args": [2]})
+    assert (done.info, done.retstr, done.runtime > 0) == (None, "3", True)
+    failed = internals.trace_run(task, request | {"args": [0]})
+    assert (failed.info.state, type(failed.info.retval)) == ("FAILURE", ZeroDivisionError)
+    assert "ZeroDivisionError" in failed.retval.traceback
+    internals.store_failure(task, request | {"id": "2"}, ValueError())
+    assert app.AsyncResult("2").state == "FAILURE"
+
+
+def test_a_group_of_events_reaches_a_receiver_one_by_one(app):
+    seen = []
+    with app.connection() as connection:
+        receiver = app.events.Receiver(connection, handlers={"*": seen.append})
+        with receiver.consumer_context(wakeup=False) as (listening, *_):
+            internals.publish_events(app, "host", [{"type": "task-a"}, {"type": "task-b"}])
+            listening.drain_events(timeout=5)
+    assert [event["type"] for event in seen] == ["task-a", "task-b"]
+
+
+def test_a_worker_tells_of_its_events_and_its_pools_limits(deployment):
+    source = """
+    from acctsched.celery_integration import internals
+
+    @signals.task_received.connect
+    def look(sender, **_):
+        pool = internals.pool_options(sender)
+        limits = [pool[name] for name in ("timeout", "soft_timeout", "maxtasksperchild")]
+        note(limits=limits, events=internals.sends_task_events(sender))
+    """
+    app = OwnApp(deployment, source)
+    app.start("--time-limit=9", "--soft-time-limit=8", "--max-tasks-per-child=70", processes=1)
+    wait_for(lambda: deployment.notes(limits=[9, 8, 70], events=False), "a tick")
+    app.evaluate("app.control.enable_events()")
+    wait_for(lambda: deployment.notes(events=True), "a tick with events on")
 
 
 def test_app_wide_soft_limits_come_from_the_setting_and_the_catch_all_annotation(app):

@@ -13,7 +13,6 @@ from acctsched.diagnosis.doctor import check_clocks, check_code
 from acctsched.diagnosis.health import judge_health
 from acctsched.diagnosis.plan import plans_for
 from acctsched.errors import ScriptFailed
-from acctsched.jobs.run import start_run
 from tests.cli.support import Terminal
 from tests.support.fleets import EPOCH, new_scheduler
 
@@ -107,7 +106,7 @@ def test_jobs_that_wait_on_a_queue_with_no_consumer_are_unhealthy(scheduler, sim
     sim.deploy(scheduler)
     sim._host.send_runs = lambda messages: {}
     for number in range(jobs):
-        scheduler.schedule(f"report{number}", report, at_step=1)
+        scheduler.schedule(f"report{number}", report, at_step=1, options={"queue": "inline"})
     sim.advance("3m")
     assert problems(WORKER) == []
     sim.tick()
@@ -216,15 +215,15 @@ def test_a_run_in_progress_on_one_queue_hides_no_wait_on_another(scheduler, sim,
     def report(): ...
 
     sent = []
-    sim._host.queue_of = lambda policy: policy.options["queue"]
     sim._host.send_runs = lambda messages: sent.extend(messages) or {}
     for queue in ("hung", "busy") * 5:
         scheduler.schedule(
             f"{queue}{len(scheduler.pending())}", report, at_step=1, options={"queue": queue}
         )
     sim.advance("4m")
-    ticket = next(each.ref for each in sent if each.ref.queue == "busy")
-    assert start_run(store, ticket, holder="h", task_id="t", retries=0)[0]
+    ref = next(each.ref for each in sent if each.policy.options["queue"] == "busy")
+    store.run("jobs/claim_runs", **ref._asdict(), holder="h", spacing=0, retries=0)
+    assert scheduler.status().jobs.running == 1
 
     assert list(scheduler.waiting_queues(idle=True)) == ["hung"]
 

@@ -52,7 +52,7 @@ def test_a_failing_job_is_in_status_errors_and_its_own_history(cli, sim):
 
     assert "1 job: 1 pending, 0 overdue, 1 failing." in cli.output("status")
     assert cli.output("errors").startswith("job hello (last run 0s ago): LookupError: nobody")
-    assert cli.output("jobs show hello").count("LookupError: nobody is there") == 3
+    assert cli.output("jobs show hello").count("LookupError: nobody is there") == 4
 
 
 def test_the_list_is_paged_by_next_due(cli):
@@ -209,7 +209,8 @@ def test_an_interval_is_previewed_from_now(scheduler):
 @pytest.mark.parametrize(
     "words",
     [
-        "add one greet --every 1d --tz Europe/Paris",
+        "add one greet --every 6h --tz Europe/Paris",
+        "add one greet --every 1d --grace 5m",
         "add one greet --every 1d --max-missed 3",
         "add one greet --in 1h --max-runs 3",
         "preview 10m --both-days",
@@ -231,3 +232,29 @@ def test_resume_says_when_a_job_was_not_paused(cli):
     cli.output("jobs add one greet --every 1d")
 
     assert "one was not paused" in cli.output("jobs resume one")
+
+
+def test_a_preview_shows_a_turn_that_is_a_microsecond_away(cli):
+    [run] = cli.json("jobs preview @hourly --after 2027-02-01T09:59:59.999999Z -n 1")["runs"]
+
+    assert run.startswith("2027-02-01T10:00")
+
+
+def test_show_gives_the_queue_timeout_retries_and_traceback(cli, sim):
+    cli.output("""jobs add one greet --in 1s --queue slow --retries 4 --args '["nobody"]'""")
+    sim.tick()
+
+    shown = " ".join(cli.output("jobs show one").split())
+
+    assert "Queue slow Timeout 1h Retries 4" in shown.replace(":", "")
+    assert 'raise LookupError("nobody is there")' in shown
+
+
+def test_a_series_takes_a_start_a_zone_and_grace(cli):
+    cron = cli.json(
+        "jobs add a greet --cron @daily --at 2030-01-05T12:00Z --missed skip --grace 1h --no-batch"
+    )
+    days = cli.json("jobs add b greet --every 14d --at 2030-01-05T09:00 --tz Europe/Paris")
+
+    assert cron["next_due"].startswith("2030-01-06T00:00")
+    assert days["schedule"] == "Every 14d (Europe/Paris)"

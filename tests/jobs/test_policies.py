@@ -1,7 +1,11 @@
+import functools
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 
+from acctsched import AcctschedError, current_run
+from acctsched.core.durations import parse_duration
 from acctsched.testing import simulate
 from tests.support.fleets import minute_of
 from tests.support.jobs import Work, raise_error
@@ -126,3 +130,106 @@ def test_a_series_resumes_after_the_clock_jumps_ahead_and_returns(scheduler, sim
 def test_a_series_that_would_end_before_its_first_turn_is_done(scheduler, sim, work):
     scheduler.schedule_every("job", work.task, every="1d", until=sim.now)
     assert (scheduler.describe("job").state, scheduler.preview("job")) == ("done", [])
+
+
+@pytest.mark.parametrize(("outage", "minutes"), [("88m", [89]), ("90m", [])])
+def test_grace_says_how_late_a_turn_may_run(scheduler, sim, work, outage, minutes):
+    scheduler.schedule_cron("job", work.task, "0 * * * *", missed="skip", grace="30m")
+    sim.skip(outage)
+    sim.tick()
+    assert (work.minutes(), scheduler.describe("job").skipped) == (minutes, 1 - len(minutes))
+
+
+def test_grace_without_skipping_is_refused(scheduler, sim, work):
+    with pytest.raises(AcctschedError, match='missed="skip"'):
+        scheduler.schedule_every("job", work.task, "1h", grace="5m")
+
+
+def test_a_turn_that_no_tick_saw_during_a_pause_is_skipped(scheduler, sim, work):
+    scheduler.schedule_cron("job", work.task, "5 * * * *")
+    sim.advance("2m")
+    scheduler.pause("job")
+    sim.skip("10m")
+    scheduler.resume("job")
+    assert scheduler.describe("job").skipped == 1
+    sim.advance("60m")
+    assert work.minutes() == [65]
+
+
+@pytest.mark.parametrize("change", [{"jitter": "30m"}, {"max_runs": 9}])
+@pytest.mark.parametrize("how", ["every", "cron"])
+def test_a_change_of_jitter_or_end_repeats_no_turn(scheduler, sim, work, how, change):
+    when = {"every": "1h", "cron": "0 * * * *"}[how]
+    first = sim.now + timedelta(hours=1)
+    schedule = functools.partial(getattr(scheduler, f"schedule_{how}"), "job", work.task, when)
+    schedule(first=first)
+    sim.advance("61m")
+    schedule(first=first, **change)
+    sim.advance("90m")
+    assert [minute // 60 for minute in work.minutes()] == [1, 2]
+
+
+def test_taking_jitter_away_loses_no_turn(scheduler, sim, work):
+    scheduler.schedule_cron("job", work.task, "0 * * * *", jitter="50m")
+    sim.advance("1m")
+    scheduler.schedule_cron("job", work.task, "0 * * * *")
+    sim.advance("1m")
+    assert work.minutes() == [1]
+
+
+def test_a_cron_job_has_no_turn_before_its_start(scheduler, sim, work):
+    scheduler.schedule_cron("job", work.task, "*/10 * * * *", first=sim.now + timedelta(minutes=20))
+    sim.advance("35m")
+    assert (work.minutes(), scheduler.describe("job").skipped) == ([20, 30], 0)
+
+
+@pytest.mark.parametrize(
+    ("first", "every", "local_times"),
+    [
+        ((3, 20, 9), "14d", ["03-20 09:00", "04-03 09:00", "04-17 09:00"]),
+        ((3, 27, 2, 30), "1d", ["03-27 02:30", "03-28 03:30", "03-29 02:30"]),
+        ((10, 30, 2, 30), "1d", ["10-30 02:30", "10-31 02:30", "11-01 02:30"]),
+    ],
+)
+def test_whole_days_keep_their_local_hour(scheduler, store_url, first, every, local_times):
+    paris = ZoneInfo("Europe/Paris")
+    first = datetime(2027, *first, tzinfo=paris)
+    with simulate(scheduler, first - timedelta(minutes=1), store_url) as sim:
+        seen = []
+
+        @scheduler.app.task(shared=False)
+        def task():
+            seen.append(f"{current_run().scheduled_for.astimezone(paris):%m-%d %H:%M}")
+
+        scheduler.schedule_every("job", task, every, first=first, tz="Europe/Paris", missed="all")
+        sim.skip(2.5 * parse_duration(every))
+        sim.tick()
+    assert seen == local_times
+
+
+def test_a_zone_is_refused_for_an_interval_that_cannot_keep_its_hour(scheduler, sim, work):
+    with pytest.raises(AcctschedError, match="whole days"):
+        scheduler.schedule_every("job", work.task, "36h", tz="Europe/Paris")
+
+
+@pytest.mark.parametrize(
+    ("task_limits", "options", "timeout"),
+    [
+        ({}, {}, timedelta(hours=1)),
+        ({}, {"timeout": False}, None),
+        ({"soft_time_limit": 4 * 3600}, {}, timedelta(hours=4, minutes=1)),
+        ({"time_limit": 90}, {"timeout": False}, timedelta(seconds=90)),
+        ({"time_limit": 90}, {"timeout": "5m"}, timedelta(minutes=5)),
+    ],
+)
+def test_the_timeout_never_cuts_the_tasks_own_limits_short_unasked(
+    scheduler, sim, task_limits, options, timeout
+):
+    @scheduler.app.task(shared=False, **task_limits)
+    def task(): ...
+
+    scheduler.schedule("job", task, at_step=1, retries=2, options={"queue": "slow"}, **options)
+    described = scheduler.describe("job")
+    assert (described.timeout, described.queue, described.retries) == (timeout, "slow", 2)
+    sim.tick()
+    assert scheduler.describe("job").state == "done"

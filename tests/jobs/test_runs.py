@@ -2,12 +2,17 @@
 
 import sys
 import time
+from datetime import timedelta
 
 import pytest
 from celery.exceptions import Ignore
 
+from acctsched import current_run
 from acctsched.control.tick import run_tick
+from tests.support.fleets import minute_of
 from tests.support.jobs import raise_error
+
+pytestmark = pytest.mark.usefixtures("sending")
 
 
 def truncate(store, name, length):
@@ -194,10 +199,9 @@ def test_an_untracked_job_is_done_once_it_is_sent(scheduler, sim):
 
 def test_a_message_that_another_codebase_took_is_not_sent_again_and_again(scheduler, sim):
     scheduler.schedule("job", "other.codebase", at_step=1)
-    sim.skip("1m")
-    run_tick(scheduler._runtime())
-    sim.skip("1m")
-    run_tick(scheduler._runtime())
+    for _ in range(3):
+        sim.skip("1m")
+        run_tick(scheduler._runtime())
     assert not sim._host.messages
     described = scheduler.describe("job")
     assert described.state == "error"
@@ -251,7 +255,99 @@ def test_a_later_call_is_booked_once_however_many_come_before_it(scheduler, sim,
 
 def test_few_runs_wait_in_the_broker_until_they_prove_quick(scheduler, sim, work):
     for each in range(40):
-        scheduler.schedule(f"job-{each}", work.task, at_step=1)
+        scheduler.schedule(f"job-{each}", work.task, at_step=1, batch=False)
     sim.skip("1m")
     assert len(run_tick(scheduler._runtime()).jobs) == 40
     assert len(sim._host.messages) == 3
+
+
+def test_a_job_that_updates_its_own_arguments_and_fails_keeps_its_error(scheduler, sim, work):
+    def update_and_fail():
+        scheduler.schedule_every("job", work.task, every="2m", args=["new"])
+        raise_error()
+
+    work.acts["old"] = update_and_fail
+    scheduler.schedule_every("job", work.task, every="2m", args=["old"])
+    sim.advance("3m")
+    described = scheduler.describe("job")
+    assert (described.error, len(described.history)) == ("ValueError: disk full", 1)
+    sim.advance("1m")
+    assert work.runs == [("old", 2), ("new", 4)]
+
+
+def test_a_task_that_sends_its_own_next_page_gets_them_all(scheduler, sim):
+    pages = []
+
+    @scheduler.app.task(bind=True, shared=False)
+    def by_signature(task, page):
+        pages.append(page)
+        if page < 2:
+            task.signature_from_request(args=[page + 1]).apply_async()
+        elif page == 2:
+            task.apply_async([3], headers=task.request.headers)
+
+    scheduler.schedule("job", by_signature, at_step=1, args=[0])
+    sim.tick()
+    assert (pages, len(scheduler.describe("job").history)) == ([0, 1, 2, 3], 1)
+
+
+def test_a_failure_keeps_its_masked_traceback_until_the_next_success(scheduler, sim, work):
+    def fail():
+        raise ValueError("password=" + "hunter" + "22")
+
+    work.acts[""] = fail
+    scheduler.schedule_every("job", work.task, steps=1)
+    sim.tick()
+    traceback = scheduler.describe("job").traceback
+    assert "in fail" in traceback
+    assert "hunter22" not in traceback
+    assert "job_tasks" not in traceback
+    work.acts.clear()
+    sim.tick()
+    assert scheduler.describe("job").traceback is None
+
+
+def test_a_task_can_ask_which_run_it_is_making(scheduler, sim, work):
+    seen = []
+
+    def note_and_fail_once():
+        run = current_run()
+        seen.append((run.name, run.scheduled_for and minute_of(run.scheduled_for), run.attempt))
+        if len(seen) == 1:
+            raise_error()
+
+    work.acts[""] = note_and_fail_once
+    scheduler.schedule_every("job", work.task, every="5m", retries=1, missed="all")
+    sim.advance("7m")
+    sim.skip("10m")
+    sim.tick()
+    scheduler.run_now("job")
+    sim.advance("1s")
+    assert seen == [("job", 5, 1), ("job", 5, 2), ("job", 10, 1), ("job", 15, 1), ("job", None, 1)]
+    assert current_run() is None
+
+
+@pytest.mark.parametrize("overlap", ["allow", "skip"])
+def test_turns_that_expire_in_the_broker_are_skipped(scheduler, sim, work, overlap):
+    scheduler.schedule_every("job", work.task, every="1m", overlap=overlap, options={"expires": 50})
+    waiting = []
+    for _ in range(11):
+        sim.skip("1m")
+        run_tick(scheduler._runtime())
+        waiting += sim._host.messages
+    assert list(scheduler.waiting_queues().items()) == [("celery", sim.now - timedelta(minutes=10))]
+    sim._host.messages.extend(waiting)
+    sim.advance("1s")
+    described = scheduler.describe("job")
+    assert work.minutes() == [11]
+    assert (described.runs, described.skipped, described.error) == (1, 10, None)
+
+
+def test_a_one_off_that_expires_is_an_error(scheduler, sim, work):
+    scheduler.schedule("job", work.task, at_step=1, options={"expires": 10})
+    sim.skip("1m")
+    run_tick(scheduler._runtime())
+    sim.skip("1s")
+    sim.advance("3m")
+    assert work.runs == []
+    assert "expired" in scheduler.describe("job").error

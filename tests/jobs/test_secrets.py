@@ -57,7 +57,7 @@ def test_the_apps_other_tasks_are_logged_as_they_are(scheduler, caplog):
 
 
 def test_an_error_that_was_stored_unmasked_is_masked_when_read(scheduler, sim, monkeypatch):
-    monkeypatch.setattr("acctsched.celery_integration.job_tasks.describe_error", str)
+    monkeypatch.setattr("acctsched.jobs.run.describe_error", str)
     scheduler.job("leaky", every="1m")(leak)
     scheduler.tick()
     sim.tick()

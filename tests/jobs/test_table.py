@@ -171,7 +171,7 @@ def test_finished_jobs_are_kept_for_a_while_and_leave_nothing(scheduler, sim, st
         sim.tick()
         assert {job.name for job in scheduler.jobs()} == kept
     left = {key.removeprefix(store.root) for key in store.client.keys(f"{store.root}*")}
-    assert left == {"meta", "jobs:tasks", "jobs:queue:inline"}
+    assert left == {"meta", "jobs:tasks", "jobs:queue:celery\twork\t\tbatch"}
 
 
 @pytest.mark.parametrize(

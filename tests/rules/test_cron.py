@@ -1,6 +1,8 @@
 from datetime import UTC, datetime
 
 import pytest
+from celery.schedules import crontab
+from cronsim import CronSim
 
 from acctsched.core.durations import instant_ms, to_datetime
 from acctsched.jobs.timing import Timing
@@ -50,3 +52,30 @@ def test_either_day_field_matches_unless_both_are_asked_for():
 )
 def test_the_usual_spellings_work(expression, turn):
     assert upcoming(expression, "02-01 10:00", 1) == turn
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "0 23-6 * * *",
+        "50-10/7 22-3/2 * * *",
+        "0 9 * * SAT-SUN",
+        "0 9 * * fri-tue/2",
+        "0 9 28-3 NOV-MAR *",
+        "0 9 * january,September thursday",
+        "0 9 * * monday-wednesday,6-0",
+    ],
+)
+def test_celerys_spellings_mean_what_they_do_there(expression):
+    minute, hour, day, month, weekday = expression.split()
+    theirs = crontab(minute, hour, weekday, day, month)
+    ours = CronSim(Timing.cron_of(expression, "UTC").cron.expression, datetime.now(UTC))
+    assert (ours.minutes, ours.hours) == (theirs.minute, theirs.hour)
+    assert (ours.days, ours.months) == (theirs.day_of_month, theirs.month_of_year)
+    assert {day % 7 for day in ours.weekdays} == theirs.day_of_week
+
+
+def test_the_latest_turns_are_found_beyond_those_that_are_counted():
+    month = 30 * 86_400_000
+    count, latest = Timing.cron_of("* * * * *", "UTC").turns_between(0, month, 2)
+    assert (count, latest) == (10_000, [month - 60_000, month])

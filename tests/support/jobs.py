@@ -1,3 +1,4 @@
+from acctsched.storage import scripts
 from tests.support.fleets import minute_of
 
 
@@ -25,3 +26,11 @@ class Work:
 
 def raise_error():
     raise ValueError("disk full")
+
+
+def batch_from(monkeypatch, backlog):
+    source, real = scripts.source, "LEAST_BACKLOG = 10"
+    assert real in source("jobs/dispatch")
+    monkeypatch.setattr(
+        scripts, "source", lambda name: source(name).replace(real, f"LEAST_BACKLOG = {backlog}")
+    )

@@ -6,4 +6,4 @@ local job = read_job(args.name)
 if not job then return false end
 drop_waiting_runs(job.name)
 delete_job(job)
-return 1
+return commit(1)

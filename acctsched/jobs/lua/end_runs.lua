@@ -1,32 +1,35 @@
 -- Ends runs that no process will report on: those only sent, and those that cannot be delivered.
--- args: runs (rows of run id, ticket and queue), error, task (if given, a run ends only when no live
---   worker has this task, and is otherwise sent again)
+-- args: runs (rows with the fields of RunRef in order), and at most one of error, expired and task (if given,
+--   a run ends only when no live worker has this task, and is otherwise sent again)
 -- Returns the runs to publish.
 -- include: jobs/sending
 
 local is_elsewhere = args.task and has_live_worker(args.task)
 local reason = args.task and unknown_task_error(args.task) or args.error
 
+local function end_run(run)
+  local halted_since = stored.halted:get(run.name)
+  record_outcome(run, {state = reason and 'error' or 'sent', error = reason})
+  -- The job is halted, because each of its later turns would end the same way.
+  if args.task and is_current(run) and stored.due:get(read_job(run.name).member) then
+    halt(run.name, reason, halted_since)
+  end
+  close_run(run)
+end
+
+local function send_again(run)
+  run.sends = run.sends + 1
+  -- The first few times it is sent again at once, in the hope of the right worker. After that it waits for
+  -- a tick.
+  if run.sends <= 8 then make_ready(run) else set_state(run, 'sent', now) end
+end
+
 for _, each in ipairs(args.runs) do
-  local run_id, run = each[1], read_run(each[1])
-  note_arrival(open_queue(each[3]), each[2])
-  if run and not (args.task and (run.holder or is_elsewhere)) then
-    local halted_at = redis.call('ZSCORE', jobs.halted, run.name)
-    record_outcome(run, reason and 'error' or 'sent', reason)
-    -- The job is halted, because each of its later turns would end the same way.
-    if args.task and is_current(run) and redis.call('ZSCORE', jobs.due, read_job(run.name).member) then
-      redis.call('ZADD', jobs.halted, halted_at or now, run.name)
-    end
-    close_run(run_id, run)
-  elseif run and not run.holder then
-    run.sends = run.sends + 1
-    schedule_resend(run_id, run, now)
-    -- The first few times it is sent again at once, in the hope of the right worker. After that it waits for
-    -- a tick.
-    if run.sends <= 8 then
-      redis.call('ZREM', jobs.resend, run_id)
-      make_ready(run_id, run)
-    end
+  local run = runs:get(each[1])
+  note_start(open_lane(each[3]), each[2])
+  if run and not (run.holder and (args.task or args.expired)) then
+    local settle = args.expired and expire or is_elsewhere and send_again or end_run
+    settle(run)
   end
 end
-return take_ready_everywhere()
+return commit(sends_of_changed_lanes(open_lane(args.runs[1][3])))

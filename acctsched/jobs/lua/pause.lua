@@ -8,10 +8,9 @@ if not job then return false end
 local state = read_state(job.name)
 state.paused = args.paused or nil
 write_state(job.name, state)
-if args.paused then return by_name({alarm = false}) end
+if args.paused then return commit(by_name({alarm = false})) end
 
-local blocked = open_runs(job.name)
-unblock_runs(blocked)
-local was_due = redis.call('ZSCORE', jobs.due, job.member) == 'inf'
-if was_due then redis.call('ZADD', jobs.due, to_score(now), job.member) end
-return by_name({alarm = (was_due or blocked[1]) and book_alarm(now) or false})
+unblock_runs(job.name)
+local was_due = stored.due:get(job.member) == 'inf'
+if was_due then stored.due:set(job.member, to_score(now)) end
+return commit(by_name({alarm = (was_due or changed_lanes[1]) and book_alarm(now) or false}))

@@ -17,30 +17,34 @@ if not names then
   end
 end
 
+-- Returns when a failed run is tried again, or nil.
+local function retry_of(run)
+  return run.state == 'backing_off' and tonumber(stored.resend:get(run.id)) or run.retry_at
+end
+
 local found = {}
 for _, name in ipairs(names) do
   local job = read_job(name)
   if job then
     local retry, open, unfinished = false, 0, {}
-    for _, run_id in ipairs(open_runs(name)) do
-      local run = read_run(run_id)
-      if run and run.backs_off then
-        retry = run.backs_off
-      elseif run and run.version == job.version and not (run.flagged or run.stranded) then
+    for _, run in ipairs(open_runs(name)) do
+      if run.state == 'backing_off' then
+        retry = retry_of(run) or false
+      elseif is_current(run) and run.state ~= 'stuck' and run.state ~= 'stranded' then
         open = open + 1
       end
-      if run and run.version == job.version and (run.retry_at or not run.flagged) then
-        append(unfinished, cjson.encode({manual = run.manual, overlaps = run.overlaps,
-          failures = run.failures, retry_at = run.backs_off or run.flagged and run.retry_at or nil}))
+      if is_current(run) and (run.retry_at or run.state ~= 'stuck') then
+        append(unfinished, cjson.encode({manual = run.manual, overlaps = run.overlaps, failures = run.failures,
+          retry_at = retry_of(run), turn = turn_of(run)}))
       end
     end
-    local score = redis.call('ZSCORE', jobs.due, job.member)
+    local score = stored.due:get(job.member)
     local state = read_state(name)
     append(found, {name, job.version, job.timing, job.policy, job.arguments,
-      state.runs or 0, state.skipped or 0, state.paused and 1 or 0, state.error or false,
+      state.runs or 0, state.skipped or 0, state.paused and 1 or 0, state.error or false, state.traceback or false,
       redis.call('LRANGE', jobs.history .. name, 0, -1),
-      score and 1 or 0, to_instant(score), retry, open,
-      redis.call('ZSCORE', jobs.declared, name) and 1 or 0, is_abandoned(name) and 1 or 0, unfinished})
+      score and 1 or 0, to_instant(score) or false, retry, open,
+      stored.declared:get(name) and 1 or 0, is_abandoned(name) and 1 or 0, unfinished})
   end
 end
 return by_name({now = now, jobs = found})

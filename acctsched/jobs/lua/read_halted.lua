@@ -13,8 +13,8 @@ for i = 1, #found, 2 do
 end
 local stuck = redis.call('ZRANGE', jobs.stuck, 0, 19, 'WITHSCORES')
 for i = 1, #stuck, 2 do
-  local run = read_run(stuck[i])
-  if run and run.flagged then
+  local run = runs:get(stuck[i])
+  if run and run.state == 'stuck' then
     append(halted, by_name({name = run.name, since = tonumber(stuck[i + 1]), error = run.error, stuck_in = run.worker}))
   end
 end

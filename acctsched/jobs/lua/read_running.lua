@@ -3,6 +3,6 @@
 
 local names = {}
 for _, run_id in ipairs(redis.call('ZRANGEBYSCORE', jobs.leases, now, '+inf', 'LIMIT', 0, 500)) do
-  append(names, (read_run(run_id) or {}).name)
+  append(names, (runs:get(run_id) or {}).name)
 end
 return names

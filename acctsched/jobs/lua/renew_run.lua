@@ -1,8 +1,8 @@
--- args: run_id, holder
+-- args: lane, holder, run_id
 -- Returns 1, or nil if the lease is lost.
--- include: jobs/runs
+-- include: jobs/lanes
 
-local run = read_run(args.run_id)
-if not run or run.holder ~= args.holder then return false end
+if (runs:get(args.run_id) or {}).holder ~= args.holder then return false end
 extend_lease(jobs.leases, args.run_id)
+note_holder(open_lane(args.lane), args.holder, true)
 return 1

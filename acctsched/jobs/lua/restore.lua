@@ -1,26 +1,21 @@
 -- Puts jobs back as a backup has them. A live job of the same name stays, unless `replace` is set.
 -- args: nonce, replace, dry_run, table_id (the backup's), jobs ({name, timing, policy, arguments,
---   state, history, pending, next_turn, declared, queue, open_runs} each, an open run being
---   {manual, overlaps, failures, retry_at})
+--   state, history, pending, next_turn, declared, lane, open_runs} each, an open run being
+--   {manual, overlaps, failures, retry_at, turn})
 -- Returns how many of the jobs have a live one of the same name.
 -- include: jobs/runs
 
 -- A job that workers have only stored again from the code may be overwritten, as it has no state to lose.
 local function is_untouched(old, given)
-  return redis.call('ZSCORE', jobs.declared, old.name) and redis.call('HEXISTS', jobs.states, old.name) == 0
-    and not open_runs(old.name)[1]
+  return stored.declared:get(old.name) and not stored.states:get(old.name) and not open_lists:get(old.name)
     and old.timing == given.timing and old.policy == given.policy and old.arguments == given.arguments
 end
 
 local function reopen_run(job, given)
-  local run = {queue = job.queue, due = now, manual = given.manual, overlaps = given.overlaps, backs_off = given.retry_at}
-  local run_id = open_run(job, run)
-  run.failures = given.failures or 0
-  write_run(run_id, run)
-  if given.retry_at then
-    redis.call('ZREM', jobs.ready .. job.queue, run_id)
-    schedule_resend(run_id, run, given.retry_at)
-  end
+  local run = open_run(job, {queue = job.lane, due = now, turn = given.turn, manual = given.manual,
+    overlaps = given.overlaps})
+  run.failures, run.tries = given.failures or 0, given.failures
+  if given.retry_at then set_state(run, 'backing_off', given.retry_at) end
 end
 
 local function restore(job, old)
@@ -31,17 +26,17 @@ local function restore(job, old)
   end
   write_job(job, redis.call('HINCRBY', meta, META.job_counter, 1))
   if next(job.state) then write_state(name, job.state) end
-  if job.state.error then redis.call('ZADD', jobs.failing, now, name) end
-  if job.declared then redis.call('ZADD', jobs.declared, now, name) end
+  if job.state.error then stored.failing:set(name, now) end
+  if job.declared then stored.declared:set(name, now) end
   call_in_chunks('RPUSH', jobs.history .. name, job.history)
 
   if job.pending then
-    redis.call('ZADD', jobs.due, job.next_turn and to_score(job.next_turn) or NEVER, job.sequence .. name)
+    stored.due:set(job.member, job.next_turn and to_score(job.next_turn) or NEVER)
   else
-    redis.call('ZADD', jobs.ended, NEVER, name)
+    stored.ended:set(name, NEVER)
   end
   for _, run in ipairs(job.open_runs) do reopen_run(job, run) end
-  if not job.open_runs[1] then start_expiry(name, job.state) end
+  if not job.open_runs[1] then start_expiry(name) end
 end
 
 if not args.dry_run then
@@ -57,4 +52,4 @@ for _, given in ipairs(args.jobs) do
   if has_state then live = live + 1 end
   if not args.dry_run and (args.replace or not has_state) then restore(given, old) end
 end
-return live
+return commit(live)

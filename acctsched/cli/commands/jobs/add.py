@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -20,11 +20,11 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("name")
 @click.argument("task_name", metavar="TASK")
-@click.option("--at", metavar="TIME", help="Run once then. With --every, the first run.")
+@click.option("--at", metavar="TIME", help="Run once then. Or a series' start.")
 @click.option("--in", "delay", type=DURATION, help="As --at, counted from now.")
 @click.option("--every", type=DURATION, help="Run at an interval, such as 10m.")
 @click.option("--cron", type=CRON, help="Run by cron, such as '0 9 * * MON'.")
-@click.option("--tz", type=ZONE, help="The zone of --cron, and of a TIME with no offset.")
+@click.option("--tz", type=ZONE, help="The zone of --cron, --every and a TIME with no offset.")
 @click.option("--both-days", is_flag=True, help="Both day fields of --cron must match.")
 @click.option("--args", type=Json(list, '[1, "a"]'), help="The task's arguments, as an array.")
 @click.option("--kwargs", type=Json(dict, '{"a": 1}'), help="Its keyword arguments, as an object.")
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     type=click.Choice(["once", "skip", "all"]),
     help="What to run of the turns that an outage missed. Default: once.",
 )
+@click.option("--grace", type=DURATION, help="How late a turn may run with --missed skip.")
 @click.option("--max-missed", type=click.IntRange(1), help="The cap for --missed all.")
 @click.option(
     "--overlap",
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
 @click.option("--until", metavar="TIME", help="Start no run after this.")
 @click.option("--max-runs", type=click.IntRange(1), help="End after so many runs.")
 @click.option("--no-track", is_flag=True, help="Only send it: the task is in another codebase.")
+@click.option("--no-batch", is_flag=True, help="Give each run a message of its own.")
 @json_option
 @click.pass_obj
 def add(
@@ -86,9 +88,13 @@ def add(
     task = project.app.tasks.get(task_name, task_name)
     with as_bad_usage():
         if cron is not None:
-            scheduler.schedule_cron(name, task, cron, tz or "UTC", both_days=both_days, **options)
+            scheduler.schedule_cron(
+                name, task, cron, tz or "UTC", both_days=both_days, first=first, **options
+            )
         elif every is not None:
-            scheduler.schedule_every(name, task, every=every, first=first, **options)
+            # For a shorter interval, the zone is only that of the times given.
+            zone = tz if _is_whole_days(every) else None
+            scheduler.schedule_every(name, task, every=every, first=first, tz=zone, **options)
         else:
             scheduler.schedule(name, task, at=first, **options)
 
@@ -97,7 +103,7 @@ def add(
             f"This app has no task named {task_name!r}. Name its module with -I to check it, or"
             " use --no-track if its workers do not run acctsched."
         )
-    if first is not None and first < report.now:
+    if first is not None and first < report.now and cron is None:
         warn(f"--at has passed: it was {moment(first, report.now)}.")
     job = scheduler.describe(name)
     if as_json:
@@ -106,6 +112,10 @@ def add(
     say(f"{'Replaced' if old else 'Scheduled'} {name}: {job.schedule}.")
     say(_next_run_line(job, old, report.now))
     say_each(clock_notes(report))
+
+
+def _is_whole_days(every: str | None) -> bool:
+    return every is not None and not parse_duration(every) % timedelta(days=1)
 
 
 def _next_run_line(job: JobStatus, old: JobStatus | None, now: datetime) -> str:
@@ -120,9 +130,10 @@ def _next_run_line(job: JobStatus, old: JobStatus | None, now: datetime) -> str:
 
 def _check_timing(at: str | None, delay: str | None, every: str | None, cron: str | None) -> None:
     starts = (at is not None) + (delay is not None)
-    if starts > 1 or (cron is None) != (starts == 1 or every is not None):
+    series = (every is not None) + (cron is not None)
+    if starts > 1 or series > 1 or not (starts or series):
         raise click.UsageError(
-            "Give one of --at, --in, --every and --cron. --every may also have --at or --in."
+            "Give one of --at, --in, --every and --cron. The last two may also have --at or --in."
         )
 
 
@@ -135,11 +146,13 @@ def _check_partner_options(
     both_days: bool,
 ) -> None:
     """Refuse an option that would do nothing."""
+    needs_zone = cron or at or given["until"] or _is_whole_days(every)
     for option, is_given, partners, has_partner in [
         ("--both-days", both_days, "--cron", cron),
-        ("--tz", tz, "--cron, --at or --until", cron or at or given["until"]),
+        ("--tz", tz, "--cron, --at, --until or whole days", needs_zone),
         ("--max-runs", given["max_runs"], "--every or --cron", every or cron),
         ("--max-missed", given["max_missed"], "--missed all", given["missed"] == "all"),
+        ("--grace", given["grace"], "--missed skip", given["missed"] == "skip"),
     ]:
         if is_given and not has_partner:
             raise click.UsageError(f"{option} goes with {partners}.")
@@ -147,7 +160,7 @@ def _check_partner_options(
 
 def _job_options(given: dict[str, Any], tz: str | None) -> dict[str, Any]:
     options = {key: value for key, value in given.items() if value is not None}
-    options["track"] = not options.pop("no_track")
+    options["track"], options["batch"] = not options.pop("no_track"), not options.pop("no_batch")
     if "queue" in options:
         options["options"] = {**options.get("options", {}), "queue": options.pop("queue")}
     if "until" in options:

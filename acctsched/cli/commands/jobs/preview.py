@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 import click
@@ -68,6 +68,8 @@ def preview(
         else:
             start = now if after is None else read_instant(after, tz, "--after")
             timing = _timing(cron, every, tz, both_days)
+            # Rounding up would pass over a turn in the next millisecond.
+            start -= timedelta(microseconds=start.microsecond % 1000)
             turns = timing.upcoming(instant_ms(start, "--after"), count)
             words, runs, paused = timing.in_words(), [to_datetime(each) for each in turns], False
         local_runs = [run.astimezone(zone) for run in runs]

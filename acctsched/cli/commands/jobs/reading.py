@@ -18,6 +18,7 @@ from acctsched.cli.output import (
     say_each,
 )
 from acctsched.cli.project import Project
+from acctsched.core.durations import format_duration
 from acctsched.core.secrets import safe_text
 from acctsched.diagnosis.notes import clock_notes
 from acctsched.diagnosis.wording import counted, distance, moment, span, utc
@@ -73,12 +74,18 @@ def show(project: Project, name: str, as_json: bool) -> None:
         "Args": safe_text(json.dumps(args, ensure_ascii=False)) if job.args else "",
         "Kwargs": safe_text(json.dumps(job.kwargs, ensure_ascii=False)) if job.kwargs else "",
         "Schedule": job.schedule,
+        "Queue": job.queue,
+        "Timeout": format_duration(job.timeout) if job.timeout else "none",
+        "Retries": str(job.retries),
         "State": job.state,
         "Next due": moment(job.next_due, report.now) if job.next_due else "",
         "Turns": f"{job.runs:,} started, {job.skipped:,} skipped",
         "Error": job.error,
     }
     print_facts({label: fact for label, fact in facts.items() if fact})
+    if job.traceback:
+        say()
+        say_each(job.traceback.splitlines())
     if job.history:
         say()
         print_text_table([["started", "outcome", "took", "error"], *map(_run_row, job.history)])

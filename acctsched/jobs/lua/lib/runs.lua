@@ -1,110 +1,160 @@
--- A run is one turn of a job, from when it is planned until its outcome is known. It goes through these
--- states:
+-- A run is one turn of a job, from when it is planned until its outcome is known. Its `state` is one of:
 --   blocked: behind another run of its job, or paused
---   ready: in its queue's jobs.ready
---   sent: in jobs.resend, scored by when to send it again
---   running: it has a `holder`, and a lease in jobs.leases
--- A run is stored as JSON. Its `flagged` says that its outcome is recorded, `backs_off` is when a failed run
--- is tried again, and `stranded` says that no live worker has its task.
+--   ready: in its lane's jobs.ready, scored by when it was due
+--   sent: its message, or Celery's retry of it, is on its way
+--   stranded: no live worker has its task, or declares its job
+--   backing_off: it has failed, and is to be tried again
+--   running: a `holder` has claimed it
+--   stuck: it has timed out, which is recorded, and its holder has not ended
+-- The middle three are in jobs.resend, scored by when to make them ready, and the last two in jobs.leases.
+-- A run is stored as JSON, in which `queue` is its lane.
 -- include: jobs/table
 -- include: storage/leases
--- exports: DAY, read_run, write_run, open_runs, known_queues, make_ready, unblock_runs, open_run
--- exports: start_expiry, close_run, drop_waiting_runs, schedule_resend, is_current, halt, record_outcome
--- exports: retry_or_close, note_interruption, note_death
+-- exports: runs, open_lists, ready_set, changed_lanes, note_lane_empty, set_state, make_ready, open_runs
+-- exports: unblock_runs, open_run, close_run, drop_waiting_runs, is_current, turn_of
 
-local HISTORY_LENGTH, MOST_DEATHS = 20, 3
--- A run is not to blame when its process is told to exit, unless that happens every time.
-local MOST_INTERRUPTIONS = 20
-local MINUTE, DAY = 60000, 86400000
+local SET_OF_STATE = {sent = 'resend', stranded = 'resend', backing_off = 'resend', running = 'leases',
+  stuck = 'leases'}
 
-local function read_run(run_id) return decode_table(redis.call('HGET', jobs.runs, run_id)) end
+local ready_sets = {}
+local function ready_set(lane)
+  ready_sets[lane] = ready_sets[lane] or sorted_set_buffer(jobs.ready .. lane)
+  return ready_sets[lane]
+end
 
-local function write_run(run_id, run) redis.call('HSET', jobs.runs, run_id, cjson.encode(run)) end
+local function sorted_set_of(run)
+  local name = SET_OF_STATE[run.state]
+  return name and stored[name] or run.state == 'ready' and ready_set(run.queue)
+end
 
+-- Release 0.1.0 stored no state, but a run's other fields and the sets that it is in give it.
+local function migrate(run)
+  run.state = run.holder and (run.flagged and 'stuck' or 'running') or run.backs_off and 'backing_off'
+    or stored.resend:get(run.id) and (run.stranded and 'stranded' or 'sent')
+    or ready_set(run.queue):get(run.id) and 'ready' or 'blocked'
+  run.tries = run.retries + run.failures + run.deaths + (run.holder and 1 or 0)
+  run.flagged, run.backs_off, run.stranded = nil, nil, nil
+end
+
+local function decode_run(text, run_id)
+  local run = decode_table(text)
+  if not run then return nil end
+  run.id = run_id
+  local is_held = run.state == 'running' or run.state == 'stuck'
+  if not run.state or is_held ~= (run.holder ~= nil) then migrate(run) end
+  return run
+end
+
+local function encode_run(run)
+  local run_id = run.id
+  run.id = nil
+  local text = cjson.encode(run)
+  run.id = run_id
+  return text
+end
+
+local function split(text)
+  if not string.find(text, ' ', 1, true) then return {text} end
+  local words = {}
+  for word in string.gmatch(text, '%S+') do words[#words + 1] = word end
+  return words
+end
+
+local function join(words) return words[2] and table.concat(words, ' ') or words[1] end
+
+local runs = hash_buffer(jobs.runs, decode_run, encode_run)
+-- This has the ids of each job's open runs, oldest first.
+local open_lists = hash_buffer(jobs.open, split, join)
+
+local function leave_state(run)
+  local set = sorted_set_of(run)
+  if set then set:set(run.id, nil) end
+  if run.state == 'stuck' then stored.stuck:set(run.id, nil) end
+end
+
+-- Every change of state goes through here. `score` is the run's score in the sorted set of its new state.
+local function set_state(run, state, score, holder)
+  leave_state(run)
+  run.state, run.holder = state, holder
+  local set = sorted_set_of(run)
+  if set then set:set(run.id, score) end
+  if state == 'stuck' then stored.stuck:set(run.id, now) end
+  runs:set(run.id, run)
+end
+
+-- This lists the lanes in which this script has made a run ready.
+local changed_lanes, is_listed = {}, {}
+
+local function make_ready(run)
+  set_state(run, 'ready', run.due)
+  if not is_listed[run.queue] then
+    is_listed[run.queue] = redis.call('SADD', jobs.lanes, run.queue)
+    append(changed_lanes, run.queue)
+  end
+end
+
+local function note_lane_empty(lane)
+  is_listed[lane] = nil
+  redis.call('SREM', jobs.lanes, lane)
+end
+
+-- A corrupt run is left out, or every turn would be skipped as an overlap.
 local function open_runs(name)
-  local run_ids = {}
-  for run_id in string.gmatch(redis.call('HGET', jobs.open, name) or '', '%S+') do
-    append(run_ids, run_id)
+  local found = {}
+  for _, run_id in ipairs(open_lists:get(name) or found) do found[#found + 1] = runs:get(run_id) end
+  return found
+end
+
+local function unblock_runs(name)
+  for i, run in ipairs(open_runs(name)) do
+    local set = sorted_set_of(run)
+    if (i == 1 or run.overlaps) and not (run.holder or set and set:get(run.id)) then make_ready(run) end
+  end
+end
+
+-- Returns the ids of a job's open runs, without those that are closed or corrupt. It deletes the latter.
+local function pruned_run_ids(name)
+  local run_ids = open_lists:get(name) or {}
+  for i = #run_ids, 1, -1 do
+    if not runs:get(run_ids[i]) then runs:set(table.remove(run_ids, i), nil) end
   end
   return run_ids
 end
 
-local function write_open_runs(name, run_ids)
-  if run_ids[1] then return redis.call('HSET', jobs.open, name, table.concat(run_ids, ' ')) end
-  redis.call('HDEL', jobs.open, name)
-end
-
--- This lists the queues in which this script has made a run ready.
-local known_queues = {}
-local function make_ready(run_id, run)
-  redis.call('ZADD', jobs.ready .. run.queue, run.due, run_id)
-  known_queues[run.queue] = known_queues[run.queue] or redis.call('SADD', jobs.queues, run.queue)
-end
-
-local function unblock_runs(run_ids)
-  for i, run_id in ipairs(run_ids) do
-    local run = read_run(run_id)
-    if run and (i == 1 or run.overlaps) and not run.holder
-      and not redis.call('ZSCORE', jobs.resend, run_id) then
-      make_ready(run_id, run)
-    end
-  end
-end
-
--- Returns the new run's id. `run` gives its queue and due instant, and whether it overlaps or is manual.
+-- `given` has its lane as `queue` and its `due` instant, and may have `turn` (if that is not `due`), `overlaps`, `manual`
+-- and `expires`.
 local runs_made = 0
-local function open_run(job, run)
+local function open_run(job, given)
   runs_made = runs_made + 1
-  local run_id = job.sequence .. args.nonce .. string.format('%04x', runs_made)
-  local run_ids = {}
-  for _, other in ipairs(open_runs(job.name)) do
-    if read_run(other) then append(run_ids, other) else redis.call('HDEL', jobs.runs, other) end
-  end
-  run.name, run.version, run.sends, run.retries, run.failures, run.deaths = job.name, job.version, 0, 0, 0, 0
-  write_run(run_id, run)
-  append(run_ids, run_id)
-  write_open_runs(job.name, run_ids)
-  if #run_ids == 1 or run.overlaps then make_ready(run_id, run) end
-  return run_id
+  local run = {id = string.format('%s%s%04x', job.sequence, args.nonce, runs_made), name = job.name,
+    version = job.version, state = 'blocked', queue = given.queue, due = given.due, turn = given.turn,
+    overlaps = given.overlaps, manual = given.manual, expires = given.expires,
+    sends = 0, retries = 0, failures = 0, deaths = 0}
+  local run_ids = pruned_run_ids(job.name)
+  run_ids[#run_ids + 1] = run.id
+  open_lists:set(job.name, run_ids)
+  if #run_ids == 1 or run.overlaps then make_ready(run) else runs:set(run.id, run) end
+  return run
 end
 
-local function start_expiry(name, state)
-  if redis.call('ZSCORE', jobs.declared, name) then return end
-  local keep = state.error and 7 * DAY or string.sub(name, 1, 6) == '~call-' and 10 * MINUTE or DAY
-  redis.call('ZADD', jobs.ended, 'XX', now + keep, name)
-end
-
-local function close_run(run_id, run)
-  redis.call('HDEL', jobs.runs, run_id)
-  if run.worker then redis.call('ZREM', jobs.stuck, run_id) end
-  redis.call('ZREM', run.holder and jobs.leases or jobs.resend, run_id)
-  if not run.holder then redis.call('ZREM', jobs.ready .. run.queue, run_id) end
-  local others = {}
-  for _, other in ipairs(open_runs(run.name)) do
-    if other ~= run_id then append(others, other) end
-  end
-  write_open_runs(run.name, others)
-  if others[1] then unblock_runs(others) else start_expiry(run.name, read_state(run.name)) end
+local function close_run(run)
+  leave_state(run)
+  runs:set(run.id, nil)
+  local others = pruned_run_ids(run.name)
+  open_lists:set(run.name, others[1] and others)
+  if others[1] then unblock_runs(run.name) else start_expiry(run.name) end
 end
 
 -- A run in progress stays open, so that a job of the same name cannot overlap it.
 local function drop_waiting_runs(name)
   local dropped = {}
-  for _, run_id in ipairs(open_runs(name)) do
-    local run = read_run(run_id)
-    if run and not run.holder then
-      close_run(run_id, run)
+  for _, run in ipairs(open_runs(name)) do
+    if not run.holder then
+      close_run(run)
       append(dropped, run)
     end
   end
   return dropped
-end
-
-local function schedule_resend(run_id, run, at)
-  if run.holder then redis.call('ZREM', jobs.leases, run_id) end
-  run.holder, run.flagged, run.retry_at = nil, nil, nil
-  write_run(run_id, run)
-  redis.call('ZADD', jobs.resend, at, run_id)
 end
 
 local function is_current(run)
@@ -112,51 +162,5 @@ local function is_current(run)
   return job and job.version == run.version
 end
 
-local function set_error(name, error)
-  local state = read_state(name)
-  if not (error or state.error) then return end
-  state.error = error
-  write_state(name, state)
-  if error then return redis.call('ZADD', jobs.failing, now, name) end
-  redis.call('ZREM', jobs.failing, name)
-end
-
--- Marks a job that cannot run until someone acts. This makes `health` fail.
-local function halt(name, error)
-  set_error(name, error)
-  redis.call('ZADD', jobs.halted, 'NX', now, name)
-end
-
--- The end of a run whose job was replaced or cancelled changes nothing.
-local function record_outcome(run, outcome, error)
-  if not is_current(run) then return end
-  set_error(run.name, error)
-  redis.call('ZREM', jobs.halted, run.name)
-  local history = jobs.history .. run.name
-  local entry = {state = outcome, started = run.started or now, ended = now, error = error, task_id = run.task_id}
-  if redis.call('LPUSH', history, cjson.encode(entry)) > HISTORY_LENGTH then redis.call('RPOP', history) end
-end
-
-local function retry_or_close(run_id, run)
-  if run.worker then redis.call('ZREM', jobs.stuck, run_id) end
-  run.worker, run.error = nil, nil
-  if not (run.retry_at and is_current(run)) then return close_run(run_id, run) end
-  run.failures, run.retries, run.sends, run.deaths = run.failures + 1, 0, 0, 0
-  run.backs_off = run.retry_at
-  schedule_resend(run_id, run, run.retry_at)
-end
-
-local function note_interruption(run_id, run)
-  run.interruptions = (run.interruptions or 0) + 1
-  if run.interruptions < MOST_INTERRUPTIONS and is_current(run) then return schedule_resend(run_id, run, now) end
-  record_outcome(run, 'error', 'Its worker process was told to exit in each of ' .. MOST_INTERRUPTIONS .. ' tries.')
-  close_run(run_id, run)
-end
-
-local function note_death(run_id, run)
-  if run.flagged then return retry_or_close(run_id, run) end
-  run.deaths = run.deaths + 1
-  if run.deaths < MOST_DEATHS and is_current(run) then return schedule_resend(run_id, run, now) end
-  record_outcome(run, 'error', 'Its worker process died or froze in each of ' .. MOST_DEATHS .. ' tries.')
-  close_run(run_id, run)
-end
+-- Returns the turn that a run stands for, or nil if it was only asked for.
+local function turn_of(run) return run.turn or not run.manual and run.due or nil end

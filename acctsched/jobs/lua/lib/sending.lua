@@ -1,72 +1,107 @@
--- Lets only as many runs wait in a broker queue as start in a moment. The rest wait in Redis, so that a burst
--- cannot hold up ticks and fleets, and an unconsumed queue cannot hold up the others.
--- include: jobs/runs
--- include: storage/in_transit
--- schema: QUEUE_FIELDS
--- exports: UNTRACKED, horizon, open_queue, note_start, take_ready, take_ready_everywhere
+-- Takes ready runs from their lanes, for a batch to claim or for the caller to publish.
+-- include: jobs/lanes
+-- exports: withhold, take_ready, sends_of_changed_lanes, sends_of_all_lanes
 
--- Runs with track=False have this queue name. Nothing reports their arrival, so they are not limited.
-local UNTRACKED = ''
-local MOST_AT_ONCE, MOST_BYTES = 200, 1000000
-local LEAST_IN_TRANSIT = 3
--- A queue's pace is the number of runs that start in one window of this many milliseconds.
-local horizon = math.min(2000, args.tick / 6)
-local window = math.floor(now / horizon)
-
-local function open_queue(name) return open_hash(jobs.queue .. name, QUEUE_FIELDS) end
-
-local function note_start(queue, ticket)
-  note_arrival(queue, ticket)
-  local last = queue.number('window')
-  if last ~= window then
-    queue.set('starts_before', last == window - 1 and queue.number('starts') or 0)
-    queue.set('window', window)
+-- If the run must not start now, this puts it in the state that says why, and returns true.
+local function withhold(run)
+  if not is_current(run) then
+    close_run(run)
+  elseif has_expired(run) then
+    expire(run)
+  elseif not run.manual and is_abandoned(run.name) then
+    set_state(run, 'stranded', now + args.tick)
+  elseif not run.manual and read_state(run.name).paused then
+    set_state(run, 'blocked')
+  else
+    return false
   end
-  queue.set('starts', last == window and queue.number('starts') + 1 or 1)
+  return true
 end
 
-local function room_in(queue)
-  local age = math.abs(window - queue.number('window'))
-  local pace = age == 0 and math.max(queue.number('starts'), queue.number('starts_before'))
-    or age == 1 and queue.number('starts') or 0
-  local bound = math.max(pace, LEAST_IN_TRANSIT + math.floor(redis.call('ZCARD', jobs.leases) / 2))
-  local room = bound - in_transit(queue)
-  -- Publishing many at once is much cheaper than one at a time.
-  return (room >= bound / 4 or room >= MOST_AT_ONCE) and room or 0
+-- Returns up to `most` of the lane's oldest runs that may start. The caller gives each its next state.
+local function take_ready(lane, most)
+  local ready, taken, looked_at = ready_set(lane.name), {}, 0
+  repeat
+    local run_ids, names, found = ready:query('ZRANGE', 0, most - #taken - 1), {}, {}
+    runs:load(run_ids)
+    for i = 1, #run_ids do
+      local run = runs:get(run_ids[i])
+      if run and not run.holder then
+        names[#names + 1], found[#found + 1] = run.name, run
+      else
+        ready:set(run_ids[i], nil)
+      end
+    end
+    local loaded = load_jobs(names)
+    stored.declared:load(names)
+    for i = 1, loaded do
+      ready:set(found[i].id, nil)
+      if not withhold(found[i]) then taken[#taken + 1] = found[i] end
+    end
+    looked_at = looked_at + #run_ids
+  until #taken == most or loaded < #names or not run_ids[1] or looked_at >= 2 * MOST_AT_ONCE
+  return taken
 end
 
--- Appends a row for each run to publish: its id, ticket, queue, Celery's retry count, policy and arguments.
-local function take_ready(sends, name, queue, may_send_extra)
-  local ready = jobs.ready .. name
-  if redis.call('EXISTS', ready) == 0 then return sends end
-  local room = name == UNTRACKED and MOST_AT_ONCE or math.min(room_in(queue), MOST_AT_ONCE - #sends)
-  if room == 0 and #sends == 0 and may_send_extra and allow_extra_message(queue) then room = 1 end
+local function send_batches(sends, lane, count)
+  local first = take_ready(lane, 1)[1]
+  if not first then return end
+  set_state(first, 'ready', first.due)
+  lane.set('batching', 1)
+  local ticket = note_sent(lane, count)
+  for i = 0, count - 1 do
+    append(sends, {first.due, first.id, ticket + i, lane.name, 1, 0, read_job(first.name).policy, '[[],{}]'})
+  end
+end
 
-  local first, ticket, bytes = #sends, queue.number('sent'), 0
-  for _ = 1, 2 * MOST_AT_ONCE do
-    local run_id = #sends - first < room and bytes < MOST_BYTES and redis.call('ZPOPMIN', ready)[1]
-    if not run_id then break end
-    local run = read_run(run_id)
-    local job = run and not run.holder and read_job(run.name)
-    if job and not run.manual and is_abandoned(run.name) then
-      redis.call('ZADD', jobs.resend, now + args.tick, run_id)
-    elseif job and (run.manual or not read_state(run.name).paused) then
-      -- One outage can lose both a message and its first resend, so the wait doubles only after that.
-      redis.call('ZADD', jobs.resend, now + args.lease * 2 ^ math.max(0, math.min(run.sends - 1, 4)), run_id)
-      ticket, bytes = ticket + 1, bytes + #job.arguments
-      append(sends, {run_id, ticket, name, run.retries, job.policy, job.arguments})
+local function send_runs(sends, lane, count)
+  local taken, ahead = take_ready(lane, count), in_transit(lane)
+  local ticket = note_sent(lane, #taken)
+  for i, run in ipairs(taken) do
+    -- One outage can lose both a message and its first resend, so the wait doubles only after that.
+    local wait = args.lease * 2 ^ math.max(0, math.min(run.sends - 1, 4)) + (ahead + i) * lane.number('spacing')
+    set_state(run, 'sent', now + math.floor(wait))
+    local job = read_job(run.name)
+    append(sends, {run.due, run.id, ticket + i - 1, lane.name, 0, run.retries, job.policy, job.arguments})
+  end
+end
+
+-- Appends a row, with the fields of ReadyRun in order, for each message that the lane has room for.
+local function add_sends(sends, lane, may_send_extra)
+  local ready = ready_set(lane.name)
+  local backlog = ready:query('ZCARD')
+  if backlog > 0 and #sends < MOST_AT_ONCE then
+    local in_batches = is_batching(lane, backlog)
+    local room = (in_batches and room_for_batches or room_for_runs)(lane, backlog)
+    -- A message that waits for a rate limit is not lost, and more would fill its worker's prefetch.
+    local may_be_lost = math.abs(now - lane.number('started_at')) >= 2 * lane.number('spacing')
+    if room <= 0 and may_send_extra and may_be_lost and allow_extra_message(lane) then
+      -- Only a run with its own message can be flagged for a task that no worker has.
+      room, in_batches = 1, in_batches and has_live_worker(task_of_lane(lane.name))
+    end
+    if room > 0 then
+      local send = in_batches and send_batches or send_runs
+      send(sends, lane, math.min(room, MOST_AT_ONCE - #sends))
+      backlog = ready:query('ZCARD')
     end
   end
-  issue_tickets(queue, #sends - first)
-  redis.call('PEXPIRE', jobs.queue .. name, DAY)
+  if backlog == 0 then
+    note_lane_empty(lane.name)
+    if lane.number('batching') == 1 then lane.set('batching', 0) end
+  end
   return sends
 end
 
-local function take_ready_everywhere(may_send_extra)
-  local sends = {}
-  for _, name in ipairs(redis.call('SMEMBERS', jobs.queues)) do
-    if #sends < MOST_AT_ONCE then take_ready(sends, name, open_queue(name), may_send_extra) end
-    if redis.call('EXISTS', jobs.ready .. name) == 0 then redis.call('SREM', jobs.queues, name) end
+local function sends_of_changed_lanes(lane)
+  local sends = lane and add_sends({}, lane) or {}
+  for _, name in ipairs(changed_lanes) do
+    if not (lane and lane.name == name) then add_sends(sends, open_lane(name)) end
   end
+  return sends
+end
+
+local function sends_of_all_lanes(may_send_extra)
+  local sends = {}
+  for _, name in ipairs(redis.call('SMEMBERS', jobs.lanes)) do add_sends(sends, open_lane(name), may_send_extra) end
   return sends
 end

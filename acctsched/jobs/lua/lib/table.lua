@@ -1,52 +1,81 @@
 -- The job table. Each job is in jobs.due, scored by its next step, or in jobs.ended, scored by when to drop
 -- it. A member of jobs.due is the job's sequence number and name, so that ties go in order of scheduling.
 -- include: runtime/alarms
+-- include: storage/buffers
 -- schema: JOB_KEYS
--- exports: jobs, NEVER, to_score, to_instant, name_of, read_job, write_job, read_state, write_state
--- exports: is_abandoned, missing_jobs, task_of, has_live_worker, unknown_task_error, delete_job
+-- exports: jobs, stored, NEVER, DAY, to_score, to_instant, name_of, read_job, load_jobs, write_job
+-- exports: read_state, write_state, is_abandoned, missing_jobs, task_of, has_live_worker, unknown_task_error
+-- exports: set_error, halt, start_expiry, delete_job
 
 local jobs = names_of(JOB_KEYS, prefix)
 local NEVER = '+inf'
+local MINUTE, DAY = 60000, 86400000
+-- One script reads about this much of jobs' arguments at most.
+local MOST_BYTES = 1000000
 
 local function to_score(instant) return instant / args.tick end
 
 local function to_instant(score)
-  return score and score ~= 'inf' and math.floor(tonumber(score) * args.tick + 0.5)
+  return score and score ~= 'inf' and score ~= NEVER and math.floor(tonumber(score) * args.tick + 0.5)
 end
 
 local function name_of(member) return string.sub(member, 11) end
 
--- Returns nil if there is no such job. A corrupt job has empty texts and no `sequence`.
-local function read_job(name)
-  local stored = redis.call('HGET', jobs.table, name)
-  if not stored then return nil end
-  local sequence, version, timing, policy, rest =
-    string.match(stored, '^(%x+)\1(%d+)\1([^\1]*)\1([^\1]*)\1()')
+-- A corrupt job has empty texts and no `sequence`.
+local function decode_job(text, name)
+  local sequence, version, timing, policy, rest = string.match(text, '^(%x+)\1(%d+)\1([^\1]*)\1([^\1]*)\1()')
   return {name = name, sequence = sequence, member = sequence and sequence .. name or '',
     version = version or '', timing = timing or '', policy = policy or '',
-    arguments = rest and string.sub(stored, rest) or ''}
+    arguments = rest and string.sub(text, rest) or ''}
+end
+
+local function encode_job(job)
+  return table.concat({job.sequence, job.version, job.timing, job.policy, job.arguments}, '\1')
+end
+
+local HASHES = {table = {decode_job, encode_job}, states = {decode_table, cjson.encode}}
+-- This has a buffer for each of the keys in `jobs`, made on first use.
+local stored = setmetatable({}, {__index = function(known, name)
+  known[name] = HASHES[name] and hash_buffer(jobs[name], unpack(HASHES[name])) or sorted_set_buffer(jobs[name])
+  return known[name]
+end})
+
+local function read_job(name) return stored.table:get(name) end
+
+-- Loads these jobs and their states until MOST_BYTES are read, and returns how many that was.
+local function load_jobs(names)
+  local count, bytes, values = 0, 0, stored.table.values
+  while count < #names and bytes < MOST_BYTES do
+    local last = math.min(count + 25, #names)
+    stored.table:load(names, count + 1, last)
+    while count < last and bytes < MOST_BYTES do
+      count = count + 1
+      local job = values[names[count]]
+      if job then bytes = bytes + #job.arguments end
+    end
+  end
+  stored.states:load(names, 1, count)
+  return count
 end
 
 -- The counter gives the job its new version, and its sequence number unless it keeps one.
 local function write_job(job, counter, kept_sequence)
   job.sequence, job.version = kept_sequence or string.format('%010x', counter), tostring(counter)
-  redis.call('HSET', jobs.table, job.name,
-    table.concat({job.sequence, job.version, job.timing, job.policy, job.arguments}, '\1'))
+  job.member = job.sequence .. job.name
+  stored.table:set(job.name, job)
 end
 
--- Only a job that has run or been paused has a state: {paused, runs, skipped, error}.
-local function read_state(name)
-  return decode_table(redis.call('HGET', jobs.states, name)) or {}
-end
+-- Only a job that has run or been paused has a state: {paused, runs, skipped, error, traceback}.
+local function read_state(name) return stored.states:get(name) or {} end
 
 local function write_state(name, state)
   state.runs = state.runs or 0
-  redis.call('HSET', jobs.states, name, cjson.encode(state))
+  stored.states:set(name, state)
 end
 
 -- A job is abandoned if code declared it once, but no worker has for a few steps before the last tick.
 local function is_abandoned(name)
-  local announced = redis.call('ZSCORE', jobs.declared, name)
+  local announced = stored.declared:get(name)
   return announced and
     tonumber(announced) < tonumber(redis.call('HGET', meta, META.last_tick) or 0) - SILENT_STEPS * args.tick
 end
@@ -55,9 +84,7 @@ end
 local function missing_jobs(names)
   local missing = {}
   for _, name in ipairs(names) do
-    if not redis.call('ZSCORE', jobs.declared, name) and redis.call('HEXISTS', jobs.table, name) == 0 then
-      append(missing, name)
-    end
+    if not stored.declared:get(name) and redis.call('HEXISTS', jobs.table, name) == 0 then append(missing, name) end
   end
   return missing
 end
@@ -68,7 +95,7 @@ local function task_of(name)
 end
 
 local function has_live_worker(task)
-  local announced = redis.call('ZSCORE', jobs.tasks, task)
+  local announced = stored.tasks:get(task)
   return announced and tonumber(announced) >= now - SILENT_STEPS * args.tick
 end
 
@@ -76,10 +103,33 @@ local function unknown_task_error(task)
   return "No worker has a task named '" .. task .. "'. Import it, or schedule it with track=False."
 end
 
+local function set_error(name, error, traceback)
+  local state = read_state(name)
+  if not (error or state.error) then return end
+  state.error, state.traceback = error, traceback
+  write_state(name, state)
+  stored.failing:set(name, error and now)
+  stored.halted:set(name, nil)
+end
+
+-- Marks a job that cannot run until someone acts. This makes `health` fail.
+local function halt(name, error, since)
+  since = since or stored.halted:get(name) or now
+  set_error(name, error)
+  stored.halted:set(name, since)
+end
+
+-- Starts the time for which a job is kept once it has no turn to come.
+local function start_expiry(name)
+  if not stored.ended:get(name) or stored.declared:get(name) then return end
+  local keep = read_state(name).error and 7 * DAY or string.sub(name, 1, 6) == '~call-' and 10 * MINUTE or DAY
+  stored.ended:set(name, now + keep)
+end
+
 local function delete_job(job)
-  redis.call('HDEL', jobs.table, job.name)
-  redis.call('HDEL', jobs.states, job.name)
-  redis.call('ZREM', jobs.due, job.member)
-  for _, set in ipairs({jobs.ended, jobs.failing, jobs.halted, jobs.planned}) do redis.call('ZREM', set, job.name) end
+  stored.due:set(job.member, nil)
+  for _, key in ipairs({'table', 'states', 'ended', 'failing', 'halted', 'planned'}) do
+    stored[key]:set(job.name, nil)
+  end
   redis.call('DEL', jobs.history .. job.name)
 end

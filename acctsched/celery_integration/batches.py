@@ -1,0 +1,156 @@
+"""Executes a batch's runs through Celery's tracer, each with the request of its own message."""
+
+import functools
+from typing import Any
+
+from celery import signals, states
+from celery.exceptions import SoftTimeLimitExceeded, TimeLimitExceeded
+from celery.utils.functional import maybe_list
+from kombu.utils.encoding import safe_repr
+
+from acctsched.celery_integration import internals
+from acctsched.celery_integration.events import TaskEvents
+from acctsched.celery_integration.job_tasks import with_claimed
+from acctsched.celery_integration.masking import argument_reprs
+from acctsched.celery_integration.names import RUN_HEADER
+from acctsched.celery_integration.receipt import Receipt
+from acctsched.celery_integration.routing import time_limits_of
+from acctsched.celery_integration.sending import time_limit_options
+from acctsched.jobs.definition import Policy
+from acctsched.jobs.holder import run_batch
+from acctsched.jobs.lanes import queue_of_lane
+from acctsched.jobs.messages import RunRef
+from acctsched.jobs.run import JobRun
+from acctsched.runtime.host import Runtime
+
+
+class Batch:
+    """`carrier` is the request of the batch's message. `task` is None if this worker lacks it."""
+
+    def __init__(self, runtime: Runtime, carrier: Any, task: Any, ref: str) -> None:
+        self._runtime, self._carrier, self._task = runtime, carrier, task
+        self._ref = RunRef.load(ref)
+        self._receipt = Receipt.of(carrier)
+        has_events = task and task.send_events and self._receipt.sends_events
+        self._events = TaskEvents(task.app, runtime.host, carrier.hostname) if has_events else None
+        self._queue = queue_of_lane(self._ref.lane)
+        # Only the prefork pool has soft time limits.
+        self._has_soft_limits = runtime.host.replaces_process()
+        # One receiver is acctsched's own, which has nothing to do here.
+        self._signals_publishing = internals.count_receivers(
+            signals.before_task_publish
+        ) > 1 or internals.count_receivers(signals.after_task_publish)
+        self._delivery = {
+            "delivery_info": carrier.delivery_info,
+            "hostname": carrier.hostname,
+            "is_eager": False,
+        }
+        self._templates: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {}
+        self._unfinished: tuple[JobRun, dict[str, Any]] | None = None
+
+    def run(self) -> int:
+        """Return how many runs it made."""
+        receipt = self._receipt
+        return run_batch(
+            self._runtime,
+            self._ref,
+            receipt.traits._replace(may_batch=receipt.may_batch and self._task is not None),
+            lambda policy: time_limits_of(self._task, policy, receipt.default_limits),
+            execute=self._execute,
+            after_report=self._after_report,
+        )
+
+    def _execute(self, job_run: JobRun, args: list[Any], kwargs: dict[str, Any]) -> None:
+        request = self._request(job_run, args, kwargs)
+        if self._has_soft_limits:
+            job_run.enforce_soft_limit(SoftTimeLimitExceeded)
+        if self._events:
+            self._events.started(request, self._queue)
+        self._unfinished = job_run, request
+        traced = with_claimed(job_run, internals.trace_run, self._task, request)
+        self._unfinished = None
+        self._tell_outcome(request, traced)
+
+    def _request(self, job_run: JobRun, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        claim, task, task_id = job_run.claim, self._task, job_run.task_id
+        if claim.policy not in self._templates:
+            self._templates[claim.policy] = self._template(job_run.policy)
+        template, links = self._templates[claim.policy]
+        options = job_run.policy.options or {}
+        request = template | argument_reprs(task, args, kwargs)
+        request["id"] = request["root_id"] = task_id
+        request["retries"] = claim.retries
+        request["shadow"] = options.get("shadow") or task.shadow_name(args, kwargs, options)
+        properties = {"correlation_id": task_id, "reply_to": self._carrier.reply_to}
+        if self._signals_publishing:
+            self._signal_publishing(request, (args, kwargs, links), properties)
+        else:
+            # Celery takes a tenth of a quick run's time to pick these out by itself.
+            request.setdefault("headers", dict(options.get("headers") or ()))
+        request[RUN_HEADER] = RunRef(claim.run_id, 0, self._ref.lane).dump()
+        request.update(links, **properties, properties=properties, args=args, kwargs=kwargs)
+        request.update(self._delivery)
+        return request
+
+    def _template(self, policy: Policy) -> tuple[dict[str, Any], dict[str, Any]]:
+        task = self._task
+        options = internals.routed_options(task.app, task.name, policy.options or {})
+        options |= time_limit_options(task, policy)
+        headers, links = internals.message_parts(
+            task.app,
+            task.name,
+            parent_id=self._carrier.id,
+            callbacks=maybe_list(options.get("link")),
+            errbacks=maybe_list(options.get("link_error")),
+            ignore_result=options.get("ignore_result", task.ignore_result),
+            **{name: options.get(name) for name in ("expires", "time_limit", "soft_time_limit")},
+        )
+        return headers | (options.get("headers") or {}), links
+
+    def _signal_publishing(
+        self, headers: dict[str, Any], body: tuple[Any, ...], properties: dict[str, Any]
+    ) -> None:
+        """Apps add headers and record tasks in these signals, so a run sends them as it starts."""
+        delivery = self._carrier.delivery_info
+        route = {"exchange": delivery["exchange"], "routing_key": delivery["routing_key"]}
+        message = {"sender": self._task.name, "body": body, "headers": headers, **route}
+        signals.before_task_publish.send(
+            **message, declare=[], properties=properties, retry_policy={}
+        )
+        signals.after_task_publish.send(**message)
+
+    def _tell_outcome(self, request: dict[str, Any], traced: Any) -> None:
+        """Do what the worker's main process does once a pool process has returned."""
+        state = traced.info.state if traced.info else states.SUCCESS
+        if state == states.REJECTED and not traced.info.retval.requeue:
+            self._fail(request, traced.info.retval, traced.retval.traceback)
+        elif not self._events:
+            return
+        elif state == states.SUCCESS:
+            self._events.ended(
+                "task-succeeded", request["id"], result=traced.retstr, runtime=traced.runtime
+            )
+        elif state in (states.FAILURE, states.RETRY):
+            error = traced.info.retval
+            self._events.ended(
+                "task-failed" if state == states.FAILURE else "task-retried",
+                request["id"],
+                exception=safe_repr(error if state == states.FAILURE else error.exc),
+                traceback=traced.retval.traceback,
+            )
+
+    def _after_report(self) -> None:
+        if (unfinished := self._unfinished) and unfinished[0].is_stuck:
+            # Its process is about to exit, and the worker will fail only the batch's own task.
+            job_run, request = unfinished
+            self._unfinished = None
+            self._fail(request, TimeLimitExceeded(job_run.timed_out), None)
+        if self._events:
+            self._events.flush()
+
+    def _fail(self, request: dict[str, Any], error: Exception, traceback: str | None) -> None:
+        store = functools.partial(internals.store_failure, self._task, request, error)
+        self._runtime.host.send_in_background(store)
+        if self._events:
+            details = {"exception": safe_repr(error), "traceback": traceback}
+            self._events.ended("task-failed", request["id"], **details)

@@ -1,0 +1,60 @@
+-- Records how a holder's runs ended. A run that it no longer holds is left alone.
+-- args: lane, holder, is_busy (whether it still has a run), timed_runs and run_time (the milliseconds that
+--   so many took), outcomes (rows with the fields of Outcome in order). An outcome's kind is one of:
+--   done, or error: `at` is when to try again, if at all
+--   stuck: it has timed out, and its body goes on in the process `worker`
+--   replaced: its task has sent another in its place, and end_replacement.lua will tell how that ended
+--   again: Celery retries it `at`, with the count `retries`
+--   interrupted: its process is told to exit
+--   unstarted: a batch hands it back
+--   rejected: it must have a message of its own
+-- Returns {sends}.
+-- include: jobs/sending
+
+local NO_DETAILS = {}
+
+local function finish(run, kind, started, ended, task_id, details)
+  if run.state == 'stuck' then return retry_or_close(run, run.retry_at) end
+  if kind == 'interrupted' then return note_interruption(run) end
+  if not is_current(run) and kind ~= 'stuck' then return close_run(run) end
+  local entry = {state = details.error and 'error' or 'done', error = details.error, started = started,
+    ended = ended, task_id = task_id}
+  if kind == 'unstarted' or kind == 'rejected' then
+    if kind == 'rejected' then take_out_of_batches(run) else run.tries = run.tries - 1 end
+    make_ready(run)
+  elseif kind == 'again' then
+    run.retries, run.sends = details.retries, 0
+    set_state(run, 'sent', details.at + args.lease)
+  elseif kind == 'replaced' then
+    entry.state = 'sent'
+    add_to_history(run.name, entry)
+    close_run(run)
+  else
+    record_outcome(run, entry, details.traceback)
+    if kind ~= 'stuck' then return retry_or_close(run, details.at) end
+    run.worker, run.error, run.retry_at = details.worker, details.error, details.at
+    set_state(run, 'stuck', new_deadline, args.holder)
+  end
+end
+
+local run_ids, names, is_handing_back = {}, {}, false
+for i, outcome in ipairs(args.outcomes) do run_ids[i] = outcome[1] end
+runs:load(run_ids)
+for i = 1, #run_ids do names[#names + 1] = (runs:get(run_ids[i]) or NO_DETAILS).name end
+load_jobs(names)
+for _, buffer in ipairs({open_lists, stored.declared, stored.ended}) do buffer:load(names) end
+for _, outcome in ipairs(args.outcomes) do
+  local run = runs:get(outcome[1])
+  if run and run.holder == args.holder then
+    finish(run, outcome[2], outcome[3], outcome[4], outcome[5], outcome[6] or NO_DETAILS)
+    is_handing_back = is_handing_back or outcome[2] == 'unstarted'
+  end
+end
+
+local lane = open_lane(args.lane)
+note_run_times(lane, args.timed_runs, args.run_time)
+-- The messages in transit may all have been prefetched by this busy worker, so they count as lost.
+if is_handing_back then note_arrival(lane, lane.number('sent')) end
+local sends = sends_of_changed_lanes(lane)
+if not args.is_busy then note_holder(lane, args.holder, false) end
+return commit(by_name({sends = sends}))

@@ -1,0 +1,74 @@
+-- What follows from each way in which a run can end.
+-- include: jobs/runs
+-- exports: own_lane, task_of_lane, take_out_of_batches, add_to_history, record_outcome
+-- exports: retry_or_close, note_interruption, note_death, has_expired, expire
+
+local HISTORY_LENGTH, MOST_DEATHS = 20, 3
+-- A run is not to blame when its process is told to exit, unless that happens every time.
+local MOST_INTERRUPTIONS = 20
+-- A lane whose runs may go in batches ends in this. See jobs/lanes.py.
+local BATCH_SUFFIX = '\tbatch'
+
+local function own_lane(lane) return (string.gsub(lane, BATCH_SUFFIX .. '$', '')) end
+
+local function task_of_lane(lane) return string.match(lane, '\t([^\t]*)') end
+
+-- The run gets messages of its own from now on. It must not be ready.
+local function take_out_of_batches(run) run.queue = own_lane(run.queue) end
+
+local function add_to_history(name, entry)
+  local history = jobs.history .. name
+  if redis.call('LPUSH', history, cjson.encode(entry)) > HISTORY_LENGTH then redis.call('RPOP', history) end
+end
+
+-- `entry` is {state, error, started, ended, task_id}. A run whose job was replaced or cancelled changes nothing.
+local function record_outcome(run, entry, traceback)
+  if not is_current(run) then return end
+  entry.started, entry.ended = entry.started or run.started or now, entry.ended or now
+  entry.task_id = entry.task_id or run.task_id
+  set_error(run.name, entry.error, traceback)
+  add_to_history(run.name, entry)
+end
+
+local function fail(run, error)
+  record_outcome(run, {state = 'error', error = error})
+  close_run(run)
+end
+
+-- `at` is when to try a failed run again, if at all.
+local function retry_or_close(run, at)
+  if not (at and is_current(run)) then return close_run(run) end
+  run.failures, run.retries, run.sends, run.deaths = run.failures + 1, 0, 0, 0
+  run.worker, run.error, run.retry_at = nil, nil, nil
+  set_state(run, 'backing_off', at)
+end
+
+local function note_interruption(run)
+  run.interruptions = (run.interruptions or 0) + 1
+  if run.interruptions < MOST_INTERRUPTIONS and is_current(run) then return set_state(run, 'sent', now) end
+  fail(run, 'Its worker process was told to exit in each of ' .. MOST_INTERRUPTIONS .. ' tries.')
+end
+
+local function note_death(run)
+  if run.state == 'stuck' then return retry_or_close(run, run.retry_at) end
+  run.deaths = run.deaths + 1
+  -- Any run of a batch may have killed its process. Alone, that one takes no others with it.
+  take_out_of_batches(run)
+  if run.deaths < MOST_DEATHS and is_current(run) then return set_state(run, 'sent', now) end
+  fail(run, 'Its worker process died or froze in each of ' .. MOST_DEATHS .. ' tries.')
+end
+
+-- Celery's `expires` is for a message that waits. Without this, sending it again would renew it.
+local function has_expired(run) return run.expires and run.expires <= now and (run.tries or 0) == 0 end
+
+-- A turn that expires unstarted is skipped if another is to come. Otherwise the job has failed to run.
+local function expire(run)
+  local has_next_turn = is_current(run) and stored.due:get(read_job(run.name).member)
+  if run.manual or (run.tries or 0) > 0 or not has_next_turn then
+    return fail(run, 'Its message expired before a worker took it.')
+  end
+  local state = read_state(run.name)
+  state.runs, state.skipped = math.max(0, (state.runs or 0) - 1), (state.skipped or 0) + 1
+  write_state(run.name, state)
+  close_run(run)
+end
