@@ -51,6 +51,8 @@ BROKEN = {
 
 # Recurring jobs: their interval, and how long a run takes. One outlasts the lease.
 RECURRING = {"short": (PERIOD, 0.3), "long": (PERIOD, 4), "failing": (PERIOD, 0), "cron": (60, 0.3)}
+# So many one-off jobs of one task fall due at once, every few seconds.
+BURST = 20
 
 
 class OwnTask(NamedTuple):

@@ -37,7 +37,7 @@ SABOTAGE = {
     ),
     9: (
         "a run is let through without its claim being stored",
-        {"write_run(args.run_id, run)\n  extend_lease(jobs.leases, args.run_id)\n": "\n"},
+        {"set_state(run, 'running', new_deadline, args.holder)": "close_run(run)"},
     ),
     10: ("the second environment has no global_keyprefix", {}),
     11: (
@@ -45,7 +45,7 @@ SABOTAGE = {
         {
             "last_tick = tonumber(last_tick or '')": "last_tick = now",
             "set_field('progress', now)": "set_field('progress', now + 60000)",
-            "if queue ~= UNTRACKED then append(waits": "if false then append(waits",
+            "if name ~= UNTRACKED then append(since": "if false then append(since",
             "now, args.name)": "now + 60000, args.name)",
         },
     ),

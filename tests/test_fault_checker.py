@@ -51,6 +51,8 @@ class Ledger:
             self.note("sent", 50, id=label, kind=kind)
             self.call(50, "guest", label, kind=kind, pid=2, seconds=min(each.seconds, 1))
         self.calls["guest", 3, 50][1].update(ok=False, error="SoftTimeLimitExceeded")
+        self.batched = self.note("start", 1, token="b", group="once", id="burst", in_batch=True)
+        self.note("end", 1.1, token="b", ok=True)
         self.collected = self.note("collected", OVER, reports={"Sentry": 9, "OpenTelemetry": 9})
         self.note("seed", 0)
         self.note("over", OVER)
@@ -257,6 +259,7 @@ def test_an_outage_of_the_main_environment_excuses_nothing_in_the_second():
         (lambda ledger: ledger.erase(("guest", 1, 50)), "'slow' never ran"),
         (lambda ledger: ledger.calls["guest", 3, 50][1].pop("error"), "soft time limit"),
         (lambda ledger: ledger.calls["guest", 4, 50][1].update(at=50.1), "hard time limit"),
+        (lambda ledger: ledger.batched.pop("in_batch"), "in a batch"),
     ],
 )
 def test_a_run_must_meet_its_conditions(spoil, complaint):

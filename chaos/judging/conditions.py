@@ -14,5 +14,7 @@ def unmet(history):
         yield f"the app's own task {kind!r} never ran"
     if not any(note.get("error") == "SoftTimeLimitExceeded" for note in history.notes["end"]):
         yield "no task reached its soft time limit"
+    if not any(note.get("in_batch") for note in history.notes["start"]):
+        yield "no job ran in a batch"
     if not any(hard_limits(history)):
         yield "no task reached its hard time limit"

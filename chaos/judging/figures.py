@@ -34,6 +34,7 @@ def in_all(history):
     return {
         "calls of handlers": sum(kinds[name] for name in plan.FLEETS),
         "runs of jobs": kinds["once"] + kinds["recurring"],
+        "of those, in a batch": sum(note.get("in_batch", 0) for note in history.notes["start"]),
         "edits": len(history.notes["edit"]),
         "tasks of the app's own": kinds["guest"],
         "of those, judged in a calm": len([*own_tasks.sent_in_a_calm(history, guarantees.SETTLED)]),

@@ -31,6 +31,8 @@ class Operator:
             self._chance.choice(jobs)()
             if self._chance.random() < 0.02:
                 self._pause("changing")
+            if self._chance.random() < 0.1:
+                self._burst()
 
     def _add(self, name):
         ids = self._some(set(plan.FLEETS[name].restless) - self._members[name])
@@ -73,6 +75,22 @@ class Operator:
         until_done(self._scheduler.schedule, name or label, "once", at=at, args=arguments)
         ledger.note("planned", id=label, due=at.timestamp())
         return label
+
+    def _burst(self):
+        """Schedule enough quick runs at once for batches, with a slow one, and cancel another."""
+        labels = [f"burst-{next(self._labels)}" for _ in range(plan.BURST)]
+        at = datetime.now(UTC) + timedelta(seconds=0.5)
+        slow, cancelled = self._chance.sample(labels, 2)
+
+        def schedule_all():
+            with self._scheduler.bulk() as jobs:
+                for label in labels:
+                    jobs.schedule(label, "burst", at=at, args=[label, 0.3 * (label == slow)])
+
+        until_done(schedule_all)
+        for label in labels:
+            ledger.note("planned", id=label, due=at.timestamp())
+        self._edit("remove", "once", [cancelled], self._scheduler.cancel, cancelled)
 
     def _call_later(self):
         label, delay = f"call-{next(self._labels)}", self._chance.uniform(0, 3)

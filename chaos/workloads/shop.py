@@ -8,6 +8,7 @@ import random
 import signal
 import threading
 import time
+import traceback
 
 from acctsched import AcctschedError, Quota, Scheduler
 from chaos import ledger, plan, sabotage
@@ -149,6 +150,15 @@ def recurring(name, owner):
 def once(label, seconds, owner=plan.MAIN):
     with ledger.call("once", label, owner):
         note_claim("once", label, owner)
+        time.sleep(seconds)
+
+
+@app.task(name="burst")
+def burst(label, seconds):
+    frames = traceback.walk_stack(None)
+    in_batch = any(frame.f_code.co_name == "run_batch" for frame, _ in frames)
+    with ledger.call("once", label, plan.MAIN, in_batch=in_batch):
+        note_claim("once", label, plan.MAIN)
         time.sleep(seconds)
 
 
