@@ -1,11 +1,12 @@
-"""Named jobs: dispatch, running, registering, memory, and what stays flat."""
+"""Named jobs: running, registering, memory, and what stays flat."""
 
 import statistics
 import time
+from datetime import UTC, datetime
+from functools import partial
 from itertools import pairwise
-from unittest import mock
+from zoneinfo import ZoneInfo, available_timezones
 
-from acctsched.storage import scripts
 from benchmarks import job_peers, peers
 from benchmarks.rig import (
     median_of,
@@ -18,11 +19,13 @@ from benchmarks.rig import (
     show_redis_latency,
     slowest_commands,
 )
+from benchmarks.usage import cpu_seconds
 from benchmarks.workloads.ledger import Ledger, ids, notes
 from tests.support.waiting import wait_for
 
 COUNT = 10_000
 JOBS = "benchmarks.workloads.jobs"
+ZONES = sorted(available_timezones())[::5][:100]
 
 
 def register(jobs, some, **when):
@@ -33,28 +36,6 @@ def register(jobs, some, **when):
 def register_in_bulk(scheduler, some, **when):
     with scheduler.bulk() as jobs:
         register(jobs, some, **when)
-
-
-def dispatching(server, scheduler):
-    def ours(_, some):
-        register_in_bulk(scheduler, some, first_step=0)
-        server.client.delete("celery")
-        return scheduler.tick
-
-    def rate(prepare):
-        server.client.flushall()
-        seconds = seconds_of(prepare(server, ids(COUNT)))
-        assert (sent := server.client.llen("celery")) == COUNT, sent
-        return COUNT / seconds
-
-    redbeat = median_of(lambda: rate(job_peers.redbeat_dispatch))
-    apscheduler = median_of(lambda: rate(job_peers.apscheduler_dispatch))
-    show("dispatch, RedBeat / APScheduler", f"{redbeat:,.0f}/s / {apscheduler:,.0f}/s")
-    sound, bound = scripts.source, "LEAST_IN_TRANSIT = 3"
-    lifted = f"LEAST_IN_TRANSIT = {COUNT * 10}"
-    with mock.patch.object(scripts, "source", lambda name: sound(name).replace(bound, lifted)):
-        rate = median_of(lambda: rate(ours))
-    show_ratio("dispatch, broker bound lifted", rate, max(redbeat, apscheduler), 2, "the faster")
 
 
 def registering(server, scheduler):
@@ -92,45 +73,62 @@ def staying_flat(server, scheduler):
     show_flat("at 1,000 / a million jobs", milliseconds(1000), milliseconds(1_000_000))
 
 
-def bare_consume_rate(deployment):
-    """Of messages that are all in the broker before the worker takes the first."""
-    with peers.plain_celery(deployment) as plain:
+def one_off(jobs, each, at):
+    jobs.schedule(f"job-{each}", "one", at=at, args=[each])
 
-        def send_then_release(some):
-            plain.app.control.cancel_consumer("plain", reply=True, limit=1)
-            time.sleep(1.5)  # the worker's last blocking read must run out
-            plain.send_each(plain.one, some)
-            plain.app.control.add_consumer("plain", reply=True, limit=1)
-            wait_for(lambda: Ledger().marks[0], "the first task")
-            return time.time()
 
-        return peers.rate(COUNT, send_then_release)
+def recurring(jobs, each, at):
+    jobs.schedule_every(f"job-{each}", "one", every="1h", first=at, args=[each])
+
+
+def over_50_tasks(jobs, each, at):
+    jobs.schedule_every(f"job-{each}", f"task-{each % 50}", every="1h", first=at, args=[each])
+
+
+def cron_in_100_zones(jobs, each, at):
+    local = at.astimezone(zone := ZoneInfo(ZONES[each % 100]))
+    daily = f"{local.minute} {local.hour} * * *"
+    jobs.schedule_cron(f"job-{each}", "one", daily, tz=zone.key, args=[each])
+
+
+def burst(server, scheduler, count, kind):
+    """Return the runs a second, from their due instant to the last report, and Redis's µs each."""
+    stored = server.client.keys(f"{scheduler.settings.key_prefix}:*:jobs:*")
+    for start in range(0, len(stored), 10_000):
+        server.client.delete(*stored[start : start + 10_000])
+    grid = 60 if kind is cron_in_100_zones else scheduler.settings.tick.total_seconds()
+    due = (time.time() + 1 + count / 20_000) // grid * grid + grid
+    with scheduler.bulk() as jobs:
+        for each in ids(count):
+            kind(jobs, each, datetime.fromtimestamp(due, UTC))
+    assert time.time() < due
+    used = cpu_seconds(server.process)
+    Ledger().time_until_all(count, lambda: due)
+    while (counts := scheduler.status().jobs).running or counts.waiting:
+        time.sleep(0.005)
+    return count / (time.time() - due), (cpu_seconds(server.process) - used) / count * 1e6
 
 
 def running(server, deployment, scheduler):
+    docket = {count: peers.docket_due_rate(deployment, count) for count in (COUNT, 100_000)}
+    as_added = peers.docket_rate(deployment)
+    figures = " / ".join(f"{rate:,.0f}" for rate in (*docket.values(), as_added))
+    show("pydocket: 10,000 due / 100,000 due / as they are added", f"{figures}/s")
     server.client.flushall()
-    bare, docket = bare_consume_rate(deployment), peers.docket_rate(deployment)
-    show("Celery's bare consume rate / pydocket", f"{bare:,.0f}/s / {docket:,.0f}/s")
     quiet_worker(deployment, app=JOBS, module=None)
     deployment.beat(app=JOBS)
     scheduler.get_fleet("beside").add([1])
 
-    def burst(count):
-        def schedule():
-            step = scheduler.step + 2 + count // 100_000
-            with scheduler.bulk() as jobs:
-                for each in ids(count):
-                    jobs.schedule(f"job-{each}", "one", at_step=step, args=[each])
-            assert scheduler.step < step
-            return step * tick
-
-        return count / Ledger().time_until_all(count, schedule)
-
     tick = scheduler.settings.tick.total_seconds()
     slowest_commands(server)
-    for count, rounds in ((COUNT, 3), (100_000, 1)):
-        rate = median_of(lambda count=count: burst(count), rounds)
-        show_ratio(f"{count:,} due jobs run to the end", rate, bare, 0.7, "bare rate")
+    for kind, least in ((one_off, 3), (recurring, 3), (over_50_tasks, 2), (cron_in_100_zones, 2)):
+        label = kind.__name__.replace("_", " ")
+        for count in docket:
+            rounds = 3 if count == COUNT and kind is not cron_in_100_zones else 1
+            rate, cpu = median_of(partial(burst, server, scheduler, count, kind), rounds)
+            best = max(docket[count], as_added)
+            show_ratio(f"{count:,} due jobs, {label}", rate, best, least, "pydocket")
+        show(f"Redis CPU for a run, {label}", f"{cpu:.0f} µs", "<= 60 µs", cpu <= 60)
     show_redis_latency(server, "running jobs")
     steps = [int(at // tick) for at in notes("beside")]
     missed = sum(later - earlier - 1 for earlier, later in pairwise(steps) if later > earlier)
@@ -155,7 +153,6 @@ def running(server, deployment, scheduler):
 def run():
     with rig("60s") as (server, _):
         scheduler = peers.workload("jobs").scheduler
-        dispatching(server, scheduler)
         registering(server, scheduler)
         staying_flat(server, scheduler)
     with rig("5s") as (server, deployment):

@@ -69,10 +69,10 @@ def redis_time():
         quiet_worker(deployment, app=JOBS, module=None)
         deployment.beat(app=JOBS)
         scheduler = scheduler_of(deployment)
-        register_in_bulk(scheduler, ids(10_000), first_step=scheduler.step + 2)
+        register_in_bulk(scheduler, ids(100_000), first_step=scheduler.step + 3)
         used = cpu_seconds(server.process)
-        Ledger().time_until_all(10_000, lambda: None)
-        show("Redis CPU for a job", f"{(cpu_seconds(server.process) - used) * 100:.0f} µs")
+        Ledger().time_until_all(100_000, lambda: None)
+        show("Redis CPU for a job", f"{(cpu_seconds(server.process) - used) * 10:.0f} µs")
 
 
 def run():

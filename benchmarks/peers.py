@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import importlib
 import sys
+import time
+from datetime import UTC, datetime
 
 from benchmarks.rig import median_of, quiet_worker
 from benchmarks.workloads.ledger import Ledger, ids
@@ -63,11 +65,30 @@ def dramatiq_rate(deployment):
         deployment.kill(worker)
 
 
-def docket_rate(deployment, concurrency=150, wait=0):
+@contextlib.contextmanager
+def _docket(deployment, concurrency=150):
     peer = workload("docket_peer")
     workers = peer.start_workers(deployment, concurrency)
     try:
-        return rate(10_000, lambda some: asyncio.run(peer.add_each(some, wait)))
+        yield peer
     finally:
         for worker in workers:
             deployment.kill(worker)
+
+
+def docket_rate(deployment, concurrency=150, wait=0):
+    with _docket(deployment, concurrency) as peer:
+        return rate(10_000, lambda some: asyncio.run(peer.add_each(some, wait)))
+
+
+def docket_due_rate(deployment, count):
+    """Time tasks that were all scheduled beforehand, from their due instant."""
+    with _docket(deployment) as peer:
+
+        def schedule():
+            due = time.time() + 1 + count / 3000
+            asyncio.run(peer.add_each(ids(count), when=datetime.fromtimestamp(due, UTC)))
+            assert time.time() < due
+            return due
+
+        return count / Ledger().time_until_all(count, schedule)
