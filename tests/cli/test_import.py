@@ -2,12 +2,12 @@ import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from celery.beat import BeatLazyFunc
+from celery.beat import BeatLazyFunc, PersistentScheduler
 from celery.schedules import crontab, schedule, solar
 from redbeat import RedBeatScheduler, RedBeatSchedulerEntry
 from redbeat.schedules import rrule
 
-from tests.cli.support import Terminal, json_of
+from tests.cli.support import Terminal, json_of, run
 from tests.support.servers import free_port
 from tests.support.shops import scheduler_of
 from tests.support.waiting import wait_for
@@ -27,6 +27,29 @@ SITE = """
     def greet(task, who):
         note(who=who, queue=task.request.delivery_info["routing_key"])
 """
+
+MONITORED = """
+    import sentry_sdk
+    from celery import Celery, signals
+    from celery.schedules import crontab
+    from sentry_sdk.integrations.celery import CeleryIntegration
+    from acctsched import Scheduler
+
+    app = Celery()
+    app.conf.beat_schedule = {
+        name: {"task": "greet", "schedule": when}
+        for name, when in {"cron": crontab(), "slow": 60, "quick": 59, "quiet one": 60}.items()
+    }
+    Scheduler(app)
+
+    def start_sentry(monitor=True, **_):
+        celery = CeleryIntegration(monitor_beat_tasks=monitor, exclude_beat_tasks=["quiet.*"])
+        sentry_sdk.init(dsn="", integrations=[celery], auto_enabling_integrations=False)
+"""
+
+
+class OwnScheduler(PersistentScheduler):
+    pass
 
 
 class Weekdays(crontab):
@@ -64,7 +87,8 @@ def save(site, deployment):
 def imported(cli, words=""):
     result = cli.run(f"jobs import --json {words}")
     entries = {entry["name"]: entry for entry in json.loads(result.stdout)["entries"]}
-    assert result.exit_code == any(entry["result"] == "refused" for entry in entries.values())
+    is_incomplete = any(each["result"] == "refused" or each["lost"] for each in entries.values())
+    assert result.exit_code == is_incomplete
     return entries
 
 
@@ -82,6 +106,7 @@ def test_an_imported_entry_runs_with_its_arguments_on_its_queue(deployment):
 
     results = {entry["name"]: entry["result"] for entry in report["entries"]}
     assert results == {"often": "imported", "acctsched.tick": "ignored"}
+    assert "last run is not known" in str(report["entries"])
     assert "nothing runs twice" in report["advice"]
     wait_for(lambda: deployment.notes(who="Ada", queue="mail"), "a run")
 
@@ -95,7 +120,6 @@ def test_what_cannot_be_kept_is_named_and_the_rest_is_imported(site, cli):
         "countdown": {"schedule": 60, "options": {"countdown": 5}},
         "1s or more": {"schedule": 0.5},
         "whole hours": {"schedule": timedelta(minutes=90), "relative": True},
-        "daylight": {"schedule": timedelta(days=2), "relative": True},
         "needs a task and a schedule": {},
     }
     site.app.conf.beat_schedule = {
@@ -199,3 +223,132 @@ def test_a_redbeat_that_cannot_be_read_is_one_line_without_its_password(cli, sch
     [line] = result.stderr.splitlines()
     assert "RedBeat's" in line
     assert "hunter2" not in line
+
+
+@pytest.mark.parametrize("scheduler", ["sqlalchemy_celery_beat:DatabaseScheduler", OwnScheduler])
+def test_a_scheduler_whose_entries_cannot_be_seen_is_named(site, cli, scheduler):
+    site.app.conf.beat_scheduler = scheduler
+    site.app.conf.beat_schedule = {"daily": {"task": "greet", "schedule": crontab(0, 4)}}
+
+    result = cli.run("jobs import")
+    assert (result.exit_code, site.jobs()) == (1, [])
+    assert "Scheduler, whose entries the import cannot see" in result.stderr
+
+    result = cli.run("jobs import --from beat")
+    assert (result.exit_code, site.pending()) == (1, ["daily"])
+    assert "Scheduler, whose entries the import cannot see" in result.stderr
+
+
+def test_importing_only_beat_schedule_under_redbeat_says_what_it_left_out(site, cli, save):
+    site.app.conf.beat_scheduler = "redbeat.RedBeatScheduler"
+    save("dynamic", schedule(60))
+
+    result = cli.run("jobs import --from beat")
+
+    assert result.exit_code == 1
+    assert "--from redbeat" in result.stderr
+
+
+def test_djangos_tables_cannot_be_imported_from_a_project_without_them(cli):
+    assert "INSTALLED_APPS" in cli.run("jobs import --from django").stderr
+
+
+@pytest.mark.parametrize(
+    ("limits", "words", "timeout"),
+    [
+        ({}, "", None),
+        ({"soft_time_limit": 4 * 3600}, "", None),
+        ({"time_limit": 90}, "", timedelta(seconds=90)),
+        ({}, "--timeout 10m", timedelta(minutes=10)),
+        ({"soft_time_limit": 4 * 3600}, "--timeout 10m", None),
+        ({"time_limit": 90}, "--timeout 10m", timedelta(seconds=90)),
+    ],
+)
+def test_a_run_may_take_as_long_as_under_beat(site, cli, limits, words, timeout):
+    @site.app.task(name="long", shared=False, **limits)
+    def long():
+        pass
+
+    site.app.conf.beat_schedule = {"long": {"task": "long", "schedule": 60}}
+
+    cli.output(f"jobs import {words}")
+
+    assert site.describe("long").timeout == timeout
+
+
+@pytest.mark.parametrize(("minutes_late", "calls"), [(20, 1), (40, 0)])
+def test_a_late_crontab_runs_only_within_the_starting_deadline(scheduler, sim, minutes_late, calls):
+    called = []
+
+    @scheduler.app.task(name="greet", shared=False)
+    def greet():
+        called.append(True)
+
+    scheduler.app.conf.beat_cron_starting_deadline = 1800
+    soon = scheduler.now + timedelta(minutes=5)
+    daily = crontab(soon.minute, soon.hour)
+    scheduler.app.conf.beat_schedule = {"daily": {"task": "greet", "schedule": daily}}
+    Terminal(scheduler.app).output("jobs import")
+
+    sim.skip(timedelta(minutes=5 + minutes_late))
+    sim.advance("1m")
+
+    assert len(called) == calls
+
+
+def test_a_starting_deadline_under_one_step_is_named(site, cli):
+    site.app.conf.beat_cron_starting_deadline = 0
+    site.app.conf.beat_schedule = {
+        "cron": {"task": "greet", "schedule": crontab()},
+        "midnights": {"task": "greet", "schedule": timedelta(days=1), "relative": True},
+    }
+
+    entries = imported(cli)
+
+    assert "beat_cron_starting_deadline" in entries["cron"]["lost"][0]
+    assert entries["midnights"]["lost"] == []
+
+
+@pytest.mark.parametrize(("deadline", "runs"), [(None, 1), (3 * 3600, 1), (3600, 0)])
+def test_a_crontab_turn_that_no_beat_sent_is_run_once(site, cli, save, deadline, runs):
+    site.app.conf.beat_cron_starting_deadline = deadline
+    turn = (site.now - timedelta(hours=2)).astimezone(site.app.timezone)
+    daily = crontab(turn.minute, turn.hour)
+    save("missed", daily, task="foreign").reschedule(turn - timedelta(days=3))
+    save("sent", daily, task="foreign").reschedule(turn)
+    save("off", daily, task="foreign", enabled=False).reschedule(turn - timedelta(days=3))
+
+    cli.output("jobs import")
+    cli.output("jobs import")
+
+    counts = {job.name: len(job.history) for job in site.jobs()}
+    assert counts == {"missed": runs, "sent": 0, "off": 0}
+
+
+def test_an_overdue_interval_runs_now_and_then_a_whole_interval_later(site, cli, save):
+    before = site.now
+    save("hourly", schedule(3600)).reschedule(before - timedelta(minutes=119))
+
+    cli.output("jobs import")
+
+    first, second = site.preview("hourly", 2)
+    assert first <= site.now
+    assert second >= before + timedelta(hours=1)
+
+
+@pytest.mark.parametrize(
+    ("start", "named"),
+    [
+        ("start_sentry()", {"cron", "slow"}),
+        ("start_sentry(monitor=False)", set()),
+        ("signals.beat_init.connect(start_sentry)", {"cron", "slow", "quiet one"}),
+    ],
+)
+def test_entries_whose_sentry_check_ins_stop_are_named(deployment, start, named):
+    deployment.write("proj", f"{MONITORED}\n    {start}")
+
+    result = run(deployment, "-A proj jobs import --json")
+
+    entries = json.loads(result.stdout)["entries"]
+    assert {entry["name"] for entry in entries if "Sentry" in str(entry.get("lost"))} == named
+    assert result.returncode == bool(named)

@@ -60,6 +60,8 @@ def test_a_daily_crontab_follows_the_apps_zone_across_daylight_saving():
         (7200, "Europe/Paris"),
         (86_400, "Europe/Paris"),
         (3 * 86_400, "Asia/Tokyo"),
+        (14 * 86_400, "Europe/Paris"),
+        (2 * 86_400, "America/Santiago"),
     ],
 )
 def test_a_relative_interval_keeps_its_boundaries(seconds, zone):

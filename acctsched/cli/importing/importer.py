@@ -1,25 +1,21 @@
 """Decides what becomes of each entry, and stores those that can be kept."""
 
+import contextlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta, tzinfo
-from typing import Any, Literal
+from datetime import timedelta
+from typing import Literal
 
 from acctsched import Scheduler
 from acctsched.api.scheduling import Scheduling
-from acctsched.cli.importing.beat import Entry, Unreadable
-from acctsched.cli.importing.schedules import timing_of
+from acctsched.cli.importing.entry import Entry, LeftOut, kept_by_beat
+from acctsched.cli.importing.translation import Translation, Translator
 from acctsched.core.durations import to_datetime
 from acctsched.core.secrets import mask_secrets
 from acctsched.errors import InvalidInput, NotFound
-from acctsched.jobs.definition import JobOptions
-from acctsched.jobs.timing import Timing
+from acctsched.jobs.status import JobStatus
 
-_NOT_TO_IMPORT = {
-    "acctsched.tick": "It is acctsched's own tick, which beat must go on sending.",
-    "celery.backend_cleanup": "Beat adds this entry by itself.",
-}
 _FAR_AHEAD = timedelta(days=3650)
 
 
@@ -29,94 +25,109 @@ class Outcome:
     result: Literal["imported", "present", "refused", "ignored"]
     schedule: str | None = None
     reason: str | None = None
-    #: How the job differs from a plain one, or from its entry.
+    #: How the job differs from a plain one.
     notes: list[str] = field(default_factory=list)
+    #: What the entry did and the job does not.
+    lost: list[str] = field(default_factory=list)
 
 
 @dataclass
 class Importer:
     scheduler: Scheduler
-    zone: tzinfo
-    timeout: timedelta | None
+    translator: Translator
     replace: bool
+    #: Switches the named entries off in their source, if the import can do that.
+    disabling: Callable[[list[str]], contextlib.AbstractContextManager[None]] | None = None
 
-    def take_over(self, entries: Iterable[Entry | Unreadable], *, dry_run: bool) -> list[Outcome]:
-        now = self.scheduler.now
-        with self.scheduler.bulk(dry_run=dry_run) as jobs:
-            return [self._outcome(entry, jobs, now, dry_run) for entry in entries]
+    def take_over(self, entries: Iterable[Entry | LeftOut], *, dry_run: bool) -> list[Outcome]:
+        decisions = [self._decide(entry) for entry in entries]
+        if not dry_run:
+            kept = [job for _, job in decisions if job]
+            new = [job for outcome, job in decisions if job and outcome.result == "imported"]
+            with (self.disabling or contextlib.nullcontext)([job.entry.name for job in kept]):
+                self._store(new)
+                self._run_missed_turns(kept)
+        return [outcome for outcome, _ in decisions]
 
-    def _outcome(
-        self, entry: Entry | Unreadable, jobs: Scheduling, now: datetime, dry_run: bool
-    ) -> Outcome:
-        if isinstance(entry, Unreadable):
-            return Outcome(entry.name, "refused", reason=entry.reason)
-        if entry.name == entry.task and entry.name in _NOT_TO_IMPORT:
-            return Outcome(entry.name, "ignored", reason=_NOT_TO_IMPORT[entry.name])
+    def _decide(self, entry: Entry | LeftOut) -> tuple[Outcome, Translation | None]:
+        if isinstance(entry, Entry):
+            entry = kept_by_beat(entry.name, entry.task) or entry
+        if isinstance(entry, LeftOut):
+            return Outcome(entry.name, entry.result, reason=mask_secrets(entry.reason)), None
         try:
-            timing = timing_of(entry.schedule, zone=self.zone, last_run=entry.last_run, now=now)
-            options, notes = self._options(entry, timing)
+            if (job := self.translator.translate(entry)) is None:
+                return Outcome(entry.name, "ignored", reason="It expires before another run."), None
             with self.scheduler.bulk(dry_run=True) as trial:
-                _schedule(trial, entry, timing, options)
-            if self._is_present(entry, timing):
-                return Outcome(entry.name, "present", timing.in_words())
+                _schedule(trial, job)
+            words = job.timing.in_words()
+            if self._is_present(job):
+                return Outcome(entry.name, "present", words, lost=job.lost), job
         except InvalidInput as error:
-            return Outcome(entry.name, "refused", reason=mask_secrets(str(error)))
-        if not entry.enabled:
-            notes.append("Paused, as the entry is disabled.")
-            if not dry_run:
-                # A placeholder is paused and then replaced, so the real job is never briefly
-                # unpaused.
-                self.scheduler.schedule(entry.name, entry.task, at=now + _FAR_AHEAD)
-                self.scheduler.pause(entry.name)
-        _schedule(jobs if entry.enabled or dry_run else self.scheduler, entry, timing, options)
-        return Outcome(entry.name, "imported", timing.in_words(), notes=notes)
+            return Outcome(entry.name, "refused", reason=mask_secrets(str(error))), None
+        if job.unsent_turn and to_datetime(job.unsent_turn) <= self.translator.now:
+            job.notes.append("It also runs now, for a turn that beat has not recorded as sent.")
+        return Outcome(entry.name, "imported", words, notes=job.notes, lost=job.lost), job
 
-    def _options(self, entry: Entry, timing: Timing) -> tuple[JobOptions, list[str]]:
-        if not (isinstance(entry.task, str) and isinstance(entry.options, Mapping | None)):
-            raise InvalidInput("Its task must be a name, and its options a dict.")
-        app, sending, notes = self.scheduler.app, entry.options or {}, []
-        options: JobOptions = {
-            "args": entry.args or (),
-            "kwargs": entry.kwargs or {},
-            "options": sending,
-            # Beat starts a run whether or not the last has ended, so the job does too.
-            "overlap": "allow",
-        }
-        task: Any = app.tasks.get(entry.task)
-        if task is None:
-            options["track"] = False
-            notes.append(f"Only sent (track=False): this app has no task named {entry.task!r}.")
-        elif not (task.time_limit or app.conf.task_time_limit or sending.get("time_limit")):
-            options["timeout"] = self.timeout
-            if self.timeout is None:
-                notes.append("A run now ends after 1h, as its task has no limit. See --timeout.")
-        if timing.cron and app.conf.get("beat_cron_starting_deadline") is not None:
-            options["missed"] = "skip"
-            notes.append("A turn over one step late is skipped, for beat_cron_starting_deadline.")
-        return options, notes
-
-    def _is_present(self, entry: Entry, timing: Timing) -> bool:
-        """Whether an equal job is stored. Start times are ignored, as a live RedBeat moves them."""
-        try:
-            job = self.scheduler.describe(entry.name)
-        except NotFound:
+    def _is_present(self, job: Translation) -> bool:
+        """Whether an equal job is stored. An interval's start is ignored, as each run moves it."""
+        entry = job.entry
+        if (stored := self._stored(entry.name)) is None:
             return False
-        if job.declared:
+        if stored.declared:
             raise InvalidInput("The code declares a job of this name with @scheduler.job.")
+        if self.disabling and entry.enabled and stored.state == "paused":
+            raise InvalidInput("A paused job has this name, so nothing would run. Cancel it first.")
         if self.replace:
             return False
-        arguments = json.loads(json.dumps([entry.args or [], dict(entry.kwargs or {})]))
-        wanted = [entry.task, timing.in_words(), *arguments]
-        if [job.task, job.schedule, job.args, job.kwargs] != wanted:
+        args, kwargs = json.loads(json.dumps([entry.args or [], dict(entry.kwargs or {})]))
+        queue = (entry.options or {}).get("queue") or stored.queue
+        wanted = (entry.task, job.timing.in_words(), args, kwargs, queue)
+        if (stored.task, stored.schedule, stored.args, stored.kwargs, stored.queue) != wanted:
             raise InvalidInput("A different job has this name. --replace overwrites it.")
         return True
 
+    def _stored(self, name: str) -> JobStatus | None:
+        try:
+            return self.scheduler.describe(name)
+        except NotFound:
+            return None
 
-def _schedule(jobs: Scheduling, entry: Entry, timing: Timing, options: JobOptions) -> None:
+    def _store(self, jobs: list[Translation]) -> None:
+        with self.scheduler.bulk() as bulk:
+            for job in jobs:
+                if job.entry.enabled:
+                    _schedule(bulk, job)
+                    continue
+                # A placeholder is paused and then replaced, so the real job is never briefly
+                # unpaused.
+                name, far_ahead = job.entry.name, self.translator.now + _FAR_AHEAD
+                self.scheduler.schedule(name, job.entry.task, at=far_ahead)
+                self.scheduler.pause(name)
+                _schedule(self.scheduler, job)
+
+    def _run_missed_turns(self, jobs: list[Translation]) -> None:
+        """A cron job begins with a turn to come, but a restarted beat makes up for a missed one."""
+        now = self.scheduler.now
+        for job in jobs:
+            turn = to_datetime(job.unsent_turn)
+            if turn is None or turn > now or not (stored := self._stored(job.entry.name)):
+                continue
+            # A job that has done anything has covered the turn, so a second import adds no run.
+            has_begun = stored.runs or stored.skipped or stored.history
+            is_idle = stored.state in ("pending", "done")
+            if is_idle and not has_begun and (stored.next_due is None or turn < stored.next_due):
+                self.scheduler.run_now(stored.name)
+
+
+def _schedule(jobs: Scheduling, job: Translation) -> None:
+    name, task, timing, options = job.entry.name, job.entry.task, job.timing, job.options
+    first = to_datetime(timing.at)
     if cron := timing.cron:
         jobs.schedule_cron(
-            entry.name, entry.task, cron.expression, tz=cron.tz, both_days=cron.both_days, **options
+            name, task, cron.expression, cron.tz, both_days=cron.both_days, first=first, **options
         )
+    elif timing.every:
+        every = timedelta(milliseconds=timing.every)
+        jobs.schedule_every(name, task, every, first=first, tz=timing.tz, **options)
     else:
-        every, first = timedelta(milliseconds=timing.every or 0), to_datetime(timing.at)
-        jobs.schedule_every(entry.name, entry.task, every=every, first=first, **options)
+        jobs.schedule(name, task, at=first, **options)

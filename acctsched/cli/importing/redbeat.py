@@ -14,7 +14,7 @@ import redis
 from celery import Celery
 from celery.schedules import ParseException, crontab, schedule
 
-from acctsched.cli.importing.beat import Entry, Unreadable
+from acctsched.cli.importing.entry import Entry, LeftOut
 from acctsched.core.secrets import describe_error
 from acctsched.errors import AcctschedError, InvalidInput, NotFound
 
@@ -28,13 +28,12 @@ class Rrule:
 
 
 def is_configured(app: Celery) -> bool:
-    scheduler = str(app.conf.beat_scheduler).lower()
-    return "redbeat" in scheduler or any(_setting(app, key) for key in ("redis_url", "key_prefix"))
+    return any(_setting(app, key) for key in ("redis_url", "key_prefix"))
 
 
-def read_entries(app: Celery, url: str | None, prefix: str | None) -> list[Entry | Unreadable]:
+def read_entries(app: Celery, url: str | None, prefix: str | None) -> list[Entry | LeftOut]:
     prefix = _setting(app, "key_prefix") or "redbeat:" if prefix is None else prefix
-    entries: list[Entry | Unreadable] = []
+    entries: list[Entry | LeftOut] = []
     try:
         with _connect(app, url) as client:
             # Paging by rank could miss entries, because a live RedBeat reorders the set.
@@ -77,7 +76,7 @@ def _connect(app: Celery, url: str | None) -> redis.Redis:
     return client
 
 
-def _read(client: redis.Redis, keys: list[str], prefix: str) -> list[Entry | Unreadable]:
+def _read(client: redis.Redis, keys: list[str], prefix: str) -> list[Entry | LeftOut]:
     with client.pipeline(transaction=False) as pipeline:
         for key in keys:
             pipeline.hmget(key, ["definition", "meta"])
@@ -86,7 +85,7 @@ def _read(client: redis.Redis, keys: list[str], prefix: str) -> list[Entry | Unr
     return [_entry(key.removeprefix(prefix), text, meta) for key, (text, meta) in found if text]
 
 
-def _entry(name: str, definition: str, meta: str | None) -> Entry | Unreadable:
+def _entry(name: str, definition: str, meta: str | None) -> Entry | LeftOut:
     try:
         fields = json.loads(definition, object_hook=_revive)
         last_run = json.loads(meta or "{}", object_hook=_revive).get("last_run_at")
@@ -108,7 +107,8 @@ def _entry(name: str, definition: str, meta: str | None) -> Entry | Unreadable:
         TypeError,
         ValueError,
     ) as error:
-        return Unreadable(name, f"Its stored definition cannot be read. {describe_error(error)}")
+        reason = f"Its stored definition cannot be read. {describe_error(error)}"
+        return LeftOut(name, "refused", reason)
 
 
 def _revive(fields: dict[str, Any]) -> Any:

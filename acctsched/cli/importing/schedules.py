@@ -47,14 +47,22 @@ def _relative(every: timedelta, start: datetime) -> Timing:
         )
     if every == _DAY:
         return Timing.cron_of("0 0 * * *", _name_of(start.tzinfo))
-    if unit == _DAY and len({(start + n * _DAY).utcoffset() for n in range(366)}) > 1:
-        raise InvalidInput(
-            f"A relative interval of {format_duration(every)} follows midnight across daylight"
-            " saving, which neither cron nor an interval can."
-        )
     midnight = start.replace(hour=0, minute=0, second=0, microsecond=0)
+    if unit == _DAY:
+        return _whole_days(every, midnight + every)
     first = (start - (start - midnight) % unit).replace(fold=start.fold).astimezone(UTC) + every
     return Timing.interval_of(duration_ms(every), instant_ms(first, "Its next run"))
+
+
+def _whole_days(every: timedelta, first: datetime) -> Timing:
+    if first.astimezone(UTC).astimezone(first.tzinfo).hour:
+        raise InvalidInput(
+            "Daylight saving skips the midnight of its next run, and the job would keep the later"
+            " hour for good. Import it after that run, or on another day."
+        )
+    has_daylight_saving = len({(first + n * _DAY).utcoffset() for n in range(366)}) > 1
+    zone = _name_of(first.tzinfo) if has_daylight_saving else None
+    return Timing.interval_of(duration_ms(every), instant_ms(first, "Its next run"), zone)
 
 
 def _name_of(zone: tzinfo | None) -> str:
