@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,6 +16,7 @@ from celery.exceptions import Ignore, Reject, Retry, TimeLimitExceeded
 from acctsched.celery_integration import internals, worker_files
 from acctsched.celery_integration.masking import mask_resent_arguments
 from acctsched.celery_integration.names import (
+    BATCH_TASK,
     RECEIPT_HEADER,
     RUN_HEADER,
     TARGET_HEADER,
@@ -71,7 +72,7 @@ def wrap_task(app: Celery, task: Any, runtime: Callable[[], Runtime], hostname: 
         _wrap(task, runtime)
         mask_resent_arguments(task)
         internals.on_resending(task, _pass_run_to_retry)
-        signals.task_postrun.connect(_after_task)
+        signals.task_postrun.connect(_after_task, weak=False)
         if task.__trace__:
             internals.rebuild_tracer(task, app, hostname)
 
@@ -104,13 +105,14 @@ def _claiming(body: Callable[..., Any], task_of_call: Callable[..., Any]) -> Cal
         request, runtime = task.request, vars(task).get(_WRAPPED)
         try:
             if not runtime or hasattr(request, _ATTEMPT) or not (ref := _run_header_of(request)):
-                watchdog.rest()
+                if task.name != BATCH_TASK:
+                    watchdog.rest()
                 return body(*args, **kwargs)
             setattr(request, _ATTEMPT, attempt := _Attempt())
             # A task that passes its headers on would make another message a duplicate of this run.
             request.headers = _without_run(request.headers)
             setattr(request, RUN_HEADER, ref)
-            job_run = attempt.job_run = _start(runtime, task)
+            job_run = attempt.job_run = _start(runtime, task, request)
             return _run_body(job_run, attempt, request, functools.partial(body, *args, **kwargs))
         finally:
             # A task whose kill at the hard time limit is deferred would otherwise report twice.
@@ -170,14 +172,14 @@ def _after_task(task: Any, state: str | None, retval: Any, **_: Any) -> None:
     is_unclaimed = not hasattr(request, _ATTEMPT) and state not in (None, states.REJECTED)
     if is_unclaimed and runtime and _run_header_of(request):
         with contextlib.suppress(Ignore):
-            job_run = _start(runtime, task)
+            job_run = _start(runtime, task, request)
             if isinstance(retval, Retry):
                 _expect_retry(job_run, request, retval)
             job_run.end(retval if state == states.FAILURE else None)
 
 
-def _start(runtime: Callable[[], Runtime], task: Any) -> JobRun:
-    request, job_run = task.request, _batched_run.get()
+def _start(runtime: Callable[[], Runtime], task: Any, request: Any) -> JobRun:
+    job_run = _batched_run.get()
     if job_run and job_run.task_id == request.id:
         return job_run
     ref = RunRef.load(_run_header_of(request) or "")
@@ -193,7 +195,8 @@ def _start(runtime: Callable[[], Runtime], task: Any) -> JobRun:
 def _run_body(job_run: JobRun, attempt: _Attempt, request: Any, body: Callable[[], Any]) -> Any:
     try:
         result = job_run.call(body)
-        check_ran(result, "The task")
+        if result is not None:
+            check_ran(result, "The task")
     except Retry as retry:
         _expect_retry(job_run, request, retry)
         raise

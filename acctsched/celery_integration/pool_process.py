@@ -41,8 +41,8 @@ class PoolProcess:
 
     def begin(self) -> None:
         """Call this in the main thread of each new pool process."""
-        signals.task_prerun.connect(self._on_task_start)
-        signals.task_postrun.connect(self._on_task_end)
+        signals.task_prerun.connect(self._on_task_start, weak=False)
+        signals.task_postrun.connect(self._on_task_end, weak=False)
         signal.signal(_EXIT_IF_IDLE, self._exit_if_waiting)
 
     def stop_taking_tasks(self) -> None:
@@ -70,11 +70,11 @@ class PoolProcess:
 
     def _on_task_start(self, task: Any, **_: Any) -> None:
         # The runs of a batch start and end inside its task.
-        if not task.request.is_eager and self._task is None:
+        if self._task is None and not task.request.is_eager:
             self._task = task.name
 
     def _on_task_end(self, task: Any, **_: Any) -> None:
-        if not task.request.is_eager and self._task == task.name:
+        if self._task == task.name and not task.request.is_eager:
             self._task = None
             self._tasks_done += 1
             if self._tasks_done == internals.most_tasks_of_process():

@@ -23,8 +23,7 @@ from acctsched.runtime.host import Runtime
 from acctsched.runtime.outbox import logger
 from acctsched.storage.connection import by_name
 
-# While more jobs are due, a tick publishes only this often, so that each task's runs can pile up
-# for a batch.
+# While more jobs are due, a tick looks only this often for runs to publish.
 _ROUNDS_PER_SEND = 5
 
 
@@ -63,8 +62,10 @@ def dispatch_jobs(runtime: Runtime) -> list[str]:
     for rounds in itertools.count(1):
         due = by_name(store.run("jobs/collect_due"))
         plans, is_last = planner.plan_all(due), time.monotonic() > ends
-        may_send = is_last or not due["more"] or rounds % _ROUNDS_PER_SEND == 0
-        reply = _apply(runtime, plans, may_send=may_send, may_send_extra=may_send_extra)
+        is_piling_up = bool(due["more"]) and not is_last
+        may_send = not is_piling_up or rounds % _ROUNDS_PER_SEND == 0
+        sending = {"may_send": may_send, "may_send_extra": may_send_extra}
+        reply = _apply(runtime, plans, is_piling_up=is_piling_up, **sending)
         names += (name for name in json.loads(reply["started"]) if not name.startswith(CALL_PREFIX))
         if not publish(runtime, reply["sends"]) or not (due["more"] or plans or reply["sends"]):
             break

@@ -71,17 +71,18 @@ def run_batch(
     task_id = str(uuid.uuid4())[:-6]
     seconds = holder.claim(ticket=ref.ticket, **traits._asdict())
     while holder.has_runs:
-        job_run = None
+        job_run, goes_on = None, False
         try:
             with holder.timer.armed():
                 while job_run := holder.next_run(f"{task_id}{count:06x}"):
                     count += 1
                     _execute(job_run, execute)
+            goes_on = time.monotonic() < began + seconds and not runtime.host.is_stopping()
         finally:
             if job_run:  # The process has been told to exit.
                 job_run.end_as("interrupted")
-            holder.report()
-        if time.monotonic() < began + seconds and not runtime.host.is_stopping():
+            has_more = holder.report(goes_on=goes_on)
+        if goes_on and has_more:
             seconds = holder.claim()
     return count
 
@@ -177,31 +178,35 @@ class _Holder:
             return self._current
         return None
 
-    def report(self) -> None:
-        """Store the outcomes so far, and hand back the runs that have not started."""
+    def report(self, *, goes_on: bool = False) -> bool:
+        """Store the outcomes so far, and hand back the runs that have not started.
+
+        Return whether a batch could claim more. Give `goes_on` if this one then will.
+        """
         with self._reporting:
-            reply = self._report()
+            reply = by_name(self._report(goes_on) or ())
             # The heartbeat cannot tell whether the task's thread is about to start another run.
             if not this_thread.is_heartbeat:
                 self._holds_runs = False
-        if reply:
-            publish_in_background(self._runtime, by_name(reply)["sends"])
+        publish_in_background(self._runtime, reply.get("sends", []))
         self._after_report()
+        return bool(reply.get("has_more"))
 
-    def _report(self) -> Any:
+    def _report(self, goes_on: bool) -> Any:
         outcomes = [self._outcomes.popleft() for _ in range(len(self._outcomes))]
         with contextlib.suppress(IndexError):
             while True:
                 # These are taken from the far end, as the task's thread may be taking the next.
                 outcomes.append(Outcome(self._waiting.pop().run_id, "unstarted"))
         is_busy = self._running() is not None
-        if not (outcomes or is_busy):
+        if not self._holds_runs:
             return None
         return self._lease.use(
             lambda: self._run_script(
                 "jobs/finish_runs",
                 outcomes=outcomes,
                 is_busy=is_busy,
+                goes_on=goes_on,
                 timed_runs=self._runs_started,
                 run_time=(time.monotonic() - self._timed_from) * 1000,
             ),

@@ -35,12 +35,14 @@ class Interrupter:
     ) -> None:
         self._time_left, self._caller, self._on_timeout = time_left, caller, on_timeout
         self._waiting_since: float | None = None
+        self._has_timer = False
         #: The exception can come between any two lines, so after it a lock may stay taken for good.
         self.has_raised = False
 
     @contextlib.contextmanager
     def armed(self) -> Iterator[None]:
-        if not can_take_signals():
+        self._has_timer = can_take_signals()
+        if not self._has_timer:
             yield
             return
         with _handling(signal.SIGALRM, self._on_alarm):
@@ -53,7 +55,7 @@ class Interrupter:
 
     def restart(self) -> None:
         """Set the timer anew while armed, for a call that may have less time than the last."""
-        if can_take_signals():
+        if self._has_timer:
             _set_timer(self._time_left())
 
     def _on_alarm(self, _: int, frame: FrameType | None) -> None:

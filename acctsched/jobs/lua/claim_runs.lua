@@ -26,6 +26,7 @@ if args.run_id then
   if run and may_claim_own(run) then claimed, run.retries = {run}, args.retries end
 elseif is_batching(lane, 0) then
   claimed = take_ready(lane, batch_size(lane))
+  lane.has_taker = claimed[1]
 end
 
 local rows, retries_of_policy = {}, {}

@@ -1,8 +1,11 @@
 -- The second half of a dispatch: opens each job's runs and plans its next turn in one change, unless the job
 -- has changed since it was read. With `may_send`, it then takes the runs that there is room to publish.
--- args: nonce, may_send, may_send_extra, plans (rows with the fields of Plan in order)
+-- args: nonce, may_send, may_send_extra, is_piling_up (more jobs are due), plans
+--   (rows with the fields of Plan in order)
 -- Returns {started (names of the jobs, as JSON), sends, alarm}.
 -- include: jobs/sending
+
+local LEAST_PILE = 100
 
 local function apply(job, due, turns, skipped, next_turn, lane, overlaps, lifetime, reason)
   for _, turn in ipairs(turns) do
@@ -55,9 +58,13 @@ for _, from in ipairs({'-inf', '(' .. (step + 1)}) do
   local due = to_instant(first[2])
   alarm = alarm or (due and (due > now or not args.plans[1]) and alarm_for(due)) or false
 end
-local sends = {}
+local sends, is_waiting = {}, {}
 if args.may_send then
-  sends = sends_of_all_lanes(args.may_send_extra)
+  -- A lane that is still filling waits for enough runs to be worth a batch's message.
+  for _, lane in ipairs(args.is_piling_up and changed_lanes or {}) do
+    is_waiting[lane] = lane ~= UNTRACKED and ready_set(lane):query('ZCARD') < LEAST_PILE
+  end
+  sends = sends_of_all_lanes(args.may_send_extra, is_waiting)
   redis.call('HDEL', meta, META.undispatched_since)
 end
 return commit(by_name({started = cjson.encode(started), sends = sends, alarm = alarm}))

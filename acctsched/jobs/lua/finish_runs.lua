@@ -1,6 +1,7 @@
 -- Records how a holder's runs ended. A run that it no longer holds is left alone.
--- args: lane, holder, is_busy (whether it still has a run), timed_runs and run_time (the milliseconds that
---   so many took), outcomes (rows with the fields of Outcome in order). An outcome's kind is one of:
+-- args: lane, holder, is_busy (it still has a run), goes_on (it is about to claim more), timed_runs and
+--   run_time (the milliseconds that so many took), outcomes (rows with the fields of Outcome in order)
+-- An outcome's kind is one of:
 --   done, or error: `at` is when to try again, if at all
 --   stuck: it has timed out, and its body goes on in the process `worker`
 --   replaced: its task has sent another in its place, and end_replacement.lua will tell how that ended
@@ -8,7 +9,7 @@
 --   interrupted: its process is told to exit
 --   unstarted: a batch hands it back
 --   rejected: it must have a message of its own
--- Returns {sends}.
+-- Returns {sends, has_more (whether the lane has runs left for batches)}.
 -- include: jobs/sending
 
 local NO_DETAILS = {}
@@ -52,9 +53,10 @@ for _, outcome in ipairs(args.outcomes) do
 end
 
 local lane = open_lane(args.lane)
+lane.has_taker = args.goes_on
 note_run_times(lane, args.timed_runs, args.run_time)
 -- The messages in transit may all have been prefetched by this busy worker, so they count as lost.
 if is_handing_back then note_arrival(lane, lane.number('sent')) end
 local sends = sends_of_changed_lanes(lane)
 if not args.is_busy then note_holder(lane, args.holder, false) end
-return commit(by_name({sends = sends}))
+return commit(by_name({sends = sends, has_more = is_batching(lane, 0)}))

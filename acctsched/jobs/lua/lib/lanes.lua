@@ -8,13 +8,13 @@
 
 -- Runs with track=False are in this lane. Nothing reports their arrival, so they are not limited.
 local UNTRACKED = ''
-local MOST_AT_ONCE = 200
+local MOST_AT_ONCE = 250
 local LEAST_IN_TRANSIT, MOST_IN_TRANSIT = 3, 1000
 -- Runs go in batches once so many are ready.
 local LEAST_BACKLOG = 10
 -- These are milliseconds: the work that one claim takes, the mean run that is too slow for batches, the
 -- shortest time for which a batch goes on, and what a run's own message costs a worker.
-local CLAIM_TIME, SLOW_RUN, LEAST_SLICE, MESSAGE_TIME = 20, 100, 50, 2
+local CLAIM_TIME, SLOW_RUN, LEAST_SLICE, MESSAGE_TIME = 40, 100, 50, 2
 -- The mean time of a run is taken over about so many.
 local RUNS_IN_MEAN = 20
 
@@ -96,9 +96,13 @@ end
 -- Returns the milliseconds after which a batch claims no more.
 local function batch_slice(lane) return math.max(LEAST_SLICE, allowance(lane) / 4) end
 
+-- A lane `has_taker` if the batch that is running this script will claim again, and so takes a remainder.
 local function room_for_batches(lane, backlog)
+  -- A task's first run is slower than the rest, so it says little about the need for more batches.
+  if lane.has_taker and lane.number('timed_runs') < 2 then return 0 end
   local by_time = lane.number('timed_runs') > 0 and count_holders(lane) * allowance(lane) / batch_slice(lane) or 0
-  return math.min(math.max(1, math.floor(by_time)), math.ceil(backlog / batch_size(lane))) - in_transit(lane)
+  local claims = (lane.has_taker and math.floor or math.ceil)(backlog / batch_size(lane))
+  return math.min(math.max(1, math.floor(by_time)), claims) - in_transit(lane)
 end
 
 -- A task's `spacing` is the milliseconds between its starts that Celery's rate limit enforces.

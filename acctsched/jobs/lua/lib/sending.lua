@@ -47,7 +47,6 @@ local function send_batches(sends, lane, count)
   local first = take_ready(lane, 1)[1]
   if not first then return end
   set_state(first, 'ready', first.due)
-  lane.set('batching', 1)
   local ticket = note_sent(lane, count)
   for i = 0, count - 1 do
     append(sends, {first.due, first.id, ticket + i, lane.name, 1, 0, read_job(first.name).policy, '[[],{}]'})
@@ -72,6 +71,7 @@ local function add_sends(sends, lane, may_send_extra)
   local backlog = ready:query('ZCARD')
   if backlog > 0 and #sends < MOST_AT_ONCE then
     local in_batches = is_batching(lane, backlog)
+    if in_batches and lane.number('batching') == 0 then lane.set('batching', 1) end
     local room = (in_batches and room_for_batches or room_for_runs)(lane, backlog)
     -- A message that waits for a rate limit is not lost, and more would fill its worker's prefetch.
     local may_be_lost = math.abs(now - lane.number('started_at')) >= 2 * lane.number('spacing')
@@ -100,8 +100,10 @@ local function sends_of_changed_lanes(lane)
   return sends
 end
 
-local function sends_of_all_lanes(may_send_extra)
+local function sends_of_all_lanes(may_send_extra, is_left_out)
   local sends = {}
-  for _, name in ipairs(redis.call('SMEMBERS', jobs.lanes)) do add_sends(sends, open_lane(name), may_send_extra) end
+  for _, name in ipairs(redis.call('SMEMBERS', jobs.lanes)) do
+    if not (is_left_out and is_left_out[name]) then add_sends(sends, open_lane(name), may_send_extra) end
+  end
   return sends
 end
