@@ -9,6 +9,8 @@ from acctsched.runtime.alarms import book_alarm
 from acctsched.runtime.host import Runtime
 from acctsched.storage.connection import by_name
 
+_IN_PHASE_MS = 500
+
 
 @dataclass(frozen=True)
 class Tick:
@@ -36,8 +38,8 @@ def run_tick(runtime: Runtime, *, from_beat: bool = False, alarm: int | None = N
     if alarm is not None and alarm > now:
         # The alarm came early, as the worker's clock is ahead of Redis's.
         runtime.send_alarm(book_alarm(store, at=alarm, exactly=True))
-    elif from_beat and into_step > store.tick // 4:
-        # Beat is out of phase with Redis's clock. Without this, a tick that came a moment before
-        # its step would leave that step's slot waiting for the next one.
+    elif from_beat and into_step > min(store.tick // 4, _IN_PHASE_MS):
+        # Beat is out of phase with Redis's clock. Without this, work that is due as a step
+        # begins would wait for beat, which may take almost the whole step.
         runtime.send_alarm(book_alarm(store, at=(step + 1) * store.tick, exactly=True))
     return tick

@@ -115,6 +115,14 @@ def test_a_tick_just_before_its_minute_starts_nothing_and_books_another(schedule
     assert shop.calls == []
 
 
+@pytest.mark.parametrize(("late", "alarms"), [("100ms", []), ("1s", [120_000]), ("14s", [120_000])])
+def test_a_beat_that_is_out_of_phase_gets_a_tick_at_the_next_minute(scheduler, sim, late, alarms):
+    sim.skip("1m")
+    sim.skip(late)
+    run_tick(scheduler._runtime(), from_beat=True)
+    assert [at for at, *_ in sim._host.timers] == alarms
+
+
 def test_a_lost_wakeup_is_replaced_at_the_next_tick(scheduler, recorded, sim):
     shop = recorded(range(15))
     sim.skip("1m")
