@@ -23,10 +23,14 @@ local function name_of(member) return string.sub(member, 11) end
 
 -- A corrupt job has empty texts and no `sequence`.
 local function decode_job(text, name)
-  local sequence, version, timing, policy, rest = string.match(text, '^(%x+)\1(%d+)\1([^\1]*)\1([^\1]*)\1()')
-  return {name = name, sequence = sequence, member = sequence and sequence .. name or '',
-    version = version or '', timing = timing or '', policy = policy or '',
-    arguments = rest and string.sub(text, rest) or ''}
+  local sequence, version, timing_at = string.match(text, '^(%x+)\1(%d+)\1()')
+  -- A pattern would take several times as long to pass over the timing and policy.
+  local timing_end = sequence and string.find(text, '\1', timing_at, true)
+  local policy_end = timing_end and string.find(text, '\1', timing_end + 1, true)
+  if not policy_end then return {name = name, member = '', version = '', timing = '', policy = '', arguments = ''} end
+  return {name = name, sequence = sequence, member = sequence .. name, version = version,
+    timing = string.sub(text, timing_at, timing_end - 1), policy = string.sub(text, timing_end + 1, policy_end - 1),
+    arguments = string.sub(text, policy_end + 1)}
 end
 
 local function encode_job(job)

@@ -47,8 +47,7 @@ end
 
 -- A value of nil deletes the entry. A table that is changed in place must be set again.
 function Buffer:set(name, value)
-  local changed = self.changed
-  changed[#changed + 1], self.values[name] = name, value or false
+  self.changed[name], self.values[name] = value or false, value or false
 end
 
 -- Many entries get the same score, and spelling a number out is slow.
@@ -58,21 +57,15 @@ local score_texts = setmetatable({}, {__index = function(known, score)
 end})
 
 function Buffer:flush()
-  local changed, values, encode = self.changed, self.values, self.encode
-  if not changed[1] then return end
-  local written, count, deleted, seen = {}, 0, {}, {}
-  for i = 1, #changed do
-    local name = changed[i]
-    if not seen[name] then
-      local value = values[name]
-      seen[name] = true
-      if not value then
-        deleted[#deleted + 1] = name
-      elseif encode then
-        written[count + 1], written[count + 2], count = name, encode(value), count + 2
-      else
-        written[count + 1], written[count + 2], count = score_texts[value], name, count + 2
-      end
+  if next(self.changed) == nil then return end
+  local encode, written, count, deleted = self.encode, {}, 0, {}
+  for name, value in pairs(self.changed) do
+    if not value then
+      deleted[#deleted + 1] = name
+    elseif encode then
+      written[count + 1], written[count + 2], count = name, encode(value), count + 2
+    else
+      written[count + 1], written[count + 2], count = score_texts[value], name, count + 2
     end
   end
   call_in_chunks(self.delete, self.redis_key, deleted)
