@@ -1,5 +1,6 @@
 """The status of stored jobs, as users read it."""
 
+import copy
 import functools
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -9,14 +10,20 @@ from typing import Any, Literal
 
 from acctsched.core.durations import to_datetime
 from acctsched.core.secrets import mask_stored
-from acctsched.jobs.definition import CORRUPT, load_arguments, load_policy, load_timing, timeout_of
+from acctsched.jobs.definition import (
+    CORRUPT,
+    Policy,
+    load_arguments,
+    load_policy,
+    load_timing,
+    timeout_of,
+)
 from acctsched.jobs.table import StoredJob
 from acctsched.runtime.host import Host
 
 JobState = Literal["pending", "running", "done", "error", "paused"]
 
 _ABANDONED = "No worker declares it any more. Start one that does, or cancel the job."
-_UNKNOWN_POLICY = {"task": "", "queue": "", "timeout": None, "retries": 0}
 
 
 @dataclass(frozen=True)
@@ -64,17 +71,29 @@ class JobStatus:
     retries: int
     #: The masked traceback of its error, if that was an exception.
     traceback: str | None
+    #: The `at` or `first` that it was scheduled with.
+    start: datetime | None
+    #: These are its options of the same names.
+    track: bool
+    batch: bool
+    missed: str
+    max_missed: int
+    grace: timedelta | None
+    overlap: str
+    options: dict[str, Any]
 
     @classmethod
     def of(cls, job: StoredJob, policy_fields_of: Callable[[str], dict[str, Any]]) -> "JobStatus":
         error = _ABANDONED if job.is_abandoned else mask_stored(job.error)
         try:
-            load_policy(job.policy)
-            schedule = load_timing(job.timing).in_words()
+            options = load_policy(job.policy).options
+            timing = load_timing(job.timing)
+            schedule, start = timing.in_words(), to_datetime(timing.at)
             args, kwargs = load_arguments(job.arguments)
         except Exception:
-            schedule, args, kwargs, error = "", [], {}, CORRUPT
-        policy_fields = policy_fields_of(job.policy) if schedule else _UNKNOWN_POLICY
+            schedule, start, args, kwargs, error = "", None, [], {}, CORRUPT
+            options = None
+        policy_fields = policy_fields_of(job.policy) if schedule else _fields_of(Policy(""))
         dues = [due for due in (job.next_turn, job.next_retry) if due is not None]
         return cls(
             name=job.name,
@@ -89,6 +108,9 @@ class JobStatus:
             declared=bool(job.declared),
             history=[RunStatus.of(json.loads(entry)) for entry in job.history],
             traceback=job.traceback,
+            start=start,
+            # Policies are cached and shared, so a caller must not be able to change one.
+            options=copy.deepcopy(options or {}),
             **policy_fields,
         )
 
@@ -98,12 +120,7 @@ def statuses_of(jobs: Iterable[StoredJob], host: Host) -> Iterator[JobStatus]:
     def policy_fields_of(policy_text: str) -> dict[str, Any]:
         policy = load_policy(policy_text)
         timeout = timeout_of(policy, host.time_limits_of(policy)) if policy.track else None
-        return {
-            "task": policy.task,
-            "queue": host.route_of(policy).queue,
-            "timeout": timedelta(milliseconds=timeout) if timeout else None,
-            "retries": policy.retries,
-        }
+        return _fields_of(policy, host.route_of(policy).queue, timeout)
 
     return (JobStatus.of(job, policy_fields_of) for job in jobs)
 
@@ -131,6 +148,15 @@ class JobCounts:
     waiting: int
     running: int
     failing: int
+
+
+def _fields_of(policy: Policy, queue: str = "", timeout: int | None = None) -> dict[str, Any]:
+    as_stored = ("task", "retries", "track", "batch", "missed", "max_missed", "overlap")
+    return {name: getattr(policy, name) for name in as_stored} | {
+        "queue": queue,
+        "timeout": timedelta(milliseconds=timeout) if timeout else None,
+        "grace": timedelta(milliseconds=policy.grace) if policy.grace else None,
+    }
 
 
 def _state(job: StoredJob, error: str | None) -> JobState:

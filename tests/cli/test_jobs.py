@@ -250,6 +250,26 @@ def test_show_gives_the_queue_timeout_retries_and_traceback(cli, sim):
     assert 'raise LookupError("nobody is there")' in shown
 
 
+def test_show_gives_the_options_that_differ_from_the_default(cli, scheduler):
+    sending = {"priority": 0, "expires": 30, "headers": {"tenant": "acme", "token": "hunter2"}}
+    policy = {"missed": "skip", "grace": "5m", "overlap": "allow", "batch": False, "track": False}
+    scheduler.schedule_every("set", "greet", "1h", options=sending, **policy)
+    scheduler.schedule_every("all", "greet", "1h", missed="all", max_missed=3)
+    scheduler.schedule_every("plain", "greet", "1h")
+
+    shown = " ".join(cli.output("jobs show set").split())
+
+    facts = ["Missed skip", "Grace 5m", "Overlap allow", "Batch no", "Track no", "Priority 0"]
+    facts += ["Expires 30s", "Options"]
+    assert [fact for fact in facts if fact not in shown] == []
+    assert ("acme" in shown, "hunter2" in shown) == (True, False)
+    assert "all, up to the latest 3" in cli.output("jobs show all")
+    assert [fact for fact in facts if fact.split()[0] in cli.output("jobs show plain")] == []
+    job = cli.json("jobs show set")
+    assert {name: job[name] for name in policy} == policy | {"grace": 300}
+    assert job["options"] == sending
+
+
 def test_a_series_takes_a_start_a_zone_and_grace(cli):
     cron = cli.json(
         "jobs add a greet --cron @daily --at 2030-01-05T12:00Z --missed skip --grace 1h --no-batch"

@@ -77,6 +77,7 @@ def show(project: Project, name: str, as_json: bool) -> None:
         "Queue": job.queue,
         "Timeout": format_duration(job.timeout) if job.timeout else "none",
         "Retries": str(job.retries),
+        **_unusual_options(job),
         "State": job.state,
         "Next due": moment(job.next_due, report.now) if job.next_due else "",
         "Turns": f"{job.runs:,} started, {job.skipped:,} skipped",
@@ -90,6 +91,31 @@ def show(project: Project, name: str, as_json: bool) -> None:
         say()
         print_text_table([["started", "outcome", "took", "error"], *map(_run_row, job.history)])
     say_each(clock_notes(report))
+
+
+def _unusual_options(job: JobStatus) -> dict[str, str]:
+    """Each fact is empty if the job has the default."""
+    others = dict(job.options)
+    others.pop("queue", None)
+    priority, expires = others.pop("priority", None), others.pop("expires", None)
+    missed = {"once": "", "all": f"all, up to the latest {job.max_missed}"}
+    return {
+        "Missed": missed.get(job.missed, job.missed),
+        "Grace": format_duration(job.grace) if job.grace else "",
+        "Overlap": "" if job.overlap == "skip" else job.overlap,
+        "Track": "" if job.track else "no",
+        "Batch": "" if job.batch else "no",
+        "Priority": "" if priority is None else str(priority),
+        "Expires": "" if expires is None else _expiry_in_words(expires),
+        "Options": safe_text(json.dumps(others, ensure_ascii=False)) if others else "",
+    }
+
+
+def _expiry_in_words(expires: object) -> str:
+    """Celery takes seconds or an instant. The number is stored unchecked, so it may be any size."""
+    if isinstance(expires, int | float) and 0 < expires < timedelta.max.days:
+        return format_duration(timedelta(seconds=expires))
+    return str(expires)
 
 
 def _job_row(job: JobStatus, now: datetime) -> list[str]:
