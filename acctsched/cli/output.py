@@ -10,6 +10,9 @@ from datetime import datetime, timedelta
 
 import click
 
+# A table makes room for any cell of up to this many characters.
+_ALWAYS_ALIGNED = 48
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Report, and change nothing.")
 
@@ -40,10 +43,17 @@ def print_table(
 ) -> None:
     """Aligned columns that never wrap or cut a value: names on the left, figures on the right."""
     cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths = [_width_of(column) for column in zip(*cells, strict=True)]
     for number, (name, *figures) in enumerate(cells):
         line = "  ".join([name.ljust(widths[0]), *map(align, figures, widths[1:])])
         click.secho(line.rstrip(), bold=number == 0)
+
+
+def _width_of(column: Sequence[str]) -> int:
+    """A cell that is far longer than the rest overflows in its own row, and widens no other."""
+    lengths = sorted(len(cell) for cell in column if cell) or [0]
+    most = max(_ALWAYS_ALIGNED, 2 * lengths[(len(lengths) - 1) // 2])
+    return max(length for length in lengths if length <= most)
 
 
 def print_text_table(rows: Sequence[Sequence[str]]) -> None:
