@@ -188,7 +188,6 @@ def test_a_second_import_changes_nothing_though_redbeat_ran_meanwhile(
     entry = save("hourly", schedule(3600), args=[(1, 2)])
     save("off", crontab(), enabled=False)
     imported(cli)
-    site.resume("off")
     entry.reschedule(site.app.now() + timedelta(minutes=5))
     before = contents(redis_server)
 
@@ -204,6 +203,91 @@ def test_another_job_of_the_same_name_is_only_replaced_on_request(site, cli, sav
     assert site.describe("report").schedule == "Every 1d"
     imported(cli, "--replace")
     assert site.describe("report").schedule == "Every 1m"
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"options": {"priority": 1}}, "priority"),
+        ({"options": {"priority": None}}, "priority"),
+        ({"options": {"expires": 5}}, "expires"),
+        ({"options": {"queue": "slow"}}, "queue"),
+        ({"options": {"headers": {"celery_beat_task": True, "token": "hunter2"}}}, "headers"),
+        ({"args": [True]}, "args"),
+        ({"overlap": "skip"}, "overlap"),
+        ({"missed": "skip"}, "missed"),
+        ({"timeout": None}, "timeout"),
+        ({"retries": 2}, "retries"),
+        ({"track": False}, "track"),
+        ({"first": datetime(2097, 1, 1, tzinfo=UTC)}, "start"),
+    ],
+)
+def test_a_job_that_does_not_mean_all_that_its_entry_does_is_not_present(site, cli, change, named):
+    site.app.conf.beat_schedule = {
+        "report": {"task": "greet", "schedule": 60, "args": [1], "options": {"priority": 7}}
+    }
+    sending = {"priority": 7, "headers": {"celery_beat_task": True}}
+    same = {"args": [1], "overlap": "allow", "timeout": False, "options": sending}
+    site.schedule_every("report", "greet", "1m", **same)
+    assert imported(cli)["report"]["result"] == "present"
+    changed = same | change | {"options": sending | change.get("options", {})}
+    site.schedule_every("report", "greet", "1m", **changed)
+
+    reason = imported(cli)["report"]["reason"]
+
+    assert named in reason
+    assert "hunter2" not in reason
+    assert imported(cli, "--replace")["report"]["result"] == "imported"
+    assert imported(cli)["report"]["result"] == "present"
+
+
+def test_a_job_off_the_boundaries_of_a_relative_interval_is_not_present(site, cli):
+    site.app.conf.beat_schedule = {"hourly": {"task": "greet", "schedule": 3600}}
+    imported(cli)
+    site.app.conf.beat_schedule["hourly"]["relative"] = True
+
+    assert "start" in imported(cli)["hourly"]["reason"]
+    imported(cli, "--replace")
+    assert f"{site.describe('hourly').next_due:%M:%S}" == "00:00"
+    assert imported(cli)["hourly"]["result"] == "present"
+
+
+def test_a_job_is_not_present_unless_it_is_paused_just_when_its_entry_is_disabled(site, cli, save):
+    save("on", schedule(60))
+    save("off", schedule(60), enabled=False)
+    imported(cli)
+    site.pause("on")
+    site.resume("off")
+
+    assert {entry["result"] for entry in imported(cli).values()} == {"refused"}
+
+    entries = imported(cli, "--replace")
+    assert (entries["on"]["result"], site.describe("off").state) == ("refused", "paused")
+    assert "was not paused" in str(entries["off"]["notes"])
+
+
+def test_replacing_an_earlier_import_lifts_its_timeout_and_repeats_no_turn(site, cli, save):
+    long_ago = site.now - timedelta(days=9)
+    save("hourly", schedule(3600), task="greet").reschedule(long_ago)
+    site.schedule_every("hourly", "greet", "1h", first=site.now + timedelta(minutes=40))
+    before = site.describe("hourly")
+
+    imported(cli, "--replace")
+
+    after = site.describe("hourly")
+    assert (before.timeout, after.timeout) == (timedelta(hours=1), None)
+    assert after.next_due == before.next_due
+
+
+def test_one_long_name_does_not_widen_the_other_rows(site, cli):
+    names = ["n" * 200, "short", "a little longer"]
+    site.app.conf.beat_schedule = {name: {"task": "greet", "schedule": 60} for name in names}
+
+    for command in ("jobs import", "jobs list"):
+        lines = cli.output(command).splitlines()
+        long, short, longer = (next(x for x in lines if x.startswith(name)) for name in names)
+        assert "Every 1m" in long
+        assert short.index("Every 1m") == longer.index("Every 1m") < 60
 
 
 def test_options_name_a_redbeat_that_the_app_knows_nothing_of(deployment, save):

@@ -164,6 +164,49 @@ def test_a_row_that_is_enabled_again_can_be_imported_again(site):
     assert site.enabled_rows() == set()
 
 
+def test_a_row_stays_with_beat_until_its_job_keeps_its_meaning(site):
+    site.shell("""
+        add("urgent", every(3600), priority=7, headers='{"tenant": "x"}', expire_seconds=30)
+        add("off", every(3600), enabled=False)
+        add("starts", every(3600), start_time=now + 99 * hour)
+    """)
+    for name in ("urgent", "off", "starts"):
+        site.scheduler.schedule_every(name, "greet", every="1h", timeout="1h")
+
+    entries = site.imported(status=1)
+
+    assert set(results_of(entries).values()) == {"refused"}
+    assert "start" in entries["starts"]["reason"]
+    assert site.enabled_rows() == {"urgent", "starts"}
+
+    assert set(results_of(site.imported("--replace")).values()) == {"imported"}
+    urgent, off, starts = map(site.scheduler.describe, ("urgent", "off", "starts"))
+    assert (urgent.options["priority"], urgent.options["expires"], urgent.timeout) == (7, 30, None)
+    assert off.state == "paused"
+    assert starts.next_due > site.scheduler.now + 98 * HOUR
+    assert site.enabled_rows() == set()
+
+
+def test_replacing_a_job_repeats_no_run_that_its_row_has_not_seen(site):
+    site.shell("""
+        add("clocked", once(now - hour), task="foreign")
+        add("hourly", every(3600), task="foreign", last_run_at=now - 2 * hour)
+        add("cron", cron("0", "0", day_of_month="1"), task="foreign", last_run_at=now - 999 * hour)
+    """)
+    site.imported()
+    site.scheduler.tick()
+    before = {job.name: (job.runs, job.next_due, job.history) for job in site.scheduler.jobs()}
+    assert [len(history) for *_, history in before.values()] == [1, 1, 1]
+    site.shell("rows.update(enabled=True, priority=3)")
+
+    entries = site.imported("--replace")
+
+    after = {job.name: (job.runs, job.next_due, job.history) for job in site.scheduler.jobs()}
+    assert (after, site.enabled_rows()) == (before, set())
+    assert site.scheduler.describe("hourly").options["priority"] == 3
+    assert "runs now" not in str(entries)
+
+
 def test_a_dry_run_changes_neither_side(site):
     site.shell("add('report', cron(), last_run_at=now - hour)")
 
@@ -227,6 +270,27 @@ def test_without_time_zones_rows_are_read_as_beat_reads_them(site):
 
     assert site.imported()["daily"]["schedule"] == "At 09:00 every day (Europe/Paris)"
     assert site.scheduler.preview("clocked") == [LATER]
+
+
+@pytest.mark.parametrize("zone", ["Europe/Paris", "America/New_York"])
+def test_without_time_zones_a_job_is_due_when_beat_would_send_its_row(site, zone):
+    site.configure(f"""
+        USE_TZ = DJANGO_CELERY_BEAT_TZ_AWARE = False
+        TIME_ZONE = CELERY_TIMEZONE = "{zone}"
+    """)
+    sent_by_beat = site.shell("""
+        for minutes in range(-330, 180, 60):
+            add(f"clocked{minutes}", once(datetime.now() + timedelta(minutes=minutes)))
+        for minutes in range(30, 400, 60):
+            add(f"every{minutes}", every(minutes, "minutes"))
+        print(*(name for name, row in DatabaseScheduler(app).schedule.items() if row.is_due()[0]))
+    """).split()
+
+    site.imported()
+
+    now = site.scheduler.now
+    due = {job.name for job in site.scheduler.jobs() if job.runs or job.next_due <= now}
+    assert due == set(sent_by_beat) & stored_names(site) != set()
 
 
 def test_a_database_that_cannot_be_read_is_one_line_without_its_password(site):

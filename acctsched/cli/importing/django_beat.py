@@ -5,6 +5,7 @@ never deletes a row. So the table alone says what runs, and only a disabled row 
 """
 
 import contextlib
+import importlib
 import sys
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
@@ -168,7 +169,21 @@ def _schedule(row: Any) -> schedule | crontab | datetime:
         raise InvalidInput("Its row has no schedule.")
     if not row.one_off:
         raise InvalidInput("It is clocked but not one-off, so beat sends it again and again.")
-    return _aware(row.clocked.clocked_time)
+    return _clocked_time(row.clocked.clocked_time)
+
+
+def _clocked_time(moment: datetime) -> datetime:
+    """When beat would send a clocked row.
+
+    Newer releases load a row only as its time nears, and for that they take a naive time for local.
+    West of UTC it then waits for the local time, although it is due by UTC.
+    """
+    from django.utils.timezone import get_default_timezone
+
+    schedulers = importlib.import_module(f"{_APP}.schedulers")
+    if moment.tzinfo or not hasattr(schedulers, "SCHEDULE_SYNC_MAX_INTERVAL"):
+        return _aware(moment)
+    return max(_aware(moment), moment.replace(tzinfo=get_default_timezone()))
 
 
 def _options(row: Any) -> dict[str, Any]:

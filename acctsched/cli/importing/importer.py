@@ -1,7 +1,6 @@
 """Decides what becomes of each entry, and stores those that can be kept."""
 
 import contextlib
-import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -9,9 +8,10 @@ from typing import Literal
 
 from acctsched import Scheduler
 from acctsched.api.scheduling import Scheduling
+from acctsched.cli.importing.comparison import CALL, differences
 from acctsched.cli.importing.entry import Entry, LeftOut, kept_by_beat
-from acctsched.cli.importing.translation import Translation, Translator
-from acctsched.core.durations import to_datetime
+from acctsched.cli.importing.translation import COUNTS_FROM_NOW, Translation, Translator
+from acctsched.core.durations import instant_ms, to_datetime
 from acctsched.core.secrets import mask_secrets
 from acctsched.errors import InvalidInput, NotFound
 from acctsched.jobs.status import JobStatus
@@ -60,7 +60,7 @@ class Importer:
             with self.scheduler.bulk(dry_run=True) as trial:
                 _schedule(trial, job)
             words = job.timing.in_words()
-            if self._is_present(job):
+            if (stored := self._stored(entry.name)) and self._reconcile(stored, job):
                 return Outcome(entry.name, "present", words, lost=job.lost), job
         except InvalidInput as error:
             return Outcome(entry.name, "refused", reason=mask_secrets(str(error))), None
@@ -68,22 +68,35 @@ class Importer:
             job.notes.append("It also runs now, for a turn that beat has not recorded as sent.")
         return Outcome(entry.name, "imported", words, notes=job.notes, lost=job.lost), job
 
-    def _is_present(self, job: Translation) -> bool:
-        """Whether an equal job is stored. An interval's start is ignored, as each run moves it."""
-        entry = job.entry
-        if (stored := self._stored(entry.name)) is None:
-            return False
+    def _reconcile(self, stored: JobStatus, job: Translation) -> bool:
+        """Return True if the stored job is to stay as it is, and else prepare `job` to replace it.
+
+        Raise InvalidInput if it neither keeps the entry's meaning nor may be replaced.
+        """
         if stored.declared:
             raise InvalidInput("The code declares a job of this name with @scheduler.job.")
-        if self.disabling and entry.enabled and stored.state == "paused":
-            raise InvalidInput("A paused job has this name, so nothing would run. Cancel it first.")
+        different = differences(stored, job, self.translator)
+        if stored.runs and not job.timing.repeats and CALL.isdisjoint(different):
+            # Its only run has been made, and storing it with other options would make another.
+            return True
+        is_paused = stored.state == "paused"
+        if job.entry.enabled and is_paused:
+            raise InvalidInput(
+                "A paused job has this name, so nothing would run. Resume or cancel it first."
+            )
+        must_pause = not (job.entry.enabled or is_paused)
         if self.replace:
+            _carry_turns_over(stored, job, different)
+            if must_pause:
+                job.notes.append("Its job was not paused. If it should go on, resume it.")
             return False
-        args, kwargs = json.loads(json.dumps([entry.args or [], dict(entry.kwargs or {})]))
-        queue = (entry.options or {}).get("queue") or stored.queue
-        wanted = (entry.task, job.timing.in_words(), args, kwargs, queue)
-        if (stored.task, stored.schedule, stored.args, stored.kwargs, stored.queue) != wanted:
-            raise InvalidInput("A different job has this name. --replace overwrites it.")
+        if must_pause:
+            raise InvalidInput("It is disabled, but its job is not paused. --replace pauses it.")
+        if different:
+            raise InvalidInput(
+                f"A different job has this name: it differs in {', '.join(different)}."
+                " --replace overwrites it."
+            )
         return True
 
     def _stored(self, name: str) -> JobStatus | None:
@@ -101,7 +114,8 @@ class Importer:
                 # A placeholder is paused and then replaced, so the real job is never briefly
                 # unpaused.
                 name, far_ahead = job.entry.name, self.translator.now + _FAR_AHEAD
-                self.scheduler.schedule(name, job.entry.task, at=far_ahead)
+                if self._stored(name) is None:
+                    self.scheduler.schedule(name, job.entry.task, at=far_ahead)
                 self.scheduler.pause(name)
                 _schedule(self.scheduler, job)
 
@@ -113,10 +127,23 @@ class Importer:
             if turn is None or turn > now or not (stored := self._stored(job.entry.name)):
                 continue
             # A job that has done anything has covered the turn, so a second import adds no run.
-            has_begun = stored.runs or stored.skipped or stored.history
-            is_idle = stored.state in ("pending", "done")
-            if is_idle and not has_begun and (stored.next_due is None or turn < stored.next_due):
+            is_unused = stored.state in ("pending", "done") and not _has_begun(stored)
+            if is_unused and (stored.next_due is None or turn < stored.next_due):
                 self.scheduler.run_now(stored.name)
+
+
+def _carry_turns_over(stored: JobStatus, job: Translation, different: list[str]) -> None:
+    """The entry knows nothing of the job's runs, so counting from its last would repeat one."""
+    if job.timing.every and not {"schedule", "start"}.intersection(different):
+        start = instant_ms(stored.start, "Its start") if stored.start else None
+        job.timing = job.timing._replace(at=start)
+        job.notes[:] = [note for note in job.notes if note != COUNTS_FROM_NOW]
+    if _has_begun(stored):
+        job.unsent_turn = None
+
+
+def _has_begun(job: JobStatus) -> bool:
+    return bool(job.runs or job.skipped or job.history)
 
 
 def _schedule(jobs: Scheduling, job: Translation) -> None:

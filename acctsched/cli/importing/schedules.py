@@ -38,6 +38,17 @@ def timing_of(when: Any, *, zone: tzinfo, last_run: datetime | None, now: dateti
     return Timing.interval_of(every, first)
 
 
+def is_on_boundary(when: Any, start: datetime | None, zone: tzinfo) -> bool:
+    """Whether an interval may count from `start`. A relative one needs a whole unit of its zone."""
+    if not (when.relative and when.run_every >= _UNITS["minutes"]):
+        return True
+    if start is None:
+        return False
+    local = start.astimezone(vars(when).get("tz", zone))
+    unit = next(unit for unit in _UNITS.values() if when.run_every >= unit)
+    return not (local - local.replace(hour=0, minute=0, second=0, microsecond=0)) % unit
+
+
 def _relative(every: timedelta, start: datetime) -> Timing:
     units, unit = next(pair for pair in _UNITS.items() if every >= pair[1])
     if every % unit:

@@ -16,6 +16,8 @@ from acctsched.errors import InvalidInput
 from acctsched.jobs.definition import JobOptions
 from acctsched.jobs.timing import Timing
 
+COUNTS_FROM_NOW = "Its interval counts from now, as its last run is not known."
+
 
 @dataclass
 class Translation:
@@ -57,7 +59,7 @@ class Translator:
         if check_ins := lost_check_ins(entry):
             job.lost.append(check_ins)
         if timing.every and not (entry.last_run or entry.start):
-            job.notes.append("Its interval counts from now, as its last run is not known.")
+            job.notes.append(COUNTS_FROM_NOW)
         if not entry.enabled:
             job.notes.append("Paused, as the entry is disabled.")
         return job
