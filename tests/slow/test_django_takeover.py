@@ -1,7 +1,11 @@
 """The manual's steps for taking over django-celery-beat, with a real beat and worker."""
 
+import re
 import time
 from itertools import pairwise
+from pathlib import Path
+
+import pytest
 
 from tests.support.django_beat import DjangoSite, migrated_database, results_of
 from tests.support.waiting import wait_for
@@ -100,3 +104,44 @@ def test_no_entry_runs_twice_is_lost_or_comes_back(deployment, tmp_path_factory)
         assert bool(as_job["expires"]) == bool(by_beat["expires"]), name
     assert runs("mail", by="job", queue="mail", priority=6, tenant="acme", args=["Ada"])
     assert runs("bills", by="job", queue="bills")
+
+
+@pytest.mark.parametrize("zones", ["", "USE_TZ = DJANGO_CELERY_BEAT_TZ_AWARE = False"])
+def test_going_back_repeats_no_run_and_loses_none(deployment, tmp_path_factory, zones):
+    def senders(name):
+        return [run["by"] for run in deployment.notes(entry=name)]
+
+    site = DjangoSite(deployment, migrated_database(tmp_path_factory.mktemp("django")))
+    site.configure(QUEUES + zones)
+    site.shell("""
+        from django.conf import settings
+        now = now if settings.USE_TZ else now.replace(tzinfo=None)
+        add("hourly", every(3600), last_run_at=now - 2 * hour, description="Ask Ada.")
+        add("yearly", cron("0", "0-1", day_of_month="1", month_of_year="1"),
+            last_run_at=now - 9000 * hour)
+        add("clocked", once(now))
+        add("often", every(2), last_run_at=now)
+    """)
+    names = ("hourly", "yearly", "clocked", "often")
+    site.imported()
+    deployment.worker(app="proj", module=None)
+    beat = deployment.beat("proj")
+    wait_for(lambda: all(map(senders, names)), "each job to run", 60)
+
+    beat.terminate()
+    beat.wait(30)
+    for name in names:
+        site.scheduler.pause(name)
+    wait_for(lambda: not site.scheduler.running_jobs(), "the runs to end")
+    manual = (Path(__file__).parents[2] / "docs/importing.md").read_text()
+    [code] = re.findall(r"shell <<'EOF'\n(.*?)EOF", manual, re.DOTALL)
+    script = "".join(code.replace('"report"', repr(name)) for name in names)
+    result = deployment.run("-m", "django", "shell", stdin=script)
+    assert result.returncode == 0, result.stderr
+    deployment.beat("proj")
+    wait_for(lambda: senders("often").count("beat") >= 3, "beat to send its rows", 60)
+
+    assert [senders(name) for name in names[:3]] == [["job"]] * 3
+    assert site.scheduler.jobs() == []
+    assert site.enabled_rows() & set(names) == {"hourly", "yearly", "often"}
+    assert site.shell("print(*(row.description for row in rows.all()))").strip() == "Ask Ada."

@@ -23,7 +23,7 @@ from ledger import note
 
 app = Celery("proj")
 app.config_from_object("django.conf:settings", namespace="CELERY")
-Scheduler(app)
+scheduler = Scheduler(app)
 
 @app.task(name="greet", bind=True)
 def greet(task, *args, **kwargs):
