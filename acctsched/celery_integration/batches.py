@@ -1,5 +1,6 @@
 """Executes a batch's runs through Celery's tracer, each with the request of its own message."""
 
+import copy
 import functools
 from typing import Any
 
@@ -23,6 +24,9 @@ from acctsched.jobs.messages import RunRef
 from acctsched.jobs.run import JobRun
 from acctsched.runtime.host import Runtime
 
+# kombu's JSON turns a dict with this key into a Decimal, a UUID or the like.
+_TYPED_VALUE = '"__type__"'
+
 
 class Batch:
     """`carrier` is the request of the batch's message. `task` is None if this worker lacks it."""
@@ -40,11 +44,8 @@ class Batch:
         self._signals_publishing = internals.count_receivers(
             signals.before_task_publish
         ) > 1 or internals.count_receivers(signals.after_task_publish)
-        self._delivery = {
-            "delivery_info": carrier.delivery_info,
-            "hostname": carrier.hostname,
-            "is_eager": False,
-        }
+        priority = carrier.delivery_info.get("priority")
+        self._properties = {"reply_to": carrier.reply_to, "priority": priority}
         self._templates: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {}
         self._unfinished: tuple[JobRun, dict[str, Any]] | None = None
 
@@ -61,6 +62,8 @@ class Batch:
         )
 
     def _execute(self, job_run: JobRun, args: list[Any], kwargs: dict[str, Any]) -> None:
+        if _TYPED_VALUE in job_run.claim.arguments:
+            return  # It gets a message of its own, so that Celery decodes its arguments.
         request = self._request(job_run, args, kwargs)
         if self._has_soft_limits:
             job_run.enforce_soft_limit(SoftTimeLimitExceeded)
@@ -77,11 +80,14 @@ class Batch:
             self._templates[claim.policy] = self._template(job_run.policy)
         template, links = self._templates[claim.policy]
         options = job_run.policy.options or {}
+        if options.keys() & {"headers", "link", "link_error"}:
+            # A task may change its request, and that must not reach the next run.
+            template, links, options = copy.deepcopy((template, links, options))
         request = template | argument_reprs(task, args, kwargs)
-        request["id"] = request["root_id"] = task_id
+        request["id"] = task_id
         request["retries"] = claim.retries
         request["shadow"] = options.get("shadow") or task.shadow_name(args, kwargs, options)
-        properties = {"correlation_id": task_id, "reply_to": self._carrier.reply_to}
+        properties = self._properties | {"correlation_id": task_id}
         if self._signals_publishing:
             self._signal_publishing(request, (args, kwargs, links), properties)
         else:
@@ -89,7 +95,8 @@ class Batch:
             request.setdefault("headers", dict(options.get("headers") or ()))
         request[RUN_HEADER] = RunRef(claim.run_id, 0, self._ref.lane).dump()
         request.update(links, **properties, properties=properties, args=args, kwargs=kwargs)
-        request.update(self._delivery)
+        request["delivery_info"] = self._carrier.delivery_info.copy()
+        request["hostname"], request["is_eager"] = self._carrier.hostname, False
         return request
 
     def _template(self, policy: Policy) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -100,6 +107,7 @@ class Batch:
             task.app,
             task.name,
             parent_id=self._carrier.id,
+            root_id=self._carrier.root_id,
             callbacks=maybe_list(options.get("link")),
             errbacks=maybe_list(options.get("link_error")),
             ignore_result=options.get("ignore_result", task.ignore_result),
@@ -140,7 +148,7 @@ class Batch:
             )
 
     def _after_report(self) -> None:
-        if (unfinished := self._unfinished) and unfinished[0].is_stuck:
+        if (unfinished := self._unfinished) and unfinished[0].is_stuck and unfinished[0].timed_out:
             # Its process is about to exit, and the worker will fail only the batch's own task.
             job_run, request = unfinished
             self._unfinished = None

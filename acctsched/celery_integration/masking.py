@@ -10,7 +10,9 @@ from celery import current_task, signals
 
 from acctsched.celery_integration import internals
 from acctsched.celery_integration.names import (
+    BATCH_TASK,
     REFRESH_TASK,
+    REPLACED_TASK,
     RUN_HEADER,
     TICK_TASK,
     UNTRACKED_HEADER,
@@ -76,7 +78,7 @@ def _is_job(request: Any) -> bool:
 
 
 def _is_ours(task_name: str, request: Any) -> bool:
-    return task_name in (TICK_TASK, REFRESH_TASK) or _is_job(request)
+    return task_name in (TICK_TASK, REFRESH_TASK, BATCH_TASK, REPLACED_TASK) or _is_job(request)
 
 
 def mask_fields(fields: dict[str, Any]) -> None:

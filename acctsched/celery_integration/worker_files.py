@@ -105,4 +105,4 @@ def take_crash_log() -> str:
 
 
 def _crash_log() -> str:
-    return f"{_start}.crashes"
+    return f"{_start}.crashes" if _start else os.devnull

@@ -23,6 +23,7 @@ _AFTER_SOFT_LIMIT = 60_000
 MAX_OPEN_RUNS = 100
 CORRUPT = "Its stored definition is corrupt, or its time zone unknown here. Cancel or replace it."
 
+_FORMAT_2_FIELDS = ("tz", "grace", "batch")
 _OURS_TO_SET = (
     "args",
     "kwargs",
@@ -101,6 +102,16 @@ def load_timing(text: str) -> Timing:
 @functools.lru_cache(maxsize=1024)
 def load_policy(text: str) -> Policy:
     return Policy(**json.loads(text))
+
+
+@functools.lru_cache(maxsize=1024)
+def needs_format_2(text: str) -> bool:
+    """Whether a stored timing or policy has a field for which 0.1.0 would take it as corrupt."""
+    try:
+        # The first test spares most jobs the cost of being parsed.
+        return any(f'"{field}"' in text and field in json.loads(text) for field in _FORMAT_2_FIELDS)
+    except (ValueError, TypeError):
+        return False
 
 
 def load_arguments(text: str) -> tuple[list[Any], dict[str, Any]]:

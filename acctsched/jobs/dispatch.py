@@ -67,12 +67,13 @@ def dispatch_jobs(runtime: Runtime) -> list[str]:
         sending = {"may_send": may_send, "may_send_extra": may_send_extra}
         reply = _apply(runtime, plans, is_piling_up=is_piling_up, **sending)
         names += (name for name in json.loads(reply["started"]) if not name.startswith(CALL_PREFIX))
-        if not publish(runtime, reply["sends"]) or not (due["more"] or plans or reply["sends"]):
+        has_more = due["more"] or plans or reply["sends"] or reply["more"]
+        if not publish(runtime, reply["sends"]) or not has_more:
             break
         if is_last:
             runtime.send_alarm(book_alarm(store, at=due["now"]))
             break
-        may_send_extra = may_send_extra and not may_send
+        may_send_extra = may_send_extra and (reply["more"] or not may_send)
     return names
 
 

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from acctsched.core.secrets import describe_error
 from acctsched.errors import AcctschedError
 from acctsched.jobs.definition import CORRUPT, Policy, TimeLimits, load_arguments, load_policy
 from acctsched.jobs.messages import RunRef, publish_in_background
@@ -93,7 +94,14 @@ def _execute(job_run: JobRun, execute: Execute) -> None:
     except Exception:
         job_run.end(CORRUPT)
     else:
-        execute(job_run, args, kwargs)
+        job_run.is_executing = True
+        try:
+            execute(job_run, args, kwargs)
+        except Exception as error:
+            name = job_run.claim.name
+            logger.warning("A run of job %r has left its batch. %s", name, describe_error(error))
+        finally:
+            job_run.is_executing = False
     if not job_run.has_ended:
         # The task was turned away before its body. A message of its own goes by Celery's rules.
         job_run.end_as("rejected")
@@ -224,7 +232,7 @@ class _Holder:
 
     def _watch(self) -> bool:
         """Run on each heartbeat: report what a slow run would hold up, and renew its lease."""
-        if job_run := self._running():
+        if job_run := self._current:
             job_run.check_if_stuck()
         is_slow = self._holds_runs and time.monotonic() > self._timed_from + _OVERRUN_SECONDS
         if is_slow and not self._reports_each and (self._outcomes or not self._has_overrun):

@@ -108,6 +108,8 @@ class JobRun:
         self._soft_deadline = began + limits.soft if limits.soft else math.inf
         self._soft_limit_error: Callable[[], Exception] | None = None
         self.has_ended = self.is_stuck = False
+        #: Whether a batch is still in its task, whose hooks and signals go on after it has ended.
+        self.is_executing = False
         #: The error, once its time has run out. It stands whatever the body does after that.
         self.timed_out: str | None = None
 
@@ -142,14 +144,16 @@ class JobRun:
 
     def check_if_stuck(self) -> None:
         """Flag the run if it has outlived its timeout. The heartbeat calls this."""
-        if self.has_ended or self.is_stuck or time.monotonic() < self._deadline + GRACE_SECONDS:
+        is_overdue = time.monotonic() >= self._deadline + GRACE_SECONDS
+        if self.is_stuck or not (is_overdue and self._goes_on()):
             return
-        self._time_out()
         self.is_stuck = True
-        self._note(self._outcome("stuck", self._failure({"worker": process_name()})))
+        if not self.has_ended:
+            self._time_out()
+            self._note(self._outcome("stuck", self._failure({"worker": process_name()})))
         reason = f"Job {self.claim.name!r} has not ended after its timeout."
         if self._timer.may_end_process:
-            retire_process(self._runtime, reason, lambda: not self.has_ended)
+            retire_process(self._runtime, reason, self._goes_on)
         else:
             log_without_waiting(logging.ERROR, "%s This pool cannot stop it.", reason)
 
@@ -162,6 +166,9 @@ class JobRun:
         if error and time.monotonic() < self._deadline:
             raise error()
         self._time_out()
+
+    def _goes_on(self) -> bool:
+        return self.is_executing or not self.has_ended
 
     def _time_out(self) -> None:
         self.timed_out = f"Timed out after {format_ms(self._timeout or 0)}."

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
-from acctsched.jobs.definition import CALL_PREFIX, Job
+from acctsched.jobs.definition import CALL_PREFIX, Job, needs_format_2
 from acctsched.jobs.lanes import queue_of_lane
 from acctsched.jobs.timing import Timing
 from acctsched.runtime.alarms import Alarm
@@ -59,7 +59,7 @@ def save_jobs(
     """
     store, alarms = runtime.store, []
     for some in _portions(jobs):
-        stored = False
+        stored, texts = False, {text for job in some for text in job.texts[:2]}
         while not stored:
             # Any past reading of the clock will do, as the script refuses a turn that has gone by.
             known = store.last_reading if store.last_reading is not None else store.now()
@@ -72,6 +72,7 @@ def save_jobs(
                     planned_at=known,
                     declared=declared or None,
                     only=only,
+                    needs_format_2=any(map(needs_format_2, texts)) or None,
                 )
             )
             store.last_reading, stored = reply["now"], reply["stored"]
@@ -158,7 +159,8 @@ def restore_jobs(
     store: Connection, jobs: list[dict[str, Any]], table_id: str, *, replace: bool, dry_run: bool
 ) -> int:
     """Returns how many have a live job of the same name, which only `replace` overwrites."""
-    options = {"replace": replace, "dry_run": dry_run}
+    is_newer = any(needs_format_2(job[part]) for job in jobs for part in ("timing", "policy"))
+    options = {"replace": replace, "dry_run": dry_run, "needs_format_2": is_newer}
     return int(
         store.run("jobs/restore", nonce=new_nonce(), jobs=jobs, table_id=table_id, **options)
     )

@@ -1,4 +1,4 @@
-"""Every Redis key and hash field of storage format 1. A name that is not listed here fails.
+"""Every Redis key and hash field of the storage format. A name that is not listed here fails.
 
 A script gets a table with `-- schema: NAME`. In `a=b`, the code says `a` and Redis stores `b`. A
 stored name that ends in a colon is followed by the name of a fleet, quota, job or lane.
@@ -7,7 +7,8 @@ stored name that ends in a colon is followed by the name of a fleet, quota, job 
 from collections.abc import Mapping
 from typing import Any
 
-FORMAT_VERSION = 1
+# A store has format 1 until it holds what release 0.1.0 would misread. Format 2 only adds.
+FORMAT_VERSION = 2
 # Every key begins with this. The hash tag keeps them all on one node of a cluster.
 ROOT = "{prefix}:{{s}}:"
 
@@ -68,6 +69,7 @@ JOB_KEYS = _names(
     "stuck=jobs:stuck",  # sorted set: the runs that have timed out and not ended, by since when
     "lanes=jobs:queues lane=jobs:queue:",  # set and hash: the lanes with ready runs; LANE_FIELDS
     "holders=jobs:holders:",  # sorted set: those that are busy with a lane's runs, by deadline
+    "active=jobs:active:",  # sorted set: a queue's lanes with ready runs, by when one last started
     "tasks=jobs:tasks routes=jobs:routes",  # by task: when last announced; the queue that it names
 )
 
@@ -116,6 +118,7 @@ LANE_FIELDS = _names(
     "started_at unanswered_since",  # when a message last arrived, and one was first sent after that
     "wait waited_at",  # the longest recent time between those two, and when it ended
     "run_time timed_runs",  # the mean milliseconds of a run, and how many runs that is over
+    "last_run_time",  # that mean in the last report alone
     "refuses_batches spacing",  # what the last worker said of the task, and of its rate limit
     "batching",  # whether the present backlog goes in batches
     _IN_TRANSIT,

@@ -338,7 +338,7 @@ def test_a_rate_limited_backlog_holds_up_no_other_task(deployment):
     assert burst.numbers() == [0]
 
 
-@pytest.mark.parametrize(("batch", "most_trips"), [(True, 2), (False, 3)])
+@pytest.mark.parametrize(("batch", "most_trips"), [(True, 3), (False, 4)])
 def test_a_backlog_needs_few_trips_through_a_busy_queue(deployment, batch, most_trips):
     source = """
     @app.task(name="busy")
@@ -351,9 +351,101 @@ def test_a_backlog_needs_few_trips_through_a_busy_queue(deployment, batch, most_
     deployment.env["ACCTSCHED_TICK"] = "60s"
     burst = Burst(deployment, source)
     burst.app.evaluate("[busy.delay(place).id for place in range(60)]")
-    burst.schedule(200, batch=batch)
+    burst.schedule(100, batch=batch)
     burst.app.worker()
     burst.wait_until_ended()
     last = max(note["at"] for note in deployment.notes() if "number" in note)
     trips = [note for note in deployment.notes(trip=True) if note["at"] < last]
-    assert len(trips) <= most_trips + 1
+    assert len(trips) <= most_trips
+
+
+def test_a_backlog_of_slow_runs_puts_only_a_few_in_the_broker(deployment):
+    deployment.env["ACCTSCHED_TICK"] = "60s"
+    source = "ACTS.update(dict.fromkeys(range(99), lambda task: time.sleep(2)))"
+    burst = Burst(deployment, source + "\n@app.task(name='urgent')\ndef urgent(): ...")
+    burst.schedule(99)
+    burst.app.worker()
+    wait_for(lambda: len(burst.numbers()) >= 3, "the first runs")
+    before, name = len(burst.numbers()), burst.scheduler.call_soon("urgent")
+    wait_for(lambda: burst.scheduler.describe(name).history, "the other task", 60)
+    assert len(burst.numbers()) - before <= 14
+
+
+@both_ways
+def test_a_hook_that_hangs_is_ended_by_the_time_limit(deployment, batch):
+    source = """
+    def on_failure(task, error, *_):
+        time.sleep(600 if isinstance(error, ZeroDivisionError) else 0)
+
+    type(app.tasks["work"]).on_failure = on_failure
+    act(5)(lambda task: 1 / 0)
+    """
+    burst = Burst(deployment, source, {"time_limit": 1})
+    burst.schedule(30, batch=batch)
+    burst.app.start(processes=1)
+    burst.wait_until_ended()
+    assert sorted(burst.numbers()) == list(range(30))
+    assert list(burst.errors()) == ["job-5"]
+
+
+@both_ways
+def test_each_run_has_a_request_of_its_own_and_celerys_types(deployment, batch):
+    source = """
+    @signals.task_prerun.connect
+    def look_and_change(task, kwargs, **_):
+        if task.name == "work":
+            request = task.request
+            parts = request.errbacks, request.tenant["seen"], request.delivery_info.get("x", [])
+            note(sizes=[len(part) for part in parts], kind=type(kwargs["password"]).__name__)
+            request.errbacks.append(request.errbacks[0])
+            request.tenant["seen"].append(1)
+            request.delivery_info["x"] = [1]
+    """
+    burst = Burst(deployment, source)
+    options = {"link_error": signature("work", [99]), "headers": {"tenant": {"seen": []}}}
+    burst.schedule(20, batch=batch, options=options, kwargs={"password": ""})
+    typed = {"password": {"__type__": "decimal", "__value__": "1.5"}}
+    burst.scheduler.schedule(
+        "job-9", "work", at_step=0, args=[9], batch=batch, options=options, kwargs=typed
+    )
+    burst.app.start()
+    burst.wait_until_ended()
+    assert len(deployment.notes(sizes=[1, 0, 0])) == 20
+    assert len(deployment.notes(kind="Decimal")) == 1
+
+
+def test_a_run_whose_request_cannot_be_made_leaks_no_secret_and_stops_no_other(deployment):
+    source = """
+    def shadow_name(task, args, kwargs, options):
+        if args[0] == 5:
+            raise ValueError("bad password=" + "hunter2" * 2)
+
+    type(app.tasks["work"]).shadow_name = shadow_name
+    """
+    burst = Burst(deployment, source)
+    burst.schedule(20)
+    worker = burst.app.start()
+    burst.wait_until_ended()
+    assert list(burst.errors()) == ["job-5"]
+    assert "hunter2hunter2" not in deployment.output(worker)
+    assert sorted(burst.numbers()) == [each for each in range(20) if each != 5]
+
+
+def test_a_late_replacement_does_not_flag_the_job_that_took_its_place(deployment):
+    source = """
+    @app.task(name="late")
+    def late():
+        while not os.path.exists("go"):
+            time.sleep(0.02)
+        raise ValueError("late")
+
+    act(0)(lambda task: task.replace(late.s()))
+    """
+    burst = Burst(deployment, source)
+    burst.schedule(1)
+    burst.app.start()
+    wait_for(lambda: burst.describe(0).history, "the run to be replaced")
+    burst.scheduler.schedule_every("job-0", "work", every="1h", args=[1])
+    (deployment.folder / "go").touch()
+    wait_for(lambda: burst.describe(0).history[0].state == "error", "the replacement's end")
+    assert burst.errors() == {}

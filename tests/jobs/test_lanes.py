@@ -4,6 +4,7 @@ import pytest
 
 from acctsched.control.tick import run_tick
 from tests.support.jobs import Work, raise_error
+from tests.support.waiting import wait_for
 
 
 @pytest.fixture
@@ -91,3 +92,56 @@ def test_a_job_that_gets_another_task_is_not_run_by_the_old_tasks_batch(schedule
     assert len(work.runs) == 19
     assert [message.policy.task for message in sent if not message.is_batch] == [other.name]
     assert scheduler.describe("job-5").history[0].state == "done"
+
+
+@pytest.mark.parametrize("batch", [True, False])
+def test_many_expired_runs_hold_up_no_later_one(scheduler, sim, work, batch):
+    schedule_many(scheduler, work.task, 2000, batch=batch, options={"expires": 30})
+    sim.skip("1m")
+    while scheduler.pending():
+        run_tick(scheduler._runtime())
+    sim.skip("1m")
+    scheduler.schedule("fresh", work.task, at_step=2, args=["fresh"], batch=batch)
+    sim.advance("1s")
+    assert work.labels == ["fresh"]
+
+
+def test_queues_that_no_worker_consumes_do_not_slow_another(scheduler, sim, work, monkeypatch):
+    for queue in range(50):
+        for each in range(4):
+            options = {"queue": f"dead-{queue}"}
+            scheduler.schedule(f"dead-{queue}-{each}", work.task, at_step=1, options=options)
+    schedule_many(scheduler, work.task, 200, batch=False)
+    in_broker, trips = [], 0
+
+    def send(messages):
+        in_broker.extend(each for each in messages if not each.ref.lane.startswith("dead"))
+        return {}
+
+    monkeypatch.setattr(sim._host, "send_runs", send)
+    sim.tick()
+    while in_broker:
+        messages, in_broker[:], trips = in_broker[:], [], trips + 1
+        for message in messages:
+            sim._host._deliver(message, scheduler._runtime())
+    assert len(work.runs) == 200
+    assert trips <= 4
+
+
+@pytest.mark.parametrize("batch", [True, False])
+def test_a_one_off_replaced_while_a_batch_has_it_runs_once(scheduler, sim, work, batch):
+    def replace_and_linger():
+        scheduler.schedule("work-5", work.task, at_step=1, args=["new"], batch=batch)
+        wait_for(lambda: scheduler.status().jobs.running == 1, "the other runs to be handed back")
+
+    work.acts[4] = replace_and_linger
+    schedule_many(scheduler, work.task, 30, batch=batch)
+    sim.advance("3m")
+    assert (work.labels.count(5), work.labels.count("new")) == (0, 1)
+
+
+def test_a_lane_whose_runs_all_expire_leaves_nothing_for_good(scheduler, sim, work):
+    schedule_many(scheduler, work.task, 30, options={"expires": 0})
+    sim.advance("3m")
+    client = sim._store.client
+    assert -1 not in [client.ttl(key) for key in client.keys(f"{sim._store.root}jobs:queue:*")]

@@ -233,3 +233,30 @@ def test_the_timeout_never_cuts_the_tasks_own_limits_short_unasked(
     assert (described.timeout, described.queue, described.retries) == (timeout, "slow", 2)
     sim.tick()
     assert scheduler.describe("job").state == "done"
+
+
+@pytest.mark.parametrize(
+    ("change", "runs"), [({"max_runs": 3, "jitter": "1m"}, 3), ({"max_runs": 4}, 4)]
+)
+def test_a_change_of_jitter_or_max_runs_keeps_the_count_of_runs(scheduler, sim, work, change, runs):
+    scheduler.schedule_every("job", work.task, every="10m", max_runs=3)
+    sim.advance("21m")
+    scheduler.schedule_every("job", work.task, every="10m", **change)
+    sim.advance("1h")
+    assert len(work.runs) == runs
+
+
+@pytest.mark.parametrize(
+    ("options", "stored_format"),
+    [
+        ({"retries": 1}, "1"),
+        ({"batch": False}, "2"),
+        ({"missed": "skip", "grace": "5m"}, "2"),
+        ({"tz": "Asia/Tokyo"}, "2"),
+    ],
+)
+def test_a_job_that_the_first_release_would_take_for_corrupt_raises_the_format(
+    scheduler, sim, work, options, stored_format
+):
+    scheduler.schedule_every("job", work.task, every="1d", **options)
+    assert sim._store.read_meta("format") == [stored_format]

@@ -12,7 +12,7 @@ end
 call_in_chunks('HSET', jobs.routes, routes)
 call_in_chunks('ZADD', jobs.tasks, tasks)
 
-local long_ago = now - 86400000
+local long_ago = now - DAY
 call_in_chunks('HDEL', jobs.routes, unrouted)
 call_in_chunks('HDEL', jobs.routes, redis.call('ZRANGEBYSCORE', jobs.tasks, '-inf', long_ago))
 redis.call('ZREMRANGEBYSCORE', jobs.tasks, '-inf', long_ago)

@@ -16,7 +16,7 @@ end
 local function may_claim_own(run)
   if args.retries < run.retries or run.state == 'stuck' or run.state == 'backing_off' then return false end
   -- Celery's retry may arrive before the try that asked for it has reported.
-  if run.state == 'running' then return args.retries > run.retries and is_current(run) end
+  if run.state == 'running' then return args.retries > run.retries and may_run_again(run) end
   return not withhold(run)
 end
 
@@ -26,7 +26,6 @@ if args.run_id then
   if run and may_claim_own(run) then claimed, run.retries = {run}, args.retries end
 elseif is_batching(lane, 0) then
   claimed = take_ready(lane, batch_size(lane))
-  lane.has_taker = claimed[1]
 end
 
 local rows, retries_of_policy = {}, {}
@@ -44,4 +43,5 @@ for i, run in ipairs(claimed) do
 end
 if rows[1] then note_holder(lane, args.holder, true) end
 local slice = not args.run_id and math.floor(batch_slice(lane))
-return commit(by_name({now = now, sends = sends_of_changed_lanes(lane), slice = slice, runs = cjson.encode(rows)}))
+local sends = sends_of_changed_lanes(lane, not args.run_id and claimed[1])
+return commit(by_name({now = now, sends = sends, slice = slice, runs = cjson.encode(rows)}))

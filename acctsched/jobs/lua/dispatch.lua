@@ -2,7 +2,8 @@
 -- has changed since it was read. With `may_send`, it then takes the runs that there is room to publish.
 -- args: nonce, may_send, may_send_extra, is_piling_up (more jobs are due), plans
 --   (rows with the fields of Plan in order)
--- Returns {started (names of the jobs, as JSON), sends, alarm}.
+-- Returns {started (names of the jobs, as JSON), sends, alarm, more (whether to call again, though nothing
+--   was sent)}.
 -- include: jobs/sending
 
 local LEAST_PILE = 100
@@ -67,4 +68,4 @@ if args.may_send then
   sends = sends_of_all_lanes(args.may_send_extra, is_waiting)
   redis.call('HDEL', meta, META.undispatched_since)
 end
-return commit(by_name({started = cjson.encode(started), sends = sends, alarm = alarm}))
+return commit(by_name({started = cjson.encode(started), sends = sends, alarm = alarm, more = was_cut_short()}))

@@ -29,6 +29,7 @@ local function finish(run, kind, started, ended, task_id, details)
   elseif kind == 'replaced' then
     entry.state = 'sent'
     add_to_history(run.name, entry)
+    note_replacement(run.name, true)
     close_run(run)
   else
     record_outcome(run, entry, details.traceback)
@@ -41,7 +42,10 @@ end
 local run_ids, names, is_handing_back = {}, {}, false
 for i, outcome in ipairs(args.outcomes) do run_ids[i] = outcome[1] end
 runs:load(run_ids)
-for i = 1, #run_ids do names[#names + 1] = (runs:get(run_ids[i]) or NO_DETAILS).name end
+for i = 1, #run_ids do
+  local run = runs:get(run_ids[i])
+  if run then names[#names + 1] = run.name end
+end
 load_jobs(names)
 for _, buffer in ipairs({open_lists, stored.declared, stored.ended}) do buffer:load(names) end
 for _, outcome in ipairs(args.outcomes) do
@@ -53,10 +57,10 @@ for _, outcome in ipairs(args.outcomes) do
 end
 
 local lane = open_lane(args.lane)
-lane.has_taker = args.goes_on
-note_run_times(lane, args.timed_runs, args.run_time)
+-- A run that has not ended may yet take any time.
+if not args.is_busy or args.timed_runs > 1 then note_run_times(lane, args.timed_runs, args.run_time) end
 -- The messages in transit may all have been prefetched by this busy worker, so they count as lost.
 if is_handing_back then note_arrival(lane, lane.number('sent')) end
-local sends = sends_of_changed_lanes(lane)
+local sends = sends_of_changed_lanes(lane, args.goes_on)
 if not args.is_busy then note_holder(lane, args.holder, false) end
 return commit(by_name({sends = sends, has_more = is_batching(lane, 0)}))

@@ -1,5 +1,5 @@
 -- Puts jobs back as a backup has them. A live job of the same name stays, unless `replace` is set.
--- args: nonce, replace, dry_run, table_id (the backup's), jobs ({name, timing, policy, arguments,
+-- args: nonce, replace, dry_run, needs_format_2, table_id (the backup's), jobs ({name, timing, policy, arguments,
 --   state, history, pending, next_turn, declared, lane, open_runs} each, an open run being
 --   {manual, overlaps, failures, retry_at, turn})
 -- Returns how many of the jobs have a live one of the same name.
@@ -41,6 +41,7 @@ end
 
 if not args.dry_run then
   record_format()
+  if args.needs_format_2 then use_latest_format() end
   if redis.call('HEXISTS', meta, META.job_counter) == 0 then redis.call('HSET', meta, META.job_table, args.nonce) end
   -- The table now continues the backup's too, so an export may replace that file.
   redis.call('HSET', meta, META.restored_job_table, args.table_id)

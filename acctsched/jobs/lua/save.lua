@@ -1,6 +1,7 @@
 -- Stores jobs. A job keeps its next turn if at most its jitter and its end have changed.
--- args: nonce, planned_at (the instant from which cron jobs' first turns were worked out), declared, only
---   ("missing": save just the jobs that are not stored; "declared": just the stored jobs that come from code)
+-- args: nonce, planned_at (the instant from which cron jobs' first turns were worked out), declared,
+--   needs_format_2, only ("missing": save just the jobs that are not stored; "declared": just the stored jobs
+--   that come from code)
 -- ARGV[2..]: for each job its name, first turn, `until`, timing, policy and arguments, joined by \1. A first
 --   turn is an instant, "+N" for N ms from now, "sN" for N ms from this step's start, "cN" for a cron's
 --   instant, or empty.
@@ -20,6 +21,7 @@ for i = 2, #ARGV do
 end
 
 record_format()
+if args.needs_format_2 then use_latest_format() end
 local counter = redis.call('HINCRBY', meta, META.job_counter, #given) - #given
 -- The table gets a random id, by which an export tells whether an older backup came from this same table.
 if counter == 0 then redis.call('HSET', meta, META.job_table, args.nonce) end
@@ -47,8 +49,8 @@ local function plan_turn(job, turn)
 end
 
 -- Runs in progress go on for the new definition. Waiting ones are opened anew, as their messages carry the old
--- arguments.
-local function carry_runs_over(job, old, are_waiting_ones_kept)
+-- arguments. If the job is planned afresh instead, that takes the place of those and of any further try.
+local function carry_runs_over(job, old, keeps_its_turn)
   local waiting = drop_waiting_runs(job.name)
   local function reroute(run)
     -- Its lane may now be another task's or queue's, which matters only to a batch.
@@ -56,12 +58,12 @@ local function carry_runs_over(job, old, are_waiting_ones_kept)
   end
   for _, run in ipairs(open_runs(job.name)) do
     if run.version == old.version then
-      run.version = job.version
+      run.version, run.is_last_try = job.version, not keeps_its_turn or nil
       reroute(run)
       runs:set(run.id, run)
     end
   end
-  for _, run in ipairs(are_waiting_ones_kept and waiting or {}) do
+  for _, run in ipairs(keeps_its_turn and waiting or {}) do
     reroute(run)
     open_run(job, {queue = run.queue, due = run.due, turn = run.turn, manual = run.manual, overlaps = run.overlaps,
       expires = not run.tries and run.expires or nil})
@@ -75,10 +77,12 @@ local function replace(job, old)
   stored.halted:set(job.name, nil)
   if shift then carry_runs_over(job, old, score) else drop_waiting_runs(job.name) end
   if score and old.timing == job.timing then return end
-  write_state(job.name, {paused = read_state(job.name).paused})
-  for _, key in ipairs({'ended', 'failing', 'planned'}) do stored[key]:set(job.name, nil) end
   -- Planning afresh could repeat the turn that has just run, or pass over the one that is about to.
   local next_turn = shift and to_instant(score)
+  if not next_turn then
+    write_state(job.name, {paused = read_state(job.name).paused})
+    for _, key in ipairs({'ended', 'failing', 'planned'}) do stored[key]:set(job.name, nil) end
+  end
   plan_turn(job, next_turn and next_turn + shift or job.first)
 end
 

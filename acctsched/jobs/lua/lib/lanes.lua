@@ -3,8 +3,8 @@
 -- include: jobs/outcomes
 -- include: storage/in_transit
 -- schema: LANE_FIELDS
--- exports: UNTRACKED, MOST_AT_ONCE, open_lane, note_holder, note_sent, note_start, note_run_times
--- exports: is_batching, batch_size, batch_slice, room_for_batches, room_for_runs
+-- exports: UNTRACKED, MOST_AT_ONCE, open_lane, note_holder, note_sent, note_start, note_idle, note_run_times
+-- exports: note_batching, is_batching, batch_size, batch_slice, room_for_batches, room_for_runs
 
 -- Runs with track=False are in this lane. Nothing reports their arrival, so they are not limited.
 local UNTRACKED = ''
@@ -53,11 +53,20 @@ local function recent_wait(lane)
   return math.abs(lane.number('waited_at') - now) <= lane.number('wait') and lane.number('wait') or 0
 end
 
+local function active_lanes(lane) return jobs.active .. string.match(lane.name, '^[^\t]*') end
+
+local function note_idle(lane) redis.call('ZREM', active_lanes(lane), lane.name) end
+
 local function note_start(lane, ticket)
+  -- A task with a rate limit takes hardly any of its queue's time.
+  if lane.number('spacing') == 0 then
+    redis.call('ZADD', active_lanes(lane), now, lane.name)
+    redis.call('PEXPIRE', active_lanes(lane), DAY)
+  end
   note_arrival(lane, ticket)
   lane.set('started_at', now)
   if lane.fields.unanswered_since then
-    local wait = now - lane.number('unanswered_since')
+    local wait = math.min(now - lane.number('unanswered_since'), args.tick)
     lane.delete('unanswered_since')
     if wait > recent_wait(lane) then
       lane.set('wait', wait)
@@ -71,15 +80,24 @@ local function note_run_times(lane, count, milliseconds)
   if count == 0 then return end
   local earlier = lane.number('timed_runs')
   lane.set('run_time', (lane.number('run_time') * earlier + milliseconds) / (earlier + count))
+  lane.set('last_run_time', milliseconds / count)
   lane.set('timed_runs', math.min(RUNS_IN_MEAN, earlier + count))
   keep(lane)
 end
 
 -- Returns how many milliseconds of the lane's work may wait in the broker for each process. In a queue that
--- others keep busy it is more, or the lane would get only a moment's work done for each trip through it.
+-- others keep busy it is more, or the lane would get only a moment's work done for each trip through it. The
+-- lanes that are at work in one queue share it.
 local function allowance(lane)
   local longest = math.min(recent_wait(lane), args.tick / 2, 10000)
-  return math.max(math.min(2000, args.tick / 6), longest) / math.max(1, redis.call('SCARD', jobs.lanes))
+  local sharing = redis.call('ZCOUNT', active_lanes(lane), now - args.tick, '+inf')
+  return math.max(math.min(2000, args.tick / 6), longest) / math.max(1, sharing)
+end
+
+local function note_batching(lane, is_on)
+  if is_on == (lane.number('batching') == 1) then return end
+  lane.set('batching', is_on and 1 or 0)
+  keep(lane)
 end
 
 -- Once batches have begun they take the whole backlog, as later messages for single runs would overtake it.
@@ -96,12 +114,12 @@ end
 -- Returns the milliseconds after which a batch claims no more.
 local function batch_slice(lane) return math.max(LEAST_SLICE, allowance(lane) / 4) end
 
--- A lane `has_taker` if the batch that is running this script will claim again, and so takes a remainder.
-local function room_for_batches(lane, backlog)
+-- Returns how many more batches may be sent. A `has_taker` lane needs none for a remainder of its backlog.
+local function room_for_batches(lane, backlog, has_taker)
   -- A task's first run is slower than the rest, so it says little about the need for more batches.
-  if lane.has_taker and lane.number('timed_runs') < 2 then return 0 end
+  if has_taker and lane.number('timed_runs') < 2 then return 0 end
   local by_time = lane.number('timed_runs') > 0 and count_holders(lane) * allowance(lane) / batch_slice(lane) or 0
-  local claims = (lane.has_taker and math.floor or math.ceil)(backlog / batch_size(lane))
+  local claims = (has_taker and math.floor or math.ceil)(backlog / batch_size(lane))
   return math.min(math.max(1, math.floor(by_time)), claims) - in_transit(lane)
 end
 
@@ -115,7 +133,8 @@ local function room_for_runs(lane, backlog)
   elseif backlog + waiting > least then
     least = math.ceil(least / math.max(1, redis.call('SCARD', jobs.lanes)))
   end
-  local run_time = math.max(lane.number('run_time') + MESSAGE_TIME, spacing)
+  -- The mean is slow to show that runs have begun to take longer.
+  local run_time = math.max(math.max(lane.number('run_time'), lane.number('last_run_time')) + MESSAGE_TIME, spacing)
   local by_time = lane.number('timed_runs') > 0 and math.max(1, holders) * allowance(lane) / run_time or 0
   local bound = math.max(least + math.floor(holders / 2), math.min(math.floor(by_time), MOST_IN_TRANSIT))
   local room = bound - waiting

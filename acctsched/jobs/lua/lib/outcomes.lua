@@ -1,6 +1,6 @@
 -- What follows from each way in which a run can end.
 -- include: jobs/runs
--- exports: own_lane, task_of_lane, take_out_of_batches, add_to_history, record_outcome
+-- exports: own_lane, task_of_lane, take_out_of_batches, add_to_history, note_replacement, record_outcome
 -- exports: retry_or_close, note_interruption, note_death, has_expired, expire
 
 local HISTORY_LENGTH, MOST_DEATHS = 20, 3
@@ -21,12 +21,21 @@ local function add_to_history(name, entry)
   if redis.call('LPUSH', history, cjson.encode(entry)) > HISTORY_LENGTH then redis.call('RPOP', history) end
 end
 
+-- A replacement's outcome is its job's only while no later run has ended, and the job is not planned afresh.
+local function note_replacement(name, is_awaited)
+  local state = read_state(name)
+  if (state.awaits_replacement or false) == is_awaited then return end
+  state.awaits_replacement = is_awaited or nil
+  write_state(name, state)
+end
+
 -- `entry` is {state, error, started, ended, task_id}. A run whose job was replaced or cancelled changes nothing.
 local function record_outcome(run, entry, traceback)
   if not is_current(run) then return end
   entry.started, entry.ended = entry.started or run.started or now, entry.ended or now
   entry.task_id = entry.task_id or run.task_id
   set_error(run.name, entry.error, traceback)
+  note_replacement(run.name, false)
   add_to_history(run.name, entry)
 end
 
@@ -37,7 +46,7 @@ end
 
 -- `at` is when to try a failed run again, if at all.
 local function retry_or_close(run, at)
-  if not (at and is_current(run)) then return close_run(run) end
+  if not (at and may_run_again(run)) then return close_run(run) end
   run.failures, run.retries, run.sends, run.deaths = run.failures + 1, 0, 0, 0
   run.worker, run.error, run.retry_at = nil, nil, nil
   set_state(run, 'backing_off', at)

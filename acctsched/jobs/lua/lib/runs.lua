@@ -7,11 +7,11 @@
 --   running: a `holder` has claimed it
 --   stuck: it has timed out, which is recorded, and its holder has not ended
 -- The middle three are in jobs.resend, scored by when to make them ready, and the last two in jobs.leases.
--- A run is stored as JSON, in which `queue` is its lane.
+-- A run is stored as JSON. Its lane is in the field `queue`, as format 1 has it.
 -- include: jobs/table
 -- include: storage/leases
 -- exports: runs, open_lists, ready_set, changed_lanes, note_lane_empty, set_state, make_ready, open_runs
--- exports: unblock_runs, open_run, close_run, drop_waiting_runs, is_current, turn_of
+-- exports: unblock_runs, open_run, close_run, drop_waiting_runs, is_current, may_run_again, turn_of
 
 local SET_OF_STATE = {sent = 'resend', stranded = 'resend', backing_off = 'resend', running = 'leases',
   stuck = 'leases'}
@@ -88,7 +88,8 @@ local changed_lanes, is_listed = {}, {}
 local function make_ready(run)
   set_state(run, 'ready', run.due)
   if not is_listed[run.queue] then
-    is_listed[run.queue] = redis.call('SADD', jobs.lanes, run.queue)
+    is_listed[run.queue] = true
+    redis.call('SADD', jobs.lanes, run.queue)
     append(changed_lanes, run.queue)
   end
 end
@@ -121,8 +122,8 @@ local function pruned_run_ids(name)
   return run_ids
 end
 
--- `given` has its lane as `queue` and its `due` instant, and may have `turn` (if that is not `due`), `overlaps`, `manual`
--- and `expires`.
+-- `given` has its lane as `queue` and its `due` instant, and may have `turn` (if that is not `due`),
+-- `overlaps`, `manual` and `expires`.
 local runs_made = 0
 local function open_run(job, given)
   runs_made = runs_made + 1
@@ -161,6 +162,8 @@ local function is_current(run)
   local job = read_job(run.name)
   return job and job.version == run.version
 end
+
+local function may_run_again(run) return is_current(run) and not run.is_last_try end
 
 -- Returns the turn that a run stands for, or nil if it was only asked for.
 local function turn_of(run) return run.turn or not run.manual and run.due or nil end

@@ -1,10 +1,10 @@
 -- Takes ready runs from their lanes, for a batch to claim or for the caller to publish.
 -- include: jobs/lanes
--- exports: withhold, take_ready, sends_of_changed_lanes, sends_of_all_lanes
+-- exports: withhold, take_ready, was_cut_short, sends_of_changed_lanes, sends_of_all_lanes
 
 -- If the run must not start now, this puts it in the state that says why, and returns true.
 local function withhold(run)
-  if not is_current(run) then
+  if not may_run_again(run) then
     close_run(run)
   elseif has_expired(run) then
     expire(run)
@@ -17,6 +17,10 @@ local function withhold(run)
   end
   return true
 end
+
+-- A script passes over only so many runs that may not start. This tells its caller to come again.
+local is_cut_short = false
+local function was_cut_short() return is_cut_short end
 
 -- Returns up to `most` of the lane's oldest runs that may start. The caller gives each its next state.
 local function take_ready(lane, most)
@@ -40,13 +44,19 @@ local function take_ready(lane, most)
     end
     looked_at = looked_at + #run_ids
   until #taken == most or loaded < #names or not run_ids[1] or looked_at >= 2 * MOST_AT_ONCE
+  is_cut_short = is_cut_short or (not taken[1] and looked_at > 0 and ready:query('ZCARD') > 0)
   return taken
 end
 
-local function send_batches(sends, lane, count)
+local function first_ready(lane)
   local first = take_ready(lane, 1)[1]
+  if first then set_state(first, 'ready', first.due) end
+  return first
+end
+
+local function send_batches(sends, lane, count)
+  local first = first_ready(lane)
   if not first then return end
-  set_state(first, 'ready', first.due)
   local ticket = note_sent(lane, count)
   for i = 0, count - 1 do
     append(sends, {first.due, first.id, ticket + i, lane.name, 1, 0, read_job(first.name).policy, '[[],{}]'})
@@ -66,34 +76,36 @@ local function send_runs(sends, lane, count)
 end
 
 -- Appends a row, with the fields of ReadyRun in order, for each message that the lane has room for.
-local function add_sends(sends, lane, may_send_extra)
+-- With `has_taker`, the batch that is running this script will claim again.
+local function add_sends(sends, lane, may_send_extra, has_taker)
   local ready = ready_set(lane.name)
   local backlog = ready:query('ZCARD')
   if backlog > 0 and #sends < MOST_AT_ONCE then
     local in_batches = is_batching(lane, backlog)
-    if in_batches and lane.number('batching') == 0 then lane.set('batching', 1) end
-    local room = (in_batches and room_for_batches or room_for_runs)(lane, backlog)
+    if in_batches then note_batching(lane, true) end
+    local room = (in_batches and room_for_batches or room_for_runs)(lane, backlog, has_taker)
     -- A message that waits for a rate limit is not lost, and more would fill its worker's prefetch.
     local may_be_lost = math.abs(now - lane.number('started_at')) >= 2 * lane.number('spacing')
-    if room <= 0 and may_send_extra and may_be_lost and allow_extra_message(lane) then
+    if room <= 0 and may_send_extra and may_be_lost and first_ready(lane) and allow_extra_message(lane) then
       -- Only a run with its own message can be flagged for a task that no worker has.
       room, in_batches = 1, in_batches and has_live_worker(task_of_lane(lane.name))
     end
     if room > 0 then
       local send = in_batches and send_batches or send_runs
       send(sends, lane, math.min(room, MOST_AT_ONCE - #sends))
-      backlog = ready:query('ZCARD')
     end
+    if room > 0 or may_send_extra then backlog = ready:query('ZCARD') end
   end
   if backlog == 0 then
     note_lane_empty(lane.name)
-    if lane.number('batching') == 1 then lane.set('batching', 0) end
+    note_batching(lane, false)
+    note_idle(lane)
   end
   return sends
 end
 
-local function sends_of_changed_lanes(lane)
-  local sends = lane and add_sends({}, lane) or {}
+local function sends_of_changed_lanes(lane, has_taker)
+  local sends = lane and add_sends({}, lane, false, has_taker) or {}
   for _, name in ipairs(changed_lanes) do
     if not (lane and lane.name == name) then add_sends(sends, open_lane(name)) end
   end

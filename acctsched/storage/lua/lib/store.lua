@@ -3,7 +3,7 @@
 -- schema: ROOT_KEYS
 -- schema: META_FIELDS
 -- exports: meta, prefix, args, refuse, names_of, root, META, clock, now, step, MAX_STEPS_BACK, SILENT_STEPS
--- exports: record_format, read_hash, open_hash, by_name, decode_table, append, call_in_chunks, get_many
+-- exports: record_format, use_latest_format, read_hash, open_hash, by_name, decode_table, append, call_in_chunks, get_many
 
 local meta = KEYS[1]
 local prefix = string.sub(meta, 1, -5)
@@ -32,7 +32,7 @@ if args.owner and (args.owner ~= (stored_owner or true)
   or (args.own_meta_key and redis.call('EXISTS', args.own_meta_key) == 1)) then
   refuse('owner')
 end
-if stored_format and tonumber(stored_format) ~= args.format then refuse('format ' .. stored_format) end
+if stored_format and (tonumber(stored_format) or math.huge) > args.format then refuse('format ' .. stored_format) end
 if stored_tick and tonumber(stored_tick) ~= args.tick then refuse('tick ' .. stored_tick) end
 
 local function read_redis_clock()
@@ -52,8 +52,15 @@ local SILENT_STEPS = args.silent_steps
 -- The first script that stores anything also records the format, tick and owner.
 local function record_format()
   if stored_format then return end
-  redis.call('HSET', meta, META.format, args.format, META.tick, args.tick, META.owner, args.first_owner or '')
+  redis.call('HSET', meta, META.format, 1, META.tick, args.tick, META.owner, args.first_owner or '')
   if args.registry_key then redis.call('HSET', args.registry_key, prefix, args.first_owner) end
+end
+
+-- Call this before storing what format 1 lacks. Release 0.1.0 then refuses the store, rather than misread it.
+local function use_latest_format()
+  if tonumber(stored_format or 1) == args.format then return end
+  redis.call('HSET', meta, META.format, args.format)
+  stored_format = args.format
 end
 
 local function read_hash(redis_key)
