@@ -93,9 +93,10 @@ def cron_in_100_zones(jobs, each, at):
 
 def burst(server, scheduler, count, kind):
     """Return the runs a second, from their due instant to the last report, and Redis's µs each."""
-    stored = server.client.keys(f"{scheduler.settings.key_prefix}:*:jobs:*")
-    for start in range(0, len(stored), 10_000):
-        server.client.delete(*stored[start : start + 10_000])
+    # This clears up in small steps, so that it is not what shows as Redis's slowest command.
+    stored = list(server.client.scan_iter(f"{scheduler.settings.key_prefix}:*:jobs:*", count=1000))
+    for start in range(0, len(stored), 500):
+        server.client.unlink(*stored[start : start + 500])
     grid = 60 if kind is cron_in_100_zones else scheduler.settings.tick.total_seconds()
     due = (time.time() + 1 + count / 20_000) // grid * grid + grid
     with scheduler.bulk() as jobs:

@@ -80,7 +80,8 @@ def test_mounting_adds_tasks_and_one_beat_entry_and_nothing_else():
     assert list(host.conf.beat_schedule) == ["mine", "acctsched.tick"]
     assert host.conf.beat_schedule["acctsched.tick"]["schedule"].seconds == 60
     added = set(host.tasks) - set(plain.tasks)
-    assert added == {"acctsched.tick", "acctsched.refresh", "acctsched.run"}
+    names = ("tick", "refresh", "run", "batch", "replaced")
+    assert added == {f"acctsched.{name}" for name in names}
 
 
 def test_simulations_start_empty_and_leave_nothing(scheduler, redis_server):
