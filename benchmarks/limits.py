@@ -2,13 +2,11 @@
 
 import time
 
-from benchmarks.jobs import JOBS, register_in_bulk
 from benchmarks.rig import quiet_worker, rig, seconds_of, show, show_redis_latency, slowest_commands
 from benchmarks.scale import large_fleet
 from benchmarks.sweeps import load_paused
 from benchmarks.usage import cpu_seconds, own_megabytes, redis_megabytes
-from benchmarks.workloads.ledger import Ledger, Turns, ids
-from tests.support.shops import scheduler_of
+from benchmarks.workloads.ledger import Turns, ids
 from tests.support.waiting import wait_for
 
 ACCOUNTS, SWEPT = 100_000_000, 3
@@ -64,15 +62,6 @@ def redis_time():
             show(f"Redis CPU for a refresh, {name}", f"{each * 1e6:.1f} µs")
         _, share = measure("waiting", 100_000)
         show("Redis CPU for a process kept busy by 50 ms calls", f"{share / PROCESSES:.2%}")
-
-    with rig("5s", "--appendonly", "yes") as (server, deployment):
-        quiet_worker(deployment, app=JOBS, module=None)
-        deployment.beat(app=JOBS)
-        scheduler = scheduler_of(deployment)
-        register_in_bulk(scheduler, ids(100_000), first_step=scheduler.step + 3)
-        used = cpu_seconds(server.process)
-        Ledger().time_until_all(100_000, lambda: None)
-        show("Redis CPU for a job", f"{(cpu_seconds(server.process) - used) * 10:.0f} µs")
 
 
 def run():

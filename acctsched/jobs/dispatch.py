@@ -25,6 +25,8 @@ from acctsched.storage.connection import by_name
 
 # While more jobs are due, a tick looks only this often for runs to publish.
 _ROUNDS_PER_SEND = 5
+# So many jobs are not all edited between being read and being planned.
+_MANY_PLANS = 100
 
 
 class DueJob(NamedTuple):
@@ -68,7 +70,9 @@ def dispatch_jobs(runtime: Runtime) -> list[str]:
         reply = _apply(runtime, plans, is_piling_up=is_piling_up, **sending)
         names += (name for name in json.loads(reply["started"]) if not name.startswith(CALL_PREFIX))
         has_more = due["more"] or plans or reply["sends"] or reply["more"]
-        if not publish(runtime, reply["sends"]) or not has_more:
+        # Another tick has taken these jobs and goes on, so two would only do its work twice.
+        is_overtaken = is_piling_up and len(plans) >= _MANY_PLANS and not reply["applied"]
+        if not publish(runtime, reply["sends"]) or not has_more or is_overtaken:
             break
         if is_last:
             runtime.send_alarm(book_alarm(store, at=due["now"]))

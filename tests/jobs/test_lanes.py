@@ -3,6 +3,7 @@
 import pytest
 
 from acctsched.control.tick import run_tick
+from acctsched.jobs import dispatch
 from tests.support.jobs import Work, raise_error
 from tests.support.waiting import wait_for
 
@@ -145,3 +146,20 @@ def test_a_lane_whose_runs_all_expire_leaves_nothing_for_good(scheduler, sim, wo
     sim.advance("3m")
     client = sim._store.client
     assert -1 not in [client.ttl(key) for key in client.keys(f"{sim._store.root}jobs:queue:*")]
+
+
+def test_a_tick_leaves_a_burst_to_another_that_is_ahead_of_it(scheduler, sim, work, monkeypatch):
+    schedule_many(scheduler, work.task, 700)
+    sim.skip("1m")
+    apply, rounds = dispatch._apply, []
+
+    def apply_after_the_other(runtime, plans, **sending):
+        rounds.append(apply(runtime, plans))
+        return apply(runtime, plans, **sending)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(dispatch, "_apply", apply_after_the_other)
+        run_tick(scheduler._runtime())
+    assert len(rounds) == 1
+    sim.tick()
+    assert work.labels == list(range(700))

@@ -2,8 +2,8 @@
 -- has changed since it was read. With `may_send`, it then takes the runs that there is room to publish.
 -- args: nonce, may_send, may_send_extra, is_piling_up (more jobs are due), plans
 --   (rows with the fields of Plan in order)
--- Returns {started (names of the jobs, as JSON), sends, alarm, more (whether to call again, though nothing
---   was sent)}.
+-- Returns {applied (how many plans), started (names of the jobs, as JSON), sends, alarm, more (whether to call
+--   again, though nothing was sent)}.
 -- include: jobs/sending
 
 local LEAST_PILE = 100
@@ -39,7 +39,7 @@ local function apply(job, due, turns, skipped, next_turn, lane, overlaps, lifeti
 end
 
 record_format()
-local names, members, started = {}, {}, {}
+local names, members, started, applied = {}, {}, {}, 0
 for i, plan in ipairs(args.plans) do names[i] = plan[1] end
 for i = 1, load_jobs(names) do members[i] = (read_job(names[i]) or {member = ''}).member end
 stored.due:load(members)
@@ -48,6 +48,7 @@ for _, plan in ipairs(args.plans) do
   local job = read_job(plan[1])
   if job and job.version == plan[2] and (not job.sequence or stored.due:get(job.member) == plan[3]) then
     apply(job, to_instant(plan[3]), unpack(plan, 4))
+    applied = applied + 1
     if plan[4][1] then started[#started + 1] = job.name end
   end
 end
@@ -68,4 +69,5 @@ if args.may_send then
   sends = sends_of_all_lanes(args.may_send_extra, is_waiting)
   redis.call('HDEL', meta, META.undispatched_since)
 end
-return commit(by_name({started = cjson.encode(started), sends = sends, alarm = alarm, more = was_cut_short()}))
+return commit(by_name({applied = applied, started = cjson.encode(started), sends = sends, alarm = alarm,
+  more = was_cut_short()}))
