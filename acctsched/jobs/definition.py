@@ -8,10 +8,10 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from acctsched.core.checks import check_choice, check_count, check_name
+from acctsched.core.cron import CronRule
 from acctsched.core.durations import Duration, duration_ms, instant_ms
 from acctsched.core.json_text import encode, to_json
 from acctsched.errors import InvalidInput, unknown_name
-from acctsched.jobs.cron import Cron
 from acctsched.jobs.timing import Timing
 
 # The generated names of `call_soon` and `call_later` begin with this.
@@ -96,7 +96,7 @@ def define_job(name: str, task: str, timing: Timing, options: JobOptions) -> Job
 def load_timing(text: str) -> Timing:
     """Like the other loaders, it may raise anything if the text is corrupt."""
     timing = Timing(**json.loads(text))
-    return timing._replace(cron=Cron(*timing.cron)) if timing.cron else timing
+    return timing._replace(cron=CronRule(*timing.cron)) if timing.cron else timing
 
 
 @functools.lru_cache(maxsize=1024)

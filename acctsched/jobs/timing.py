@@ -6,9 +6,9 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from acctsched.core.checks import zone_named
+from acctsched.core.cron import CronRule, next_match, parse_cron
 from acctsched.core.durations import format_ms, instant_ms, to_datetime
 from acctsched.errors import InvalidInput
-from acctsched.jobs.cron import Cron, next_match, parse_cron
 
 # Missed cron turns are counted one by one, so the count stops here.
 _MOST_COUNTED = 10_000
@@ -20,7 +20,7 @@ class Timing(NamedTuple):
 
     at: int | None = None
     every: int | None = None
-    cron: Cron | None = None
+    cron: CronRule | None = None
     # Every turn is this many milliseconds later. It is the job's fixed share of its jitter.
     offset: int = 0
     until: int | None = None

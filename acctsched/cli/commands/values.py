@@ -30,7 +30,7 @@ class Checked(click.ParamType):  # type: ignore[type-arg]  # not generic in olde
 
 
 def _check_cron(expression: str) -> None:
-    from acctsched.jobs.cron import parse_cron
+    from acctsched.core.cron import parse_cron
 
     parse_cron(expression, "UTC", both_days=False)
 

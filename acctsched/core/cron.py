@@ -34,7 +34,7 @@ _FIELDS = [
 _RANGE = re.compile(r"([0-9]{1,2}|[A-Za-z]{3})-([0-9]{1,2}|[A-Za-z]{3})(?:/([1-9][0-9]?))?")
 
 
-class Cron(NamedTuple):
+class CronRule(NamedTuple):
     expression: str
     tz: str
     # Celery's crontab needs both day fields to match; cron is content with either.
@@ -47,7 +47,7 @@ class Cron(NamedTuple):
         return f"{words} ({self.tz})"
 
 
-def parse_cron(expression: str, tz: str, both_days: bool) -> Cron:
+def parse_cron(expression: str, tz: str, both_days: bool) -> CronRule:
     if not (isinstance(expression, str) and isinstance(tz, str)):
         raise InvalidInput(
             'A cron expression and its tz are text, such as "0 9 * * MON" and "UTC".'
@@ -56,7 +56,7 @@ def parse_cron(expression: str, tz: str, both_days: bool) -> Cron:
 
 
 @functools.lru_cache(maxsize=1024)
-def _parse(expression: str, tz: str, both_days: bool) -> Cron:
+def _parse(expression: str, tz: str, both_days: bool) -> CronRule:
     fields = _ALIASES.get(expression.strip().lower(), expression).split()
     if len(fields) != 5:
         raise InvalidInput(
@@ -65,7 +65,7 @@ def _parse(expression: str, tz: str, both_days: bool) -> Cron:
         )
     zone_named(tz)
     spelled = (_for_cronsim(text, *field) for text, field in zip(fields, _FIELDS, strict=True))
-    cron = Cron(" ".join(spelled), tz, both_days)
+    cron = CronRule(" ".join(spelled), tz, both_days)
     try:
         matches = next_match(cron, 0) is not None
     except (CronSimError, ValueError) as error:
@@ -97,13 +97,13 @@ def _for_cronsim(text: str, values: range, names: list[str]) -> str:
     return ",".join(map(unwrap, re.sub("[A-Za-z]{4,}", shorten, text).split(",")))
 
 
-def next_match(cron: Cron, after: int) -> int | None:
+def next_match(cron: CronRule, after: int) -> int | None:
     # Matches fall on whole minutes, so many jobs and instants share one answer.
     return _next_match(cron, after // 60_000 * 60)
 
 
 @functools.lru_cache(maxsize=4096)
-def _next_match(cron: Cron, after_seconds: int) -> int | None:
+def _next_match(cron: CronRule, after_seconds: int) -> int | None:
     for moment in _walk(cron, after_seconds):
         # Inside the hour that repeats in autumn, cronsim can offer a time that has passed.
         if moment.timestamp() > after_seconds:
@@ -111,7 +111,7 @@ def _next_match(cron: Cron, after_seconds: int) -> int | None:
     return None
 
 
-def _walk(cron: Cron, after_seconds: int) -> CronSim:
+def _walk(cron: CronRule, after_seconds: int) -> CronSim:
     walk = CronSim(cron.expression, datetime.fromtimestamp(after_seconds, ZoneInfo(cron.tz)))
     walk.day_and = walk.day_and or cron.both_days
     return walk
