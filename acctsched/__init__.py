@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from acctsched.fleets.account import Park as Park
     from acctsched.fleets.account import RetryAfter as RetryAfter
     from acctsched.fleets.fleet import Fleet as Fleet
+    from acctsched.fleets.schedules import Cron as Cron
     from acctsched.fleets.slots import get_account_ids_to_run as get_account_ids_to_run
     from acctsched.fleets.slots import slot_of as slot_of
     from acctsched.jobs.run import current_run as current_run
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "Account": "fleets.account",
     "AcctschedError": "errors",
+    "Cron": "fleets.schedules",
     "Fleet": "fleets.fleet",
     "Park": "fleets.account",
     "Quota": "limits.quota",

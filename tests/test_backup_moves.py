@@ -7,6 +7,7 @@ import pytest
 from acctsched import AcctschedError, Park
 from acctsched.backup import export
 from acctsched.storage.connection import Connection
+from tests.support.lua import change_scripts
 
 
 def act(account):
@@ -97,12 +98,12 @@ def test_a_fleet_that_a_move_creates_during_an_export_is_in_the_backup(
 def test_an_export_that_cannot_follow_the_moves_keeps_the_older_file(
     scheduler, recorded, tmp_path, monkeypatch
 ):
+    change_scripts(monkeypatch, "fleets/move_accounts", "= 100000,", "= 100,")
     free, gold = recorded(range(300)).fleet, recorded(name="gold").fleet
     scheduler.export(path := tmp_path / "backup")
     older = path.read_bytes()
-    monkeypatch.setattr("acctsched.fleets.members.move.MOST_LOGGED", 100)
     after_reading_accounts(monkeypatch, lambda: free.move(range(300), to=gold))
-    with pytest.raises(AcctschedError, match="moved meanwhile"):
+    with pytest.raises(AcctschedError, match="moved or rescheduled meanwhile"):
         scheduler.export(path, force=True)
     assert path.read_bytes() == older
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar, Unpack
+from typing import Any, Literal, TypeVar, Unpack
 
 from celery import Celery
 
@@ -38,6 +38,7 @@ from acctsched.errors import AcctschedError, InvalidInput, NotFound, unknown_nam
 from acctsched.fleets.definition import FleetCode, FleetDefinition, Handler
 from acctsched.fleets.fleet import Fleet
 from acctsched.fleets.ids import IdType
+from acctsched.fleets.schedules import Cron
 from acctsched.fleets.slots import Placement
 from acctsched.fleets.status.survey import Survey
 from acctsched.fleets.stored import declare_fleet, find_fleet, fleet_names
@@ -119,7 +120,10 @@ class Scheduler(Scheduling):
         self,
         name: str,
         *,
-        every: Duration,
+        every: Duration | Cron | None = None,
+        cron: str | None = None,
+        tz: str | None = None,
+        spread: Duration | None = None,
         ids: IdType = int,
         placement: Placement = "modulo",
         timeout: Duration = "60s",
@@ -130,8 +134,16 @@ class Scheduler(Scheduling):
         bulk: int | None = None,
         quota: Quota | None = None,
         breaker: bool = True,
+        first_run: Literal["slot", "now"] = "slot",
+        backoff: Duration | None = None,
     ) -> Callable[[Handler], Fleet]:
-        """Declare a fleet: its handler is called for each account once `every`."""
+        """Declare a fleet: its handler is called for each account once `every`, or by `cron`."""
+        if cron is not None and every is None:
+            every = Cron(cron, "UTC" if tz is None else tz, spread)
+        elif cron is not None or every is None:
+            raise InvalidInput("Give one of every= and cron=.")
+        elif tz is not None or spread is not None:
+            raise InvalidInput("tz= and spread= go with cron=, not with every=.")
         definition = FleetDefinition(
             name=name,
             every=every,
@@ -145,8 +157,10 @@ class Scheduler(Scheduling):
             bulk=bulk,
             quota=quota,
             breaker=breaker,
+            first_run=first_run,
+            backoff=backoff,
         )
-        definition.slots(read_tick(self.app))
+        definition.schedule(read_tick(self.app))
         return functools.partial(self._declare_fleet, definition)
 
     def on_startup(self, hook: Hook) -> Hook:

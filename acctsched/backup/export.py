@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from acctsched.backup.contents import Contents
-from acctsched.backup.file import Line, write_backup
+from acctsched.backup.file import LISTED_APART, Line, write_backup
 from acctsched.backup.losses import unless_much_is_lost
 from acctsched.backup.moved import Member, read_moved
 from acctsched.core.spool import Spool
+from acctsched.errors import AcctschedError
 from acctsched.fleets.members.move import count_moved
+from acctsched.fleets.members.reschedules import waiting_tokens
 from acctsched.fleets.members.snapshots import (
     AccountSnapshot,
     Group,
@@ -20,41 +22,60 @@ from acctsched.fleets.members.snapshots import (
     read_snapshots,
 )
 from acctsched.fleets.stored import StoredFleet, find_fleet, fleet_names
-from acctsched.fleets.stored_accounts import irregular_keys
+from acctsched.fleets.stored_accounts import keys_with_records
 from acctsched.jobs import table
 from acctsched.limits.stored import read_quota
 from acctsched.storage.connection import Connection
 
-_DEFINITION = ("timeout", "catch_up", "queue", "bulk", "concurrency", "breaker", "quota")
+_DEFINITION = (
+    "timeout",
+    "catch_up",
+    "queue",
+    "bulk",
+    "concurrency",
+    "breaker",
+    "quota",
+    "first_run",
+)
 _STATE = ("created", "refreshed", "failed", "moved_away", "paused", "paused_until")
 _AT_ONCE = 100
 
 
 def export_backup(store: Connection, path: Path, *, force: bool) -> Contents:
     contents = Contents()
-    lines = contents.count(_export_lines(store))
-    header = {"job_table": table.job_table_ids(store).own}
+    version = _format_of(store)
+    lines = contents.count(_export_lines(store, version))
+    header = {"version": version, "job_table": table.job_table_ids(store).own}
     write_backup(path, header, lines if force else unless_much_is_lost(store, path, lines))
     return contents
 
 
-def _export_lines(store: Connection) -> Iterator[Line]:
+def _format_of(store: Connection) -> int:
+    return int(store.read_meta("format")[0] or 1)
+
+
+def _export_lines(store: Connection, version: int) -> Iterator[Line]:
     yield from _fleet_lines(store)
     names = iter(table.all_names(store))
     while some := list(islice(names, _AT_ONCE)):
         yield from map(_job_line, table.read_jobs(store, some))
+    if _format_of(store) > version:
+        raise AcctschedError(
+            "The storage format changed meanwhile. Nothing was written. Try again."
+        )
 
 
 def _fleet_lines(store: Connection) -> Iterator[Line]:
     """Spool every fleet first, as a later move can change which accounts an earlier one has."""
-    moved_before, headers, bodies = count_moved(store), {}, {}
+    moved_before, headers, bodies, waiting = count_moved(store), {}, {}, {}
     with Spool() as spool:
         for fleet in _find_all(store, fleet_names(store)):
             headers[fleet.name], start = _fleet_line(fleet), spool.end
+            waiting[fleet.name] = waiting_tokens(fleet)
             for line in _account_lines(fleet):
                 spool.append(line)
             bodies[fleet.name] = spool.values(start, spool.end)
-        moved = read_moved(store, moved_before)
+        moved = read_moved(store, moved_before, waiting)
         # A fleet that has been deleted since it was spooled would still list the moved accounts.
         spooled = {name: headers.pop(name) for name in moved.keys() & headers.keys()}
         for fleet in _find_all(store, moved):
@@ -91,7 +112,8 @@ def _account_lines(fleet: StoredFleet) -> Iterator[Line]:
 def _with_moved(lines: Iterator[Line], moved: dict[Any, Member | None]) -> Iterator[Line]:
     members = [(each, member) for each, member in moved.items() if member]
     # Each has its last success in its snapshot, so that it makes no other account's earlier.
-    yield from (_group_line(Group([each], None, member.next_due)) for each, member in members)
+    for each, member in members:
+        yield _group_line(Group([each], None, member.next_due, member.schedule))
     yield from _without(lines, moved)
     snapshots = ((each, member.snapshot) for each, member in members)
     while some := list(islice(snapshots, _AT_ONCE)):
@@ -103,14 +125,17 @@ def _without(lines: Iterator[Line], ids: Container[object]) -> Iterator[Line]:
         if line["kind"] == "accounts":
             kept = {"ids": [each for each in line["ids"] if each not in ids]}
         else:
-            names = line.keys() & {"accounts", "began"}
+            names = line.keys() & {"accounts", *LISTED_APART}
             kept = {name: [pair for pair in line[name] if pair[0] not in ids] for name in names}
         if any(kept.values()):
             yield line | kept
 
 
 def _group_line(group: Group) -> Line:
-    return {"kind": "accounts", **group._asdict()}
+    line = {"kind": "accounts", **group._asdict()}
+    if not group.schedule:
+        del line["schedule"]
+    return line
 
 
 def _fleet_line(fleet: StoredFleet) -> Line:
@@ -121,6 +146,7 @@ def _fleet_line(fleet: StoredFleet) -> Line:
         "name": fleet.name,
         "ids": fields["ids"],
         "every": fleet.slots * fleet.store.tick,
+        **({"cron": fields["cron"]} if fields.get("cron") else {}),
         "placement": fleet.placement,
         "definition": {name: fields[name] for name in _DEFINITION if name in fields},
         "state": {name: fields[name] for name in _STATE if name in fields},
@@ -132,17 +158,19 @@ def _fleet_line(fleet: StoredFleet) -> Line:
 def _snapshots(fleet: StoredFleet) -> Iterator[list[tuple[Any, AccountSnapshot]]]:
     requested = sorted(fleet.members("requested"))
     requests = (requested[start : start + _AT_ONCE] for start in range(0, len(requested), _AT_ONCE))
-    for source in (irregular_keys(fleet), requests):
+    for source in (keys_with_records(fleet), requests):
         for keys in source:
             snapshots = (each._replace(cursor=None) for each in read_snapshots(fleet, keys))
             yield list(zip(fleet.ids_of(keys), snapshots, strict=True))
 
 
 def _history_line(snapshots: list[tuple[Any, AccountSnapshot]]) -> Line:
-    """`began` is a separate list, as backup version 1 allows no further field in a snapshot."""
     accounts = [(each, snapshot.dump()) for each, snapshot in snapshots]
-    began = [(each, fields.pop("began")) for each, fields in accounts if "began" in fields]
-    return {"kind": "histories", "accounts": accounts} | ({"began": began} if began else {})
+    line: Line = {"kind": "histories", "accounts": accounts}
+    for name in LISTED_APART:
+        if found := [(each, fields.pop(name)) for each, fields in accounts if name in fields]:
+            line[name] = found
+    return line
 
 
 def _job_line(job: table.StoredJob) -> Line:

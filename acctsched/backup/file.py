@@ -12,8 +12,12 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from acctsched.errors import InvalidInput
+from acctsched.storage.schema import FORMAT_VERSION
 
-VERSION = 1
+# A backup's version is its store's format, so that an older release refuses what it would misread.
+VERSION = FORMAT_VERSION
+# Version 1 allows no further field in a snapshot, so each of these has a list of its own.
+LISTED_APART = ("began", "failing_since", "next_in")
 _KIND = "acctsched backup"
 _GZIP = b"\x1f\x8b"
 _LONGEST_LINE = 50_000_000
@@ -29,7 +33,7 @@ def write_backup(path: Path, header: Line, lines: Iterable[Line]) -> None:
             partial = Path(folder, path.name)
             partial.touch(0o600)
             with _create(partial) as file:
-                checksum = _write(file, {"kind": _KIND, "version": VERSION, **header}, 0)
+                checksum = _write(file, {"kind": _KIND, **header}, 0)
                 for line in lines:
                     checksum = _write(file, line, checksum)
                 _write(file, {"kind": "end", "crc32": checksum}, 0)

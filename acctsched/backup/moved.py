@@ -1,4 +1,4 @@
-"""Reads again the accounts that were moved while an export read one fleet after another.
+"""Reads again the accounts that were moved or rescheduled while an export read the fleets.
 
 Such an account would otherwise be in the backup twice, or not at all.
 """
@@ -18,16 +18,23 @@ _AT_ONCE = 100
 
 class Member(NamedTuple):
     next_due: int
+    schedule: str | None
     snapshot: AccountSnapshot
 
 
-def read_moved(store: Connection, since: int) -> dict[str, dict[Any, Member | None]]:
+def read_moved(
+    store: Connection, since: int, waiting: dict[str, set[str]]
+) -> dict[str, dict[Any, Member | None]]:
     """Return, by fleet and id, each account that came or went after `count_moved` gave `since`.
 
     An account that has left its fleet is None. A fleet that has been deleted has no accounts.
+    `waiting` has the tokens whose pages did not yet show their new schedule, by fleet.
     """
     found: dict[str, dict[Any, Member | None]] = defaultdict(dict)
     moved = moved_between(store, since, since := count_moved(store))
+    for name, tokens in waiting.items():
+        if tokens:
+            moved[name] |= tokens
     followed = set().union(*moved.values())
     while any(moved.values()):
         for name, tokens in moved.items():
@@ -49,5 +56,7 @@ def _read_members(fleet: StoredFleet, ids: list[Any]) -> dict[Any, Member | None
         rows = zip(fleet.ids_of(keys), accounts, read_snapshots(fleet, keys), strict=True)
         for each, account, snapshot in rows:
             record = snapshot.record or account.record.dump()
-            members[each] = Member(account.next_due, snapshot._replace(record=record))
+            members[each] = Member(
+                account.next_due, account.schedule, snapshot._replace(record=record)
+            )
     return members

@@ -3,23 +3,19 @@
 import contextlib
 import secrets
 import time
-from collections.abc import Iterable, Iterator
-from datetime import timedelta
+from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from acctsched.backup.comparing import Difference, compare_fleets
 from acctsched.backup.contents import Contents
-from acctsched.backup.file import Line, check_backup, read_backup
+from acctsched.backup.file import LISTED_APART, Line, check_backup, read_backup
 from acctsched.control.definitions import forget_data_loss
-from acctsched.core.durations import whole_steps
 from acctsched.errors import InvalidInput
-from acctsched.fleets.members import pages
 from acctsched.fleets.members.relayout import Copy, keep_copy_lease
-from acctsched.fleets.members.snapshots import AccountSnapshot, write_snapshots
-from acctsched.fleets.members.token_spool import TokenSpool
-from acctsched.fleets.slots import next_turn, place_all
+from acctsched.fleets.members.snapshots import AccountSnapshot, Group, write_snapshots
+from acctsched.fleets.schedules import Schedule, load_schedule
 from acctsched.fleets.status.survey import Survey
 from acctsched.fleets.stored import StoredFleet, find_fleet, store_definition
 from acctsched.jobs.definition import load_policy
@@ -37,7 +33,8 @@ def restore_backup(runtime: Runtime, path: Path, *, replace: bool, dry_run: bool
     store, contents = runtime.store, Contents()
     table = check_backup(path).get("job_table") or UNNAMED_TABLE
     with contextlib.ExitStack() as spools:
-        for fleet in compare_fleets(store, contents.count(read_backup(path)), spools).values():
+        checked = _with_checked_schedules(store, contents.count(read_backup(path)))
+        for fleet in compare_fleets(store, checked, spools).values():
             _check_fleet(store, fleet, replace=replace)
             live = fleet.stored.number("accounts") if fleet.stored else 0
             contents.accounts_dropped += fleet.only_in_redis.count
@@ -59,7 +56,7 @@ def restore_backup(runtime: Runtime, path: Path, *, replace: bool, dry_run: bool
 
 def _check_fleet(store: Connection, fleet: Difference, *, replace: bool) -> None:
     header, stored, name = fleet.header, fleet.stored, fleet.header["name"]
-    _slots(store, header)
+    _schedule(store, header)
     if stored and stored.fields["ids"] != header["ids"]:
         raise InvalidInput(
             f"Fleet {name!r} has ids={header['ids']} in the backup, but"
@@ -79,7 +76,8 @@ def _restore_fleet(
     name, holder = header["name"], secrets.token_hex(8)
     layout = {
         "ids": header["ids"],
-        "slots": str(_slots(store, header)),
+        "slots": str(_schedule(store, header).slots),
+        "cron": header.get("cron", ""),
         "placement": header["placement"],
     }
     store_definition(store, name, layout, header["definition"], header["limits"], overwrite=False)
@@ -89,18 +87,17 @@ def _restore_fleet(
     # Edits wait from here on, but a source may have filled the fleet since it was checked.
     if not replace and _current(fleet).number("accounts"):
         raise InvalidInput(f"Fleet {name!r} has gained accounts during the restore. {_REPLACE}")
-    accounts = _Accounts(copy)
+    line: Line | None = None
+
+    def groups() -> Iterator[Group]:
+        nonlocal line
+        while (line := next(lines, None)) and line["kind"] == "accounts":
+            yield Group._make(map(line.get, Group._fields))
+
     with keep_copy_lease(fleet, holder):
-        line = accounts.add_from(lines)
+        copy.fill(groups(), sets_own_times=True)
         while line and line["kind"] == "histories":
-            began = dict(line.get("began", ()))
-            write_snapshots(
-                copy.fleet,
-                {
-                    each: AccountSnapshot(**its, began=began.get(each))
-                    for each, its in line["accounts"]
-                },
-            )
+            write_snapshots(copy.fleet, _snapshots_in(line))
             line = next(lines, None)
         _wait_for_calls(fleet)
         state = header["state"] if replace else _with_live_pause(header["state"], _current(fleet))
@@ -109,6 +106,14 @@ def _restore_fleet(
     if header["overrides"] and (replace or not read_quota(store, quota).overrides):
         override_limits(store, quota, header["overrides"])
     return line
+
+
+def _snapshots_in(line: Line) -> dict[Any, AccountSnapshot]:
+    snapshots = dict(line["accounts"])
+    for field in LISTED_APART:
+        for each, value in line.get(field, ()):
+            snapshots[each][field] = value
+    return {each: AccountSnapshot(**fields) for each, fields in snapshots.items()}
 
 
 def _current(fleet: StoredFleet) -> StoredFleet:
@@ -130,51 +135,16 @@ def _wait_for_calls(fleet: StoredFleet) -> None:
         time.sleep(0.05)
 
 
-class _Accounts:
-    """Fills a copy. Each slot takes the earliest times of its accounts, which is safe for all."""
-
-    def __init__(self, copy: Copy) -> None:
-        self._copy = copy
-        self._following: Line | None = None
-        self._turns: dict[int, int] = {}
-        self._shared: dict[int, int] = {}
-
-    def add_from(self, lines: Iterator[Line]) -> Line | None:
-        fleet = self._copy.fleet
-        with TokenSpool() as new:
-            self._copy.add(self._that_succeeded(lines, new), have_succeeded=True)
-            new_ids = (
-                each for _, tokens in new.blocks() for each in pages.to_ids(tokens, fleet.id_type)
-            )
-            self._copy.add(new_ids, have_succeeded=False)
-        fleet.write_slots(self._turns, self._shared)
-        return self._following
-
-    def _that_succeeded(self, lines: Iterator[Line], new: TokenSpool) -> Iterable[Any]:
-        for line in lines:
-            if line["kind"] != "accounts":
-                self._following = line
-                return
-            self._note_times(line)
-            if line["last_success"] is None:
-                new.put(pages.to_tokens(line["ids"], self._copy.fleet.id_type))
-            else:
-                yield from line["ids"]
-
-    def _note_times(self, line: Line) -> None:
-        fleet, since = self._copy.fleet, line["last_success"]
-        turn = line["next_due"] // fleet.store.tick
-        for slot in set(place_all(line["ids"], fleet.slots, fleet.placement)):
-            # With another tick, its turn is the slot's first from that instant on.
-            its_turn = next_turn(slot, turn - 1, fleet.slots)
-            self._turns[slot] = min(its_turn, self._turns.get(slot, its_turn))
-            if since is not None:
-                self._shared[slot] = min(int(since), self._shared.get(slot, int(since)))
+def _schedule(store: Connection, header: Line) -> Schedule:
+    subject = f"fleet {header['name']!r} in the backup"
+    return load_schedule(header.get("cron") or str(header["every"]), store.tick, subject)
 
 
-def _slots(store: Connection, header: Line) -> int:
-    period = timedelta(milliseconds=header["every"])
-    return whole_steps(period, store.tick, f"The period of fleet {header['name']!r} in the backup")
+def _with_checked_schedules(store: Connection, lines: Iterator[Line]) -> Iterator[Line]:
+    for line in lines:
+        if text := line.get("schedule"):
+            load_schedule(text, store.tick, f"account {line['ids'][0]!r} in the backup")
+        yield line
 
 
 def _job(runtime: Runtime, line: Line) -> Line:

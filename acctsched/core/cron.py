@@ -31,6 +31,7 @@ _FIELDS = [
     (range(1, 13), _MONTHS.split()),
     (range(7), _WEEKDAYS.split()),
 ]
+_DAYS_IN_MONTH = 365.25 / 12
 _RANGE = re.compile(r"([0-9]{1,2}|[A-Za-z]{3})-([0-9]{1,2}|[A-Za-z]{3})(?:/([1-9][0-9]?))?")
 
 
@@ -111,7 +112,34 @@ def _next_match(cron: CronRule, after_seconds: int) -> int | None:
     return None
 
 
-def _walk(cron: CronRule, after_seconds: int) -> CronSim:
-    walk = CronSim(cron.expression, datetime.fromtimestamp(after_seconds, ZoneInfo(cron.tz)))
+@functools.lru_cache(maxsize=4096)
+def last_match(cron: CronRule, until: int) -> int | None:
+    """Return the last match that is at or before `until`."""
+    for moment in _walk(cron, until // 1000 + 1, reverse=True):
+        # Around a clock change, only the walk forwards says which times match.
+        match = next_match(cron, int(moment.timestamp()) * 1000 - 1)
+        if match is not None and match <= until:
+            while (following := next_match(cron, match)) is not None and following <= until:
+                match = following
+            return match
+    return None
+
+
+@functools.lru_cache(maxsize=4096)
+def mean_gap(cron: CronRule) -> float:
+    """Estimate the milliseconds from one match to the next, from the sizes of the fields."""
+    fields = _walk(cron, 0)
+    weekdays = {day % 7 for day in fields.weekdays if isinstance(day, int)}
+    nth_weekdays = [day for day in fields.weekdays if not isinstance(day, int)]
+    by_date = min(1, len(fields.days) / _DAYS_IN_MONTH)
+    by_weekday = min(1, len(weekdays) / 7 + len(nth_weekdays) / _DAYS_IN_MONTH)
+    both = by_date * by_weekday
+    days = (both if fields.day_and else by_date + by_weekday - both) * len(fields.months) / 12
+    return 86_400_000 / (days * len(fields.hours) * len(fields.minutes))
+
+
+def _walk(cron: CronRule, from_seconds: int, *, reverse: bool = False) -> CronSim:
+    start = datetime.fromtimestamp(from_seconds, ZoneInfo(cron.tz))
+    walk = CronSim(cron.expression, start, reverse=reverse)
     walk.day_and = walk.day_and or cron.both_days
     return walk

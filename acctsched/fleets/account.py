@@ -1,15 +1,18 @@
 """What a handler receives, and what it may raise."""
 
 import asyncio
+import functools
 from collections.abc import Generator
 from concurrent.futures import Future
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal, Protocol
 
 from acctsched.core.checks import check_choice
-from acctsched.core.durations import Duration, instant_ms, seconds_or_duration_ms
+from acctsched.core.durations import Duration, duration_ms, instant_ms, seconds_or_duration_ms
+from acctsched.errors import InvalidInput
 
 _LONGEST_DELAY = 30 * 86_400_000
+_MILLISECOND, _YEAR = timedelta(milliseconds=1), timedelta(days=365)
 
 
 class RetryAfter(Exception):
@@ -50,6 +53,26 @@ class AccountOwner(Protocol):
 
     def fail(self, account: "Account", cause: BaseException | str) -> None: ...
 
+    def plan_next(self, account: "Account", duration: Duration) -> None: ...
+
+    def interval_of(self, account: "Account") -> timedelta: ...
+
+    def turn_of(self, account: "Account") -> datetime | None: ...
+
+
+def next_in_ms(duration: Duration) -> int:
+    # Handlers call this for each account, mostly with a timedelta that is plainly in range.
+    if type(duration) is timedelta and _MILLISECOND <= duration <= _YEAR:
+        return duration // _MILLISECOND
+    return _checked_ms(duration) if isinstance(duration, str) else _checked_ms.__wrapped__(duration)
+
+
+@functools.lru_cache(maxsize=1024)
+def _checked_ms(duration: Duration) -> int:
+    if not (length := duration_ms(duration, "The duration for next_in")):
+        raise InvalidInput('The duration for next_in must be above zero, such as "30m".')
+    return length
+
 
 class Checkpoint:
     """An async handler awaits this to know that its cursor is saved."""
@@ -66,7 +89,15 @@ class Checkpoint:
 class Account:
     """One account, for one call of its fleet's handler."""
 
-    __slots__ = ("_owner", "cursor", "failures", "id", "last_success")
+    __slots__ = (
+        "_interval",
+        "_owner",
+        "_scheduled_for",
+        "cursor",
+        "failures",
+        "id",
+        "last_success",
+    )
 
     def __init__(
         self,
@@ -89,6 +120,36 @@ class Account:
     def __repr__(self) -> str:
         return f"Account({self.id!r}, last_success={self.last_success}, failures={self.failures})"
 
+    @property
+    def interval(self) -> timedelta:
+        """What its last success asked for with `next_in`, or else its schedule's period.
+
+        On an account that a test has made, this can be set, and is otherwise 15 minutes.
+        """
+        if self._owner:
+            return self._owner.interval_of(self)
+        return getattr(self, "_interval", timedelta(minutes=15))
+
+    @interval.setter
+    def interval(self, value: timedelta) -> None:
+        self._set_in_test("interval", value)
+
+    @property
+    def scheduled_for(self) -> datetime | None:
+        """The turn that this call stands for, or None for a call out of turn. A test can set it."""
+        return self._owner.turn_of(self) if self._owner else getattr(self, "_scheduled_for", None)
+
+    @scheduled_for.setter
+    def scheduled_for(self, value: datetime | None) -> None:
+        self._set_in_test("scheduled_for", value)
+
+    def next_in(self, duration: Duration) -> None:
+        """If this call succeeds, make the next turn this long after its start, for once."""
+        if self._owner:
+            self._owner.plan_next(self, duration)
+        else:
+            self._interval = timedelta(milliseconds=next_in_ms(duration))
+
     def checkpoint(self, cursor: Any) -> Checkpoint:
         """Set the cursor and save it at once, so that it survives a failure of this call."""
         saving = self._owner.checkpoint(self, cursor) if self._owner else None
@@ -101,3 +162,8 @@ class Account:
             self._owner.fail(self, cause)
         else:
             raise cause if isinstance(cause, BaseException) else RuntimeError(cause)
+
+    def _set_in_test(self, name: str, value: object) -> None:
+        if self._owner:
+            raise AttributeError(f"A handler cannot set account.{name}. Call account.next_in.")
+        setattr(self, f"_{name}", value)

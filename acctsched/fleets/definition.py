@@ -3,17 +3,16 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from acctsched.core.checks import check_choice, check_count, check_name
-from acctsched.core.durations import Duration, duration_ms, whole_steps
+from acctsched.core.durations import Duration, duration_ms
 from acctsched.errors import InvalidInput
 from acctsched.fleets.ids import IdType
 from acctsched.fleets.refresh.batch_sizes import MAX_AT_ONCE
+from acctsched.fleets.schedules import Cron, Schedule
 from acctsched.fleets.slots import Placement
 from acctsched.limits.quota import Quota
-
-MAX_SLOTS = 100_000_000
 
 Handler = Callable[[Any], object]
 
@@ -23,7 +22,7 @@ class FleetDefinition:
     """The options of `scheduler.fleet`."""
 
     name: str
-    every: Duration
+    every: Duration | Cron
     ids: IdType
     placement: Placement
     timeout: Duration
@@ -34,6 +33,8 @@ class FleetDefinition:
     bulk: int | None
     quota: Quota | None
     breaker: bool
+    first_run: Literal["slot", "now"] = "slot"
+    backoff: Duration | None = None
     is_async: bool = False
 
     def __post_init__(self) -> None:
@@ -45,6 +46,9 @@ class FleetDefinition:
             raise InvalidInput('timeout must be above zero, such as "60s".')
         check_count(self.retries, "retries")
         check_count(self.catch_up, "catch_up")
+        check_choice(self.first_run, "first_run", "slot", "now")
+        if self.backoff is not None and not self.backoff_ms:
+            raise InvalidInput('backoff must be above zero, such as "1d".')
         if self.queue is not None:
             check_name(self.queue, "queue")
         if self.concurrency is not None:
@@ -73,12 +77,12 @@ class FleetDefinition:
     def timeout_ms(self) -> int:
         return duration_ms(self.timeout, "timeout")
 
-    def slots(self, tick: int) -> int:
-        what = f"The period of fleet {self.name!r}"
-        slots = whole_steps(self.every, tick, what)
-        if slots > MAX_SLOTS:
-            raise InvalidInput(f"{what} is above {MAX_SLOTS:,} steps. Use a longer tick.")
-        return slots
+    @functools.cached_property
+    def backoff_ms(self) -> int:
+        return 0 if self.backoff is None else duration_ms(self.backoff, "backoff")
+
+    def schedule(self, tick: int) -> Schedule:
+        return Schedule.of(self.every, tick, f"fleet {self.name!r}")
 
 
 class FleetCode(NamedTuple):

@@ -4,6 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from itertools import repeat
 from typing import Any, TypeVar
 
 from acctsched.core.durations import Duration, instant_ms, to_datetime
@@ -14,11 +15,13 @@ from acctsched.fleets import stored_accounts
 from acctsched.fleets.definition import FleetCode
 from acctsched.fleets.ids import AccountId, IdType, check_id, check_id_collection
 from acctsched.fleets.lookup import FleetLookup
-from acctsched.fleets.members.edits import member_ids
-from acctsched.fleets.members.membership import Changes, Membership, OnRemove, Progress
+from acctsched.fleets.members.editor import Progress
+from acctsched.fleets.members.edits import Edit, member_ids
+from acctsched.fleets.members.membership import Changes, Membership, OnRemove
 from acctsched.fleets.members.sync import note_source
 from acctsched.fleets.records import cause_of
-from acctsched.fleets.refresh.wakeups import send_wakeups
+from acctsched.fleets.refresh.wakeups import Wakeups, send_wakeups
+from acctsched.fleets.schedules import GivenSchedule
 from acctsched.fleets.status.models import (
     AccountStatus,
     Balance,
@@ -27,21 +30,25 @@ from acctsched.fleets.status.models import (
     Freshness,
     RunningBatch,
     Sample,
+    ScheduleStatus,
     SlotStatus,
 )
 from acctsched.fleets.status.survey import Survey, read_counts
 from acctsched.fleets.stored import StoredFleet, find_fleet
 from acctsched.runtime.host import Runtime
 from acctsched.storage.clients import address_of
+from acctsched.storage.connection import FleetChanged
 
 Source = TypeVar("Source", bound=Callable[[], Iterable[Any]])
 # This declares the job that runs a source. It takes the fleet's name, interval, timeout and body.
 DeclareSource = Callable[[str, Duration, Duration | None, Callable[[], Any]], None]
+# Where accounts are added, an id may come with its schedule.
+Listed = AccountId | tuple[AccountId, GivenSchedule]
 Result = TypeVar("Result")
 
 
 class Fleet:
-    """A named set of account ids, with one handler and a period.
+    """A named set of account ids, with one handler and a schedule.
 
     `scheduler.fleet` makes one, and `scheduler.get_fleet` finds one that is only stored.
     """
@@ -57,7 +64,7 @@ class Fleet:
         self._runtime = runtime
         self._code = code
         self._lookup = FleetLookup(name, runtime, code.definition if code else None)
-        self._members = Membership(self._lookup)
+        self._members = Membership(self._lookup, self._wake_for_first_runs)
         self._declare_source = declare_source
         self._source: Callable[[], Iterable[Any]] | None = None
 
@@ -71,16 +78,38 @@ class Fleet:
         return check_id(account_id, self.id_type)
 
     def add(
-        self, ids: Iterable[AccountId], *, dry_run: bool = False, progress: Progress | None = None
+        self, ids: Iterable[Listed], *, dry_run: bool = False, progress: Progress | None = None
     ) -> int:
-        """Add accounts, and return how many were new. Each waits for its slot."""
-        return self._members.edit(ids, progress, removing=False, dry_run=dry_run)
+        """Add accounts, and return how many were new. A pair also sets a member's schedule."""
+        return self._members.edit(ids, Edit("add", dry_run=dry_run), progress)
 
     def remove(
         self, ids: Iterable[AccountId], *, dry_run: bool = False, progress: Progress | None = None
     ) -> int:
         """Remove accounts with their history, and return how many were members."""
-        return self._members.edit(ids, progress, removing=True, dry_run=dry_run)
+        return self._members.edit(ids, Edit("remove", dry_run=dry_run), progress)
+
+    def reset(
+        self, ids: Iterable[AccountId], *, dry_run: bool = False, progress: Progress | None = None
+    ) -> int:
+        """Make accounts new again, but for their parks and schedules. Return how many."""
+        return self._members.edit(ids, Edit("reset", dry_run=dry_run), progress)
+
+    def reschedule(
+        self,
+        ids: Iterable[AccountId],
+        schedule: GivenSchedule,
+        *,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+    ) -> int:
+        """Give members a schedule, or with None the fleet's. Return how many had another."""
+        check_id_collection(ids)
+        return self._members.reschedule(zip(ids, repeat(schedule)), progress, dry_run=dry_run)
+
+    def schedules(self) -> list[ScheduleStatus]:
+        """The fleet's own schedule, and then those that accounts have, the commonest first."""
+        return ScheduleStatus.all_of(self._lookup.stored())
 
     def move(self, ids: Iterable[AccountId], to: "Fleet") -> int:
         """Take accounts to another fleet with their history, and return how many were members."""
@@ -112,19 +141,19 @@ class Fleet:
         return member_ids(stored) if stored.is_saved else iter(())
 
     def balance(self) -> Balance:
-        """Return how evenly its accounts fill its slots."""
+        """Return how evenly the accounts on its own schedule fill its slots."""
         stored = self._lookup.stored()
-        return Balance.of(stored.slot_sizes().values(), stored.slots)
+        return Balance.of(stored.own_slot_sizes().values(), stored.slots)
 
     def sync(
         self,
-        ids: Iterable[AccountId],
+        ids: Iterable[Listed],
         force: bool = False,
         *,
         dry_run: bool = False,
         on_remove: OnRemove | None = None,
     ) -> Changes:
-        """Make membership equal to `ids`, in any order. Nothing changes until all are read."""
+        """Make the fleet equal to these ids or pairs, in any order. It reads all of them first."""
         check_id_collection(ids)
         return self._members.sync(lambda: ids, force, dry_run, on_remove)
 
@@ -218,7 +247,7 @@ class Fleet:
         return self._survey().causes(exact=exact)[self.name]
 
     def stale(self, limit: int = 20) -> list[AccountStatus]:
-        """Accounts with no success within the period plus a step, the oldest first."""
+        """Accounts whose own turn, plus a step, has passed with no success, the oldest first."""
         return self._survey().stale(limit)[self.name]
 
     def running(self) -> list[RunningBatch]:
@@ -255,9 +284,9 @@ class Fleet:
         return self._lookup.on_layout(unpark_in, create=True)
 
     def slots(self) -> list[SlotStatus]:
-        """The slots that hold any account."""
+        """The slots of its own schedule that hold any account."""
         stored = self._lookup.stored()
-        sizes, tick = stored.slot_sizes(), stored.store.tick
+        sizes, tick = stored.own_slot_sizes(), stored.store.tick
         return [
             SlotStatus(
                 slot,
@@ -280,6 +309,14 @@ class Fleet:
         can_run, wakeups = self._on_member(account_id, ask)
         send_wakeups(self._runtime(), wakeups)
         return to_datetime(can_run)
+
+    def refresh_all(self) -> None:
+        """Call every account that is not parked once more, behind the regular work.
+
+        `status().refresh_all` has its progress. Asking again begins it again.
+        """
+        reply = self._lookup.on_layout(lambda stored: stored.run("fleets/refresh_all"), create=True)
+        send_wakeups(self._runtime(), Wakeups.load(self.name, reply))
 
     def park(self, account_id: AccountId, reason: str = "Parked by an operator.") -> None:
         """Leave an account out of every refresh until `unpark`."""
@@ -315,6 +352,11 @@ class Fleet:
             with contextlib.suppress(AcctschedError):
                 note_source(self._lookup.stored(), error=describe_error(error))
             raise
+
+    def _wake_for_first_runs(self) -> None:
+        with contextlib.suppress(FleetChanged):  # It has been deleted.
+            if reply := self._runtime().store.run("fleets/wake_for_first_runs", fleet=self.name):
+                send_wakeups(self._runtime(), Wakeups.load(self.name, reply))
 
     def _survey(self) -> Survey:
         return Survey(self._runtime().store, [self.name])

@@ -13,7 +13,7 @@ FEW_PARKED = 10
 
 
 class Record(NamedTuple):
-    """Stored as a JSON array. fleets/lua/lib/records.lua reads its first and last fields."""
+    """Stored as a JSON array. fleets/lua/lib/records.lua reads some fields by position."""
 
     last_success: int | None = None
     failures: int = 0
@@ -23,9 +23,12 @@ class Record(NamedTuple):
     alone: bool = False
     # The account is put off until this instant, by a RetryAfter or a move.
     not_before: int = 0
+    # The milliseconds that its last success asked for with `next_in`, if any.
+    interval: int = 0
 
     def dump(self) -> str:
-        return json.dumps(self)
+        # Storage format 1 has no interval.
+        return json.dumps(self if self.interval else self[:-1])
 
     @classmethod
     def load(cls, text: str) -> "Record":
@@ -39,10 +42,11 @@ class Record(NamedTuple):
         return cls(error=UNREADABLE)
 
     def after_failure(self, error: str, now: int, *, fatal: bool) -> "Record":
-        return Record(self.last_success, self.failures + 1, error, now, self.alone or fatal)
+        alone = self.alone or fatal
+        return Record(self.last_success, self.failures + 1, error, now, alone, 0, self.interval)
 
 
-_TYPES = (int | None, int, str | None, int | None, bool, int)
+_TYPES = (int | None, int, str | None, int | None, bool, int, int)
 
 
 def safe_since(last_success: int | None, now: int, fleet_created: int) -> int | None:

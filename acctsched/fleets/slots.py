@@ -37,11 +37,16 @@ def place(account_id: AccountId, slots: int, placement: Placement) -> int:
 
 def place_all(ids: list[Any], slots: int, placement: Placement) -> list[int]:
     """The slot of each of these checked ids, which are of one type."""
+    return [each % slots for each in hash_all(ids, placement)]
+
+
+def hash_all(ids: list[Any], placement: Placement) -> list[int]:
+    """The numbers that the slot function divides: integer ids themselves, or their CRC-32."""
     if ids and isinstance(ids[0], int):
         if placement == "modulo":
-            return [each % slots for each in ids]
+            return ids
         ids = list(map(str, ids))
-    return [crc32(each.encode()) % slots for each in ids]
+    return list(map(crc32, map(str.encode, ids)))
 
 
 def next_turn(slot: int, step: int, slots: int) -> int:

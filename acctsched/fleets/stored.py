@@ -1,16 +1,21 @@
 """A fleet as Redis has it: looking it up, reading its layout, and storing its definition."""
 
+import contextlib
+import functools
+import json
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple, cast
 
+from acctsched.errors import InvalidInput
 from acctsched.fleets.definition import FleetDefinition
 from acctsched.fleets.ids import AccountId, IdType
 from acctsched.fleets.members import pages
 from acctsched.fleets.members.pages import PageIndexEntry
-from acctsched.fleets.slots import Placement, place
+from acctsched.fleets.schedules import SLOTS_PER_SCHEDULE, Schedule, load_schedule
+from acctsched.fleets.slots import Placement, place, place_all
 from acctsched.limits.stored import limit_fields
 from acctsched.storage.connection import Connection, by_name
 from acctsched.storage.schema import FLEET_FIELDS, NAMESPACE_KEYS, HashFields, root_key
@@ -58,6 +63,27 @@ class StoredFleet:
     def placement(self) -> Placement:
         return cast(Placement, self.fields["placement"])
 
+    @functools.cached_property
+    def schedule(self) -> Schedule:
+        """The fleet's own schedule."""
+        return self.schedule_from(self.fields.get("cron"), Schedule(self.store.tick, self.slots))
+
+    def schedule_from(self, text: str | None, default: Schedule | None = None) -> Schedule:
+        """Load a stored schedule. One that is unreadable must not stop its accounts' calls."""
+        with contextlib.suppress(InvalidInput):
+            if text:
+                return load_schedule(text, self.store.tick)
+        return default or self.schedule
+
+    @property
+    def has_schedules(self) -> bool:
+        """Whether an account may be elsewhere than its home key, or be due by a cron."""
+        return "scheduled" in self.fields or bool(self.fields.get("cron"))
+
+    def with_schedules(self) -> "StoredFleet":
+        """Return it as it will be once an edit has given an account a schedule."""
+        return StoredFleet.of(self.store, self.name, {"scheduled": "0", **self.fields})
+
     @property
     def copy_name(self) -> str:
         """The hidden fleet that a copy is built in. Only such fleets have unprintable names."""
@@ -85,6 +111,42 @@ class StoredFleet:
         with self.store.translate_errors():
             return {member for member, _ in self.store.client.zscan_iter(self.redis_key(name))}
 
+    def read_fields(self, name: str, fields: Sequence[str | int]) -> list[str | None]:
+        """Read fields of one of its hashes."""
+        if not (fields and self.is_saved):
+            return [None] * len(fields)
+        key, found = self.redis_key(name), list[Any]()
+        with self.store.translate_errors():
+            for start in range(0, len(fields), 2000):
+                found += self.store.client.hmget(key, list(map(str, fields[start : start + 2000])))
+        return found
+
+    def scan(self, name: str) -> Iterator[tuple[str, str]]:
+        """Yield the fields and values of one of its hashes. A field may come twice."""
+        if self.is_saved:
+            with self.store.translate_errors():
+                yield from self.store.client.hscan_iter(self.redis_key(name), count=1000)
+
+    def field_names(self, name: str) -> Iterator[str]:
+        return (field for field, _ in self.scan(name))
+
+    def count_fields(self, name: str) -> int:
+        with self.store.translate_errors():
+            return self.store.client.hlen(self.redis_key(name)) if self.is_saved else 0
+
+    def schedule_texts(self, numbers: Sequence[int]) -> list[str | None]:
+        return [
+            stored and json.loads(stored)["text"]
+            for stored in self.read_fields("schedules", numbers)
+        ]
+
+    def locate(self, tokens: list[str]) -> list[str]:
+        """Return the keys of those that are members."""
+        keys, found = self.home_keys(tokens), []
+        for start in range(0, len(keys), 200):
+            found += self.run("fleets/read_locations", keys=keys[start : start + 200])
+        return found
+
     def pages(self) -> Iterator[tuple[PageIndexEntry, str]]:
         """Yield its pages in key order. An account that stays a member comes exactly once."""
         after = ""
@@ -95,12 +157,12 @@ class StoredFleet:
                 return
             # An edit since the last read may have merged a page that was read into this one.
             if after and pages.slot_of_key(after) == pages.slot_of_key(index[0].last_key):
-                texts[0] = pages.text_after(texts[0], after[pages.PREFIX_LENGTH :])
+                texts[0] = pages.text_after(texts[0], pages.token_of_key(after))
             yield from zip(index, texts, strict=True)
             after = index[-1].last_key
 
     def count_touched(self, blocks: Iterable[tuple[int, list[str]]]) -> int:
-        """How many of these tokens were added or removed since the sync in progress began."""
+        """How many of these tokens others have edited since the sync in progress began."""
         client, key = self.store.client, root_key(self.store.key_prefix, "touched") + self.name
         with self.store.translate_errors():
             if not client.exists(key):
@@ -115,19 +177,33 @@ class StoredFleet:
         while some := list(islice(rows, 500)):
             self.run("fleets/write_slots", slots=some)
 
+    def home_keys(self, tokens: list[str]) -> list[str]:
+        return [
+            pages.slot_prefix(slot) + token
+            for slot, token in zip(self.home_slots(tokens), tokens, strict=True)
+        ]
+
+    def home_slots(self, tokens: list[str]) -> list[int]:
+        ids = pages.to_ids(tokens, self.id_type)
+        # A corrupt integer id comes back as text.
+        return place_all(
+            [each if type(each) is self.id_type else 0 for each in ids], self.slots, self.placement
+        )
+
     def key_of(self, account_id: AccountId) -> str:
+        """Return its home key, from which scripts find its true one."""
         slot = place(account_id, self.slots, self.placement)
         return pages.slot_prefix(slot) + pages.to_tokens([account_id], self.id_type)[0]
 
     def ids_of(self, keys: Iterable[str]) -> list[AccountId]:
-        return pages.to_ids([key[pages.PREFIX_LENGTH :] for key in keys], self.id_type)
+        return pages.to_ids(list(map(pages.token_of_key, keys)), self.id_type)
 
     def slot_sizes(self) -> dict[int, int]:
-        if not self.is_saved:
-            return {}
-        with self.store.translate_errors():
-            sizes = self.store.client.hscan_iter(self.redis_key("sizes"), count=1000)
-            return dict(sorted((int(slot), int(size)) for slot, size in sizes))
+        return dict(sorted((int(slot), int(size)) for slot, size in self.scan("sizes")))
+
+    def own_slot_sizes(self) -> dict[int, int]:
+        """Return the sizes of the slots of the fleet's own schedule that hold any account."""
+        return {slot: size for slot, size in self.slot_sizes().items() if slot < SLOTS_PER_SCHEDULE}
 
     def slot_states(self, slots: Iterable[int]) -> list[SlotState]:
         states: list[SlotState] = []
@@ -168,6 +244,7 @@ def declare_fleet(
         "concurrency": definition.calls_at_once,
         "breaker": int(bool(definition.breaker)),
         "quota": definition.quota.name if definition.quota else "",
+        "first_run": definition.first_run,
     }
     layout = layout_of(definition, store.tick)
     limits = limit_fields(definition.quota) if with_limits else {}
@@ -209,8 +286,10 @@ def announce_fleets(store: Connection, definitions: Iterable[FleetDefinition]) -
 
 
 def layout_of(definition: FleetDefinition, tick: int) -> dict[str, str]:
+    schedule = definition.schedule(tick)
     return {
         "ids": definition.ids.__name__,
-        "slots": str(definition.slots(tick)),
+        "slots": str(schedule.slots),
+        "cron": schedule.text if schedule.cron else "",
         "placement": definition.placement if definition.ids is int else "hash",
     }

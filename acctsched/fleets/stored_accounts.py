@@ -1,6 +1,7 @@
 """Single accounts in Redis: reading their state, and parking, retrying or requesting them."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from acctsched.fleets.records import Record
@@ -18,12 +19,25 @@ class StoredAccount(NamedTuple):
     running: bool
     next_due: int
     cursor: str | None
+    #: These two are of its schedule, even while a change to that waits. None is the fleet's own.
+    slot: int
+    schedule: str | None
+    stale_after: int | None
+    failing_since: str | None
     read_at: int
 
     @classmethod
     def load(cls, reply: list[Any], now: int) -> "StoredAccount":
-        key, record, parked, running, next_due, cursor = reply
-        return cls(key, Record.load(record), parked, bool(running), next_due, cursor, now)
+        key, record, parked, running, *rest = reply
+        return cls._make([key, Record.load(record), parked, bool(running), *rest, now])
+
+    @property
+    def is_stale(self) -> bool:
+        if self.parked is not None:
+            return False
+        if self.stale_after is None:
+            return self.record.failures > 0
+        return self.stale_after < self.read_at
 
 
 def read_accounts(
@@ -44,6 +58,14 @@ def irregular_keys(fleet: StoredFleet) -> Iterator[list[str]]:
             return
         yield keys
         after = f"({keys[-1]}"
+
+
+def keys_with_records(fleet: StoredFleet) -> Iterator[list[str]]:
+    """Yield, a few at a time, all that have anything of their own but a cursor or a request."""
+    yield from irregular_keys(fleet)
+    keys = fleet.field_names("next_in")
+    while some := list(islice(keys, _AT_ONCE)):
+        yield some
 
 
 def failing_keys(fleet: StoredFleet, cause: int | None) -> Iterator[list[str]]:
@@ -83,8 +105,7 @@ def retry_accounts(
 
 def parked_accounts(fleet: StoredFleet) -> dict[str, str]:
     """Return the reason of each parked account, by key."""
-    with fleet.store.translate_errors():
-        return dict(fleet.store.client.hscan_iter(fleet.redis_key("parked"), count=1000))
+    return dict(fleet.scan("parked"))
 
 
 def park(fleet: StoredFleet, keys: Sequence[str], reason: str | None) -> int:

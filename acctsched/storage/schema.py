@@ -43,13 +43,21 @@ NAMESPACE_KEYS = _names(
     "sizes slots",  # hashes, by slot: its accounts; its sweep number and times
     "new_counts=waiting first_sweep_counts=firsts",  # hashes, by slot: accounts in that join state
     "turns sweeps",  # sorted sets: slots by next turn; open sweeps by the turn that they serve
+    "coming_turns",  # sorted set: slots that are not plain, by their first turn from this step on
+    "schedules schedule_sizes",  # hashes, by number: see fleets/lua/lib/schedules.lua; its accounts
+    "schedule_numbers reviews",  # hash: numbers by text; sorted set: by when a tick must look at it
+    "directory",  # hash: see fleets/members/lua/lib/directory.lua
+    "reschedules",  # hash, by key: the slot that a leased account is to change to
+    "next_in next_in_turns next_in_counts",  # see fleets/lua/lib/next_in.lua; the last is by slot
+    "newcomers first_runs extra_sweeps",  # see fleets/refresh/lua/lib/extra_work.lua
     "pending_ranges=todo leased_ranges=held",  # sorted sets: the unfinished parts of open sweeps
     "leases batches",  # sorted set and hash, by holder: its deadline; its work
     "leased_accounts=busy",  # hash: the holder of each account that is leased outside a range
     "stuck",  # set: the accounts whose call has timed out and not ended
     "records parked",  # hashes, by key: its record; why it is parked
     "irregular=flagged",  # sorted set: the keys in records, parked or leased_accounts, in order
-    "by_last_success=aged",  # sorted set: the accounts that have a record and are not parked
+    "by_age=aged",  # sorted set: the accounts that have a record and are not parked, stalest first
+    "failing_since",  # hash: the first failure of each account that has failed more than once
     "failing tracebacks",  # sorted set and hash: failing accounts by cause; a traceback by cause
     "retry requested=asked rerun slow",  # sorted sets: the four due sets
     "unfinished",  # hash: when each refresh began that is taking several calls
@@ -87,9 +95,13 @@ _IN_TRANSIT = "sent arrived sent_step probes"
 _PROVIDER = "hold_until sweep_delay_ends sweep_delay_gap next_sweep_delay line_served_in"
 
 FLEET_FIELDS = _names(
-    "timeout catch_up queue bulk concurrency breaker quota",  # the definition
-    "wanted_ids wanted_slots wanted_placement",  # the layout that the code declares
-    "ids slots placement space last_page",  # the stored layout, its namespace and last page id
+    "timeout catch_up queue bulk concurrency breaker quota first_run",  # the definition
+    "wanted_ids wanted_slots wanted_placement wanted_cron",  # the layout that the code declares
+    "ids slots placement cron space last_page",  # the stored layout, its namespace and last page id
+    "scheduled",  # the accounts that have their own schedule; absent if there has never been one
+    "scheduled_rate next_in_rate",  # their turns in a step, and how many more `next_in` makes
+    "planned_in",  # the latest step in which a turn was planned
+    "pass_began pass_ended pass_from pass_done",  # a `refresh_all`: its next slot, and its accounts
     "first_step inherited",  # a copy's first turn, and its accounts' shared last success
     "copier copier_until copy syncer syncer_until",  # the two leased roles, and the copy's name
     "created accounts refreshed failed moved_away call_us timed_calls",  # counts, and call time

@@ -9,6 +9,7 @@ from acctsched import Fleet
 from acctsched.errors import StoreUnavailable
 from acctsched.fleets.members import edits
 from acctsched.fleets.members.relayout import Copy, copy_to_wanted_layout
+from acctsched.fleets.members.snapshots import Group
 from acctsched.fleets.refresh.claims import claim_batch
 from acctsched.fleets.stored import declare_fleet, find_fleet
 from acctsched.storage.connection import FleetChanged
@@ -66,7 +67,7 @@ def test_an_abandoned_copy_is_dropped_though_no_other_follows(recorded, sim, sto
     change_period(store, fleet, "30m")
     copier = claim(store, fleet)
     copy = Copy(find_fleet(store, "shop"), copier.holder)
-    copy.add(range(50), have_succeeded=False)
+    copy.fill([Group(list(range(50)), None, 0)], sets_own_times=False)
     change_period(store, fleet, "15m")
     sim.advance("2m")
     assert store.client.keys(f"{store.root}{copy.fleet.namespace}:*") == []

@@ -1,5 +1,5 @@
-from acctsched.storage import scripts
 from tests.support.fleets import minute_of
+from tests.support.lua import change_scripts
 
 
 class Work:
@@ -29,8 +29,4 @@ def raise_error():
 
 
 def batch_from(monkeypatch, backlog):
-    source, real = scripts.source, "LEAST_BACKLOG = 10"
-    assert real in source("jobs/dispatch")
-    monkeypatch.setattr(
-        scripts, "source", lambda name: source(name).replace(real, f"LEAST_BACKLOG = {backlog}")
-    )
+    change_scripts(monkeypatch, "jobs/dispatch", "LEAST_BACKLOG = 10", f"LEAST_BACKLOG = {backlog}")

@@ -20,7 +20,8 @@ from acctsched.fleets.members.removals import check_removal, is_large_removal, i
 
 if TYPE_CHECKING:
     from acctsched import Fleet
-    from acctsched.fleets.members.membership import Changes, Progress
+    from acctsched.fleets.members.editor import Progress
+    from acctsched.fleets.members.membership import Changes
 
 
 @click.group()

@@ -11,7 +11,7 @@ for field, value in pairs(args.definition) do fleet.set(field, value) end
 if not fleet.fields.space then fleet.set('created', now) end
 local ns = names_of(NAMESPACE_KEYS, prefix .. (fleet.fields.space or args.namespace) .. ':')
 local has_other_layout = false
-for field, value in pairs(args.layout) do has_other_layout = has_other_layout or fleet.fields[field] ~= value end
+for field, value in pairs(args.layout) do has_other_layout = has_other_layout or (fleet.fields[field] or '') ~= value end
 -- A restore or a sync is about to fill the fleet, and a new layout would make it fail.
 local is_being_filled = fleet.fields.copier or fleet.fields.syncer
 if has_other_layout and not is_being_filled and redis.call('EXISTS', ns.page_index, ns.sweeps, ns.leases) == 0 then

@@ -2,13 +2,16 @@
 -- args: fleet, namespace, keys, reason
 -- Returns how many of them are members.
 -- include: fleets/records
+-- include: fleets/directory
 
 refuse_during_copy()
 local members = 0
-for _, key in ipairs(args.keys) do
+for _, given in ipairs(args.keys) do
+  local key = locate(given)
   if read_record(key) then
     members = members + 1
     if args.reason then
+      if own_record(key) then give_own_record(key) end
       redis.call('HSET', ns.parked, key, args.reason)
       redis.call('ZADD', ns.irregular, 0, key)
     else

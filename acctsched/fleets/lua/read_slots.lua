@@ -1,6 +1,6 @@
 -- args: fleet, slots
 -- Returns a row for each slot, with the fields of SlotState in order.
--- include: fleets/fleet
+-- include: fleets/schedules
 
 local turns = redis.call('ZMSCORE', ns.turns, unpack(args.slots))
 local sweeps = redis.call('ZMSCORE', ns.sweeps, unpack(args.slots))

@@ -3,17 +3,19 @@
 -- Returns {can_run, wakeups}, or nil if the account is not a member. `can_run` is an instant, or nil while
 --   the account is parked or its fleet is paused with no end.
 -- include: fleets/wakeups
+-- include: fleets/directory
 
-local record = read_record(args.key)
+local key = locate(args.key)
+local record = read_record(key)
 if not record then return false end
 local not_before = not_before_of(record)
 if args.force and not_before > now then
   refuse_during_copy()
   -- A wait that a move has set must stay, or the account could overlap its call in the old fleet.
   not_before = math.min(not_before, number('moved_calls_end'))
-  redis.call('HSET', ns.records, args.key, with_not_before(record, not_before))
+  redis.call('HSET', ns.records, key, with_not_before(record, not_before))
 end
-redis.call('ZADD', ns.requested, 'NX', now, args.key)
-local is_stopped = redis.call('HEXISTS', ns.parked, args.key) == 1 or (is_paused() and not fleet.paused_until)
+redis.call('ZADD', ns.requested, 'NX', now, key)
+local is_stopped = redis.call('HEXISTS', ns.parked, key) == 1 or (is_paused() and not fleet.paused_until)
 local can_run = math.max(now, not_before, provider.number('hold_until'), number('paused_until'))
 return by_name({can_run = not is_stopped and can_run, wakeups = plan_wakeups(true)})

@@ -1,13 +1,16 @@
-"""Adds and removes accounts. Pages are merged here, and Redis swaps them in if none changed."""
+"""Adds, removes and resets accounts. Pages are merged here, and swapped in if none changed."""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from acctsched.fleets.ids import AccountId
 from acctsched.fleets.members import pages
 from acctsched.fleets.members.pages import Block, PageIndexEntry
+from acctsched.fleets.members.schedule_numbers import ScheduleNumbers
+from acctsched.fleets.schedules import SLOTS_PER_SCHEDULE
 from acctsched.fleets.stored import StoredFleet
 from acctsched.storage.connection import by_name
 
@@ -17,13 +20,27 @@ _MOST_FENCES = 300
 _MOST_TOKENS = 20_000
 # Redis looks up each token that is removed or synced. This many cost it as much as a page.
 _LOOKUPS_PER_PAGE = 30
+# The directory of schedules makes each token dearer, and most so one that joins it.
+_PER_PAGE_WITH_DIRECTORY, _PER_PAGE_INTO_DIRECTORY = 12, 4
 
 # This maps a page's id to its text, or to None if the page has gone since the index was read.
 Texts = Mapping[str, str | None]
 
 
+@dataclass(frozen=True)
+class Edit:
+    """What to do with some tokens."""
+
+    kind: Literal["add", "remove", "reset"]
+    #: The join state of those that are added.
+    join_state: str = pages.NEW
+    dry_run: bool = False
+    #: The holder of the sync that this edit is part of.
+    sync: str | None = None
+
+
 class SlotEdit:
-    """One slot's part of a swap: `locate`, read the `touched` pages, then `add` or `remove`."""
+    """One slot's part of a swap: `locate`, read the `touched` pages, then change them."""
 
     def __init__(self, slot: int, sweep: int) -> None:
         self.slot, self.sweep = slot, sweep
@@ -89,6 +106,19 @@ class SlotEdit:
                 self.new += pages.write_pages(carried)
                 carried = []
 
+    def reset(self, texts: Texts) -> None:
+        for indexed, tokens in self.touched:
+            entries, before = self._entries(indexed, texts), len(self.changed)
+            for token in tokens:
+                if (at := pages.find(entries, token)) is not None:
+                    self.join_states[entries[at][-1]] -= 1
+                    self.join_states[pages.NEW] += 1
+                    self.changed.append(token)
+                    entries[at] = token + pages.NEW
+            if indexed and (len(self.changed) > before or not entries):
+                self.old.append(indexed)
+                self.new += pages.write_pages(entries)
+
     def _entries(self, indexed: PageIndexEntry | None, texts: Texts) -> list[str]:
         if not indexed:
             return []
@@ -111,78 +141,92 @@ def edit_members(
     fleet: StoredFleet,
     blocks: Iterator[Block],
     waiting: dict[int, list[str]],
-    *,
-    removing: bool,
-    dry_run: bool = False,
-    join_state: str = pages.NEW,
-    sync: str | None = None,
+    edit: Edit,
+    numbers: ScheduleNumbers,
+    elsewhere: Callable[[int, list[str]], None] = lambda *_: None,
 ) -> Iterator[tuple[int, int]]:
     """Apply blocks in key order. For each swap, yield how many ids it covered and changed.
 
-    `waiting` holds what has been taken from `blocks` and not yet applied. `sync` is the holder
-    of the sync that this edit is part of.
+    `waiting` holds what has been taken from `blocks` and not yet applied. `elsewhere` is given a
+    slot and those of its tokens that may be members on another schedule.
     """
+    is_adding = edit.kind == "add"
     if not fleet.is_saved:
-        yield from ((len(tokens), 0 if removing else len(tokens)) for _, tokens in blocks)
+        yield from ((len(tokens), len(tokens) if is_adding else 0) for _, tokens in blocks)
         return
     budget = _MOST_PAGES
     while _refill(waiting, blocks):
-        shares = _shares(waiting, budget, looked_up=removing or bool(sync))
-        if "syncer" in fleet.fields and not (sync or dry_run):
+        shares = _shares(fleet, waiting, budget, edit)
+        if "syncer" in fleet.fields and not (edit.sync or edit.dry_run or edit.kind == "reset"):
             _note_touched(fleet, shares)
-        edits = plan_edits(fleet, shares, budget, removing=removing, join_state=join_state)
-        swapped = dry_run or _swap(fleet, edits, removing, sync)
-        if isinstance(swapped, list):
-            _drop(waiting, set(swapped))
+        edits = plan_edits(fleet, shares, budget, edit)
+        reply = _swap(fleet, edits, edit, numbers)
+        if refused := set(reply.get("touched") or reply.get("elsewhere") or ()):
+            for each in edits if "elsewhere" in reply else ():
+                elsewhere(each.slot, [token for token in each.changed if token in refused])
+            _drop(waiting, refused)
             continue
-        if not swapped:
+        if not reply["swapped"]:
             # A smaller swap is quicker, so a stream of single edits cannot starve a bulk one.
             budget = max(1, budget // 2)
             continue
         budget = min(_MOST_PAGES, budget + 4)
-        for edit in edits:
-            del waiting[edit.slot][: edit.covered]
-            if not waiting[edit.slot]:
-                del waiting[edit.slot]
-        yield sum(edit.covered for edit in edits), sum(len(edit.changed) for edit in edits)
+        for each in edits:
+            if fleet.has_schedules and not is_adding:
+                missing = {*waiting[each.slot][: each.covered]}.difference(each.changed)
+                elsewhere(each.slot, list(missing))
+            del waiting[each.slot][: each.covered]
+            if not waiting[each.slot]:
+                del waiting[each.slot]
+        yield sum(each.covered for each in edits), sum(len(each.changed) for each in edits)
 
 
-def plan_edits(
-    fleet: StoredFleet, shares: list[Block], budget: int, *, removing: bool, join_state: str
-) -> list[SlotEdit]:
+def plan_edits(fleet: StoredFleet, shares: list[Block], budget: int, edit: Edit) -> list[SlotEdit]:
     """Merge the first tokens of each share, as many as about `budget` pages hold, in memory."""
-    edits = _locate(fleet, shares, budget, removing)
+    edits = _locate(fleet, shares, budget, removing=edit.kind == "remove")
     texts = _read_pages(fleet, edits)
-    for edit in edits:
-        if removing:
-            edit.remove(texts)
+    for each in edits:
+        if edit.kind == "add":
+            each.add(texts, edit.join_state)
+        elif edit.kind == "remove":
+            each.remove(texts)
         else:
-            edit.add(texts, join_state)
+            each.reset(texts)
     return edits
 
 
-def swap_of(edits: list[SlotEdit]) -> tuple[dict[str, Any], list[str]]:
+def swap_of(
+    fleet: StoredFleet, edits: list[SlotEdit], numbers: ScheduleNumbers
+) -> tuple[dict[str, Any], list[str]]:
     """Return the edits as lua/lib/swaps.lua takes them, and the text of each new page."""
     edits = [edit for edit in edits if edit.old or edit.new]
     swap = {
-        "slots": [
-            {
-                "slot": edit.slot,
-                "sweep": edit.sweep,
-                "is_empty": not edit.old,
-                "growth": edit.growth,
-                "new": edit.join_states[pages.NEW],
-                "first_sweep": edit.join_states[pages.FIRST_SWEEP],
-            }
-            for edit in edits
-        ],
+        "slots": [_slot_change(fleet, edit) for edit in edits],
         "old_entries": [indexed.member for edit in edits for indexed in edit.old],
         "old_pages": [indexed.page_id for edit in edits for indexed in edit.old],
         "new": [
             (edit.prefix + last, size, edit.sweep) for edit in edits for last, size, _ in edit.new
         ],
+        "schedules": numbers.for_scripts(edit.slot for edit in edits if edit.growth > 0),
     }
     return swap, [text for edit in edits for _, _, text in edit.new]
+
+
+def _slot_change(fleet: StoredFleet, edit: SlotEdit) -> dict[str, Any]:
+    change = {
+        "slot": edit.slot,
+        "sweep": edit.sweep,
+        "is_empty": not edit.old,
+        "growth": edit.growth,
+        "new": edit.join_states[pages.NEW],
+        "first_sweep": edit.join_states[pages.FIRST_SWEEP],
+        "span": edit.changed[:1] + edit.changed[-1:],
+    }
+    if fleet.has_schedules:
+        change["tokens"] = edit.changed
+    if edit.slot >= SLOTS_PER_SCHEDULE and edit.growth > 0:
+        change["homes"] = fleet.home_slots(edit.changed)
+    return change
 
 
 def member_ids(fleet: StoredFleet) -> Iterator[AccountId]:
@@ -212,12 +256,18 @@ def _refill(waiting: dict[int, list[str]], blocks: Iterator[Block]) -> bool:
     return bool(waiting)
 
 
-def _shares(waiting: dict[int, list[str]], budget: int, *, looked_up: bool) -> list[Block]:
+def _shares(
+    fleet: StoredFleet, waiting: dict[int, list[str]], budget: int, edit: Edit
+) -> list[Block]:
     """Pick the tokens for one swap, from the first few slots that are waiting."""
     shares = []
     for slot, tokens in waiting.items():
         per_page = pages.PAGE_BYTES // (max(map(len, tokens[:20])) + 2)
-        if looked_up:
+        if edit.kind == "add" and slot >= SLOTS_PER_SCHEDULE:
+            per_page = _PER_PAGE_INTO_DIRECTORY
+        elif fleet.number("scheduled"):
+            per_page = min(per_page, _PER_PAGE_WITH_DIRECTORY)
+        elif edit.kind != "add" or edit.sync:
             per_page = min(per_page, _LOOKUPS_PER_PAGE)
         shares.append((slot, tokens[: budget * per_page]))
         budget -= 1 + len(shares[-1][1]) // per_page
@@ -226,13 +276,15 @@ def _shares(waiting: dict[int, list[str]], budget: int, *, looked_up: bool) -> l
     return shares
 
 
-def _locate(fleet: StoredFleet, shares: list[Block], budget: int, removing: bool) -> list[SlotEdit]:
+def _locate(
+    fleet: StoredFleet, shares: list[Block], budget: int, *, removing: bool
+) -> list[SlotEdit]:
     spans = [
         (slot, tokens[0], min(2 * len(tokens), _MOST_FENCES // len(shares)) + 1)
         for slot, tokens in shares
     ]
     edits = []
-    found = fleet.run("fleets/read_page_index", spans=spans)
+    found = fleet.run("fleets/read_page_index", spans=spans, has_schedules=fleet.has_schedules)
     for (slot, tokens), (_, _, asked), (sweep, index) in zip(shares, spans, found, strict=True):
         edit = SlotEdit(slot, sweep)
         ends_slot = len(index) < asked
@@ -245,26 +297,26 @@ def _locate(fleet: StoredFleet, shares: list[Block], budget: int, removing: bool
 def _read_pages(fleet: StoredFleet, edits: list[SlotEdit]) -> Texts:
     """Read them without a script, since Lua would hash every byte of every page."""
     page_ids = [indexed.page_id for edit in edits for indexed, _ in edit.touched if indexed]
-    with fleet.store.translate_errors():
-        texts: Any = page_ids and fleet.store.client.hmget(fleet.redis_key("pages"), page_ids)
-    return dict(zip(page_ids, texts, strict=True))
+    return dict(zip(page_ids, fleet.read_fields("pages", page_ids), strict=True))
 
 
-def _swap(fleet: StoredFleet, edits: list[SlotEdit], removing: bool, sync: str | None) -> Any:
-    """Return whether it was swapped in, or the tokens that a sync must leave alone."""
-    swap, texts = swap_of(edits)
-    if not swap["slots"]:
-        return True
-    tokens = [token for edit in edits for token in edit.changed] if sync else []
-    keys = [edit.prefix + token for edit in edits for token in edit.changed] if removing else []
+def _swap(
+    fleet: StoredFleet, edits: list[SlotEdit], edit: Edit, numbers: ScheduleNumbers
+) -> dict[str, Any]:
+    """Return the reply of lua/swap_pages.lua."""
+    if edit.dry_run or not any(each.old or each.new for each in edits):
+        return {"swapped": True}
+    swap, texts = swap_of(fleet, edits, numbers)
+    tokens = [token for each in edits for token in each.changed] if edit.sync else []
+    losing = [] if edit.kind == "add" else edits
     reply = fleet.run(
         "fleets/swap_pages",
         pages.SEPARATOR.join(tokens),
-        pages.SEPARATOR.join(keys),
+        pages.SEPARATOR.join([each.prefix + token for each in losing for token in each.changed]),
         *texts,
-        swap=swap,
-        sync=sync,
+        swap=swap | {"is_reset": edit.kind == "reset"},
+        sync=edit.sync,
         noted="syncer" in fleet.fields,
+        has_schedules=fleet.has_schedules,
     )
-    found = by_name(reply)
-    return found.get("touched") or bool(found["swapped"])
+    return by_name(reply)

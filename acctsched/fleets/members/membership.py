@@ -1,8 +1,7 @@
-"""Runs an add, a removal, a move or a sync from a user's ids to its end."""
+"""Runs an edit of a fleet's accounts, such as an add, a move or a sync, from its ids to its end."""
 
 import contextlib
 import functools
-import math
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
@@ -12,13 +11,20 @@ from acctsched.errors import AcctschedError, InvalidInput
 from acctsched.fleets.ids import AccountId, check_id_collection
 from acctsched.fleets.lookup import FleetLookup
 from acctsched.fleets.members import move, pages
-from acctsched.fleets.members.edits import edit_members
+from acctsched.fleets.members.editor import Editor, Progress
+from acctsched.fleets.members.edits import Edit
 from acctsched.fleets.members.pages import Block
 from acctsched.fleets.members.removals import check_removal
 from acctsched.fleets.members.sorted_ids import SortedIds
-from acctsched.fleets.members.sync import common_blocks, differences, lease_sync
-from acctsched.fleets.members.token_spool import TokenSpool
+from acctsched.fleets.members.sync import (
+    SyncPlan,
+    check_listed_once,
+    common_blocks,
+    count_members,
+    lease_sync,
+)
 from acctsched.fleets.members.unicode_forms import other_forms, twins_among
+from acctsched.fleets.schedules import BadSchedule
 from acctsched.fleets.status.models import Balance
 from acctsched.fleets.stored import StoredFleet
 from acctsched.runtime.lease import kept_lease
@@ -28,55 +34,64 @@ from acctsched.runtime.outbox import logger
 _BALANCE_CHECK_FROM = 50
 # So few ids are sorted at once, and the fleet need not be read again to notice a sync's start.
 _FEW_IDS = 100
+_DONE = {"add": "added", "remove": "removed", "reset": "reset"}
 
-# A progress callback is told how many ids have been applied so far.
-Progress = Callable[[int], None]
 # This callback is given the accounts that a sync will remove, before any is removed.
 OnRemove = Callable[[Iterator[AccountId]], object]
 
 
 class Changes(int):
-    """How many accounts a sync changed. It also has the counts `added`, `removed` and `kept`."""
+    """How many accounts a sync changed.
+
+    It also has the counts `added`, `removed` and `kept`, and `rescheduled` of those kept.
+    """
 
     added: int
     removed: int
     kept: int
+    rescheduled: int
 
-    def __new__(cls, added: int, removed: int, kept: int) -> "Changes":
-        changes = super().__new__(cls, added + removed)
+    def __new__(cls, added: int, removed: int, kept: int, rescheduled: int = 0) -> "Changes":
+        changes = super().__new__(cls, added + removed + rescheduled)
         changes.added, changes.removed, changes.kept = added, removed, kept
+        changes.rescheduled = rescheduled
         return changes
 
-    def __getnewargs__(self) -> tuple[int, int, int]:  # type: ignore[override]
-        return self.added, self.removed, self.kept
+    def __getnewargs__(self) -> tuple[int, int, int, int]:  # type: ignore[override]
+        return self.added, self.removed, self.kept, self.rescheduled
 
 
 class Membership:
-    """Adds, removes, moves and syncs a fleet's accounts, as the methods of Fleet describe."""
+    """Edits a fleet's accounts, as the methods of Fleet describe."""
 
-    def __init__(self, fleet: FleetLookup) -> None:
-        self._fleet, self._name = fleet, fleet.name
+    def __init__(self, fleet: FleetLookup, wake: Callable[[], None]) -> None:
+        self._fleet, self._name, self._wake = fleet, fleet.name, wake
 
-    def edit(
-        self, ids: Iterable[AccountId], progress: Progress | None, *, removing: bool, dry_run: bool
-    ) -> int:
+    def edit(self, ids: Iterable[Any], edit: Edit, progress: Progress | None) -> int:
         check_id_collection(ids)
-        changed = 0
-        with SortedIds(stored := self._fleet.stored(), ids) as sorted_ids:
-            if sorted_ids.count:
-                twins = self._twins_in_fleet(sorted_ids)
-                self._warn_of_twins(sorted_ids, lambda: twins)
-                changed = self._apply(
-                    stored,
-                    sorted_ids.blocks(),
-                    progress,
-                    removing=removing,
-                    dry_run=dry_run,
-                    accounts=sorted_ids.count,
-                    was_just_read=isinstance(ids, list | tuple | set) and len(ids) <= _FEW_IDS,
-                )
-        _raise_bad_input(sorted_ids, 0 if dry_run else changed, "removed" if removing else "added")
-        self._warn_if_uneven(0 if removing or dry_run else changed)
+        changed, is_adding = 0, edit.kind == "add"
+        with SortedIds(self._fleet.stored(), ids, takes_pairs=is_adding) as listed:
+            if isinstance(listed.error, BadSchedule):
+                raise listed.error
+            if listed.count:
+                twins = self._twins_in_fleet(listed)
+                self._warn_of_twins(listed, lambda: twins)
+                is_few = isinstance(ids, list | tuple | set) and len(ids) <= _FEW_IDS
+                editor = Editor(self._fleet, listed, edit, progress, was_just_read=is_few)
+                changed = self._apply(listed, editor, edit)
+        if changed and edit.kind != "remove" and not edit.dry_run:
+            self._start_first_runs(listed.fleet)
+        _raise_bad_input(listed, 0 if edit.dry_run else changed, _DONE[edit.kind])
+        self._warn_if_uneven(changed if is_adding and not edit.dry_run else 0)
+        return changed
+
+    def reschedule(self, pairs: Iterable[Any], progress: Progress | None, *, dry_run: bool) -> int:
+        with SortedIds(self._fleet.stored(), pairs, takes_pairs=True) as listed:
+            if isinstance(listed.error, BadSchedule):
+                raise listed.error
+            editor = Editor(self._fleet, listed, Edit("add", dry_run=dry_run), progress)
+            changed = editor.reschedule(listed.pairs.blocks())
+        _raise_bad_input(listed, 0 if dry_run else changed, "rescheduled")
         return changed
 
     def move(self, ids: Iterable[AccountId], to: FleetLookup) -> int:
@@ -107,21 +122,18 @@ class Membership:
     ) -> Changes:
         # The lease comes before the read, so that no later add is undone by what the read missed.
         with (
-            contextlib.nullcontext("") if dry_run else self._sync_lease() as holder,
-            TokenSpool() as new,
-            TokenSpool() as gone,
+            contextlib.nullcontext(None) if dry_run else self._sync_lease() as holder,
+            SyncPlan() as plan,
         ):
             check_id_collection(ids := read())
-            with SortedIds(stored := self._fleet.stored(), ids) as sorted_ids:
-                if isinstance(sorted_ids.error, InvalidInput):
-                    raise InvalidInput(f"{sorted_ids.error} Nothing was changed.")
-                if sorted_ids.error:
-                    raise sorted_ids.error
-                members = self._fleet.stored().number("accounts")
-                for slot, to_add, to_remove in differences(stored, sorted_ids.blocks()):
-                    new.put(to_add, slot)
-                    gone.put(to_remove, slot)
-                self._warn_of_twins(sorted_ids, lambda: self._ids_in(gone.blocks()))
+            listed = plan.enter_context(SortedIds(self._fleet.stored(), ids, takes_pairs=True))
+            if isinstance(listed.error, InvalidInput) and not isinstance(listed.error, BadSchedule):
+                raise InvalidInput(f"{listed.error} Nothing was changed.")
+            if listed.error:
+                raise listed.error
+            members, gone = self._fleet.stored().number("accounts"), plan.gone
+            plan.compare(listed)
+            self._warn_of_twins(listed, lambda: self._ids_in(gone.blocks()))
             if not force:
                 # Accounts that were added during the sync are missing from the list too, but will
                 # stay.
@@ -129,12 +141,21 @@ class Membership:
                 check_removal(gone.count - staying, members - staying, self._name, "sync")
             if on_remove:
                 on_remove(self._ids_in(gone.blocks()))
-            added, removed = new.count, gone.count
-            if not dry_run:
-                added = self._apply(stored, new.blocks(), removing=False, sync=holder)
-                removed = self._apply(stored, gone.blocks(), removing=True, sync=holder)
+            if dry_run:
+                added, removed, rescheduled = (
+                    plan.count_added(listed.fleet),
+                    gone.count,
+                    plan.rescheduled,
+                )
+            else:
+                added, rescheduled = self._add_for_sync(listed, plan, Edit("add", sync=holder))
+                removed = Editor(self._fleet, listed, Edit("remove", sync=holder)).apply(
+                    gone.blocks()
+                )
+                if added:
+                    self._start_first_runs(listed.fleet)
                 self._warn_if_uneven(added)
-        return Changes(added, removed, max(0, members - removed))
+        return Changes(added, removed, max(0, members - removed), rescheduled)
 
     def among(self, stored: StoredFleet, ids: Iterable[Any]) -> list[Any]:
         with SortedIds(stored, ids) as sorted_ids:
@@ -142,42 +163,28 @@ class Membership:
                 raise sorted_ids.error
             return list(self._ids_in(common_blocks(stored, sorted_ids.blocks(), sorted_ids.count)))
 
-    def _apply(
-        self,
-        sorted_for: StoredFleet,
-        blocks: Iterator[Block],
-        progress: Progress | None = None,
-        *,
-        removing: bool,
-        dry_run: bool = False,
-        sync: str | None = None,
-        accounts: float = math.inf,
-        was_just_read: bool = False,
-    ) -> int:
-        """Add or remove `blocks`. If the layout changes, what is left is sorted for the new one."""
-        waiting: dict[int, list[str]] = {}
-        done = changed = 0
+    def _apply(self, listed: SortedIds, editor: Editor, edit: Edit) -> int:
+        if edit.dry_run and (listed.pairs.count or listed.fleet.number("scheduled")):
+            return self._count_changes(listed, edit)
+        if not listed.pairs.count:
+            return editor.apply(listed.blocks())
+        with SortedIds.of_tokens(listed.fleet, listed.pairs.blocks()) as by_id:
+            check_listed_once(listed.fleet, listed.pairs.blocks(), by_id)
+        return editor.add_pairs(listed.pairs.blocks()) + editor.apply(listed.blocks())
 
-        def go_on(stored: StoredFleet) -> int:
-            nonlocal sorted_for, blocks, waiting, done, changed
-            if (stored.slots, stored.placement) != (sorted_for.slots, sorted_for.placement):
-                rest = SortedIds(stored, self._ids_in(chain(waiting.items(), blocks)))
-                opened.enter_context(rest)
-                if rest.error:
-                    raise rest.error
-                sorted_for, blocks, waiting = stored, rest.blocks(), {}
-            for covered, count in edit_members(
-                stored, blocks, waiting, removing=removing, dry_run=dry_run, sync=sync
-            ):
-                done, changed = done + covered, changed + count
-                if progress:
-                    progress(done)
-            return changed
+    def _count_changes(self, listed: SortedIds, edit: Edit) -> int:
+        members, others = count_members(listed.fleet, chain(listed.blocks(), listed.pairs.blocks()))
+        return others if edit.kind == "add" else members
 
-        with contextlib.ExitStack() as opened:
-            create = not (removing or dry_run)
-            first = sorted_for if was_just_read and sorted_for.is_saved else None
-            return self._fleet.on_layout(go_on, create=create, accounts=accounts, just_read=first)
+    def _add_for_sync(self, listed: SortedIds, plan: SyncPlan, edit: Edit) -> tuple[int, int]:
+        """Return how many were added, and how many rescheduled."""
+        editor = Editor(self._fleet, listed, edit)
+        added = editor.add_pairs(plan.misplaced.blocks(), are_members=plan.rescheduled > 0)
+        return added + editor.apply(plan.new.blocks()), editor.rescheduled
+
+    def _start_first_runs(self, before: StoredFleet) -> None:
+        if before.fields.get("first_run") == "now" or not before.is_saved:
+            self._wake()
 
     def _ids_in(self, blocks: Iterable[Block]) -> Iterator[Any]:
         id_type = self._fleet.id_type
@@ -223,7 +230,7 @@ class Membership:
     def _warn_if_uneven(self, added: int) -> None:
         if added < _BALANCE_CHECK_FROM or (stored := self._fleet.stored()).placement != "modulo":
             return
-        if (balance := Balance.of(stored.slot_sizes().values(), stored.slots)).uneven:
+        if (balance := Balance.of(stored.own_slot_sizes().values(), stored.slots)).uneven:
             logger.warning(
                 "The ids of fleet %r are uneven: they fill %d of its %d slots, and the fullest"
                 ' holds %d of %d accounts. Declare it with placement="hash" to spread them.',

@@ -6,11 +6,12 @@ One script edits the pages of both fleets, so an account is never in both or in 
 import json
 import time
 from collections import defaultdict
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from acctsched.errors import AcctschedError
 from acctsched.fleets.members import pages
-from acctsched.fleets.members.edits import SlotEdit, plan_edits, swap_of
+from acctsched.fleets.members.edits import Edit, SlotEdit, plan_edits, swap_of
+from acctsched.fleets.members.schedule_numbers import ScheduleNumbers
 from acctsched.fleets.refresh.batch_sizes import REPORT_SECONDS
 from acctsched.fleets.stored import StoredFleet
 from acctsched.storage.connection import Connection
@@ -18,8 +19,14 @@ from acctsched.storage.schema import root_key
 
 # Each account may be on its own page in both fleets, and a script should stay short.
 AT_ONCE = 100
-# The log of moves keeps this many accounts.
-MOST_LOGGED = 100_000
+
+
+class _Member(NamedTuple):
+    id: Any
+    key: str
+    state: Literal["free", "leased", "stuck"]
+    #: The text of its own schedule, which it keeps.
+    schedule: str | None
 
 
 class Move:
@@ -36,15 +43,16 @@ class Move:
         patience_ends, most = time.monotonic() + 2 * REPORT_SECONDS, AT_ONCE
         while ids:
             force = time.monotonic() > patience_ends
-            states = source.run("fleets/read_movable", keys=list(map(source.key_of, ids)))
-            by_state = defaultdict(list)
-            for each, state in zip(ids, states, strict=True):
-                by_state["free" if force and state == "leased" else state].append(each)
-            self.stuck.update(by_state["stuck"])
+            by_state = defaultdict[str, list[_Member]](list)
+            for member in _read_members(source, ids):
+                by_state["free" if force and member.state == "leased" else member.state].append(
+                    member
+                )
+            self.stuck.update(member.id for member in by_state["stuck"])
             free = by_state["free"]
             while free and (settled := self._try(source, target, free[:most], force=force)):
-                free = [each for each in free if each not in settled]
-            ids = free + by_state["leased"]
+                free = [member for member in free if member.id not in settled]
+            ids = [member.id for member in free + by_state["leased"]]
             if free:
                 # A smaller move is quicker, so a stream of other edits cannot starve it.
                 most = max(1, most // 2)
@@ -52,20 +60,27 @@ class Move:
                 time.sleep(0.02)
 
     def _try(
-        self, source: StoredFleet, target: StoredFleet, ids: list[Any], *, force: bool
+        self, source: StoredFleet, target: StoredFleet, members: list[_Member], *, force: bool
     ) -> set[Any]:
         """Moves as many as one script can. Returns those dealt with: none, on a conflict."""
+        by_id, numbers = {member.id: member for member in members}, ScheduleNumbers(target)
+        if any(member.schedule for member in members):
+            target = target.with_schedules()
+        ids = list(by_id)
         while True:
-            removals = _plan(source, ids, removing=True)
+            removals = _plan(source, [by_id[each].key for each in ids], "remove")
             leaving = pages.to_ids([t for edit in removals for t in edit.changed], source.id_type)
             if not leaving:
-                has_conflict = any(edit.old for edit in removals)
+                # Where there are schedules, the accounts may only have changed their keys.
+                has_conflict = source.has_schedules or any(edit.old for edit in removals)
                 return set() if has_conflict else set(_covered(removals, source))
-            additions = _plan(target, leaving, removing=False)
+            keys = _keys_in(target, numbers, [by_id[each] for each in leaving])
+            additions = _plan(target, keys, "add")
             if len(ids := _covered(additions, target)) == len(leaving):
                 break
 
-        (taken, old_texts), (given, new_texts) = swap_of(removals), swap_of(additions)
+        taken, old_texts = swap_of(source, removals, numbers)
+        given, new_texts = swap_of(target, additions, numbers)
         # If the target has an account already, it must still have it when the source lets it go.
         given["unchanged"] = [
             indexed.member for edit in additions for indexed, _ in edit.touched if indexed
@@ -74,12 +89,11 @@ class Move:
             "fleets/move_accounts",
             *new_texts,
             *old_texts,
-            source={"fleet": source.name, "namespace": source.namespace, "swap": taken},
-            target={"fleet": target.name, "namespace": target.namespace, "swap": given},
+            source=_side(source, taken),
+            target=_side(target, given),
             keys=[edit.prefix + token for edit in removals for token in edit.changed],
             new_keys={token: edit.prefix + token for edit in additions for token in edit.changed},
             force=force,
-            most_logged=MOST_LOGGED,
         ):
             return set()
         self.moved += len(leaving)
@@ -91,7 +105,7 @@ def count_moved(store: Connection) -> int:
 
 
 def moved_between(store: Connection, first: int, last: int) -> dict[str, set[str]]:
-    """Return the tokens that entered or left each fleet between two values of `count_moved`."""
+    """Return, by fleet, the tokens that changed place between two values of `count_moved`."""
     with store.translate_errors():
         log: Any = store.client.zrangebyscore(root_key(store.key_prefix, "moves"), first + 1, last)
     moved, count = defaultdict[str, set[str]](set), 0
@@ -101,7 +115,7 @@ def moved_between(store: Connection, first: int, last: int) -> dict[str, set[str
         count += len(tokens)
     if count != last - first:
         raise AcctschedError(
-            f"More than {MOST_LOGGED:,} accounts were moved meanwhile, or Redis lost its data."
+            "Too many accounts were moved or rescheduled meanwhile, or Redis lost its data."
             " Nothing was written. Try again."
         )
     return moved
@@ -112,11 +126,34 @@ def _covered(edits: list[SlotEdit], fleet: StoredFleet) -> list[Any]:
     return pages.to_ids(tokens, fleet.id_type)
 
 
-def _plan(fleet: StoredFleet, ids: list[Any], *, removing: bool) -> list[SlotEdit]:
+def _read_members(fleet: StoredFleet, ids: list[Any]) -> list[_Member]:
+    rows = fleet.run("fleets/read_movable", keys=list(map(fleet.key_of, ids)))
+    found = fleet.ids_of(key for key, _, _ in rows)
+    return [_Member(each, *row) for each, row in zip(found, rows, strict=True)]
+
+
+def _keys_in(target: StoredFleet, numbers: ScheduleNumbers, members: list[_Member]) -> list[str]:
+    """Return the key that each has in the target, or else is to have there."""
+    ids = [member.id for member in members]
+    schedules = [each.schedule and target.schedule_from(each.schedule) for each in members]
+    tokens = pages.to_tokens(ids, target.id_type)
+    present = target.locate(tokens) if target.has_schedules else []
+    key_of = {pages.token_of_key(key): key for key in present}
+    slots = numbers.place(ids, schedules)
+    return [
+        key_of.get(token) or pages.slot_prefix(slot) + token
+        for slot, token in zip(slots, tokens, strict=True)
+    ]
+
+
+def _side(fleet: StoredFleet, swap: dict[str, Any]) -> dict[str, Any]:
+    opened = {"fleet": fleet.name, "namespace": fleet.namespace}
+    return opened | {"swap": swap, "has_schedules": fleet.has_schedules}
+
+
+def _plan(fleet: StoredFleet, keys: list[str], kind: Literal["add", "remove"]) -> list[SlotEdit]:
     by_slot = defaultdict(list)
-    for key in sorted(map(fleet.key_of, ids)):
-        by_slot[pages.slot_of_key(key)].append(key[pages.PREFIX_LENGTH :])
+    for key in sorted(keys):
+        by_slot[pages.slot_of_key(key)].append(pages.token_of_key(key))
     # Moved accounts are not new: each brings a record, which stands until its next success.
-    return plan_edits(
-        fleet, list(by_slot.items()), len(ids), removing=removing, join_state=pages.SWEPT
-    )
+    return plan_edits(fleet, list(by_slot.items()), len(keys), Edit(kind, pages.SWEPT))

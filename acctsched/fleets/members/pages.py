@@ -1,8 +1,9 @@
 """How ids are written in Redis. lua/lib/pages.lua reads the same format.
 
 A *token* is an id as text that sorts well and holds no reserved character. A *key* is a slot's
-prefix and a token. A *page* is a sorted list of entries, each SEPARATOR + token + join state. The
-*page index* is a sorted set that finds a page by its last key.
+prefix and a token, and an account's *home key* is the one that it has on the fleet's own schedule.
+A *page* is a sorted list of entries, each SEPARATOR + token + join state. The *page index* is a
+sorted set that finds a page by its last key.
 
 A join state is as of the sweep number in the page's index entry. Each later sweep moves it one
 nearer to SWEPT by arithmetic alone, so a sweep never has to write a page.
@@ -15,6 +16,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from acctsched.fleets.ids import IdType
+from acctsched.fleets.schedules import SLOTS_PER_SCHEDULE
 
 SEPARATOR = "\x01"
 SWEPT = "\x02"  # an earlier sweep has called it
@@ -22,7 +24,8 @@ FIRST_SWEEP = "\x03"  # the latest sweep is its first
 NEW = "\x04"  # joined after the latest sweep opened
 _ESCAPE = "\x05"
 
-PREFIX_LENGTH = 7
+# The slots of accounts' own schedules have a longer prefix, which sorts after the fleet's own.
+_LONG_PREFIX = "g"
 # With its header, a full page just fits one of the allocator's size classes.
 PAGE_BYTES = 4080
 SMALL_PAGE_BYTES = PAGE_BYTES // 3
@@ -51,7 +54,7 @@ class PageIndexEntry(NamedTuple):
 
     @property
     def last_token(self) -> str:
-        return self.last_key[PREFIX_LENGTH:]
+        return token_of_key(self.last_key)
 
 
 def implied_last_success(entry: str, shared: int | None) -> int | None:
@@ -60,11 +63,15 @@ def implied_last_success(entry: str, shared: int | None) -> int | None:
 
 
 def slot_prefix(slot: int) -> str:
-    return f"{slot:07x}"
+    return f"{slot:07x}" if slot < SLOTS_PER_SCHEDULE else f"{_LONG_PREFIX}{slot:011x}"
 
 
 def slot_of_key(key: str) -> int:
-    return int(key[:PREFIX_LENGTH], 16)
+    return int(key[1:12] if key[0] == _LONG_PREFIX else key[:7], 16)
+
+
+def token_of_key(key: str) -> str:
+    return key[12:] if key[0] == _LONG_PREFIX else key[7:]
 
 
 def to_tokens(ids: list[Any], id_type: IdType) -> list[str]:

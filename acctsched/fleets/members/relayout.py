@@ -6,14 +6,19 @@ Claims and edits wait meanwhile. An interrupted copy leaves the fleet as it was.
 import contextlib
 import secrets
 from collections.abc import Iterable, Iterator
+from itertools import repeat
 from typing import Any
 
+from acctsched.core.spool import Spool
 from acctsched.fleets.members import pages
-from acctsched.fleets.members.edits import edit_members
-from acctsched.fleets.members.snapshots import read_groups, read_snapshots, write_snapshots
+from acctsched.fleets.members.edits import Edit, edit_members
+from acctsched.fleets.members.reschedules import apply_waiting
+from acctsched.fleets.members.schedule_numbers import ScheduleNumbers
+from acctsched.fleets.members.snapshots import Group, read_groups, read_snapshots, write_snapshots
 from acctsched.fleets.members.sorted_ids import SortedIds
+from acctsched.fleets.schedules import SLOTS_PER_SCHEDULE, Schedule, load_schedule
 from acctsched.fleets.stored import StoredFleet
-from acctsched.fleets.stored_accounts import irregular_keys
+from acctsched.fleets.stored_accounts import keys_with_records
 from acctsched.runtime.lease import kept_lease
 from acctsched.storage.connection import FleetChanged, by_name
 
@@ -36,15 +41,59 @@ class Copy:
             raise FleetChanged(f"Fleet {fleet.name!r} is being copied. Try again in a moment.")
         self.fleet = StoredFleet.of(fleet.store, fleet.copy_name, by_name(fields))
 
-    def add(self, ids: Iterable[Any], *, have_succeeded: bool) -> None:
-        join_state = pages.SWEPT if have_succeeded else pages.NEW
-        with SortedIds(self.fleet, ids) as sorted_ids:
-            if sorted_ids.error:
-                raise sorted_ids.error
-            for _ in edit_members(
-                self.fleet, sorted_ids.blocks(), {}, removing=False, join_state=join_state
-            ):
-                pass
+    def fill(self, groups: Iterable[Group], *, sets_own_times: bool) -> None:
+        """Add accounts. Each slot takes the earliest times of its accounts, which is safe for all.
+
+        Without `sets_own_times`, that leaves out the slots of the fleet's own schedule.
+        """
+        with Spool() as spool:
+            for group in groups:
+                spool.append(tuple(group))
+
+            def again() -> Iterator[Group]:
+                return map(Group._make, spool.values())
+
+            self._add((each for each in again() if each.last_success is not None), pages.SWEPT)
+            self._add((each for each in again() if each.last_success is None), pages.NEW)
+            self._write_times(each for each in again() if each.schedule or sets_own_times)
+
+    def _add(self, groups: Iterable[Group], join_state: str) -> None:
+        items = (
+            item
+            for group in groups
+            for item in (
+                zip(group.ids, repeat(self._schedule_of(group))) if group.schedule else group.ids
+            )
+        )
+        with SortedIds(self.fleet, items, takes_pairs=True) as listed:
+            if listed.error:
+                raise listed.error
+            if listed.pairs.count:
+                self.fleet = self.fleet.with_schedules()
+            edit = Edit("add", join_state)
+            # Those with a schedule go first, as they are added fastest while no other is there.
+            for blocks in (listed.pairs.blocks(), listed.blocks()):
+                for _ in edit_members(self.fleet, blocks, {}, edit, listed.numbers):
+                    pass
+
+    def _write_times(self, groups: Iterable[Group]) -> None:
+        fleet, numbers = self.fleet, ScheduleNumbers(self.fleet)
+        turns: dict[int, int] = {}
+        shared: dict[int, int] = {}
+        for group in groups:
+            own, since = self._schedule_of(group), group.last_success
+            step = group.next_due // fleet.store.tick
+            for slot in set(numbers.place(group.ids, [own] * len(group.ids))):
+                # With another tick, its turn is the slot's first from that instant on.
+                turn = (own or fleet.schedule).turn_after(slot % SLOTS_PER_SCHEDULE, step - 1)
+                its_step = turn.step if turn else step
+                turns[slot] = min(its_step, turns.get(slot, its_step))
+                if since is not None:
+                    shared[slot] = min(int(since), shared.get(slot, int(since)))
+        fleet.write_slots(turns, shared)
+
+    def _schedule_of(self, group: Group) -> Schedule | None:
+        return load_schedule(group.schedule, self.fleet.store.tick) if group.schedule else None
 
     def copy_snapshots(self, keys: list[str]) -> None:
         # Cursors are kept by id, whatever the layout.
@@ -77,16 +126,16 @@ def keep_copy_lease(fleet: StoredFleet, holder: str) -> contextlib.AbstractConte
 
 def copy_to_wanted_layout(fleet: StoredFleet, holder: str) -> None:
     copy, times = Copy(fleet, holder), set[int]()
+    apply_waiting(fleet, copier=holder)
 
-    def ids(*, have_succeeded: bool) -> Iterator[Any]:
+    def groups() -> Iterator[Group]:
         for group in read_groups(fleet):
-            if (group.last_success is not None) == have_succeeded:
-                times.update([] if group.last_success is None else [group.last_success])
-                yield from group.ids
+            if group.last_success is not None and not group.schedule:
+                times.add(group.last_success)
+            yield group
 
-    for have_succeeded in (True, False):
-        copy.add(ids(have_succeeded=have_succeeded), have_succeeded=have_succeeded)
-    for keys in irregular_keys(fleet):
+    copy.fill(groups(), sets_own_times=False)
+    for keys in keys_with_records(fleet):
         copy.copy_snapshots(keys)
 
     # `refresh_now` does not wait for the copy, so its requests come last.

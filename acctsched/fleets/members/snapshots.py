@@ -1,10 +1,12 @@
 """Reads and writes all that is stored of accounts, for a copy or a backup."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
 from acctsched.fleets.members import pages
+from acctsched.fleets.schedules import SLOTS_PER_SCHEDULE
 from acctsched.fleets.stored import SlotState, StoredFleet
 from acctsched.storage.connection import by_name
 
@@ -19,17 +21,22 @@ class AccountSnapshot(NamedTuple):
     cursor: str | None = None
     # When the first call began of a refresh that takes several.
     began: str | None = None
+    failing_since: str | None = None
+    # The turn that it has asked for with `next_in`.
+    next_in: str | None = None
 
     def dump(self) -> dict[str, Any]:
         return {name: value for name, value in self._asdict().items() if value is not None}
 
 
 class Group(NamedTuple):
-    """Accounts with the same last_success and next_due. A snapshot overrides both."""
+    """Accounts with the same times and schedule. A snapshot overrides the times."""
 
     ids: list[Any]
     last_success: int | None
     next_due: int
+    #: The text of their own schedule, if they have one.
+    schedule: str | None = None
 
 
 def read_groups(fleet: StoredFleet) -> Iterator[Group]:
@@ -39,8 +46,14 @@ def read_groups(fleet: StoredFleet) -> Iterator[Group]:
     ranges = fleet.members("pending_ranges") | fleet.members("leased_ranges")
     unswept = [member.split(pages.SEPARATOR)[:2] for member in ranges]
     now = fleet.store.now()
+
+    @functools.lru_cache(maxsize=1)
+    def schedule_text(number: int) -> str | None:
+        return fleet.schedule_texts([number])[0] if number else None
+
     for indexed, text in fleet.pages():
-        slot, prefix = pages.slot_of_key(indexed.last_key), indexed.last_key[: pages.PREFIX_LENGTH]
+        prefix = pages.slot_prefix(slot := pages.slot_of_key(indexed.last_key))
+        schedule = schedule_text(slot // SLOTS_PER_SCHEDULE)
         state = states.get(slot) or SlotState(0, None, None, now // fleet.store.tick, False, 0)
         turn = state.turn * fleet.store.tick
         entries = pages.read_entries(text, max(0, state.sweep - indexed.sweep))
@@ -63,7 +76,7 @@ def read_groups(fleet: StoredFleet) -> Iterator[Group]:
             groups.setdefault(facts, []).append(entry)
         for facts, members in groups.items():
             ids = pages.to_ids(members, fleet.id_type)
-            yield Group([each for each in ids if type(each) is fleet.id_type], *facts)
+            yield Group([each for each in ids if type(each) is fleet.id_type], *facts, schedule)
 
 
 def read_snapshots(fleet: StoredFleet, keys: list[str]) -> list[AccountSnapshot]:

@@ -10,17 +10,16 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, wait
+from datetime import datetime, timedelta
 from itertools import islice, repeat
 from typing import Any, NamedTuple
 
-from acctsched.core.durations import format_ms, to_datetime
+from acctsched.core.durations import Duration, format_ms, to_datetime
 from acctsched.core.json_text import to_json
-from acctsched.core.retries import retry_step
 from acctsched.core.secrets import describe_error, safe_text, safe_traceback
 from acctsched.errors import AcctschedError, InvalidInput
-from acctsched.fleets.account import Account, Checkpoint, Park, RetryAfter
+from acctsched.fleets.account import Account, Checkpoint, Park, RetryAfter, next_in_ms
 from acctsched.fleets.definition import FleetCode
-from acctsched.fleets.members.pages import slot_of_key
 from acctsched.fleets.records import DIED, UNREADABLE, cause_of, safe_since
 from acctsched.fleets.refresh import batch_sizes
 from acctsched.fleets.refresh.batch_sizes import BATCH_SECONDS, REPORT_SECONDS, SLOW_SECONDS
@@ -33,8 +32,8 @@ from acctsched.fleets.refresh.claims import (
     save_checkpoint,
 )
 from acctsched.fleets.refresh.summary import RefreshSummary
+from acctsched.fleets.refresh.turns import Turns
 from acctsched.fleets.refresh.wakeups import send_wakeups_in_background
-from acctsched.fleets.slots import next_turn
 from acctsched.fleets.stored import StoredFleet
 from acctsched.limits.permits import hold_calls
 from acctsched.runtime.host import Runtime
@@ -106,10 +105,15 @@ class Batch:
         self._first_failures = 0.0
         self._held_until = 0
 
+        self._turns = Turns(fleet, definition, claim)
+        # Each call that has called `next_in` has its interval here, and when the call began.
+        self._next_in: dict[int, tuple[int, float]] = {}
+
         self.stored_cursors = claim.cursors
         self._new_cursors: dict[int, str] = {}
         self._cursor_bytes = sum(map(len, claim.cursors.values()))
-        self._checkpointed: set[int] = set()
+        # Each call that has made a checkpoint has the cursor here that it began with.
+        self._checkpointed: dict[int, str] = {}
         #: The latest save of each account that has made a checkpoint on the event loop.
         self.checkpoints: dict[int, Future[None]] = {}
 
@@ -277,6 +281,15 @@ class Batch:
 
     def _note_timeout(self, at: int, *, fatal: bool = False) -> None:
         reason = f"Timed out after {format_ms(self._definition.timeout_ms)}."
+        has_advanced = (
+            at in self._checkpointed
+            and self.stored_cursors.get(at, "null") != self._checkpointed[at]
+        )
+        if has_advanced and not fatal:
+            # A long import has not failed. It goes on from its checkpoint at once.
+            again = Outcome(self._claim.key(at), "skipped", self._claim.record(at), self._now())
+            self._problems.setdefault(at, again)
+            return
         self._timeouts.add(at)
         self.slow_failures.add(at)
         self.note_problem(at, reason)
@@ -284,9 +297,7 @@ class Batch:
             self._problems[at] = _Failure(reason, fatal)
 
     def _put_off(self, at: int, request: RetryAfter) -> Outcome:
-        claim, store = self._claim, self._fleet.store
-        # Time is counted from before the claim was asked for, so that the delay is never short.
-        now = store.clock.later(claim.claimed_at, time.monotonic() - claim.asked_at + 0.002)
+        claim, store, now = self._claim, self._fleet.store, self._now()
         delay = request.wait_ms(now)
         due = now + delay
         # A thousand calls in flight may all get the same refusal, and one hold serves them all.
@@ -298,12 +309,46 @@ class Batch:
             due = self._lease.use(hold, extends=False) or due
         return Outcome(claim.key(at), "put_off", claim.record(at)._replace(not_before=due), due)
 
+    def _now(self, moment: float | None = None) -> int:
+        """Count from before the claim was asked for, so that no delay from then is short."""
+        seconds = (moment or time.monotonic()) - self._claim.asked_at + 0.002
+        return self._fleet.store.clock.later(self._claim.claimed_at, seconds)
+
     def _positions_in(self, at: int) -> list[int]:
         return [position for position, _ in self._lists.get(at) or [(at, None)]]
 
     @functools.cached_property
     def _positions(self) -> dict[Any, int]:
         return {account_id: at for at, account_id in enumerate(self._claim.ids)}
+
+    # Turns
+
+    def turn_of(self, account: Account) -> datetime | None:
+        return to_datetime(self._turns.scheduled_for(self._positions[account.id]))
+
+    def interval_of(self, account: Account) -> timedelta:
+        return _as_timedelta(self._turns.interval(self._positions[account.id]))
+
+    def plan_next(self, account: Account, duration: Duration) -> None:
+        at = self._positions[account.id]
+        try:
+            self._next_in[at] = next_in_ms(duration), self.running.get(at, self._began)
+        except InvalidInput as error:
+            # Raising would fail a bulk call's other accounts too.
+            self.note_problem(at, error)
+            if not self.is_bulk:
+                raise
+        if len(self._next_in) >= batch_sizes.MAX_NEXT_IN:
+            self.stop_starting()
+
+    def _next_in_of(self, positions: list[int]) -> dict[str, list[str]]:
+        """Return the report's lists. They hold text, as scripts are slow to spell numbers out."""
+        tick, asked = self._fleet.store.tick, [self._next_in[at] for at in positions]
+        return {
+            "keys": list(map(self._claim.key, positions)),
+            "intervals": [str(interval) for interval, _ in asked],
+            "turns": [str(-(-(self._now(began) + interval) // tick)) for interval, began in asked],
+        }
 
     # Cursors
 
@@ -342,7 +387,7 @@ class Batch:
         if earlier:
             wait([earlier])
         # A checkpoint gives the account a record, which its report must then update.
-        self._checkpointed.add(at)
+        self._checkpointed.setdefault(at, self.stored_cursors.get(at, "null"))
         if len(self._checkpointed) >= batch_sizes.MAX_FAILURES:
             self.stop_starting()
         if not self._store_cursor(at, text):
@@ -432,13 +477,16 @@ class Batch:
         if first:
             ended = started - len(running)
             # An account of a range that has no record and succeeds needs no outcome.
-            unusual = (*claim.records, *problems, *self._checkpointed)
+            unusual = [*claim.records, *problems, *self._checkpointed]
+            if claim.turn is not None:
+                unusual += (at for at in range(started) if at not in self._next_in)
             named = {at for at in unusual if at < started} - running
             done: Iterable[int] = (at for at in reversed(range(started)) if at not in running)
+            planned = [at for at in list(self._next_in) if at not in running]
             self._resize(started, seconds)
         else:
             done = named = self.unreported - running
-            ended = len(named)
+            ended, planned = len(named), [at for at in named if at in self._next_in]
         troubled = named & problems.keys()
         now = self._fleet.store.clock.later(claim.claimed_at, seconds)
         outcomes = [self._outcome(at, now) for at in named]
@@ -465,6 +513,14 @@ class Batch:
                 claim.key(at): self._new_cursors[at]
                 for at in with_cursor
                 if at not in running and at not in troubled
+            },
+            next_in=self._next_in_of([at for at in planned if at not in troubled]),
+            failing_since={
+                claim.key(at): record.failed_at
+                for at in troubled
+                if (record := claim.records.get(at))
+                and record.failures == 1
+                and record.failed_at is not None
             },
             succeeded=succeeded,
             failed=failed,
@@ -493,14 +549,16 @@ class Batch:
         if problem is None:
             return Outcome(key, "ok", claim.record_of_success)
         record = claim.record(at).after_failure(problem.reason, now, fatal=problem.fatal)
-        tick = self._fleet.store.tick
-        regular_turn = next_turn(slot_of_key(key), now // tick, self._fleet.slots)
-        retry = retry_step(record.failures, self._definition.retries, now // tick, regular_turn)
-        cause = cause_of(problem.reason)
-        if at in self.slow_failures:
+        next_try, cause = (
+            self._turns.after_failure(at, record.failures, now),
+            cause_of(problem.reason),
+        )
+        if at in self.slow_failures or next_try.kind == "backoff":
             # Sweeps skip the account from now on, so its regular turns are planned here too.
-            return Outcome(key, "failed_slowly", record, (retry or regular_turn) * tick, cause)
-        return Outcome(key, "failed", record, "" if retry is None else retry * tick, cause)
+            return Outcome(key, "failed_slowly", record, next_try.at, cause)
+        return Outcome(
+            key, "failed", record, next_try.at if next_try.kind == "retry" else "", cause
+        )
 
     def _resize(self, started: int, seconds: float) -> None:
         # A batch that was cut down after a death says nothing about the handler's pace.
@@ -508,7 +566,14 @@ class Batch:
             cursors = max(len(self.stored_cursors), len(self._new_cursors))
             fitting = batch_sizes.next_batch_size(self._claim.batch_size, started, seconds)
             most = batch_sizes.batch_limit(cursors, self._cursor_bytes)
-            self._next_batch_size = min(fitting, most)
+            self._next_batch_size = min(
+                fitting, most, batch_sizes.MAX_NEXT_IN if self._next_in else most
+            )
+
+
+@functools.lru_cache(maxsize=1024)
+def _as_timedelta(milliseconds: int) -> timedelta:
+    return timedelta(milliseconds=milliseconds)
 
 
 def _is_on_event_loop() -> bool:

@@ -14,6 +14,7 @@ MAX_BATCH = 10_000
 
 # These keep the script that stores a batch's outcomes within a few milliseconds.
 MAX_FAILURES = 400
+MAX_NEXT_IN = 800
 MAX_CURSORS = 2000
 MAX_CURSOR_BYTES = 1_000_000
 MAX_AT_ONCE = 200

@@ -1,5 +1,7 @@
 """A batch's requests to Redis: claiming it, renewing its lease, and storing its report."""
 
+import json
+import re
 import secrets
 import time
 from dataclasses import dataclass, field
@@ -8,15 +10,18 @@ from typing import Any, Literal, NamedTuple
 
 from acctsched.fleets.definition import FleetDefinition
 from acctsched.fleets.members import pages
-from acctsched.fleets.records import Record
+from acctsched.fleets.records import UNREADABLE, Record
 from acctsched.fleets.refresh.batch_sizes import MAX_AT_ONCE
 from acctsched.fleets.refresh.wakeups import Wakeups
 from acctsched.fleets.stored import StoredFleet
 from acctsched.runtime.lease import process_name
 from acctsched.storage.connection import by_name
+from acctsched.storage.schema import NAMESPACE_KEYS
 
 # A claim has one of these in place of a slot if it is for a due set, or for a copy of the fleet.
 INDIVIDUAL, COPY = -1, -2
+REQUESTED, FIRST_RUN = NAMESPACE_KEYS["requested"], NAMESPACE_KEYS["first_runs"]
+_SOUND_ENTRIES = re.compile(r"(?:(?:0|[1-9][0-9]*+),[1-9][0-9]*+(?:\x01|$))++")
 
 
 class Outcome(NamedTuple):
@@ -43,6 +48,15 @@ class Claim:
     deaths: int
     batch_size: int
     is_copy: bool
+    #: The stored name of the due set that it is from, if any.
+    lane: str | None = None
+    #: The texts of its accounts' own schedules, by number.
+    schedules: dict[int, str] = field(default_factory=dict)
+    #: When the sweep began that a range is part of. It is None for an extra sweep.
+    sweep_began: int | None = None
+    #: For accounts that have called `next_in`: the step of their turn, and their intervals.
+    turn: int | None = None
+    intervals: list[int] = field(default_factory=list)
     ids: list[Any] = field(default_factory=list)
     has_corrupt_ids: bool = False
     last_successes: list[int | None] = field(default_factory=list)
@@ -68,7 +82,8 @@ class Claim:
         return self._prefix + self.entries[at][:-1] if self._prefix else self.entries[at]
 
     def record(self, at: int) -> Record:
-        return self.records.get(at) or Record(self.last_successes[at])
+        interval = self.intervals[at] if self.intervals else 0
+        return self.records.get(at) or Record(self.last_successes[at], interval=interval)
 
     def was_failing(self, at: int) -> bool:
         return at in self.records and self.records[at].failures > 0
@@ -81,6 +96,10 @@ class Report:
     number: int
     outcomes: list[Outcome] = field(default_factory=list)
     cursors: dict[str, str] = field(default_factory=dict)
+    #: The parallel lists `keys`, `intervals` and `turns` of the successes that called `next_in`.
+    next_in: dict[str, list[str]] = field(default_factory=lambda: {"keys": []})
+    #: The first failure of each account that has now failed for the second time.
+    failing_since: dict[str, int] = field(default_factory=dict)
     succeeded: int = 0
     failed: int = 0
     put_off: int = 0
@@ -139,8 +158,12 @@ def claim_batch(
         deaths=head["deaths"],
         batch_size=head["batch_size"],
         is_copy=head["slot"] == COPY,
+        lane=head.get("lane"),
+        schedules=dict(by_name(head.get("schedules", ()))),  # type: ignore[arg-type]
     )
-    if head["slot"] == INDIVIDUAL:
+    if "next_in" in found:
+        _fill_with_next_in(claim, fleet, **by_name(found["next_in"]))
+    elif head["slot"] == INDIVIDUAL:
         _fill_with_individuals(claim, fleet, **by_name(found["irregular"]))
     elif not claim.is_copy:
         _fill_with_range(claim, fleet, by_name(found["irregular"]), by_name(found["range"]))
@@ -177,12 +200,26 @@ def save_checkpoint(fleet: StoredFleet, claim: Claim, at: int, cursor: str) -> b
 def _fill_with_cursors(claim: Claim, fleet: StoredFleet) -> None:
     """Read cursors outside the claim's script. The lease already keeps others from writing them."""
     if claim.slot is None:
-        tokens = [key[pages.PREFIX_LENGTH :] for key in claim.entries]
+        tokens = list(map(pages.token_of_key, claim.entries))
     else:
         tokens = [entry[:-1] for entry in claim.entries]
     with fleet.store.translate_errors():
         stored = fleet.store.client.hmget(fleet.cursors_key, tokens)
     claim.cursors = {at: str(cursor) for at, cursor in enumerate(stored) if cursor}
+
+
+def _fill_with_next_in(
+    claim: Claim, fleet: StoredFleet, keys: str, entries: str, turn: int
+) -> None:
+    claim.entries, claim.turn = keys.split(pages.SEPARATOR), turn
+    claim.ids = fleet.ids_of(claim.entries)
+    if not _SOUND_ENTRIES.fullmatch(entries):
+        each = entries.split(pages.SEPARATOR)
+        for at in (at for at, entry in enumerate(each) if not _SOUND_ENTRIES.fullmatch(entry)):
+            claim.records[at], each[at] = Record(error=UNREADABLE), "null,0"
+        entries = pages.SEPARATOR.join(each)
+    numbers = json.loads(f"[{entries.replace(pages.SEPARATOR, ',')}]")
+    claim.last_successes, claim.intervals = numbers[::2], numbers[1::2]
 
 
 def _fill_with_individuals(
@@ -194,7 +231,14 @@ def _fill_with_individuals(
 ) -> None:
     for key, stored, park_reason in zip(keys, records, parked, strict=True):
         record = Record.load(stored or "")
-        if stored and park_reason is None and record.not_before <= claim.claimed_at:
+        # A sweep or a request may have made a newcomer's first run since it was listed.
+        is_served = claim.lane == FIRST_RUN and record != Record()
+        if (
+            stored
+            and park_reason is None
+            and record.not_before <= claim.claimed_at
+            and not is_served
+        ):
             claim.records[len(claim.entries)] = record
             claim.entries.append(key)
             claim.last_successes.append(record.last_success)
@@ -205,23 +249,13 @@ def _fill_with_range(
     claim: Claim, fleet: StoredFleet, irregular: dict[str, Any], part: dict[str, Any]
 ) -> None:
     """Cut the range out of its pages, and drop the accounts that the sweep must skip."""
-    low, high, sweep, shared = part["low"], part["high"], part["sweep"], part.get("shared")
-    entries: list[str] = []
-    all_swept = True
-    index = map(pages.PageIndexEntry.load, part["entries"])
-    for indexed, text in zip(index, part["pages"], strict=True):
-        entries += pages.read_entries(text, sweep - indexed.sweep)
-        all_swept &= sweep - indexed.sweep > 1
-    if high_token := high[pages.PREFIX_LENGTH :]:
-        del entries[pages.position_after(entries, high_token) :]
-    del entries[: pages.position_after(entries, low[pages.PREFIX_LENGTH :])]
-    if not all_swept:
-        entries = [entry for entry in entries if entry[-1] != pages.NEW]
+    low, shared = part["low"], part.get("shared")
+    entries, all_swept = _entries_in(part)
 
     # Keys come in order, so dropping an entry never moves one that was placed before it.
     columns = (irregular[name] for name in ("keys", "records", "parked", "elsewhere"))
     for key, stored, park_reason, elsewhere in zip(*columns, strict=True):
-        at = pages.find(entries, key[pages.PREFIX_LENGTH :])
+        at = pages.find(entries, pages.token_of_key(key))
         if at is None:
             continue
         record = Record.load(stored or "")
@@ -235,6 +269,7 @@ def _fill_with_range(
             claim.skipped.append(Outcome(key, "skipped", Record(last_success)))
         del entries[at]
 
+    claim.sweep_began = part.get("began")
     claim.low, claim.entries, claim.ids = low, entries, pages.to_ids(entries, fleet.id_type)
     if all_swept:
         claim.last_successes = [shared] * len(entries)
@@ -242,3 +277,21 @@ def _fill_with_range(
         claim.last_successes = [pages.implied_last_success(each, shared) for each in entries]
     for at, record in claim.records.items():
         claim.last_successes[at] = record.last_success
+
+
+def _entries_in(part: dict[str, Any]) -> tuple[list[str], bool]:
+    """Return the entries of a range that its sweep is for, and whether none is new to sweeps."""
+    entries, sweep, all_swept = list[str](), part["sweep"], True
+    index = map(pages.PageIndexEntry.load, part["entries"])
+    for indexed, text in zip(index, part["pages"], strict=True):
+        entries += pages.read_entries(text, sweep - indexed.sweep)
+        all_swept &= sweep - indexed.sweep > 1
+    if high_token := pages.token_of_key(part["high"]):
+        del entries[pages.position_after(entries, high_token) :]
+    del entries[: pages.position_after(entries, pages.token_of_key(part["low"]))]
+    if not all_swept:
+        entries = [entry for entry in entries if entry[-1] != pages.NEW]
+    if part["left_out"]:
+        left_out = set(part["left_out"].split(pages.SEPARATOR))
+        entries = [entry for entry in entries if entry[:-1] not in left_out]
+    return entries, all_swept

@@ -7,6 +7,7 @@ import functools
 from typing import Any, NamedTuple
 
 from acctsched.errors import AcctschedError
+from acctsched.fleets.upkeep import keep_up
 from acctsched.runtime.alarms import Alarm
 from acctsched.runtime.host import Runtime
 from acctsched.runtime.outbox import logger
@@ -39,19 +40,36 @@ class Wakeups(NamedTuple):
 
 def wake_fleets(runtime: Runtime, names: list[str]) -> dict[str, list[int]]:
     """Do these fleets' part of a tick. Return the slots that each sent a wake-up for."""
+    planned, upkeep = _run_ticks(runtime, names)
+    for name, needs in upkeep.items():
+        try:
+            keep_up(runtime.store, name, needs)
+        except AcctschedError as error:
+            logger.error("Fleet %r was passed over. %s", name, error)
+    # Upkeep may have made more work due.
+    planned += _run_ticks(runtime, list(upkeep))[0] if upkeep else []
+    send_wakeups(runtime, *planned)
+    woken: dict[str, list[int]] = {}
+    for wakeups in (each for each in planned if each.slots):
+        slots = (*woken.get(wakeups.fleet, ()), *wakeups.slots)
+        woken[wakeups.fleet] = list(dict.fromkeys(slot for slot in slots if slot is not None))
+    return woken
+
+
+def _run_ticks(runtime: Runtime, names: list[str]) -> tuple[list[Wakeups], dict[str, list[str]]]:
+    """Return the wake-ups that they have planned, and the upkeep that each fleet needs."""
     calls = [{"fleet": name, "declared": name in runtime.fleets} for name in names]
-    planned = []
+    planned, upkeep = [], {}
     for name, reply in zip(names, runtime.store.run_each("fleets/tick", calls), strict=True):
         if isinstance(reply, AcctschedError):
             logger.error("Fleet %r was passed over. %s", name, reply)
-        elif reply:
-            planned.append(Wakeups.load(name, reply))
-    send_wakeups(runtime, *planned)
-    return {
-        wakeups.fleet: list(dict.fromkeys(slot for slot in wakeups.slots if slot is not None))
-        for wakeups in planned
-        if wakeups.slots
-    }
+            continue
+        found = by_name(reply)
+        if found["wakeups"]:
+            planned.append(Wakeups.load(name, found["wakeups"]))
+        if found["upkeep"]:
+            upkeep[name] = found["upkeep"]
+    return planned, upkeep
 
 
 def send_wakeups(runtime: Runtime, *fleets: Wakeups) -> None:

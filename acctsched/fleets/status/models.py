@@ -12,9 +12,9 @@ from typing import Any, Literal, NamedTuple
 from acctsched.core.durations import format_ms, to_datetime
 from acctsched.core.secrets import mask_stored
 from acctsched.fleets.ids import AccountId
-from acctsched.fleets.members.pages import slot_of_key
 from acctsched.fleets.members.removals import is_large_removal
 from acctsched.fleets.records import safe_since
+from acctsched.fleets.schedules import SLOTS_PER_SCHEDULE
 from acctsched.fleets.stored import StoredFleet
 from acctsched.fleets.stored_accounts import StoredAccount
 from acctsched.storage.connection import SILENT_STEPS
@@ -47,6 +47,9 @@ class Counts(NamedTuple):
     is_short_of_quota: bool = False
     is_paused: bool = False
     needs_copy: bool = False
+    schedules: int = 0
+    next_in: int = 0
+    turns_per_step: str = "0"
     ages: Ages | None = None
 
 
@@ -70,7 +73,7 @@ class Freshness:
     #: The accounts that wait for their first call. They, and parked ones, are neither fresh nor
     #: stale.
     new: int = 0
-    #: The accounts that have had no success within the period plus a step.
+    #: The accounts whose own turn, plus a step, has passed with no success.
     stale: int = 0
     #: The share of the others that are not stale.
     fresh: float | None = None
@@ -186,11 +189,21 @@ class AccountStatus:
 
     id: AccountId
     state: AccountState
+    #: Its schedule in words, and whether that is its own rather than the fleet's.
+    schedule: str
+    has_own_schedule: bool
+    #: Its place among the `slots` of that schedule.
     slot: int
+    slots: int
     last_success: datetime | None
     error: str | None
     failures: int
     failed_at: datetime | None
+    #: The first of its failures since its last success.
+    failing_since: datetime | None
+    stale: bool
+    #: What its last success asked for with `next_in`.
+    next_in: timedelta | None
     #: None while it is parked.
     next_due: datetime | None
     #: Why it is parked.
@@ -206,14 +219,23 @@ class AccountStatus:
         record, is_parked = account.record, account.parked is not None
         unparked: AccountState = "new" if record.last_success is None else "ok"
         since = safe_since(record.last_success, account.read_at, fleet.number("created"))
+        schedule, first_failure = fleet.schedule_from(account.schedule), record.failed_at
+        if record.failures > 1 and account.failing_since:
+            first_failure = int(account.failing_since)
         return cls(
             id=fleet.ids_of([account.key])[0],
             state="parked" if is_parked else "failing" if record.error else unparked,
-            slot=slot_of_key(account.key),
+            schedule=schedule.in_words(),
+            has_own_schedule=account.schedule is not None,
+            slot=account.slot % SLOTS_PER_SCHEDULE,
+            slots=schedule.slots,
             last_success=to_datetime(since),
             error=mask_stored(account.parked if is_parked else record.error),
             failures=record.failures,
             failed_at=to_datetime(record.failed_at),
+            failing_since=to_datetime(first_failure),
+            stale=account.is_stale,
+            next_in=timedelta(milliseconds=record.interval) or None,
             next_due=None if is_parked else to_datetime(max(account.next_due, record.not_before)),
             parked=mask_stored(account.parked),
             running=account.running,
@@ -238,13 +260,70 @@ class SlotStatus:
 
 
 @dataclass(frozen=True)
+class ScheduleStatus:
+    """One schedule that accounts have, as `fleet.schedules` gives it."""
+
+    schedule: str
+    accounts: int
+    #: From one turn to the next. For a cron, this is an estimate of the mean.
+    period: timedelta
+    is_fleets_own: bool
+
+    @classmethod
+    def all_of(cls, fleet: StoredFleet) -> list["ScheduleStatus"]:
+        sizes = {int(number): int(size) for number, size in fleet.scan("schedule_sizes")}
+        texts = fleet.schedule_texts(list(sizes))
+        found = [(text, size) for text, size in zip(texts, sizes.values(), strict=True) if text]
+        listed = []
+        for text, size in [(None, fleet.number("accounts") - fleet.number("scheduled")), *found]:
+            schedule = fleet.schedule_from(text)
+            period = timedelta(milliseconds=round(schedule.period * schedule.tick))
+            listed.append(cls(schedule.in_words(), size, period, is_fleets_own=text is None))
+        return sorted(
+            listed, key=lambda each: (not each.is_fleets_own, -each.accounts, each.schedule)
+        )
+
+
+@dataclass(frozen=True)
+class PassStatus:
+    """How far the latest `refresh_all` has got."""
+
+    began: datetime
+    ended: datetime | None
+    #: The accounts that it has been through, in whole slots, of the fleet's `accounts`.
+    done: int
+    accounts: int
+
+    @classmethod
+    def of(cls, fleet: StoredFleet) -> "PassStatus | None":
+        if (began := fleet.instant("pass_began")) is None:
+            return None
+        ended, done = to_datetime(fleet.instant("pass_ended")), fleet.number("pass_done")
+        accounts = done if ended else fleet.number("accounts")
+        return cls(to_datetime(began), ended, min(done, accounts), accounts)
+
+
+@dataclass(frozen=True)
 class FleetStatus:
     """One fleet, as `fleet.status` gives it."""
 
     name: str
+    #: The fleet's own schedule in words, and its period, which for a cron is about the mean.
+    schedule: str
     every: timedelta
+    #: The expression and the zone of a cron fleet, whose `slots` are the steps of its spread.
+    cron: str | None
+    tz: str | None
     slots: int
     accounts: int
+    #: The accounts that have a schedule of their own, and how many distinct ones those are.
+    scheduled: int
+    schedules: int
+    #: The accounts that wait for a turn that they asked for with `next_in`.
+    next_in: int
+    #: The mean rate at which all its accounts fall due, parked ones included.
+    turns_per_second: float
+    refresh_all: PassStatus | None
     failing: int
     parked: int
     #: Slots whose step has passed with their sweep not finished.
@@ -288,13 +367,21 @@ class FleetStatus:
 
     @classmethod
     def of(cls, fleet: StoredFleet, counts: Counts, default_queue: str) -> "FleetStatus":
-        tick, allowance = fleet.store.tick, _allowance(fleet)
+        tick, allowance, schedule = fleet.store.tick, _allowance(fleet), fleet.schedule
         paused = mask_stored(fleet.fields["paused"]) if counts.is_paused else None
         return cls(
             name=fleet.name,
-            every=timedelta(milliseconds=fleet.slots * tick),
+            schedule=schedule.in_words(),
+            every=timedelta(milliseconds=round(schedule.period * tick)),
+            cron=schedule.cron and schedule.cron.expression,
+            tz=schedule.cron and schedule.cron.tz,
             slots=fleet.slots,
             accounts=fleet.number("accounts"),
+            scheduled=fleet.number("scheduled"),
+            schedules=counts.schedules,
+            next_in=counts.next_in,
+            turns_per_second=float(counts.turns_per_step) * 1000 / tick,
+            refresh_all=PassStatus.of(fleet),
             failing=counts.failing,
             parked=counts.parked,
             overdue_slots=counts.overdue_slots,
@@ -350,14 +437,15 @@ def _waits_for(fleet: StoredFleet, counts: Counts) -> WaitsFor | None:
     is_moving = (
         counts.now - (fleet.instant("progress") or 0) <= fleet.store.tick + fleet.store.lease
     )
+    is_behind = counts.overdue_slots or counts.lag
     reasons: list[tuple[WaitsFor, object]] = [
         ("pause", counts.is_paused),
         ("copy", counts.needs_copy),
         ("retry_after", counts.held_until > counts.now),
         ("breaker", _allowance(fleet)),
-        ("quota", counts.overdue_slots and counts.is_short_of_quota),
-        ("backlog", counts.overdue_slots and "progress" in fleet.fields and is_moving),
-        ("worker", counts.overdue_slots),
+        ("quota", is_behind and counts.is_short_of_quota),
+        ("backlog", is_behind and "progress" in fleet.fields and is_moving),
+        ("worker", is_behind),
     ]
     return next((reason for reason, applies in reasons if applies), None)
 
@@ -378,7 +466,9 @@ def _problem(fleet: StoredFleet, counts: Counts) -> str | None:
             " Start a worker that imports it, or forget the fleet."
         )
     if counts.needs_copy:
-        return "Its period or placement changed in code, so it holds until a worker has copied it."
+        return (
+            "Its schedule or placement changed in code, so it holds until a worker has copied it."
+        )
     if error := mask_stored(fields.get("source_error")):
         return f"Its source failed. {error}"
     return None

@@ -9,6 +9,7 @@ from typing import Any
 from acctsched.core.checks import check_count
 from acctsched.core.secrets import mask_secrets, mask_stored
 from acctsched.fleets.records import Record, cause_of
+from acctsched.fleets.schedules import SLOTS_PER_SCHEDULE
 from acctsched.fleets.status.models import (
     AccountStatus,
     Ages,
@@ -111,7 +112,9 @@ def _ask_each(
 
 
 def _sizes(fleet: StoredFleet, given: list[str] | None) -> list[int]:
-    return list(fleet.slot_sizes().values() if given is None else map(int, given))
+    if given is None:
+        return list(fleet.own_slot_sizes().values())
+    return [int(size) for slot, size in by_name(given).items() if int(slot) < SLOTS_PER_SCHEDULE]
 
 
 def _readings(reply: dict[str, Any]) -> list[Reading]:
@@ -151,14 +154,8 @@ def _causes(fleet: StoredFleet, reply: dict[str, Any], exact: bool) -> Iterator[
 
 def _stalest(reply: dict[str, Any]) -> list[StoredAccount]:
     """The script's candidates may be fresh or parked, and may come twice."""
-
-    def is_stale(record: Record) -> bool:
-        if record.last_success is None:
-            return record.failures > 0
-        return bool(record.last_success < reply["fresh_since"])
-
     accounts = (StoredAccount.load(row, reply["now"]) for row in reply["accounts"])
-    stale = {each.key: each for each in accounts if each.parked is None and is_stale(each.record)}
+    stale = {each.key: each for each in accounts if each.is_stale}
     return sorted(
         stale.values(),
         key=lambda each: -1 if each.record.last_success is None else each.record.last_success,

@@ -4,7 +4,7 @@
 -- schema: NAMESPACE_KEYS
 -- exports: fleet_key, fleet_hash, fleet, number, set_field, slot_count, namespace, ns, cursors, touched
 -- exports: is_paused, is_leased, holds_role, lease_to, refuse_during_copy, random_below
--- exports: oldest_unfinished_turn, lag, next_turn, drop_namespace, drop_copy, read_slot, write_slot
+-- exports: oldest_unfinished_turn, lag, drop_namespace, drop_copy, read_slot, write_slot
 
 local fleet_key = root.fleet .. args.fleet
 local fleet_hash = open_hash(fleet_key, FLEET_FIELDS)
@@ -48,7 +48,7 @@ end
 
 local function oldest_unfinished_turn()
   local oldest = step
-  for _, set in ipairs({ns.turns, ns.sweeps}) do
+  for _, set in ipairs({ns.turns, ns.sweeps, ns.next_in_turns}) do
     oldest = math.min(oldest, tonumber(redis.call('ZRANGE', set, 0, 0, 'WITHSCORES')[2] or step))
   end
   return oldest
@@ -56,12 +56,6 @@ end
 
 -- Returns how long ago the step of the oldest unfinished turn ended.
 local function lag() return math.max(0, now - (oldest_unfinished_turn() + 1) * args.tick) end
-
--- Returns a slot's first turn after this step. In a copy, turns count from the oldest that the original owed.
-local function next_turn(slot)
-  local first = fleet.first_step and number('first_step') or step + 1
-  return first + (slot - first) % slot_count
-end
 
 local function drop_namespace(name)
   if not name then return end

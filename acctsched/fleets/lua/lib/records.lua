@@ -1,9 +1,11 @@
 -- Most accounts are regular: they store nothing but their id, and share their slot's times. An account that
 -- has a record of its own, is parked or is leased by itself is irregular, and listed in ns.irregular.
 -- include: fleets/sweeps
--- exports: read_record, NEVER_SUCCEEDED, last_success_of, not_before_of, with_not_before, RERUN, REQUESTED
--- exports: RETRY, SLOW, MOST_SCANNED, index_age, is_unleased, REMOVED, set_holder, give_own_record
--- exports: lease_account, unindex_if_regular, forget_accounts
+-- include: fleets/next_in
+-- exports: own_record, read_record, NEVER_SUCCEEDED, last_success_of, not_before_of, with_not_before
+-- exports: without_interval, RERUN, REQUESTED, RETRY, SLOW, FIRST_RUN, NEXT_IN, MOST_SCANNED, age_score, index_age
+-- exports: is_unleased, REMOVED, set_holder, give_own_record, lease_account, unindex_if_regular
+-- exports: forget_accounts, rename_account
 
 -- Returns the record that a regular account has through its slot, or nil if the account is not a member.
 --   fleets/members/pages.py applies the same rule to whole pages.
@@ -21,12 +23,12 @@ local function implied_record(key)
   return '[' .. (last_success or 'null') .. ']'
 end
 
-local function read_record(key)
-  return redis.call('HGET', ns.records, key) or implied_record(key)
-end
+local function own_record(key) return redis.call('HGET', ns.records, key) or next_in.read_record(key) end
+
+local function read_record(key) return own_record(key) or implied_record(key) end
 
 -- Records are JSON arrays, with the fields of fleets/records.py's Record in order.
-local LAST_SUCCESS, NOT_BEFORE = 1, 6
+local LAST_SUCCESS, NOT_BEFORE, INTERVAL = 1, 6, 7
 -- As a score, this sorts before every real `last_success`.
 local NEVER_SUCCEEDED = -1
 
@@ -42,20 +44,32 @@ local function with_not_before(record, instant)
   local fields = decode_table(record)
   if not fields then return record end
   return cjson.encode({fields[1] or cjson.null, fields[2] or 0, fields[3] or cjson.null, fields[4] or cjson.null,
-    fields[5] or false, instant})
+    fields[5] or false, instant, fields[INTERVAL]})
+end
+
+local function without_interval(record)
+  return number_in(record, INTERVAL) and string.match(record, '^(.*),') .. ']' or record
 end
 
 -- An account that is due outside a sweep waits in one of these due sets. These are their stored names.
 local RERUN, REQUESTED = NAMESPACE_KEYS.rerun, NAMESPACE_KEYS.requested
 local RETRY, SLOW = NAMESPACE_KEYS.retry, NAMESPACE_KEYS.slow
+local FIRST_RUN, NEXT_IN = NAMESPACE_KEYS.first_runs, NAMESPACE_KEYS.next_in_turns
 -- A script looks at no more than this many accounts of a due set to find those that no lease covers.
 local MOST_SCANNED = 500
 
--- Updates ns.by_last_success, which lists the accounts that have a record and are not parked.
+-- On the fleet's own period this is the last success. Other schedules shift it, so that all go stale at the
+-- same score.
+local function age_score(key, last_success)
+  if not fleet.scheduled or last_success + 0 == NEVER_SUCCEEDED then return last_success end
+  return schedules.stale_after(slot_of(key), last_success) - (slot_count + 1) * args.tick
+end
+
+-- Updates ns.by_age, which lists the accounts that have a record and are not parked.
 local function index_age(key)
   local record = redis.call('HEXISTS', ns.parked, key) == 0 and redis.call('HGET', ns.records, key)
-  if record then return redis.call('ZADD', ns.by_last_success, last_success_of(record), key) end
-  redis.call('ZREM', ns.by_last_success, key)
+  if record then return redis.call('ZADD', ns.by_age, age_score(key, last_success_of(record)), key) end
+  redis.call('ZREM', ns.by_age, key)
 end
 
 local function is_unleased(key)
@@ -71,10 +85,11 @@ local function set_holder(key, holder)
 end
 
 -- Gives an account its own record, or it would inherit its slot's next `last_success` without being called.
--- Returns the record, or nil if the account is not a member.
+-- That ends a `next_in`. Returns the record, or nil if the account is not a member.
 local function give_own_record(key)
   local record = read_record(key)
   if record and redis.call('HSETNX', ns.records, key, record) == 1 then
+    next_in.cancel({key})
     redis.call('ZADD', ns.irregular, 0, key)
     index_age(key)
   end
@@ -95,13 +110,40 @@ local function unindex_if_regular(key)
   redis.call('ZREM', ns.irregular, key)
 end
 
-local function forget_accounts(keys)
-  for _, hash in ipairs({ns.records, ns.parked, ns.unfinished, ns.waiting_since}) do
-    if redis.call('EXISTS', hash) == 1 then call_in_chunks('HDEL', hash, keys) end
+-- These name all that is stored by an account's key, but for its lease and any `next_in`.
+local HASHES = {'records', 'parked', 'unfinished', 'waiting_since', 'failing_since', 'reschedules'}
+local SORTED_SETS = {'irregular', 'by_age', 'failing', 'retry', 'requested', 'rerun', 'slow', 'first_runs', 'put_off', 'line'}
+
+local function rename_account(key, new_key)
+  local is_irregular = redis.call('ZSCORE', ns.irregular, key)
+  for _, name in ipairs(is_irregular and HASHES or {}) do
+    local value = redis.call('HGET', ns[name], key)
+    if value then
+      redis.call('HDEL', ns[name], key)
+      redis.call('HSET', ns[name], new_key, value)
+    end
   end
-  for _, set in ipairs({ns.irregular, ns.by_last_success, ns.failing, ns.retry, ns.requested, ns.rerun, ns.slow,
-    ns.put_off, ns.line}) do
-    if redis.call('EXISTS', set) == 1 then call_in_chunks('ZREM', set, keys) end
+  for _, name in ipairs(SORTED_SETS) do
+    local score = redis.call('ZSCORE', ns[name], key)
+    if score then
+      redis.call('ZREM', ns[name], key)
+      redis.call('ZADD', ns[name], score, new_key)
+    end
+  end
+end
+
+-- With `is_reset` the accounts stay members, and keep their parks and schedules.
+local function forget_accounts(keys, is_reset)
+  for _, name in ipairs(HASHES) do
+    local is_kept = is_reset and (name == 'parked' or name == 'reschedules')
+    if not is_kept and redis.call('EXISTS', ns[name]) == 1 then call_in_chunks('HDEL', ns[name], keys) end
+  end
+  for _, name in ipairs(SORTED_SETS) do
+    if redis.call('EXISTS', ns[name]) == 1 then call_in_chunks('ZREM', ns[name], keys) end
+  end
+  next_in.cancel(keys)
+  for i, reason in ipairs(is_reset and get_many(ns.parked, keys) or {}) do
+    if reason then redis.call('ZADD', ns.irregular, 0, keys[i]) end
   end
   if redis.call('EXISTS', cursors) == 1 then
     local tokens = {}

@@ -2,7 +2,7 @@
 -- pending or leased to a batch. A range counts the processes that have died while they had it.
 -- include: fleets/pages
 -- exports: range_member, parse_range, add_pending_range, first_range_of, is_within, open_sweep
--- exports: close_sweep_if_done
+-- exports: close_sweep_if_done, drop_slot_if_empty
 
 local function range_member(range) return range.high .. '\1' .. range.low .. '\1' .. range.deaths end
 
@@ -28,16 +28,24 @@ local function is_within(set, key)
   return range and sorts_before(range.low, key)
 end
 
--- One sweep serves all of the slot's turns so far, so missed turns merge into it.
+-- One sweep serves all of the slot's turns so far, so missed turns merge into it. With no `turn` it is an extra
+-- one, which counts as due only from the slot's next turn.
 local function open_sweep(slot, turn)
   local state = read_slot(slot)
   write_slot(slot, {sweep = state.sweep + 1, began = now, shared = state.shared})
-  redis.call('ZADD', ns.turns, next_turn(slot), slot)
-  redis.call('ZADD', ns.sweeps, turn, slot)
+  if turn then schedules.plan_turn(slot, next_turn(slot)) else redis.call('SADD', ns.extra_sweeps, slot) end
+  redis.call('ZADD', ns.sweeps, turn or next_turn(slot), slot)
+  redis.call('ZREMRANGEBYLEX', ns.newcomers, '[' .. slot_prefix(slot), '(' .. slot_prefix(slot + 1))
   local newcomers = redis.call('HGET', ns.new_counts, slot)
   redis.call('HDEL', ns.new_counts, slot)
   if newcomers then redis.call('HSET', ns.first_sweep_counts, slot, newcomers) end
   add_pending_range(slot_prefix(slot), slot_prefix(slot + 1), 0)
+end
+
+-- Schedules come and go, so their slots must leave nothing behind.
+local function drop_slot_if_empty(slot)
+  local is_in_use = redis.call('HEXISTS', ns.sizes, slot) == 1 or redis.call('ZSCORE', ns.sweeps, slot)
+  if schedules.number_of(slot) > 0 and not is_in_use then redis.call('HDEL', ns.slots, slot) end
 end
 
 -- The slot's accounts may take the sweep's start as their `last_success` only once every range is done.
@@ -48,4 +56,8 @@ local function close_sweep_if_done(slot)
   write_slot(slot, state)
   redis.call('ZREM', ns.sweeps, slot)
   redis.call('HDEL', ns.first_sweep_counts, slot)
+  if redis.call('SREM', ns.extra_sweeps, slot) == 1 then
+    set_field('pass_done', number('pass_done') + (redis.call('HGET', ns.sizes, slot) or 0))
+  end
+  drop_slot_if_empty(slot)
 end

@@ -11,8 +11,16 @@ if args.requests and redis.call('ZCARD', ns.requested) ~= args.requests then ret
 local copy_key = root.fleet .. fleet.copy
 local copy = open_hash(copy_key, FLEET_FIELDS).fields
 drop_namespace(fleet.space)
-for _, field in ipairs({'space', 'slots', 'placement', 'accounts', 'last_page'}) do
+for _, field in ipairs({'space', 'slots', 'placement', 'cron', 'accounts', 'last_page'}) do
   set_field(field, copy[field] or 0)
+end
+for _, field in ipairs({'scheduled', 'scheduled_rate', 'planned_in'}) do
+  if copy[field] then set_field(field, copy[field]) else fleet_hash.delete(field) end
+end
+-- The slots have changed, so a pass in progress begins again.
+if fleet.pass_from then
+  set_field('pass_from', 0)
+  set_field('pass_done', 0)
 end
 if args.restored then
   local created = math.min(number('created'), tonumber(args.restored.created))

@@ -1,17 +1,18 @@
 -- Takes accounts out of one fleet and puts them in another with their snapshots, in one change.
--- args: source and target ({fleet, namespace, swap} each), keys (in the source), new_keys (by token, for
---   those that the target lacks), force (also move those that a batch has leased), most_logged (accounts)
+-- args: source and target ({fleet, namespace, swap, has_schedules} each), keys (in the source), new_keys (by
+--   token, for those that the target lacks), force (also move those that a batch has leased)
 -- ARGV[2..]: the text of each new page, first the target's and then the source's.
 -- Returns 1, or nil if pages have changed or a call has begun since the caller looked.
 -- include: storage/leases
+-- include: fleets/move_log
 
-local LOG_LIFETIME = 86400000
 local calls_end = 0
 
 -- The libraries work on the one fleet that `args` names, so each fleet gets them in its own scope.
 local function open_fleet(args) -- luacheck: ignore 431
 -- include: fleets/swaps
   refuse_during_copy()
+  if fleet.scheduled and not args.has_schedules then refuse('changed') end
 
   local function snapshot_to_move(key, may_be_leased)
     local snapshot = read_snapshot(key, read_record(key))
@@ -20,12 +21,12 @@ local function open_fleet(args) -- luacheck: ignore 431
     -- The account's call goes on in this fleet, so the other fleet must wait until that call has timed out.
     calls_end = now + number('timeout') + args.lease
     snapshot.due = math.max(not_before_of(snapshot.record), calls_end)
-    snapshot.record = with_not_before(snapshot.record, snapshot.due)
+    snapshot.record, snapshot.next_in = with_not_before(snapshot.record, snapshot.due), false
     return snapshot
   end
 
   local function apply(texts_after, removed, snapshots, tokens)
-    apply_swap(args.swap, texts_after, removed)
+    apply_swap(args.swap, ARGV, texts_after, removed)
     -- An export reads this count to tell moved accounts from lost ones.
     if removed ~= '' then set_field('moved_away', number('moved_away') + #tokens) end
     if removed == '' and calls_end > number('moved_calls_end') then set_field('moved_calls_end', calls_end) end
@@ -33,7 +34,8 @@ local function open_fleet(args) -- luacheck: ignore 431
     if is_leased('syncer') then call_in_chunks('SADD', touched, tokens) end
   end
 
-  return {is_current = is_current(args.swap), snapshot_to_move = snapshot_to_move, apply = apply, token_of = token_of}
+  local can_swap = is_current(args.swap) and not members_elsewhere(args.swap)[1]
+  return {is_current = can_swap, snapshot_to_move = snapshot_to_move, apply = apply, token_of = token_of}
 end
 
 local fleets = {}
@@ -52,10 +54,5 @@ for i, key in ipairs(args.keys) do
 end
 fleets.target.apply(1, '', snapshots, tokens)
 fleets.source.apply(1 + #args.target.swap.new, table.concat(args.keys, '\1'), {}, tokens)
-
--- An export reads this log to find the accounts that moved while it ran.
-local moved = redis.call('HINCRBY', meta, META.moved, #tokens)
-redis.call('ZADD', root.moves, moved, cjson.encode({moved, args.source.fleet, args.target.fleet, tokens}))
-redis.call('ZREMRANGEBYSCORE', root.moves, '-inf', moved - args.most_logged)
-redis.call('PEXPIRE', root.moves, LOG_LIFETIME)
+log_move(args.source.fleet, args.target.fleet, tokens)
 return 1

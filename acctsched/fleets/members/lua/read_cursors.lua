@@ -1,7 +1,7 @@
 -- args: fleet, namespace, keys
 -- Returns {cursors, began (when each unfinished refresh did)}, in the order of the keys.
--- include: fleets/records
+-- include: fleets/directory
 
-local tokens = {}
-for i, key in ipairs(args.keys) do tokens[i] = token_of(key) end
-return by_name({cursors = get_many(cursors, tokens), began = get_many(ns.unfinished, args.keys)})
+local tokens, keys = {}, {}
+for i, key in ipairs(args.keys) do tokens[i], keys[i] = token_of(key), locate(key) end
+return by_name({cursors = get_many(cursors, tokens), began = get_many(ns.unfinished, keys)})

@@ -4,7 +4,8 @@
 
 local snapshots = {}
 for i, key in ipairs(args.keys) do
-  local found = read_snapshot(key, redis.call('HGET', ns.records, key))
-  snapshots[i] = {found.record, found.parked, found.cause, found.due, found.cursor, found.began}
+  local found = read_snapshot(key, own_record(key))
+  snapshots[i] = {found.record, found.parked, found.cause, found.due, found.cursor, found.began, found.failing_since,
+    found.next_in}
 end
 return snapshots

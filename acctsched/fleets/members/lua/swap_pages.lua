@@ -1,11 +1,13 @@
--- Adds or removes accounts, unless their pages have changed since the caller read them.
--- args: fleet, namespace, swap, sync (its holder, if this is one),
+-- Adds, removes or resets accounts, unless their pages have changed since the caller read them.
+-- args: fleet, namespace, swap, has_schedules (as the caller knows the fleet), sync (its holder, if this is one),
 --   noted (the caller knows of a sync in progress, and has noted what it touches)
 -- ARGV[2..]: for a sync, the tokens that change; the keys removed; the text of each new page.
--- Returns {swapped (not on a conflict), touched (tokens that others have edited, which a sync leaves alone)}.
+-- Returns {swapped (not on a conflict), touched (tokens that others have edited, which a sync leaves alone),
+--   elsewhere (tokens that cannot be added, as they are members on another schedule)}.
 -- include: fleets/swaps
 
 refuse_during_copy()
+if fleet.scheduled and not args.has_schedules then refuse('changed') end
 if args.sync then
   if not holds_role('syncer', args.sync) then refuse('sync') end
   local kept = {}
@@ -17,5 +19,7 @@ elseif is_leased('syncer') and not args.noted then
   refuse('changed')
 end
 if not is_current(args.swap) then return by_name({swapped = false}) end
-apply_swap(args.swap, 3, ARGV[3])
+local elsewhere = members_elsewhere(args.swap)
+if elsewhere[1] then return by_name({elsewhere = elsewhere}) end
+apply_swap(args.swap, ARGV, 3, ARGV[3])
 return by_name({swapped = true})

@@ -2,14 +2,15 @@
 -- args: fleet, namespace, holder, ticket (of the wake-up that asks), worker, room (accounts that the process
 --   can start at once; with 0 it only passes the wake-up on), group (accounts that it runs together, when
 --   full), bulk, only (a slot, or INDIVIDUAL: take nothing if the oldest work is elsewhere)
--- Returns {wakeups, claim, irregular, range}. Only `wakeups` is always there.
---   claim = {now, slot (or INDIVIDUAL, or COPY), deaths, batch_size, has_cursors}
+-- Returns {wakeups, claim, and one of irregular, irregular with range, or next_in}. Only `wakeups` is always there.
+--   claim = {now, slot (or INDIVIDUAL, or COPY), deaths, batch_size, has_cursors, lane, schedules (numbers and texts)}
 --   irregular = {keys, records, parked, elsewhere}: parallel lists for the claim's irregular accounts
---   range = {sweep, shared, low, high, entries, pages}, for a part of a sweep
+--   range = {sweep, shared, low, high, entries, pages, left_out (tokens), began (unless it is an extra sweep)}
+--   next_in = {keys, entries, turn}, with each list as one text
 -- include: fleets/wakeups
 
 -- These limits keep this script and report_batch within a few milliseconds.
-local MAX_IRREGULAR, MAX_INDIVIDUAL, MAX_PAGES = 400, 200, 64
+local MAX_IRREGULAR, MAX_INDIVIDUAL, MAX_NEXT_IN, MAX_LOOKED_UP, MAX_PAGES = 400, 200, 800, 2000, 64
 
 -- After one death the work goes out in groups, and after two singly, so that a further death has one suspect.
 local function size_after(deaths)
@@ -24,14 +25,14 @@ local function claim_keys(keys, due_set, scores)
   for i, key in ipairs(keys) do records[i] = lease_account(key, args.holder) or false end
   call_in_chunks('ZREM', namespace .. due_set, keys)
   return {keys = keys, lane = due_set, scores = scores, deaths = due_set == RERUN and scores[1] or 0},
-    #keys, by_name({keys = keys, records = records, parked = get_many(ns.parked, keys)})
+    #keys, {irregular = by_name({keys = keys, records = records, parked = get_many(ns.parked, keys)})}
 end
 
 -- If a bulk list is put off while later turns succeed, one of its accounts may be the cause. So the list
 -- shrinks tenfold for each further period by which it has been overtaken.
 local function most_in_list(key)
   local since = args.bulk > 1 and key and tonumber(redis.call('HGET', ns.waiting_since, key) or '')
-  local periods = since and math.floor((number('served_turn') - since) / (slot_count * args.tick)) or 0
+  local periods = since and math.floor((number('served_turn') - since) / (schedules.of(slot_of(key)).period * args.tick)) or 0
   return periods >= 2 and math.ceil(args.bulk / 10 ^ math.min(3, periods - 1)) or math.huge
 end
 
@@ -45,19 +46,62 @@ local function claim_due_set(item)
   return claim_keys(keys, item.due_set, scores)
 end
 
--- A sweep skips the accounts that are leased by themselves, and those that are called from ns.slow.
-local function called_elsewhere(keys)
+-- These accounts are neither parked nor leased, and sweeps skip them, so nothing need be checked.
+local function claim_next_in(turn)
+  local keys = redis.call('ZRANGEBYSCORE', ns.next_in_turns, turn, turn, 'LIMIT', 0, math.min(size_after(0), MAX_NEXT_IN))
+  local holders = {}
+  for i = 1, #keys do holders[2 * i - 1], holders[2 * i] = keys[i], args.holder end
+  redis.call('ZREMRANGEBYRANK', ns.next_in_turns, 0, #keys - 1)
+  call_in_chunks('HSET', ns.leased_accounts, holders)
+  local entries = get_many(ns.next_in, keys)
+  for i = 1, #keys do entries[i] = entries[i] or '' end
+  return {keys = keys, lane = NEXT_IN, score = turn, deaths = 0, removals = number('removals')}, #keys,
+    {next_in = by_name({keys = table.concat(keys, '\1'), entries = table.concat(entries, '\1'), turn = turn})}
+end
+
+-- A sweep skips the accounts that are leased by themselves, and those that are called from ns.slow. An extra
+-- sweep makes sure that they are called again too.
+local function called_elsewhere(keys, is_extra)
   local found = get_many(ns.leased_accounts, keys)
-  if keys[1] and redis.call('EXISTS', ns.slow) == 1 then
-    for i, due in ipairs(redis.call('ZMSCORE', ns.slow, unpack(keys))) do found[i] = found[i] or due end
+  local slow = keys[1] and redis.call('EXISTS', ns.slow) == 1 and redis.call('ZMSCORE', ns.slow, unpack(keys)) or {}
+  for i, key in ipairs(keys) do
+    if is_extra and found[i] then redis.call('ZADD', ns.requested, 'NX', now, key) end
+    if is_extra and slow[i] then redis.call('ZADD', ns.slow, 'LT', now, key) end
+    found[i] = found[i] or slow[i] or false
   end
   return found
 end
 
+-- Returns the tokens in these pages, after `low` and up to `high`, of the accounts that have called next_in.
+local function tokens_with_next_in(pages, slot, low, high)
+  local text, tokens, keys, key_start = table.concat(pages), {}, {}, slot_prefix(slot)
+  local ends = slot_of(high) == slot and position_after(text, token_of(high)) - 1 or -1
+  for token in string.gmatch(string.sub(text, position_after(text, token_of(low)), ends), '\1([^\1-\4]*)') do
+    tokens[#tokens + 1], keys[#keys + 1] = token, key_start .. token
+  end
+  local found = {}
+  for i, entry in ipairs(get_many(ns.next_in, keys)) do
+    if entry then append(found, tokens[i]) end
+  end
+  return found
+end
+
+-- Returns how many of a slot's accounts a batch should span, when `skipped` of them have called next_in.
+local function span_of_batch(slot, deaths, skipped, is_extra)
+  local size = size_after(deaths)
+  if skipped == 0 then return size end
+  if is_extra then return math.min(size, MAX_IRREGULAR) end
+  local total = tonumber(redis.call('HGET', ns.sizes, slot) or 0)
+  if skipped >= total then return 0 end
+  local may_widen = deaths == 0 and not allowance_left()
+  return math.min(may_widen and math.ceil(size * total / (total - skipped)) or size, MAX_LOOKED_UP)
+end
+
 -- Cuts a batch from the start of a pending range. Returns its last key, about how many accounts it has, and
 -- the index entries and pages that hold them.
-local function cut(pending, slot)
-  local size, high, count, entries, pages = size_after(pending.deaths), nil, 0, {}, {}
+local function cut(pending, slot, size)
+  if size == 0 then return pending.high, 0, {}, {} end
+  local high, count, entries, pages = nil, 0, {}, {}
   for i, member in ipairs(index_entries_from(after(pending.low), slot, math.min(size, MAX_PAGES) + 1)) do
     if i > MAX_PAGES or count == size then return high, count, entries, pages end
     local entry = parse_index_entry(member)
@@ -73,7 +117,10 @@ end
 
 local function claim_range(slot)
   local pending = first_range_of(ns.pending_ranges, slot)
-  local high, count, entries, pages = cut(pending, slot)
+  local is_extra, skipped = redis.call('SISMEMBER', ns.extra_sweeps, slot) == 1, next_in.count_in(slot)
+  local high, count, entries, pages = cut(pending, slot, span_of_batch(slot, pending.deaths, skipped, is_extra))
+  local left_out = skipped > 0 and tokens_with_next_in(pages, slot, pending.low, high) or {}
+  while is_extra and left_out[1] do give_own_record(slot_prefix(slot) .. table.remove(left_out)) end
   local keys = redis.call('ZRANGEBYLEX', ns.irregular, after(pending.low), up_to(high),
     'LIMIT', 0, MAX_IRREGULAR)
   if #keys == MAX_IRREGULAR then high = keys[#keys] end
@@ -86,9 +133,19 @@ local function claim_range(slot)
   local state = read_slot(slot)
   return {range = range, slot = slot, sweep = state.sweep, deaths = pending.deaths, removals = number('removals')},
     count,
-    by_name({keys = keys, records = get_many(ns.records, keys), parked = get_many(ns.parked, keys),
-      elsewhere = called_elsewhere(keys)}),
-    by_name({sweep = state.sweep, shared = state.shared, low = range.low, high = high, entries = entries, pages = pages})
+    {irregular = by_name({keys = keys, records = get_many(ns.records, keys), parked = get_many(ns.parked, keys),
+      elsewhere = called_elsewhere(keys, is_extra)}),
+    range = by_name({sweep = state.sweep, shared = state.shared, low = range.low, high = high, entries = entries,
+      pages = pages, left_out = table.concat(left_out, '\1'), began = not is_extra and state.began})}
+end
+
+local function schedule_texts(batch)
+  local texts = {}
+  for _, key in ipairs(number('scheduled') > 0 and (batch.keys or {batch.range.low}) or {}) do
+    local slot = slot_of(key)
+    texts[schedules.number_of(slot)] = schedules.of(slot).text
+  end
+  return by_name(texts)
 end
 
 local function first_slot_in(work)
@@ -102,14 +159,14 @@ local function claim(work)
   local is_urgent = item.due_set == REQUESTED or item.due_set == RERUN
   local probe = breaker_is_open() and (is_checking() or not is_urgent) and pick_probe(first_slot_in(work))
   if probe then return claim_keys({probe}, RETRY, {now}) end
+  if item.due_set == NEXT_IN then return claim_next_in(item.turn) end
   if item.due_set then return claim_due_set(item) end
-  if item.turn then
-    if item.slot ~= step % slot_count then
-      set_field('catch_ups', catch_ups_spent() + 1)
-      set_field('catch_up_step', step)
-    end
-    open_sweep(item.slot, item.turn)
+  if item.is_catch_up then
+    set_field('catch_ups', catch_ups_spent() + 1)
+    set_field('catch_up_step', step)
   end
+  if item.is_extra then set_field('pass_from', item.slot + 1) end
+  if item.turn or item.is_extra then open_sweep(item.slot, item.turn) end
   return claim_range(item.slot)
 end
 
@@ -130,15 +187,16 @@ if work[1].slot == COPY then
   return by_name({wakeups = plan_wakeups(), claim = by_name({now = now, slot = COPY, deaths = 0, batch_size = 0})})
 end
 
-local batch, count, irregular, range = claim(work)
+local batch, count, reply = claim(work)
 batch.probe, batch.is_in_line = breaker_is_open() or nil, work[1].is_in_line
-batch.turn = batch.range and work[1].since or now
+batch.turn = (batch.range or batch.score) and math.floor(math.min(work[1].since, now)) or now
 batch.worker, batch.began = args.worker, now
 set_field('progress', now)
 take_allowance(batch, math.ceil(count / args.bulk))
 write_batch(args.holder, batch)
 set_field('last_lane', batch.lane or '')
 if is_stalled() then set_field('stalled_until', now + number('timeout') + 3000) end
-return by_name({wakeups = plan_wakeups(), irregular = irregular, range = range, claim = by_name({now = now,
-  slot = batch.slot or INDIVIDUAL, deaths = batch.deaths, batch_size = batch_size(),
-  has_cursors = redis.call('EXISTS', cursors)})})
+reply.wakeups = plan_wakeups()
+reply.claim = by_name({now = now, slot = batch.slot or INDIVIDUAL, deaths = batch.deaths, batch_size = batch_size(),
+  has_cursors = redis.call('EXISTS', cursors), lane = batch.lane, schedules = schedule_texts(batch)})
+return by_name(reply)

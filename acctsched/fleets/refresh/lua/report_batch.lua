@@ -5,6 +5,7 @@
 --   cursors. An account of a range that has no record and no outcome succeeded.
 -- Returns the wake-ups, or nil if the lease is lost.
 -- include: fleets/wakeups
+-- include: fleets/reschedules
 
 local OUTCOME_FIELDS = 6
 
@@ -51,6 +52,9 @@ local function charge_slow_share()
   set_field('slow_share_used_until', math.min(used_until, now + 4 * timeout))
 end
 
+-- This has the start of each refresh that has ended after taking several calls.
+local began_earlier = {}
+
 local function store_outcomes()
   -- An account that succeeds in its slot's latest sweep needs no record, as the slot's times are right for
   -- it.
@@ -59,29 +63,30 @@ local function store_outcomes()
   local any_unfinished = redis.call('EXISTS', ns.unfinished) == 1
   local served, slow, not_slow, first_due = {}, {}, {}, math.huge
   local records, irregular, failing, retry, healed, no_retry, dropped = {}, {}, {}, {}, {}, {}, {}
-  local by_age, any_parked = {}, redis.call('EXISTS', ns.parked) == 1
+  local stored, by_age, any_parked = {}, {}, redis.call('EXISTS', ns.parked) == 1
   for i = 2, OUTCOME_FIELDS * args.outcomes, OUTCOME_FIELDS do
     local key, verdict, record, detail, cause, last_success = unpack(ARGV, i, i + OUTCOME_FIELDS - 1)
     -- An account that a sweep skipped had no record then. If it has one now, a move brought it, and it is newer.
-    local is_outdated = verdict == 'skipped' and detail == '' and redis.call('HEXISTS', ns.records, key) == 1
+    local is_outdated = verdict == 'skipped' and detail == '' and own_record(key)
     if still_owns(batch, key) and not is_outdated then
+      append(stored, key)
       local is_parked = verdict == 'parked' or (any_parked and redis.call('HEXISTS', ns.parked, key) == 1)
       -- A refresh that took several calls dates from the first of them.
       local began = verdict == 'ok' and any_unfinished and tonumber(redis.call('HGET', ns.unfinished, key) or '')
-      if began and began < batch.began then record, last_success = '[' .. began .. ']', began end
+      if began and began < batch.began then record, last_success, began_earlier[key] = '[' .. began .. ']', began, began end
       if verdict == 'ok' and is_latest_sweep and not is_parked and not (began and began < slot.began) then
         append(dropped, key)
       else
         append(records, key, record)
         append(irregular, 0, key)
-        if not is_parked then append(by_age, last_success, key) end
+        if not is_parked then append(by_age, age_score(key, last_success), key) end
       end
       if verdict == 'ok' then append(healed, key) end
       if verdict == 'failed' or verdict == 'failed_slowly' then append(failing, cause, key) end
       if verdict == 'put_off' then
         redis.call('HSETNX', ns.unfinished, key, batch.began)
         if redis.call('HSETNX', ns.waiting_since, key, batch.turn) == 0 then
-          delay_sweeps_for(tonumber(detail), tonumber(redis.call('HGET', ns.waiting_since, key)))
+          delay_sweeps_for(tonumber(detail), tonumber(redis.call('HGET', ns.waiting_since, key)), slot_of(key))
         end
         first_due = math.min(first_due, tonumber(detail))
       elseif verdict ~= 'skipped' then
@@ -96,15 +101,22 @@ local function store_outcomes()
       if is_slow or verdict == 'parked' or detail == '' then append(no_retry, key) else append(retry, detail, key) end
     end
   end
+  next_in.cancel(stored)
   call_in_chunks('HSET', ns.records, records)
   call_in_chunks('ZADD', ns.irregular, irregular)
   call_in_chunks('ZADD', ns.failing, failing)
   call_in_chunks('ZADD', ns.retry, retry)
   call_in_chunks('HDEL', ns.records, dropped)
   call_in_chunks('ZREM', ns.irregular, dropped)
-  call_in_chunks('ZADD', ns.by_last_success, by_age)
-  call_in_chunks('ZREM', ns.by_last_success, dropped)
+  call_in_chunks('ZADD', ns.by_age, by_age)
+  call_in_chunks('ZREM', ns.by_age, dropped)
   call_in_chunks('ZREM', ns.failing, healed)
+  if healed[1] and redis.call('EXISTS', ns.failing_since) == 1 then call_in_chunks('HDEL', ns.failing_since, healed) end
+  local failing_since = {}
+  for key, instant in pairs(args.failing_since) do
+    if still_owns(batch, key) then append(failing_since, key, instant) end
+  end
+  call_in_chunks('HSET', ns.failing_since, failing_since)
   call_in_chunks('ZREM', ns.retry, no_retry)
   if any_unfinished then call_in_chunks('HDEL', ns.unfinished, healed) end
   call_in_chunks('ZADD', ns.slow, slow)
@@ -112,6 +124,28 @@ local function store_outcomes()
   end_waiting(served)
   note_retries(retry)
   if first_due < math.huge then draw_lot(first_due) end
+end
+
+-- These accounts have succeeded. Any that had a record has an outcome too, which is stored by now.
+local function store_next_in(given)
+  local keys, entries, turns = {}, {}, {}
+  local parked = redis.call('EXISTS', ns.parked) == 1 and get_many(ns.parked, given.keys) or {}
+  local claimed_at = string.format('%.0f,', batch.began)
+  for i, key in ipairs(given.keys) do
+    if still_owns(batch, key) then
+      local entry = (began_earlier[key] and began_earlier[key] .. ',' or claimed_at) .. given.intervals[i]
+      if parked[i] then
+        redis.call('HSET', ns.records, key, next_in.as_record(entry))
+      else
+        keys[#keys + 1], entries[#keys + 1], turns[#keys + 1] = key, entry, given.turns[i]
+      end
+    end
+  end
+  if redis.call('EXISTS', ns.irregular) == 1 then
+    call_in_chunks('HDEL', ns.records, keys)
+    for _, set in ipairs({ns.irregular, ns.by_age}) do call_in_chunks('ZREM', set, keys) end
+  end
+  next_in.plan(keys, entries, turns)
 end
 
 local function store_tracebacks()
@@ -138,6 +172,7 @@ update_line_priority()
 if batch.is_in_line then judge_sweep_delay(args.succeeded > 0, args.put_off > 0) end
 if batch.lane == SLOW and not args.running[1] and batch.keys[1] then charge_slow_share() end
 store_outcomes()
+if args.next_in.keys[1] then store_next_in(args.next_in) end
 store_cursors()
 store_tracebacks()
 local holders = {}
@@ -155,8 +190,13 @@ if batch.range then
   close_sweep_if_done(batch.slot)
 elseif args.unstarted[1] then
   local scores = {}
-  for i, key in ipairs(batch.keys) do scores[key] = batch.scores[i] end
-  local requeued = requeue(args.unstarted, batch.lane, function(key) return scores[key] end)
+  for i, key in ipairs(batch.keys) do scores[key] = batch.score or batch.scores[i] end
+  local unstarted = {}
+  for _, key in ipairs(args.unstarted) do
+    -- A park ends an account's `next_in`, even under a lease.
+    if batch.lane ~= NEXT_IN or redis.call('HEXISTS', ns.next_in, key) == 1 then append(unstarted, key) end
+  end
+  local requeued = requeue(unstarted, batch.lane, function(key) return scores[key] end)
   if batch.lane == RETRY then note_retries(requeued) end
 end
 
@@ -167,5 +207,9 @@ if next(holders) then
     slot = batch.slot, sweep = batch.sweep, lane = batch.lane, turn = batch.turn, probe = batch.probe,
     worker = batch.worker, began = batch.began, stuck_since = args.stuck[1] and (batch.stuck_since or now),
     is_in_line = batch.is_in_line, deaths = math.max(batch.deaths, args.deaths)})
+end
+if fleet.scheduled and not is_leased('copier') and redis.call('EXISTS', ns.reschedules) == 1 then
+  -- The next tick makes any changes that this leaves.
+  apply_reschedules(batch.keys or redis.call('HRANDFIELD', ns.reschedules, 100))
 end
 return plan_wakeups()

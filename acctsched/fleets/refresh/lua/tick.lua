@@ -1,16 +1,27 @@
 -- A fleet's part of a tick: takes back work from dead workers, takes a reading and plans wake-ups.
 -- args: fleet, declared (by the caller's own code)
--- Returns wake-ups, or nil if no live worker has the handler.
+-- Returns {wakeups (unless no live worker has the handler), upkeep (what fleets/upkeep.py is to do first)}.
 -- include: fleets/wakeups
 -- include: fleets/ages
 
 local RECENT_STEPS, DAY_POINTS, DAY_SPACING = 120, 289, 300000
+
+local function estimate_next_in_rate()
+  local sample, extra = next_in.sample(100), 0
+  for _, each in ipairs(sample) do
+    extra = extra + 1 / math.ceil(each.interval / args.tick) - 1 / schedules.of(each.slot).period
+  end
+  if sample[1] or fleet.next_in_rate then
+    set_field('next_in_rate', extra * redis.call('HLEN', ns.next_in) / math.max(1, #sample))
+  end
+end
 
 -- Keeps a reading for each recent step, and one for every five minutes of the last day.
 local function take_reading()
   local last = fleet.read_at and number('read_at')
   if last and math.floor(last / args.tick) == step then return end
   set_field('read_at', now)
+  estimate_next_in_rate()
   local stale, judged = count_stale(select(2, slot_ages()))
   local reading = table.concat({now, number('refreshed'), number('failed'), lag(),
     redis.call('ZCARD', ns.failing), stale, judged}, ',')
@@ -22,17 +33,25 @@ local function take_reading()
   if not last or math.floor(last / DAY_SPACING) ~= math.floor(now / DAY_SPACING) then keep(root.day, DAY_POINTS) end
 end
 
--- Turns that were planned while the clock was far ahead are planned again.
-local too_far = step + slot_count + MAX_STEPS_BACK + 1
-for _, slot in ipairs(redis.call('ZRANGEBYSCORE', ns.turns, too_far, '+inf', 'LIMIT', 0, 1000)) do
-  redis.call('ZADD', ns.turns, next_turn(tonumber(slot)), slot)
+-- Release 0.1.0 stored no `planned_in`. Its turns are never more than a period ahead of their planning.
+local function last_planning()
+  local latest_turn = not fleet.planned_in and redis.call('ZRANGE', ns.turns, -1, -1, 'WITHSCORES')[2]
+  return latest_turn and latest_turn - slot_count or number('planned_in')
 end
-call_in_chunks('ZREM', ns.slow,
-  redis.call('ZRANGEBYSCORE', ns.slow, too_far * args.tick, '+inf', 'LIMIT', 0, 1000))
 
+local function needed_upkeep()
+  local needs = {}
+  if last_planning() > step + MAX_STEPS_BACK then append(needs, 'replan') end
+  if not fleet.scheduled then return needs end
+  if redis.call('ZCOUNT', ns.reviews, '-inf', step) > 0 then append(needs, 'review') end
+  if redis.call('EXISTS', ns.reschedules) == 1 then append(needs, 'reschedule') end
+  return needs
+end
+
+local upkeep = needed_upkeep()
 recover_expired_batches()
 if not is_leased('copier') then drop_copy() end
 take_reading()
 local silence = fleet.announced and now - number('announced') or math.huge
-if not args.declared and silence > SILENT_STEPS * args.tick then return false end
-return plan_wakeups(true)
+local has_handler = args.declared or silence <= SILENT_STEPS * args.tick
+return by_name({upkeep = upkeep, wakeups = has_handler and plan_wakeups(true)})

@@ -13,4 +13,6 @@ end
 return answer({lag = lag(), overdue_slots = overdue, failing = redis.call('ZCARD', ns.failing),
   parked = redis.call('HLEN', ns.parked), running = redis.call('ZCARD', ns.leases), stuck = redis.call('SCARD', ns.stuck),
   held_until = provider.number('hold_until'), is_paused = is_paused() and true, needs_copy = needs_copy(),
+  schedules = redis.call('HLEN', ns.schedule_sizes), next_in = redis.call('HLEN', ns.next_in),
+  turns_per_step = tostring(schedules.turns_per_step()),
   is_short_of_quota = quota and (is_quota_short() or quota.number('starved') == 1), ages = args.ages and read_ages()})

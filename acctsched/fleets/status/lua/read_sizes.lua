@@ -1,5 +1,5 @@
 -- args: fleet
--- Returns {sizes} of the slots that hold any account. It is nil if they are too many for one script.
+-- Returns {sizes}: the slots that hold any account, and how many. It is nil if they are too many for one script.
 -- include: fleets/survey
 
-return answer({sizes = redis.call('HLEN', ns.sizes) <= 2000 and redis.call('HVALS', ns.sizes)})
+return answer({sizes = redis.call('HLEN', ns.sizes) <= 2000 and redis.call('HGETALL', ns.sizes)})

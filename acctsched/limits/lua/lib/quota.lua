@@ -1,7 +1,7 @@
 -- The quota of the fleet that a script runs for. Calls are spaced evenly, and `next` is when the next may
 -- start. When the quota is short, the fleet with the lowest `used:<fleet>` goes first. That is its calls
 -- divided by the calls that it needs each step, so all the fleets' periods stretch in proportion.
--- include: fleets/fleet
+-- include: fleets/schedules
 -- include: limits/limits
 -- include: runtime/alarms
 -- exports: quota, spacing, most_in_flight, provider, is_on_hold, next_permit_at, calls_in_flight, note_use
@@ -29,7 +29,7 @@ local function calls_in_flight()
 end
 
 local function steps_per_call()
-  return slot_count * math.max(1, number('bulk')) / math.max(1, number('accounts'))
+  return math.max(1, number('bulk')) / math.max(schedules.turns_per_step(), 1 / schedules.of(0).period)
 end
 
 -- Returns how far a fleet may get ahead of the others: about a quarter of a second of quota.

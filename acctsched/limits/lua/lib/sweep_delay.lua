@@ -15,10 +15,10 @@ local function sweeps_wait_until()
   return ends > now and step_of(ends) == step and ends or nil
 end
 
--- Plans a delay for an account that is put off until `due` and has been waiting `since` that turn.
-local function delay_sweeps_for(due, since)
+-- Plans a delay for an account of `slot` that is put off until `due` and has been waiting `since` that turn.
+local function delay_sweeps_for(due, since, slot)
   local ends, steps_too_soon = provider.number('sweep_delay_ends'), provider.number('next_sweep_delay') - step_of(due)
-  if due - since < slot_count * args.tick or due % args.tick > args.tick / 2 or step_of(due) <= step
+  if due - since < schedules.of(slot).period * args.tick or due % args.tick > args.tick / 2 or step_of(due) <= step
     or (steps_too_soon > 0 and steps_too_soon <= MOST_STEPS_BETWEEN) then return end
   if ends <= now or step_of(due) < step_of(ends) or (step_of(due) == step_of(ends) and due > ends) then
     provider.set('sweep_delay_ends', due)

@@ -10,12 +10,30 @@ local function read_snapshot(key, record)
   if due and record and not_before_of(record) > tonumber(due) then due = tostring(not_before_of(record)) end
   return {record = record or false, parked = redis.call('HGET', ns.parked, key),
     cause = redis.call('ZSCORE', ns.failing, key), due = due,
-    cursor = redis.call('HGET', cursors, token_of(key)), began = redis.call('HGET', ns.unfinished, key)}
+    cursor = redis.call('HGET', cursors, token_of(key)), began = redis.call('HGET', ns.unfinished, key),
+    failing_since = redis.call('HGET', ns.failing_since, key),
+    next_in = redis.call('HEXISTS', ns.next_in, key) == 1
+      and string.format('%.0f', (redis.call('ZSCORE', ns.next_in_turns, key) or step) * args.tick)}
+end
+
+local function write_next_in(key, snapshot)
+  local last_success, interval = string.match(snapshot.record, '^%[(%d+),0,null,null,false,0,(%d+)%]$')
+  if interval then next_in.plan({key}, {last_success .. ',' .. interval}, {math.ceil(snapshot.next_in / args.tick)}) end
+  return interval
 end
 
 -- `snapshots` are by key, and each of their fields is optional.
 local function write_snapshots(snapshots)
   for key, snapshot in pairs(snapshots) do
+    -- A backup may have several snapshots of one account, and the last stands.
+    if snapshot.record then
+      next_in.cancel({key})
+      redis.call('HDEL', ns.records, key)
+    end
+    if snapshot.next_in and write_next_in(key, snapshot) then
+      snapshot.record = nil
+      unindex_if_regular(key)
+    end
     if snapshot.record then redis.call('HSET', ns.records, key, snapshot.record) end
     if snapshot.parked then redis.call('HSET', ns.parked, key, snapshot.parked) end
     if snapshot.record or snapshot.parked then redis.call('ZADD', ns.irregular, 0, key) end
@@ -25,5 +43,6 @@ local function write_snapshots(snapshots)
     if snapshot.due then redis.call('ZADD', snapshot.record and ns.retry or ns.requested, snapshot.due, key) end
     if snapshot.cursor then redis.call('HSET', cursors, token_of(key), snapshot.cursor) end
     if snapshot.began then redis.call('HSET', ns.unfinished, key, snapshot.began) end
+    if snapshot.failing_since then redis.call('HSET', ns.failing_since, key, snapshot.failing_since) end
   end
 end

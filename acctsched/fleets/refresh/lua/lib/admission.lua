@@ -9,7 +9,8 @@ local COPY = -2
 -- A copy would lose track of a stuck call, so the old layout stays in use until that call ends.
 local function needs_copy()
   return fleet.wanted_ids == fleet.ids
-    and (fleet.wanted_slots ~= fleet.slots or fleet.wanted_placement ~= fleet.placement)
+    and (fleet.wanted_slots ~= fleet.slots or fleet.wanted_placement ~= fleet.placement
+      or (fleet.wanted_cron or '') ~= (fleet.cron or ''))
     and redis.call('EXISTS', ns.stuck) == 0
 end
 

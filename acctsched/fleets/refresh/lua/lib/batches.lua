@@ -34,8 +34,9 @@ end
 -- Returns whether the batch may store an outcome for this account. It may not if the account was removed
 --   during the batch, even if it was added again.
 local function still_owns(batch, key)
+  if batch.removals == number('removals') then return true end
   if not batch.range then return redis.call('HGET', ns.leased_accounts, key) == args.holder end
-  return batch.removals == number('removals') or (join_state_of(key, batch.sweep) or NEW) ~= NEW
+  return (join_state_of(key, batch.sweep) or NEW) ~= NEW
 end
 
 -- Puts released accounts in a due set, except those that were removed. Returns their scores and keys.

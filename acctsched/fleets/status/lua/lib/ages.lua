@@ -1,12 +1,17 @@
--- How old a fleet's data is: by slot for regular accounts, and from ns.by_last_success for those that have a
--- record. Parked accounts are in neither.
--- include: fleets/pages
--- exports: fresh_since, slot_ages, count_stale, read_ages
+-- How old a fleet's data is: by slot for regular accounts, and from ns.by_age for those that have a
+-- record, or a sample for those that have called next_in. Parked accounts are in none.
+-- include: fleets/records
+-- exports: stale_scores, slot_ages, count_stale, read_ages
 
 local MOST_SLOTS, OLDEST_SLOTS, MOST_POINTS = 500, 100, 200
 
--- An account whose last success is before this instant is stale.
-local function fresh_since() return now - (slot_count + 1) * args.tick end
+-- Returns the spans of scores that are stale in ns.by_age, and the bound of those in ns.next_in_turns.
+local function stale_scores()
+  local fresh_since = now - (slot_count + 1) * args.tick
+  local spans = {{'-inf', string.format('(%.0f', fresh_since)}}
+  if fresh_since <= NEVER_SUCCEEDED then spans[2] = {NEVER_SUCCEEDED, NEVER_SUCCEEDED} end
+  return spans, math.ceil(now / args.tick) - 2
+end
 
 -- Estimates how many of a slot's irregular accounts are among its `unswept` newcomers, so that they are not
 -- counted twice. Newer ids tend to sort last, so it checks only the last few, and only 200 in one script.
@@ -25,13 +30,14 @@ local function irregular_newcomers(slot, irregular, unswept, is_sweeping)
   return count == #keys and math.min(irregular, unswept) or count
 end
 
--- Looks at the regular accounts in `slots`. Returns how many are new, {last success, accounts} pairs for the
--- others, and how many there are in all.
+-- Looks at the regular accounts in `slots`. Returns how many are new, rows of {last success, accounts, is stale} for
+-- the others, and how many there are in all.
 local function ages_in(slots)
   local new, ages, total = 0, {}, 0
   if not slots[1] then return new, ages, total end
   local sizes, waiting = get_many(ns.sizes, slots), get_many(ns.new_counts, slots)
   local sweeps = redis.call('ZMSCORE', ns.sweeps, unpack(slots))
+  local turns, with_next_in = redis.call('ZMSCORE', ns.turns, unpack(slots)), get_many(ns.next_in_counts, slots)
   local any_irregular = redis.call('EXISTS', ns.irregular) == 1
   for i, slot in ipairs(slots) do
     local unswept = tonumber(waiting[i] or 0)
@@ -39,17 +45,19 @@ local function ages_in(slots)
     local irregular = any_irregular and redis.call('ZLEXCOUNT', ns.irregular,
       '[' .. slot_prefix(tonumber(slot)), '(' .. slot_prefix(slot + 1)) or 0
     unswept = unswept - irregular_newcomers(tonumber(slot), irregular, unswept, sweeps[i])
-    local regular = math.max(0, (sizes[i] or 0) - irregular)
+    local regular = math.max(0, (sizes[i] or 0) - irregular - (with_next_in[i] or 0))
     local sharing = math.max(0, regular - unswept)
     new, total = new + regular - sharing, total + regular
     local shared = sharing > 0 and read_slot(slot).shared
-    if shared then append(ages, {shared, sharing}) end
+    -- Reading a slot's schedule is left until its turn has come, as a fleet may have thousands.
+    local may_be_stale = schedules.is_plain(slot) or sweeps[i] or tonumber(turns[i] or step) < step
+    if shared then append(ages, {shared, sharing, may_be_stale and schedules.stale_after(slot, shared) < now}) end
   end
   return new, ages, total
 end
 
--- Returns how many regular accounts are new, and {last success, accounts} pairs for the others. If there are
---   many slots, it reads the oldest, so that a small backlog is never missed, and a sample of the rest.
+-- Returns how many regular accounts are new, and rows as in `ages_in` for the others. If there are many
+--   slots, it reads the oldest, so that a small backlog is never missed, and a sample of the rest.
 local function slot_ages()
   if redis.call('HLEN', ns.sizes) <= MOST_SLOTS then
     local new, ages = ages_in(redis.call('HKEYS', ns.sizes))
@@ -67,19 +75,21 @@ local function slot_ages()
   local new, ages, counted = ages_in(take(oldest, redis.call('ZRANGE', ns.turns, 0, OLDEST_SLOTS - 1)))
   local sample = take({}, redis.call('HRANDFIELD', ns.sizes, MOST_SLOTS - OLDEST_SLOTS))
   local sampled_new, sampled_ages, sampled = ages_in(sample)
-  local others = math.max(0, number('accounts') - redis.call('ZCARD', ns.irregular) - counted)
+  local others = math.max(0, number('accounts') - redis.call('ZCARD', ns.irregular) - redis.call('HLEN', ns.next_in) - counted)
   local scale = others / math.max(1, sampled)
-  for _, each in ipairs(sampled_ages) do append(ages, {each[1], scale * each[2]}) end
+  for _, each in ipairs(sampled_ages) do append(ages, {each[1], scale * each[2], each[3]}) end
   return new + scale * sampled_new, ages
 end
 
 -- Returns how many accounts are stale, and how many can be judged.
 local function count_stale(ages)
-  local stale = redis.call('ZCOUNT', ns.by_last_success, '-inf', '(' .. math.max(0, fresh_since()))
-  local judged = redis.call('ZCARD', ns.by_last_success)
+  local spans, last_stale_turn = stale_scores()
+  local stale = redis.call('ZCOUNT', ns.next_in_turns, '-inf', last_stale_turn)
+  for _, span in ipairs(spans) do stale = stale + redis.call('ZCOUNT', ns.by_age, unpack(span)) end
+  local judged = redis.call('ZCARD', ns.by_age) + redis.call('HLEN', ns.next_in)
   for _, each in ipairs(ages) do
     judged = judged + each[2]
-    if each[1] < fresh_since() then stale = stale + each[2] end
+    if each[3] then stale = stale + each[2] end
   end
   return math.floor(stale + 0.5), math.floor(judged + 0.5)
 end
@@ -90,12 +100,18 @@ local function read_ages()
   local new, ages = slot_ages()
   local stale, judged = count_stale(ages)
   -- Evenly spaced ranks, from the oldest, stand for the accounts that have a time of their own.
-  local own = redis.call('ZCOUNT', ns.by_last_success, 0, '+inf')
+  local never = redis.call('ZCOUNT', ns.by_age, NEVER_SUCCEEDED, NEVER_SUCCEEDED)
+  local before_those = redis.call('ZCOUNT', ns.by_age, '-inf', '(' .. NEVER_SUCCEEDED)
+  local own = redis.call('ZCARD', ns.by_age) - never
   local points = math.min(own, MOST_POINTS)
   for point = 0, points - 1 do
-    local rank = math.floor(point * own / points) - own
-    append(ages, {tonumber(redis.call('ZRANGE', ns.by_last_success, rank, rank, 'WITHSCORES')[2]), own / points})
+    local rank = math.floor(point * own / points)
+    rank = rank < before_those and rank or rank + never
+    local key, score = unpack(redis.call('ZRANGE', ns.by_age, rank, rank, 'WITHSCORES'))
+    append(ages, {fleet.scheduled and last_success_of(own_record(key)) or tonumber(score), own / points})
   end
-  for _, each in ipairs(ages) do each[2] = math.ceil(each[2] * 1000) end
+  local sample, with_next_in = next_in.sample(MOST_POINTS), redis.call('HLEN', ns.next_in)
+  for _, each in ipairs(sample) do append(ages, {each.last_success, with_next_in / #sample}) end
+  for i, each in ipairs(ages) do ages[i] = {each[1], math.ceil(each[2] * 1000)} end
   return by_name({new = math.floor(new + 0.5), stale = stale, judged = judged, times = ages})
 end

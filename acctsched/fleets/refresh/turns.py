@@ -1,0 +1,72 @@
+"""What a batch's accounts have by their schedules: this turn, the next one, and the interval."""
+
+import math
+from typing import Literal, NamedTuple
+
+from acctsched.core.retries import retry_step
+from acctsched.fleets.definition import FleetDefinition
+from acctsched.fleets.members.pages import slot_of_key
+from acctsched.fleets.refresh.claims import FIRST_RUN, REQUESTED, Claim
+from acctsched.fleets.schedules import SLOTS_PER_SCHEDULE, Schedule
+from acctsched.fleets.stored import StoredFleet
+
+
+class NextTry(NamedTuple):
+    at: int
+    kind: Literal["retry", "turn", "backoff"]
+
+
+class Turns:
+    """An account is known by its position in the claim, `at`. Results are in milliseconds."""
+
+    def __init__(self, fleet: StoredFleet, definition: FleetDefinition, claim: Claim) -> None:
+        self._fleet, self._definition, self._claim = fleet, definition, claim
+        self._tick = fleet.store.tick
+
+    def scheduled_for(self, at: int) -> int | None:
+        """Return the turn that a call stands for: the latest, if missed turns have merged."""
+        claim, tick = self._claim, self._tick
+        if claim.turn is not None:
+            return claim.turn * tick
+        is_extra_sweep = claim.slot is not None and claim.sweep_began is None
+        if is_extra_sweep or claim.lane in (REQUESTED, FIRST_RUN):
+            return None
+        schedule, place = self._schedule_and_place(at)
+        began = claim.claimed_at if claim.sweep_began is None else claim.sweep_began
+        turn, record = schedule.turn_until(place, began // tick), claim.record(at)
+        if turn is None or claim.slot is not None or record.last_success is None:
+            return turn and turn.instant
+        asked_for = math.ceil((record.last_success + record.interval) / tick)
+        if record.interval and turn.step < asked_for <= began // tick:
+            return asked_for * tick
+        # Another try of a call that was only asked for stands for no turn either.
+        return turn.instant if record.last_success < turn.step * tick else None
+
+    def interval(self, at: int) -> int:
+        claim = self._claim
+        if asked_for := claim.intervals[at] if claim.intervals else claim.record(at).interval:
+            return asked_for
+        (schedule, place), step = self._schedule_and_place(at), claim.claimed_at // self._tick
+        last, following = schedule.turn_until(place, step), schedule.turn_after(place, step)
+        return (
+            following.instant - last.instant
+            if last and following
+            else round(schedule.period * self._tick)
+        )
+
+    def after_failure(self, at: int, failures: int, now: int) -> NextTry:
+        (schedule, place), step = self._schedule_and_place(at), now // self._tick
+        following, retries = schedule.turn_after(place, step), self._definition.retries
+        regular = following.step if following else step + math.ceil(schedule.period)
+        if (retry := retry_step(failures, retries, step, regular)) is not None:
+            return NextTry(retry * self._tick, "retry")
+        # The wait ends on one of its regular turns, which keeps the load even.
+        periods = 1 << min(max(0, failures - retries - 1), 40)
+        wait = min(self._definition.backoff_ms // self._tick, round(periods * schedule.period))
+        later = schedule.turn_until(place, step + wait) if wait and periods > 1 else None
+        turn = max(regular, later.step if later else regular)
+        return NextTry(turn * self._tick, "backoff" if turn > regular else "turn")
+
+    def _schedule_and_place(self, at: int) -> tuple[Schedule, int]:
+        number, place = divmod(slot_of_key(self._claim.key(at)), SLOTS_PER_SCHEDULE)
+        return self._fleet.schedule_from(self._claim.schedules.get(number)), place
