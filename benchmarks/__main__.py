@@ -3,7 +3,16 @@ import importlib
 import os
 import platform
 
-USUAL = ["refreshes", "membership", "jobs", "providers", "files", "operations", "untuned"]
+USUAL = [
+    "refreshes",
+    "membership",
+    "schedules",
+    "jobs",
+    "providers",
+    "files",
+    "operations",
+    "untuned",
+]
 # These run only when named.
 SUITES = [*USUAL, "limits", "scale"]
 

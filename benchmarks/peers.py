@@ -81,6 +81,12 @@ def docket_rate(deployment, concurrency=150, wait=0):
         return rate(10_000, lambda some: asyncio.run(peer.add_each(some, wait)))
 
 
+def docket_perpetual_rate(deployment):
+    """Time tasks that each schedule their own next run."""
+    with _docket(deployment) as peer:
+        return rate(10_000, lambda some: asyncio.run(peer.add_each(some, task=peer.perpetual)))
+
+
 def docket_due_rate(deployment, count):
     """Time tasks that were all scheduled beforehand, from their due instant."""
     with _docket(deployment) as peer:

@@ -15,8 +15,12 @@ def load_paused(deployment, name, count):
     return fleet
 
 
-def seconds_per_pass(deployment, fleet):
-    """Hold the fleet until every slot is overdue. The time runs from the tick that finds them."""
+def wait_until_overdue(fleet):
+    wait_for(lambda: (now := fleet.status()).overdue_slots == now.slots, "overdue slots", 120)
+
+
+def seconds_per_pass(deployment, fleet, make_due=wait_until_overdue):
+    """Hold the fleet until all of it is overdue. The time runs from the tick that finds them."""
     scheduler = scheduler_of(deployment)
     status = fleet.status()
 
@@ -31,7 +35,7 @@ def seconds_per_pass(deployment, fleet):
         )
 
     def one_pass():
-        wait_for(lambda: fleet.status().overdue_slots == status.slots, "overdue slots", 120)
+        make_due(fleet)
         seconds = Ledger().time_until_all(status.accounts, release)
         fleet.pause()
         wait_for(lambda: not fleet.status().running, "the last batches")

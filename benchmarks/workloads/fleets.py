@@ -57,3 +57,14 @@ def failing(account):
     marks[account.id - FIRST_ID] = 1
     if account.id % 10 == 0:
         raise ConnectionError("503 Service Unavailable")
+
+
+@scheduler.fleet("scheduled", every="15s", catch_up=2000)
+def scheduled(account):
+    marks[account.id - FIRST_ID] = 1
+
+
+@scheduler.fleet("adaptive", every="15s", catch_up=15)
+def adaptive(account):
+    marks[account.id - FIRST_ID] = 1
+    account.next_in(account.interval)

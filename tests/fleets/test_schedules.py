@@ -137,7 +137,7 @@ def test_a_bad_schedule_names_its_account_and_changes_nothing(recorded, store, s
     fleet = recorded([1, 4242]).fleet
     listed = [(1, "5m"), *range(10, 3000), (4242, schedule)]
     for edit in (fleet.add, fleet.sync, lambda _: fleet.reschedule([4242], schedule)):
-        with pytest.raises(AcctschedError, match="account 4242.*Nothing was changed") as raised:
+        with pytest.raises(AcctschedError, match=r"account 4242.*Nothing was changed") as raised:
             edit(listed)
         raised.match(reason)
     assert schedules_of(fleet) == {1: "Every 15m", 4242: "Every 15m"}

@@ -72,7 +72,7 @@ def test_an_abandoned_copy_is_dropped_though_no_other_follows(recorded, sim, sto
     sim.advance("2m")
     assert store.client.keys(f"{store.root}{copy.fleet.namespace}:*") == []
     with pytest.raises(FleetChanged):
-        copy.add([99], have_succeeded=False)
+        copy.fill([Group([99], None, 0)], sets_own_times=False)
 
 
 def test_an_add_follows_a_period_that_changes_while_the_fleet_is_empty(
