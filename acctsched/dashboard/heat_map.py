@@ -1,4 +1,4 @@
-"""A fleet's slots as cells. Where they are many, a cell shows the worst of several."""
+"""The slots of a fleet's schedule as cells. Of many slots, a cell shows the worst of several."""
 
 from __future__ import annotations
 
@@ -32,7 +32,9 @@ class HeatMap:
     cells: list[Cell]
 
 
-def heat_map_of(slots: Sequence[SlotStatus], fleet: FleetStatus, now: datetime) -> HeatMap:
+def heat_map_of(
+    slots: Sequence[SlotStatus], fleet: FleetStatus, now: datetime, tick: timedelta
+) -> HeatMap:
     """Group the slots into at most MOST_CELLS cells, each with a state and a tooltip."""
     width = math.ceil(fleet.slots / MOST_CELLS)
     in_order = sorted(slots, key=lambda slot: slot.slot)
@@ -45,16 +47,18 @@ def heat_map_of(slots: Sequence[SlotStatus], fleet: FleetStatus, now: datetime) 
         last, group = min(first + width, fleet.slots) - 1, groups.get(first, [])
         name = f"Slot {first}" if first == last else f"Slots {first} to {last}"
         accounts = counted(sum(slot.accounts for slot in group), "account")
-        state, detail = _judge(group, fleet, now)
+        state, detail = _judge(group, fleet, now, tick)
         cells.append(Cell(first, state, f"{name}: {accounts}{detail}"))
     return HeatMap(width, cells)
 
 
-def _judge(group: list[SlotStatus], fleet: FleetStatus, now: datetime) -> tuple[str, str]:
+def _judge(
+    group: list[SlotStatus], fleet: FleetStatus, now: datetime, tick: timedelta
+) -> tuple[str, str]:
     if not group:
         return "empty", ""
     due = min(slot.sweep_due or slot.next_due for slot in group)
-    late = now - due - fleet.every / fleet.slots
+    late = now - due - tick
     if late > timedelta(0):
         return "missed" if late >= fleet.every else "late", f", {words.length(late)} late"
     if any(slot.sweep_due for slot in group):
@@ -62,5 +66,7 @@ def _judge(group: list[SlotStatus], fleet: FleetStatus, now: datetime) -> tuple[
     swept = min((slot.last_swept for slot in group if slot.last_swept), default=None)
     if swept is None:
         return "waiting", f", first due {words.relative(due, now)}"
-    shade = max(0, min(_SHADES - 1, int(_SHADES * ((now - swept) / fleet.every))))
+    # A cron's gaps differ, so its shade goes by the gap that the slot is in.
+    gap = max(tick, due - swept) if fleet.cron else fleet.every
+    shade = max(0, min(_SHADES - 1, int(_SHADES * ((now - swept) / gap))))
     return f"age{shade}", f", swept {words.relative(swept, now)}"

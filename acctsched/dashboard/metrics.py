@@ -24,14 +24,19 @@ logger = logging.getLogger("acctsched.dashboard")
 _FLEET_METRICS = {
     "accounts": "Accounts in the fleet.",
     "new_accounts": "Accounts waiting for a first call.",
-    "stale_accounts": "Accounts not refreshed within the period plus a step.",
+    "stale_accounts": "Accounts whose turn, plus a step, has passed with no success.",
     "failing_accounts": "Accounts whose latest call failed.",
     "parked_accounts": "Accounts left out until they are unparked.",
-    "fresh_ratio": "Share of accounts refreshed within the period plus a step.",
+    "fresh_ratio": "Share of accounts that are not stale.",
     "age_p50_seconds": "Median age of the accounts' data.",
     "age_p99_seconds": "99th percentile of the age of the accounts' data.",
     "age_max_seconds": "Age of the oldest data.",
-    "period_seconds": "How often each account is to be refreshed.",
+    "period_seconds": "The period of the fleet's schedule; for a cron, the mean.",
+    "scheduled_accounts": "Accounts with a schedule of their own.",
+    "schedules": "Distinct schedules that those accounts have.",
+    "next_in_accounts": "Accounts that wait for a turn that they asked for with next_in.",
+    "turns_per_second": "Mean rate at which accounts fall due, parked ones included.",
+    "refresh_all_remaining_accounts": "Accounts that a refresh_all has yet to reach.",
     "lag_seconds": "How long ago the oldest unfinished sweep's step ended.",
     "overdue_slots": "Slots whose step has passed with their sweep unfinished.",
     "running_batches": "Batches under lease.",
@@ -92,7 +97,7 @@ def _scheduler_metrics(status: Status, workers: int) -> Iterator[Metric]:
 
 
 def _figures(fleet: FleetStatus) -> dict[str, float | None]:
-    freshness = fleet.freshness or Freshness()
+    freshness, progress = fleet.freshness or Freshness(), fleet.refresh_all
     return {
         "new_accounts": freshness.new,
         "stale_accounts": freshness.stale,
@@ -104,6 +109,11 @@ def _figures(fleet: FleetStatus) -> dict[str, float | None]:
         "failing_accounts": fleet.failing,
         "parked_accounts": fleet.parked,
         "period_seconds": _seconds(fleet.every),
+        "scheduled_accounts": fleet.scheduled,
+        "schedules": fleet.schedules,
+        "next_in_accounts": fleet.next_in,
+        "turns_per_second": fleet.turns_per_second,
+        "refresh_all_remaining_accounts": progress.accounts - progress.done if progress else 0,
         "lag_seconds": _seconds(fleet.lag),
         "call_seconds": _seconds(fleet.call_time),
         "overdue_slots": fleet.overdue_slots,

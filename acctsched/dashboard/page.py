@@ -18,15 +18,23 @@ from acctsched.storage.connection import SILENT_STEPS
 
 if TYPE_CHECKING:
     from acctsched.control.status import Status
-    from acctsched.fleets.status.models import AccountStatus, Cause, FleetStatus, Freshness
+    from acctsched.fleets.status.models import (
+        AccountStatus,
+        Cause,
+        FleetStatus,
+        Freshness,
+        ScheduleStatus,
+    )
     from acctsched.jobs.status import JobStatus
 
 FLEETS_PER_PAGE = 8
 JOBS_PER_PAGE = 15
 MOST_CAUSES = 8
+MOST_SCHEDULES = 8
 MOST_LISTED = 5
-# Reading more slots than this would slow every update, so it is done only on request.
+# Reading more than these would slow every update, so it is done only on request.
 MOST_SLOTS_UNASKED = 2000
+MOST_SCHEDULES_UNASKED = 500
 
 
 @dataclass(frozen=True)
@@ -71,6 +79,8 @@ class Detail:
     card: Card
     charts: list[Chart]
     heat_map: HeatMap | None
+    #: The commonest schedules, if accounts have any but the fleet's and they were read.
+    schedules: list[ScheduleStatus]
     causes: list[Cause]
     more_causes: int
     stale: list[AccountStatus]
@@ -137,12 +147,16 @@ def _trouble_first(fleet: FleetStatus) -> tuple[bool, bool, bool, str]:
 
 def _read_detail(fleet: Fleet, card: Card, status: Status, query: Query) -> Detail:
     causes = fleet.causes()
-    draw = query.all_slots or min(card.status.slots, card.status.accounts) <= MOST_SLOTS_UNASKED
+    # The slots of every schedule are stored together, so other schedules slow the map too.
+    slots = min(card.status.slots * (1 + card.status.schedules), card.status.accounts)
+    draw = query.all_slots or slots <= MOST_SLOTS_UNASKED
+    may_list = query.all_slots or card.status.schedules <= MOST_SCHEDULES_UNASKED
     stale = min(MOST_LISTED, card.freshness.stale)
     return Detail(
         card=card,
         charts=charts_of(fleet.history()),
-        heat_map=heat_map_of(fleet.slots(), card.status, status.now) if draw else None,
+        heat_map=heat_map_of(fleet.slots(), card.status, status.now, status.tick) if draw else None,
+        schedules=fleet.schedules()[:MOST_SCHEDULES] if card.status.schedules and may_list else [],
         causes=causes[:MOST_CAUSES],
         more_causes=len(causes[MOST_CAUSES:]),
         stale=fleet.stale(stale) if stale else [],

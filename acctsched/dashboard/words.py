@@ -4,8 +4,8 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from acctsched.core.secrets import mask_secrets
-from acctsched.diagnosis.notes import FLEET_WAITS
-from acctsched.diagnosis.wording import counted, distance, span, utc
+from acctsched.diagnosis.notes import FLEET_WAITS, other_schedules_note, refresh_all_note
+from acctsched.diagnosis.wording import counted, distance, mid_sentence, span, utc
 
 NOTHING = "\N{EN DASH}"
 
@@ -40,12 +40,15 @@ def tone(fresh: float | None) -> str:
     return "good" if fresh >= 0.99 else "warn" if fresh >= 0.95 else "bad"
 
 
-FILTERS: dict[str, Callable[..., str]] = {
+FILTERS: dict[str, Callable[..., str | None]] = {
     "number": "{:,}".format,
     "counted": counted,
     "duration": length,
     "masked": mask_secrets,
+    "mid_sentence": mid_sentence,
+    "other_schedules": other_schedules_note,
     "percent": percent,
+    "refresh_all": refresh_all_note,
     "relative": relative,
     "tone": tone,
     "utc": utc,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from acctsched.core.durations import format_duration
-from acctsched.diagnosis.wording import counted, moment, span
+from acctsched.diagnosis.wording import counted, distance, moment, span
 
 if TYPE_CHECKING:
     from datetime import datetime
@@ -94,6 +94,30 @@ def many_parked_note(fleet: FleetStatus) -> str:
         f"{fleet.name} has {fleet.parked:,} of its {counted(fleet.accounts, 'account')} parked,"
         " and does not refresh those. `acctsched errors` says why, and how to unpark them."
     )
+
+
+def other_schedules_note(fleet: FleetStatus) -> str:
+    """How many accounts do not follow the fleet's schedule. It is empty if they all do."""
+    notes = []
+    if fleet.scheduled:
+        others = counted(fleet.schedules, "other schedule")
+        notes.append(f"{counted(fleet.scheduled, 'account')} on {others}")
+    if fleet.next_in:
+        notes.append(f"{counted(fleet.next_in, 'account')} due by next_in")
+    return ", ".join(notes)
+
+
+def refresh_all_note(fleet: FleetStatus, now: datetime) -> str | None:
+    """The progress of a `refresh_all` that is under way, or that ended in the last day."""
+    if (progress := fleet.refresh_all) is None:
+        return None
+    accounts = counted(progress.accounts, "account")
+    if progress.ended is None:
+        began = distance(progress.began, now)
+        return f"Refreshing all: {progress.done:,} of {accounts}, begun {began}."
+    if (now - progress.ended).days < 1:
+        return f"A refresh of all {accounts} ended {distance(progress.ended, now)}."
+    return None
 
 
 def limits_in_words(quota: QuotaStatus) -> str:

@@ -7,11 +7,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from acctsched.core.durations import format_duration
 from acctsched.diagnosis.health import workers_of
-from acctsched.diagnosis.wording import span
+from acctsched.diagnosis.wording import counted, span
 
 if TYPE_CHECKING:
     from acctsched.control.status import Status
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 ONE_PROCESS_POOLS = ("thread", "gevent", "eventlet")
 LIMIT_NAMES = {"processes": "Worker processes", "rate": "Quota rate", "in_flight": "Quota places"}
+# A cron's shortest gap is sought among this many of its turns.
+_CRON_TURNS = 200
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,29 @@ class Limit:
 
     @property
     def load(self) -> float:
-        return self.needed / self.available if self.available else math.inf
+        # Rates come from Redis as text, and an error in their last digit must not tip a verdict.
+        return round(self.needed / self.available, 12) if self.available else math.inf
+
+
+@dataclass(frozen=True)
+class Burst:
+    """One turn of a cron fleet, which makes its `accounts` due `within` its spread."""
+
+    accounts: int
+    within: timedelta
+    #: The least time that their calls take, in whole steps. It is None while that is unknown.
+    takes: timedelta | None
 
 
 @dataclass(frozen=True)
 class Plan:
     fleet: str
+    schedule: str
+    #: Whether some accounts have other schedules or use `next_in`.
+    is_mixed: bool
+    #: The fleet's period, or the shortest gap between the turns of its cron.
     wanted: timedelta
+    burst: Burst | None
     accounts: int
     call_time: timedelta | None
     concurrency: int
@@ -55,6 +74,7 @@ class Plan:
 
 def plans_for(report: Status, workers: Sequence[WorkerStatus]) -> dict[str, Plan]:
     """Each fleet's plan, by name, allowing for the fleets that share its workers and quotas."""
+    report = replace(report, fleets=[_at_busiest(fleet, report.tick) for fleet in report.fleets])
     quota_limits = {quota.name: _quota_limits(quota, report.fleets) for quota in report.quotas}
     limits = {fleet.name: quota_limits.get(fleet.quota or "", []) for fleet in report.fleets}
     able = {fleet.name: workers_of(fleet, workers) for fleet in report.fleets}
@@ -87,9 +107,11 @@ def plan_supposing(
 ) -> Plan:
     """One fleet's plan if it had so many slots and accounts. Zero keeps the number that it has."""
     if slots:
-        fleet = replace(fleet, every=slots * report.tick, slots=slots)
+        fleet = _with_period(fleet, every := slots * report.tick)
+        words = f"Every {format_duration(every)}"
+        fleet = replace(fleet, schedule=words, cron=None, tz=None, slots=slots)
     if accounts:
-        fleet = replace(fleet, accounts=accounts, parked=0)
+        fleet = _with_accounts(fleet, accounts)
     fleets = [fleet, *(each for each in report.fleets if each.name != fleet.name)]
     return plans_for(replace(report, fleets=fleets), workers)[fleet.name]
 
@@ -100,11 +122,78 @@ def verdict_on(plan: Plan) -> str:
         return "no call has been measured yet. Ask again once a worker has run it."
     if plan.achievable is None:
         return "no worker runs it. Start one that imports its handler and consumes its queue."
+    load = max(limit.load for limit in plan.limits)
+    if plan.burst:
+        wanted = f"a turn every {wanted}"
+    if plan.fits and plan.is_mixed:
+        return f"its schedules fit, at {load:.0%} load."
     if plan.fits:
         return f"{wanted} fits. The shortest achievable period is about {span(plan.achievable)}."
     short = [LIMIT_NAMES[limit.name].lower() for limit in plan.limits if limit.load > 1]
     cause = f"It is short of {' and '.join(short)}." if short else "One call takes that long."
+    if plan.is_mixed:
+        return f"its schedules do not fit, at {load:.0%} load. {cause}"
     return f"{wanted} does not fit; about {span(plan.achievable)} is achievable. {cause}"
+
+
+def burst_note(plan: Plan) -> str | None:
+    if not (burst := plan.burst) or not burst.accounts:
+        return None
+    due = f"{counted(burst.accounts, 'account')} due within {format_duration(burst.within)}"
+    if burst.takes is None or burst.takes <= burst.within:
+        return due
+    takes = format_duration(burst.takes)
+    advice = f' Declare spread="{takes}" or more.' if plan.fits else ""
+    return f"{due}. Their calls take at least {takes}, so it lags and some go stale.{advice}"
+
+
+def _followers(fleet: FleetStatus) -> float:
+    """Estimate how many accounts take their next turn from the fleet's schedule."""
+    return (fleet.accounts - fleet.scheduled) * (1 - fleet.next_in / max(1, fleet.accounts))
+
+
+def _with_period(fleet: FleetStatus, every: timedelta) -> FleetStatus:
+    change = _followers(fleet) * (1 / every.total_seconds() - 1 / fleet.every.total_seconds())
+    return replace(fleet, every=every, turns_per_second=max(0, fleet.turns_per_second + change))
+
+
+def _with_accounts(fleet: FleetStatus, accounts: int) -> FleetStatus:
+    """Scale the fleet, and keep the share of its accounts that each schedule has."""
+    if not fleet.accounts:
+        fleet = replace(fleet, accounts=1, turns_per_second=1 / fleet.every.total_seconds())
+    scale = accounts / fleet.accounts
+    return replace(
+        fleet,
+        accounts=accounts,
+        parked=0,
+        scheduled=round(fleet.scheduled * scale),
+        next_in=round(fleet.next_in * scale),
+        turns_per_second=fleet.turns_per_second * scale,
+    )
+
+
+def _at_busiest(fleet: FleetStatus, tick: timedelta) -> FleetStatus:
+    """Give a cron fleet its shortest gap for a period, since its mean hides busy hours."""
+    if fleet.cron is None:
+        return fleet
+    from acctsched.core.cron import CronRule, next_match
+
+    # The walk is in UTC, so that a clock change does not shorten a day.
+    rule, matches = CronRule(fleet.cron, "UTC"), [0]
+    while len(matches) < _CRON_TURNS and (match := next_match(rule, matches[-1])):
+        matches.append(match)
+    gaps = [timedelta(milliseconds=later - earlier) for earlier, later in pairwise(matches[1:])]
+    return _with_period(fleet, max(tick, min(gaps, default=fleet.every)))
+
+
+def _burst(fleet: FleetStatus, limits: list[Limit], tick: timedelta) -> Burst:
+    accounts, takes = round(_followers(fleet) * _unparked_share(fleet)), None
+    if fleet.call_time is not None and all(limit.available for limit in limits):
+        calls, seconds = accounts / _accounts_per_call(fleet), fleet.call_time.total_seconds()
+        costs = {"processes": seconds / fleet.concurrency, "rate": 1, "in_flight": seconds}
+        longest = max(seconds, *(calls * costs[limit.name] / limit.available for limit in limits))
+        takes = math.ceil(round(longest / tick.total_seconds(), 6)) * tick
+    return Burst(accounts, fleet.slots * tick, takes)
 
 
 def _plan(fleet: FleetStatus, limits: list[Limit], tick: timedelta) -> Plan:
@@ -115,7 +204,10 @@ def _plan(fleet: FleetStatus, limits: list[Limit], tick: timedelta) -> Plan:
         achievable = max(fleet.every * tightest.load, fleet.call_time, tick)
     return Plan(
         fleet=fleet.name,
+        schedule=fleet.schedule,
+        is_mixed=bool(fleet.scheduled or fleet.next_in),
         wanted=fleet.every,
+        burst=_burst(fleet, limits, tick) if fleet.cron else None,
         accounts=fleet.accounts - fleet.parked,
         call_time=fleet.call_time,
         concurrency=fleet.concurrency,
@@ -130,10 +222,19 @@ def _plan(fleet: FleetStatus, limits: list[Limit], tick: timedelta) -> Plan:
 
 
 def _calls_per_second(fleet: FleetStatus) -> float:
-    accounts, bulk = fleet.accounts - fleet.parked, fleet.bulk or 1
+    return fleet.turns_per_second * _unparked_share(fleet) / _accounts_per_call(fleet)
+
+
+def _unparked_share(fleet: FleetStatus) -> float:
+    return 1 - fleet.parked / max(1, fleet.accounts)
+
+
+def _accounts_per_call(fleet: FleetStatus) -> float:
+    accounts = max(1, fleet.accounts - fleet.parked)
+    # The slots of other schedules are not read, so each is taken to have as many as the fleet's.
+    slots = fleet.slots * (1 + fleet.schedules)
     # A bulk call takes accounts of one slot only, so each slot's calls are rounded up.
-    calls = min(accounts, fleet.slots * math.ceil(accounts / fleet.slots / bulk))
-    return calls / fleet.every.total_seconds()
+    return accounts / min(accounts, slots * math.ceil(accounts / slots / fleet.bulk))
 
 
 def _calls_at_once(fleet: FleetStatus) -> float:

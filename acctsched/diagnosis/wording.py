@@ -8,6 +8,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def mid_sentence(words: str) -> str:
+    """A schedule's words with a small first letter. Its days and zone keep their capitals."""
+    return words[:1].lower() + words[1:]
+
+
 def span(duration: timedelta) -> str:
     """A measured duration in its two largest units, such as `3m 20s`."""
     minutes, seconds = divmod(round(duration.total_seconds()), 60)

@@ -11,7 +11,7 @@ from acctsched import Quota
 from acctsched.control.workers import WorkerStatus
 from acctsched.diagnosis.doctor import check_clocks, check_code
 from acctsched.diagnosis.health import judge_health
-from acctsched.diagnosis.plan import plans_for
+from acctsched.diagnosis.plan import burst_note, plan_supposing, plans_for, verdict_on
 from acctsched.errors import ScriptFailed
 from tests.cli.support import Terminal
 from tests.support.fleets import EPOCH, new_scheduler
@@ -34,9 +34,44 @@ def recorded(recorded):
 
 def plan_of_shop(scheduler, worker=WORKER, **measured):
     report = scheduler.status()
-    measured = {"accounts": 9000, "call_time": SECOND} | measured
+    measured = {"accounts": 9000, "turns_per_second": 10, "call_time": SECOND} | measured
     fleets = [replace(fleet, **measured) for fleet in report.fleets]
     return plans_for(replace(report, fleets=fleets), [worker])["shop"]
+
+
+def supposed_plan(scheduler, slots=0, accounts=0):
+    report = scheduler.status()
+    fleet = replace(report.fleets[0], call_time=SECOND)
+    return plan_supposing(report, [WORKER], fleet, slots, accounts)
+
+
+def test_demand_follows_each_accounts_schedule(scheduler, recorded):
+    recorded([1, (2, "1m")], every="10m")
+
+    assert supposed_plan(scheduler).calls_per_second == pytest.approx(11 / 600)
+    assert supposed_plan(scheduler, slots=5).calls_per_second == pytest.approx(12 / 600)
+    assert "its schedules fit, at 92% load" in verdict_on(supposed_plan(scheduler, accounts=200))
+    assert "do not fit, at 183% load" in verdict_on(supposed_plan(scheduler, accounts=400))
+
+
+@pytest.mark.parametrize(("spread", "lags"), [(None, True), ("74m", True), ("75m", False)])
+def test_a_cron_fleet_is_told_the_spread_that_its_turn_needs(scheduler, recorded, spread, lags):
+    recorded([1], every=None, cron="0 6 1 * *", spread=spread)
+
+    plan = supposed_plan(scheduler, accounts=9000)
+
+    assert plan.fits
+    assert ('Declare spread="1h15m"' in burst_note(plan)) == lags
+    assert supposed_plan(scheduler, slots=15, accounts=9000).burst is None
+
+
+def test_a_cron_fleet_is_planned_for_its_busy_hours(scheduler, recorded):
+    recorded([1], every=None, cron="*/15 9-17 * * MON-FRI", spread="15m")
+
+    plan = supposed_plan(scheduler, accounts=3600)
+
+    assert plan.calls_per_second == pytest.approx(4)
+    assert "a turn every 15m does not fit; about 30m is achievable" in verdict_on(plan)
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,19 @@ from acctsched.cli.output import (
     say_each,
 )
 from acctsched.cli.project import Project, optional_fleet_argument
-from acctsched.core.durations import duration_ms, format_duration, whole_steps
+from acctsched.core.durations import duration_ms, whole_steps
 from acctsched.diagnosis.doctor import check_setup
 from acctsched.diagnosis.health import VERDICTS, Health, check_health
-from acctsched.diagnosis.plan import LIMIT_NAMES, Limit, Plan, plan_supposing, plans_for, verdict_on
-from acctsched.diagnosis.wording import counted
+from acctsched.diagnosis.plan import (
+    LIMIT_NAMES,
+    Limit,
+    Plan,
+    burst_note,
+    plan_supposing,
+    plans_for,
+    verdict_on,
+)
+from acctsched.diagnosis.wording import counted, mid_sentence
 from acctsched.errors import StoreUnavailable
 
 
@@ -87,8 +95,11 @@ def plan(
 
 def _print_plan(plan: Plan) -> None:
     say(f"{plan.fleet}: {verdict_on(plan)}")
-    wanted = f"{counted(plan.accounts, 'account')} every {format_duration(plan.wanted)}"
+    schedule = "by their schedules" if plan.is_mixed else mid_sentence(plan.schedule)
+    wanted = f"{counted(plan.accounts, 'account')} {schedule}"
     facts = {"Wanted": f"{wanted}, {plan.calls_per_second:,.2f} calls a second"}
+    if note := burst_note(plan):
+        facts["Each turn"] = note
     if plan.call_time is not None:
         lists = f", up to {plan.bulk:,} accounts each" if plan.bulk > 1 else ""
         facts["A call"] = (
@@ -100,6 +111,6 @@ def _print_plan(plan: Plan) -> None:
 
 def _needs(limit: Limit) -> str:
     scale, unit = (60, " calls a minute") if limit.name == "rate" else (1, "")
-    needed, available = math.ceil(limit.needed * scale), round(limit.available * scale, 1)
+    needed, available = math.ceil(round(limit.needed * scale, 6)), round(limit.available * scale, 1)
     load = f" ({limit.load:.0%} load)" if limit.available else ""
     return f"needs {needed:,}{unit}, has {available:,}{load}"
