@@ -10,9 +10,10 @@ from typing import Any
 
 import ijson  # type: ignore[import-untyped]
 
-from acctsched.cli.files.cells import Parser, cell_parser, id_parser, listed, quoted
+from acctsched.cli.files.cells import cell_parser, id_parser, listed, quoted
 from acctsched.cli.files.columns import IDENTIFIER, id_column, letters, same_name
 from acctsched.cli.files.options import Source
+from acctsched.cli.files.schedules import NO_TABLE, Entry, Pair, pair_maker, schedule_column
 from acctsched.cli.files.text import LONGEST_LINE
 from acctsched.errors import AcctschedError
 
@@ -61,7 +62,7 @@ class _Input:
         return LONE_SURROGATE.sub(lambda found: r"\ufffd" if found[1] else found[0], whole).encode()
 
 
-def json_ids(blocks: Iterator[str], source: Source) -> Iterator[int | str]:
+def json_ids(blocks: Iterator[str], source: Source) -> Iterator[Entry]:
     try:
         yield from _document_ids(_Input(blocks), source)
     except AcctschedError:
@@ -71,7 +72,7 @@ def json_ids(blocks: Iterator[str], source: Source) -> Iterator[int | str]:
         raise AcctschedError(f"bad JSON ({cause}). `python -m json.tool` names the line.") from None
 
 
-def _document_ids(text: _Input, source: Source) -> Iterator[int | str]:
+def _document_ids(text: _Input, source: Source) -> Iterator[Entry]:
     id_of, key, count = _item_parser(source), source.reading.key, 0
     fields: dict[str, Any] = {}
     arrays: dict[str, int] = {}
@@ -145,7 +146,30 @@ def _sign_of_more(fields: dict[str, Any], count: int) -> str | None:
     return None
 
 
-def _item_parser(source: Source) -> Callable[[Any], int | str]:
+def _item_parser(source: Source) -> Callable[[Any], Entry]:
+    return _pair_parser(source) if source.reading.schedule_column else _id_parser(source)
+
+
+def _pair_parser(source: Source) -> Callable[[Any], Pair]:
+    """A function from an object to its id and schedule. The field must be there, if only null."""
+    id_of, pair = _id_parser(source), pair_maker(source)
+    is_nested = "." in (source.reading.schedule_column or "")
+
+    @functools.lru_cache(maxsize=64)
+    def field_among(names: tuple[str, ...]) -> str:
+        return names[schedule_column(list(names), source)]
+
+    def pair_of(item: Any) -> Pair:
+        if not isinstance(item, dict):
+            raise AcctschedError(NO_TABLE)
+        account_id, fields = id_of(item), dict(_flattened(item)) if is_nested else item
+        value = fields[field_among(tuple(fields))]
+        return pair(account_id, "" if value is None else str(value))
+
+    return pair_of
+
+
+def _id_parser(source: Source) -> Callable[[Any], int | str]:
     """A function from a bare id, or an object that holds one, to the id."""
     exact, wary, column = (
         id_parser(source.id_type),
@@ -175,10 +199,10 @@ def _item_parser(source: Source) -> Callable[[Any], int | str]:
     return id_of
 
 
-def line_parser(source: Source) -> Parser:
+def line_parser(source: Source) -> Callable[[str], Entry]:
     id_of = _item_parser(source)
 
-    def parse(line: str) -> int | str:
+    def parse(line: str) -> Entry:
         try:
             return id_of(_decode(line))
         except (json.JSONDecodeError, RecursionError, ArithmeticError) as error:

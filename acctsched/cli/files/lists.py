@@ -1,14 +1,18 @@
 """Ids from a list with no header, and refusing text that only looks like such a list."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from http import HTTPStatus
+from typing import TypeVar
 
-from acctsched.cli.files.cells import Parser, cell_parser, doubtful, quoted
+from acctsched.cli.files.cells import cell_parser, doubtful, quoted
 from acctsched.cli.files.columns import IDENTIFIER, no_id_column, same_name
 from acctsched.cli.files.options import Source
+from acctsched.cli.files.schedules import NO_TABLE
 from acctsched.cli.files.tables import SEPARATORS, split
 from acctsched.errors import AcctschedError
+
+Parsed = TypeVar("Parsed")
 
 MARKUP = re.compile(r"<[!?]\w|</\w+>|(?i:<html)")
 PROSE = re.compile(r": |( [^ ]+){4}|^([-*#•]|[45]\d\d|\d+ rows?) ")
@@ -31,6 +35,8 @@ def list_ids(head: list[str], lines: Iterable[str], source: Source) -> Iterator[
         otherwise = "; if every line is one id, pass --plain" * (source.id_type is str)
         error = no_id_column(max(rows, key=len), source.reading.column, otherwise)
         raise AcctschedError(f"line {min(filled)}: {error}")
+    if filled and source.reading.schedule_column:
+        raise AcctschedError(NO_TABLE)
     parse = cell_parser(source.id_type)
 
     def text_id(text: str) -> int | str:
@@ -42,8 +48,8 @@ def list_ids(head: list[str], lines: Iterable[str], source: Source) -> Iterator[
 
 
 def line_ids(
-    lines: Iterable[str], parse: Parser, padding: str | None = None
-) -> Iterator[int | str]:
+    lines: Iterable[str], parse: Callable[[str], Parsed], padding: str | None = None
+) -> Iterator[Parsed]:
     for number, line in enumerate(lines, start=1):
         if text := line.strip(padding):
             try:

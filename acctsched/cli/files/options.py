@@ -10,6 +10,7 @@ class Reading:
     sheet: str | None = None
     plain: bool = False
     encoding: str = "utf-8"
+    schedule_column: str | None = None
 
 
 @dataclass
@@ -20,7 +21,10 @@ class Source:
     fleet_name: str
     id_type: type[int] | type[str]
     reading: Reading
+    #: The length of a step in milliseconds, against which schedules are checked.
+    tick: int = 0
     column: str | None = None
+    schedule_column: str | None = None
     key: str | None = None
     sheet: str | None = None
     header_line: int | None = None

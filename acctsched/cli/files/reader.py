@@ -7,8 +7,9 @@ import io
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
+from operator import itemgetter
 from typing import Any
 
 from acctsched import Fleet
@@ -17,12 +18,14 @@ from acctsched.cli.files.columns import HEAD_LINES, find_header
 from acctsched.cli.files.json_ids import NO_KEY, has_a_value_a_line, json_ids, line_parser
 from acctsched.cli.files.lists import line_ids, list_ids
 from acctsched.cli.files.options import Reading, Source
+from acctsched.cli.files.schedules import Entry, schedule_in
 from acctsched.cli.files.tables import BORDER, csv_rows, find_rule, psql_ids, split, table_ids
 from acctsched.cli.files.text import LONGEST_LINE, bounded_lines, decoded
 from acctsched.cli.files.workbook import workbook_ids
 from acctsched.cli.output import progress_bar
 from acctsched.core.spool import Spool
 from acctsched.errors import AcctschedError
+from acctsched.fleets.schedules import GivenSchedule
 
 CHUNK_IDS = 20_000
 GZIP, ZIP, OLD_EXCEL = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
@@ -37,22 +40,30 @@ class CheckedIds(Spool):
         super().__init__()
         self.source, self.count = source, 0
 
-    def extend(self, ids: list[int | str]) -> None:
+    def extend(self, ids: Sequence[Entry]) -> None:
         self.append(ids)
         self.count += len(ids)
 
     def replay(self, report: Callable[[int], None] = lambda done: None) -> Iterator[int | str]:
+        entries = self._entries(report)
+        return map(itemgetter(0), entries) if self.source.reading.schedule_column else entries
+
+    def pairs(self, report: Callable[[int], None]) -> Iterator[tuple[int | str, GivenSchedule]]:
+        """Each id with what the schedule column has for it."""
+        return ((account_id, schedule_in(cell)) for account_id, cell in self._entries(report))
+
+    def _entries(self, report: Callable[[int], None]) -> Iterator[Any]:
         done = 0
-        for ids in self.values():
-            yield from ids
-            report(done := done + len(ids))
+        for entries in self.values():
+            yield from entries
+            report(done := done + len(entries))
 
 
 @contextlib.contextmanager
-def checked_ids(file: Any, fleet: Fleet, reading: Reading) -> Iterator[CheckedIds]:
+def checked_ids(file: Any, fleet: Fleet, reading: Reading, tick: int = 0) -> Iterator[CheckedIds]:
     name, data = str(getattr(file, "name", "<stdin>")), io.BufferedReader(file)
     size = os.path.getsize(name) if os.path.isfile(name) else None
-    with CheckedIds(Source(name, fleet.name, fleet.id_type, reading)) as checked:
+    with CheckedIds(Source(name, fleet.name, fleet.id_type, reading, tick)) as checked:
         try:
             ids = read_ids(data, checked.source)
             with progress_bar("Checking", size) as report:
@@ -65,8 +76,8 @@ def checked_ids(file: Any, fleet: Fleet, reading: Reading) -> Iterator[CheckedId
         yield checked
 
 
-def read_ids(file: io.BufferedReader, source: Source) -> Iterator[int | str]:
-    """Ids that the fleet accepts. A bad one raises AcctschedError, naming its line."""
+def read_ids(file: io.BufferedReader, source: Source) -> Iterator[Entry]:
+    """Ids or pairs that the fleet accepts. A bad one raises AcctschedError, naming its line."""
     magic = file.peek(4)
     if magic.startswith(ZIP):
         if source.reading.key:
@@ -80,7 +91,7 @@ def read_ids(file: io.BufferedReader, source: Source) -> Iterator[int | str]:
     return _text_ids(decoded(unpacked, source.reading.encoding), source)
 
 
-def _text_ids(blocks: Iterator[str], source: Source) -> Iterator[int | str]:
+def _text_ids(blocks: Iterator[str], source: Source) -> Iterator[Entry]:
     start = next(blocks, "")
     blocks = chain([start], blocks)
     if "\0" in start:
@@ -103,7 +114,7 @@ def _text_ids(blocks: Iterator[str], source: Source) -> Iterator[int | str]:
     return _table_or_list_ids(bounded_lines(blocks), source)
 
 
-def _table_or_list_ids(lines: Iterator[str], source: Source) -> Iterator[int | str]:
+def _table_or_list_ids(lines: Iterator[str], source: Source) -> Iterator[Entry]:
     head = list(islice(lines, HEAD_LINES))
     if rule := find_rule(head):
         return psql_ids(chain(head, lines), rule, source)

@@ -2,11 +2,12 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from acctsched.cli.files.cells import ROW_COUNT, TOTAL, cell_parser, quoted
 from acctsched.cli.files.columns import id_column
 from acctsched.cli.files.options import Source
+from acctsched.cli.files.schedules import Entry, Pair, pair_maker, schedule_column
 from acctsched.cli.files.text import LineTooLong
 from acctsched.errors import AcctschedError
 
@@ -43,19 +44,20 @@ def csv_rows(lines: Iterable[str], separator: str, header_line: int) -> Iterator
 
 def table_ids(
     rows: Iterable[Row], names: list[str], header_line: int, source: Source
-) -> Iterator[int | str]:
-    """Yield the id in each row. `names` is empty for a single column with no header."""
+) -> Iterator[Entry]:
+    """Yield the id or pair in each row. `names` is empty for a single column with no header."""
     parse, width, headings = cell_parser(source.id_type), len(names) or 1, set(names)
     done, last_row = header_line - 1, [""]
     try:
         column = id_column(names, source.reading.column, source) if names else 0
+        pair = _row_pairer(names, source) if source.reading.schedule_column else None
         done, source.header_line = header_line, header_line or None
         for row, line in rows:
             cell = row[column].strip() if len(row) == width else ""
             if not cell or cell in headings or cell[0] == "(":
                 cell = _id_in_unusual_row([cell.strip() for cell in row], names or [""], column)
             if cell:
-                yield parse(cell)
+                yield pair(parse(cell), row) if pair else parse(cell)
                 last_row = row
             done = line
     except LineTooLong:
@@ -67,6 +69,25 @@ def table_ids(
         raise AcctschedError(f"the last row, {quoted(label)}, is a total. Delete it.")
 
 
+def _row_pairer(names: list[str], source: Source) -> Callable[[int | str, list[str]], Pair]:
+    column, pair = schedule_column(names, source), pair_maker(source)
+
+    def with_schedule(account_id: int | str, row: list[str]) -> Pair:
+        # In a short row, the cell that is missing may be the schedule's or one before it.
+        if 1 < len(row) < len(names):
+            raise _wrong_width(row, names)
+        return pair(account_id, row[column] if column < len(row) else "")
+
+    return with_schedule
+
+
+def _wrong_width(row: list[str], names: list[str]) -> AcctschedError:
+    return AcctschedError(
+        f"it has {len(row)} cells and the header has {len(names)}. "
+        "Give it one for each column, and quote any value that holds the separator."
+    )
+
+
 def _id_in_unusual_row(row: list[str], names: list[str], column: int) -> str:
     """The row's id, or "" for a blank row, psql's row count or a repeated header."""
     if not any(row) or row == names or (len(row) == 1 and ROW_COUNT.fullmatch(row[0])):
@@ -75,10 +96,7 @@ def _id_in_unusual_row(row: list[str], names: list[str], column: int) -> str:
         raise AcctschedError("it is another header. Give one table at a time.")
     # In a short row, the cell that is missing may be one before the id's.
     if any(row[len(names) :]) or 0 < column < len(row) < len(names):
-        raise AcctschedError(
-            f"it has {len(row)} cells and the header has {len(names)}. "
-            "Give it one for each column, and quote any value that holds the separator."
-        )
+        raise _wrong_width(row, names)
     if len(row) == 1 < len(names) and not row[0].isdigit():
         raise AcctschedError(f"{quoted(row[0])} stands alone, like a footer. Delete the line.")
     if column >= len(row) or not row[column]:
@@ -96,13 +114,17 @@ def find_rule(head: list[str]) -> int | None:
     return None
 
 
-def psql_ids(lines: Iterator[str], rule: int, source: Source) -> Iterator[int | str]:
+def psql_ids(lines: Iterator[str], rule: int, source: Source) -> Iterator[Entry]:
     parse, column = cell_parser(source.id_type), source.reading.column
     *_, header, dashes = (next(lines) for _ in range(rule + 1))
     names = [name.strip() for name in header.split("|")]
     index = id_column(names, names[0] if len(names) == 1 and not column else column, source)
     widths = [len(part) for part in dashes.rstrip().split("+")]
     start = sum(widths[:index]) + index
+    pair = pair_maker(source) if source.reading.schedule_column else None
+    other = schedule_column(names, source) if pair else index
+    other_start = sum(widths[:other]) + other
+    other_place = other, len(names), other_start, other_start + widths[other]
     found, promised = 0, None
     for number, line in enumerate(lines, start=rule + 2):
         try:
@@ -115,7 +137,7 @@ def psql_ids(lines: Iterator[str], rule: int, source: Source) -> Iterator[int | 
             # A value of several lines leaves the id's cell blank on all but its first.
             elif cell := _cell(line, index, len(names), start, start + widths[index]).strip():
                 found += 1
-                yield parse(cell)
+                yield pair(parse(cell), _cell(line, *other_place).strip()) if pair else parse(cell)
         except AcctschedError as error:
             raise AcctschedError(f"line {number}: {error}") from error
     if promised is None:

@@ -10,6 +10,7 @@ from typing import Any
 from acctsched.cli.files.cells import WHOLE_NUMBER, listed, quoted
 from acctsched.cli.files.columns import HEAD_LINES, find_header, no_id_column, same_name
 from acctsched.cli.files.options import Source
+from acctsched.cli.files.schedules import NO_TABLE, Entry
 from acctsched.cli.files.tables import table_ids
 from acctsched.errors import AcctschedError
 
@@ -17,7 +18,7 @@ from acctsched.errors import AcctschedError
 ROUNDED_FROM = 10**15
 
 
-def workbook_ids(file: io.BufferedIOBase, source: Source) -> Iterator[int | str]:
+def workbook_ids(file: io.BufferedIOBase, source: Source) -> Iterator[Entry]:
     try:
         import openpyxl
     except ImportError:
@@ -51,7 +52,7 @@ def _chosen(sheets: list[Any], source: Source) -> Any:
     return (likely or sheets)[0]
 
 
-def _sheet_ids(sheet: Any, source: Source) -> Iterator[int | str]:
+def _sheet_ids(sheet: Any, source: Source) -> Iterator[Entry]:
     source.sheet, head = sheet.title, _head(sheet)
     if not source.reading.plain and (index := find_header(head, source)) is not None:
         names = head[index]
@@ -65,6 +66,8 @@ def _sheet_ids(sheet: Any, source: Source) -> Iterator[int | str]:
         one_column = not any(any(row[1:]) for row in filled)
         if source.reading.column or not one_column or not (starts_with_id or source.reading.plain):
             raise no_id_column(max(filled, key=len), source.reading.column)
+        if source.reading.schedule_column:
+            raise AcctschedError(NO_TABLE)
     return table_ids(zip(_rows(sheet), count(1)), [], 0, source)
 
 
