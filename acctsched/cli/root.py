@@ -18,6 +18,7 @@ from acctsched.cli.commands.jobs import jobs
 from acctsched.cli.commands.limit import limit
 from acctsched.cli.commands.pausing import pause, resume
 from acctsched.cli.commands.running import running
+from acctsched.cli.commands.schedules import schedules
 from acctsched.cli.commands.stale import stale
 from acctsched.cli.commands.status import status
 from acctsched.cli.commands.up import up
@@ -61,6 +62,7 @@ class OneLineRefusals(click.Group):
         resume,
         retry,
         running,
+        schedules,
         stale,
         status,
         unpark,

@@ -22,6 +22,11 @@ from acctsched.cli import main
         *["why shop x", "park shop x", "unpark shop x", "accounts add shop 1 007"],
         *["accounts remove shop gone.csv", "accounts sync shop gone.csv", "accounts add shop ."],
         *["accounts move shop - --to shop", "accounts add shop 1 --column id"],
+        *["accounts add shop 1 --every 90s", "accounts add shop 1 --every 1h --cron @daily"],
+        *["accounts add shop 1 --every 1h --tz UTC", "accounts add shop 1 --schedule-column a"],
+        *["accounts sync shop --every 1h", "accounts reschedule shop 1", "accounts reset shop"],
+        *["accounts reset shop 1 --all", "refresh shop", "refresh shop 1 --all"],
+        *["refresh shop 1 --wait", "refresh shop --all --force"],
     ],
 )
 def test_bad_usage_exits_with_2_and_gives_no_advice_for_python(cli, recorded, words):

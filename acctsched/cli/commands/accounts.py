@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,8 @@ import click
 
 from acctsched.cli.commands.id_arguments import TakesIds
 from acctsched.cli.commands.id_files import Edit, force_option, takes_id_file
-from acctsched.cli.output import json_option, print_json_array, printable, say, warn
+from acctsched.cli.commands.schedule_options import SCHEDULE_OPTIONS, schedule_column_option
+from acctsched.cli.output import json_option, print_json_array, printable, progress_bar, say, warn
 from acctsched.cli.project import Project, fleet_argument
 from acctsched.core.secrets import describe_error
 from acctsched.diagnosis.wording import counted
@@ -23,27 +25,92 @@ if TYPE_CHECKING:
     from acctsched.fleets.members.editor import Progress
     from acctsched.fleets.members.membership import Changes
 
+# Up to this many pairs are looked up one by one. For more, it is quicker to read the whole fleet.
+MOST_LOOKED_UP = 10_000
+
 
 @click.group()
 def accounts() -> None:
-    """Add, sync, remove, move and list a fleet's accounts."""
+    """Add, sync, remove, move, reschedule, reset and list a fleet's accounts."""
 
 
 @accounts.command(cls=TakesIds)
-@takes_id_file()
+@takes_id_file(schedules=[*SCHEDULE_OPTIONS, schedule_column_option])
 def add(edit: Edit) -> None:
     """Add the ids given, or those in FILE.
 
-    FILE is a list, CSV, JSON or xlsx, or - for standard input.
+    FILE is a list, CSV, JSON or xlsx, or - for standard input. A schedule, if one is named, is
+    also given to those that are present already.
     """
+    rescheduled = _count_rescheduled(edit) if edit.sets_schedules else 0
     read, added = edit.apply(edit.fleet.add, "Adding")
     edit.report(
         f"{'Would add' if edit.dry_run else 'Added'} {counted(added, 'account')} "
-        f"to {edit.fleet.name}; {read - added:,} already present.",
+        f"to {edit.fleet.name}; {read - added:,} already present{_of_which(rescheduled, edit)}.",
         read=read,
         added=added,
         already_present=read - added,
+        rescheduled=rescheduled,
     )
+
+
+@accounts.command(cls=TakesIds)
+@takes_id_file(schedules=SCHEDULE_OPTIONS)
+def reschedule(edit: Edit) -> None:
+    """Change the schedule of the ids given, or those in FILE, and keep their history."""
+    if not edit.given.is_given:
+        raise click.UsageError("Name the schedule with --every, --cron or --fleet-schedule.")
+
+    def change(pairs: Iterable[tuple[int | str, object]], **options: Any) -> int:
+        return edit.fleet.reschedule((pair[0] for pair in pairs), edit.given.schedule, **options)
+
+    assert edit.ids
+    members = len(edit.fleet.members_among(edit.ids.replay()))
+    read, changed = edit.apply(change, "Rescheduling")
+    unchanged = max(0, members - changed)
+    edit.report(
+        f"{'Would reschedule' if edit.dry_run else 'Rescheduled'} {counted(changed, 'account')} "
+        f"in {edit.fleet.name}; {unchanged:,} had that schedule, {read - members:,} not present.",
+        read=read,
+        rescheduled=changed,
+        unchanged=unchanged,
+        not_present=read - members,
+    )
+
+
+@accounts.command(cls=TakesIds)
+@force_option
+@takes_id_file(or_all=True)
+def reset(edit: Edit, force: bool) -> None:
+    """Make accounts new again: forget their last success, cursor and error.
+
+    They keep their park and schedule.
+    """
+    fleet, members = edit.fleet, len(edit.fleet)
+    read = edit.ids.count if edit.ids else members
+    if not (force or edit.dry_run) and is_large_removal(read, members):
+        _check_reset(fleet.reset(edit.listed(), dry_run=True) if edit.ids else members, fleet)
+    listing = None
+    if edit.dry_run:
+        listing = fleet.members_among(edit.listed()) if edit.ids else list(fleet)
+        count = len(listing)
+    elif edit.ids:
+        _, count = edit.apply(fleet.reset, "Resetting")
+    else:
+        with progress_bar("Resetting", members) as show:
+            read = count = fleet.reset(fleet, progress=show)
+    absent = max(0, read - count)
+    edit.report(
+        f"{'Would reset' if edit.dry_run else 'Reset'} {counted(count, 'account')} "
+        f"in {fleet.name}; {absent:,} not present.",
+        leaving=listing,
+        listed_as="would_reset",
+        read=read,
+        reset=count,
+        not_present=absent,
+    )
+    if edit.dry_run and not force:
+        _check_reset(count, fleet)
 
 
 @accounts.command(cls=TakesIds)
@@ -131,7 +198,7 @@ def list_ids(project: Project, fleet_name: str, as_json: bool) -> None:
 
 @accounts.command()
 @force_option
-@takes_id_file(or_ids=False)
+@takes_id_file(or_ids=False, schedules=[*SCHEDULE_OPTIONS, schedule_column_option])
 def sync(edit: Edit, force: bool) -> None:
     """Make a fleet's accounts equal to the ids in FILE.
 
@@ -161,14 +228,44 @@ def sync(edit: Edit, force: bool) -> None:
     add, remove = ("Would add", "remove") if edit.dry_run else ("Added", "removed")
     edit.report(
         f"{add} {counted(changes.added, 'account')} to {edit.fleet.name} "
-        f"and {remove} {changes.removed:,}; {changes.kept:,} already present.",
+        f"and {remove} {changes.removed:,}; {changes.kept:,} already present"
+        f"{_of_which(changes.rescheduled, edit)}.",
         leaving=leaving if edit.dry_run else None,
         added=changes.added,
         already_present=changes.kept,
         removed=changes.removed,
+        rescheduled=changes.rescheduled,
     )
     if edit.dry_run and not force:
         check_removal(changes.removed, changes.removed + changes.kept, edit.fleet.name, "sync")
+
+
+def _of_which(rescheduled: int, edit: Edit) -> str:
+    if not (rescheduled or edit.sets_schedules):
+        return ""
+    return f", {rescheduled:,} of them {'to be rescheduled' if edit.dry_run else 'rescheduled'}"
+
+
+def _count_rescheduled(edit: Edit) -> int:
+    """Count the members whose schedule an `add` will change, as it returns only the new."""
+    assert edit.ids
+    if not len(edit.fleet):
+        return 0
+    if edit.ids.count > MOST_LOOKED_UP:
+        return edit.fleet.sync(edit.listed(), force=True, dry_run=True).rescheduled
+    by_schedule = defaultdict(list)
+    for account_id, schedule in edit.listed():
+        by_schedule[schedule].append(account_id)
+    return sum(edit.fleet.reschedule(ids, each, dry_run=True) for each, ids in by_schedule.items())
+
+
+def _check_reset(count: int, fleet: Fleet) -> None:
+    if is_large_removal(count, members := len(fleet)):
+        raise AcctschedError(
+            f"This would forget the cursor and last success of {count:,} of the {members:,}"
+            f" accounts of fleet {fleet.name!r}, so nothing was changed. If that is right, give"
+            " --force; --dry-run lists them."
+        )
 
 
 def _from_source(fleet: Fleet, **options: Any) -> Changes:

@@ -9,6 +9,7 @@ import click
 
 from acctsched.cli.commands.errors import cause_option, find_causes
 from acctsched.cli.commands.id_arguments import TakesIds, parsed_ids
+from acctsched.cli.commands.refresh_all import refresh_all
 from acctsched.cli.output import dry_run_option, json_option, print_json, say, say_each, warn
 from acctsched.cli.project import Project, fleet_argument
 from acctsched.diagnosis.notes import notes_on
@@ -22,15 +23,30 @@ if TYPE_CHECKING:
 
 @click.command(cls=TakesIds)
 @fleet_argument
-@click.argument("account_ids", metavar="ID...", nargs=-1, required=True)
+@click.argument("account_ids", metavar="[ID]...", nargs=-1)
 @click.option("--force", is_flag=True, help="Lift an account's own RetryAfter.")
+@click.option("--all", "everyone", is_flag=True, help="Every account that is not parked.")
+@click.option("--wait/--no-wait", default=None, help="Follow --all to its end [on a terminal].")
 @json_option
 @click.pass_obj
 def refresh(
-    project: Project, fleet_name: str, account_ids: tuple[str, ...], force: bool, as_json: bool
+    project: Project,
+    fleet_name: str,
+    account_ids: tuple[str, ...],
+    force: bool,
+    everyone: bool,
+    wait: bool | None,
+    as_json: bool,
 ) -> None:
     """Refresh accounts now, without moving their turns."""
+    if everyone == bool(account_ids):
+        raise click.UsageError("Give ids or --all, and only one of them.")
+    if (force and everyone) or (wait and not everyone):
+        raise click.UsageError("--force goes with ids, and --wait with --all.")
     fleet = project.scheduler.get_fleet(fleet_name)
+    if everyone:
+        refresh_all(project.scheduler, fleet, wait, as_json)
+        return
     accounts = _members(fleet, account_ids)
     if parked := [account.id for account in accounts if account.state == "parked"]:
         raise AcctschedError(f"Account {parked[0]!r} is parked. Unpark it first.")

@@ -118,6 +118,8 @@ def _account_line(fleet_name: str, account: AccountStatus, now: datetime) -> str
     if account.state == "parked":
         return f"{fleet_name} {account.id} (parked): {account.error}"
     when = f", last {distance(account.failed_at, now)}" if account.failed_at else ""
+    if account.failures > 1 and account.failing_since:
+        when = f", first {distance(account.failing_since, now)}{when}"
     failures = counted(account.failures, "failure")
     return f"{fleet_name} {account.id} ({failures}{when}): {account.error}"
 

@@ -24,7 +24,11 @@ class TakesIds(click.Command):
         # Click would read -Nh3x as including -h, so only a separate -h asks for help.
         ctx.help_option_names = ["--help"]
         args = ["--help"] if "-h" in words else args
-        known = [name for parameter in self.get_params(ctx) for name in parameter.opts]
+        known = [
+            name
+            for parameter in self.get_params(ctx)
+            for name in parameter.opts + parameter.secondary_opts
+        ]
         for word in words:
             name = word.partition("=")[0]
             if (word.startswith("--") or word in ("-A", "-I")) and name not in known:

@@ -4,31 +4,35 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
-from itertools import islice
+from itertools import islice, repeat
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from acctsched.cli.commands.id_arguments import file_named, parsed_ids
+from acctsched.cli.commands.schedule_options import ScheduleOptions
 from acctsched.cli.files.options import Reading, Source
 from acctsched.cli.output import dry_run_option, json_option, print_json, progress_bar, say, warn
 from acctsched.cli.project import Project, fleet_argument
+from acctsched.core.durations import duration_ms
 from acctsched.diagnosis.wording import counted
 
 if TYPE_CHECKING:
     from acctsched import Fleet
     from acctsched.cli.files.reader import CheckedIds
+    from acctsched.fleets.status.models import Balance, FleetStatus
 
 Command = Callable[..., None]
+Option = Callable[[Command], Command]
 Result = TypeVar("Result")
 
 FIRST_IDS = 5
 MOST_LISTED = 100
 
 force_option = click.option(
-    "--force", is_flag=True, help="Go ahead even if it removes much of the fleet."
+    "--force", is_flag=True, help="Go ahead even if it affects much of the fleet."
 )
 
 
@@ -38,10 +42,22 @@ class Edit:
 
     project: Project
     fleet: Fleet
-    #: The ids to apply, or None for a sync from the fleet's own source.
+    #: The ids to apply, or None for a sync from the fleet's source or a reset of all.
     ids: CheckedIds | None
     dry_run: bool
     as_json: bool
+    given: ScheduleOptions
+
+    @property
+    def sets_schedules(self) -> bool:
+        return self.given.is_given or bool(self.ids and self.ids.source.reading.schedule_column)
+
+    def listed(self, report: Callable[[int], None] = lambda done: None) -> Iterator[Any]:
+        """The ids, each in a pair with its schedule if the command names any."""
+        assert self.ids
+        if self.given.is_given:
+            return zip(self.ids.replay(report), repeat(self.given.schedule))
+        return self.ids.pairs(report) if self.sets_schedules else self.ids.replay(report)
 
     def apply(self, change: Callable[..., Result], label: str) -> tuple[int, Result]:
         """Run `change` with a progress bar. Return the number of ids read, and its result."""
@@ -50,44 +66,69 @@ class Edit:
         with progress_bar("Comparing" if self.dry_run else label, 2 * ids.count) as show:
             # The bar's first half shows the ids being sorted, and its second them being applied.
             return ids.count, change(
-                ids.replay(show), dry_run=self.dry_run, progress=lambda done: show(ids.count + done)
+                self.listed(show),
+                dry_run=self.dry_run,
+                progress=lambda done: show(ids.count + done),
             )
 
     def report(
-        self, sentence: str, *, leaving: list[int | str] | None = None, **counts: int | str
+        self,
+        sentence: str,
+        *,
+        leaving: list[int | str] | None = None,
+        listed_as: str = "would_remove",
+        **counts: int | str,
     ) -> None:
-        """Print the edit's result. In a dry run, `leaving` is the ids that would be removed."""
+        """Print the edit's result. In a dry run, `leaving` is the ids that would lose history."""
         name, balance = self.fleet.name, self.fleet.balance()
         if self.as_json:
             facts = {"fleet": name, "dry_run": self.dry_run, "input": _input_facts(self.ids)}
-            listing = {} if leaving is None else {"would_remove": leaving}
+            listing = {} if leaving is None else {listed_as: leaving}
             print_json({**facts, **counts, **listing, "balance": balance})
             return
         say(sentence)
         if leaving:
             _print_leaving(leaving)
-        if balance.accounts:
-            say(
-                f"{name} has {counted(balance.accounts, 'account')} in {balance.filled:,} of "
-                f"{counted(balance.slots, 'slot')}, "
-                f"{balance.smallest:,} to {balance.largest:,} a slot."
-            )
+        if (status := self.fleet.status()).accounts:
+            say(f"{name} has {_placement(status, balance)}.")
 
 
-def takes_id_file(*, or_ids: bool = True) -> Callable[[Command], Command]:
+def _placement(fleet: FleetStatus, balance: Balance) -> str:
+    accounts, others = (
+        counted(balance.accounts, "account"),
+        counted(fleet.schedules, "other schedule"),
+    )
+    if not balance.accounts:
+        return f"{counted(fleet.scheduled, 'account')} on {others}, and none on the fleet's"
+    rest = f", and {fleet.scheduled:,} on {others}" if fleet.scheduled else ""
+    if fleet.cron and balance.slots == 1:
+        return f"{accounts} due together at each turn of its cron{rest}"
+    return (
+        f"{accounts} in {balance.filled:,} of {counted(balance.slots, 'slot')},"
+        f" {balance.smallest:,} to {balance.largest:,} a slot{rest}"
+    )
+
+
+def takes_id_file(
+    *, or_ids: bool = True, or_all: bool = False, schedules: Sequence[Option] = ()
+) -> Option:
     """Add the options for reading ids, and pass the command an `Edit` as its first argument.
 
     With `or_ids` the command needs a file or ids. Otherwise it takes an optional file.
+    With `or_all`, --all may stand for those. `schedules` are its options that name a schedule.
     """
     arguments = [click.argument("file", type=click.File("rb"), required=False)]
     if or_ids:
         arguments = [
-            click.argument("words", metavar="FILE | ID...", nargs=-1, required=True),
+            click.argument("words", metavar="FILE | ID...", nargs=-1, required=not or_all),
             click.option("--ids", "are_ids", is_flag=True, help="The arguments are text ids."),
         ]
+    if or_all:
+        arguments.append(click.option("--all", "everyone", is_flag=True, help="Every account."))
     parameters = [
         fleet_argument,
         *arguments,
+        *schedules,
         click.option("--column", metavar="NAME", help="The column or field that holds the ids."),
         click.option("--key", metavar="NAME", help="The array to read, in a JSON object."),
         click.option("--sheet", metavar="NAME", help="The sheet to read, in a workbook."),
@@ -123,32 +164,45 @@ def _run(
     file: Any = None,
     words: tuple[str, ...] = (),
     are_ids: bool = False,
+    everyone: bool | None = None,
     **options: Any,
 ) -> None:
-    reading = Reading(**{field.name: options.pop(field.name) for field in fields(Reading)})
+    reading, given = _taken(Reading, options), _taken(ScheduleOptions, options)
+    given.check_combination(reading.schedule_column)
+    if everyone is not None and everyone == bool(words):
+        raise click.UsageError("Give a FILE, ids or --all, and only one of them.")
     if words and not are_ids:
         file = file_named(words)
-    if file is None and reading != Reading():
+    if file is None and (reading != Reading() or (given.is_given and not words)):
         raise click.UsageError("Give the FILE to read, or - for standard input.")
-    if reading.plain and (reading.column or reading.key):
-        raise click.UsageError("--plain reads a bare list: drop it, or --column and --key.")
+    if reading.plain and (reading.column or reading.key or reading.schedule_column):
+        raise click.UsageError("--plain reads a bare list: drop it, or --key and the columns.")
     fleet = project.scheduler.get_fleet(fleet_name)
     if words and file is None and fleet.id_type is str and not are_ids:
         raise click.UsageError(f"There is no file {words[0]!r}. To give text ids, add --ids.")
-    with _read(file, words, fleet, reading) as ids:
+    tick = 0
+    if given.is_given or reading.schedule_column:
+        given.check_steps(tick := duration_ms(project.scheduler.status().tick))
+    with _read(file, words, fleet, reading, tick) as ids:
         if ids:
             _announce(ids, as_json)
-        command(Edit(project, fleet, ids, dry_run, as_json), **options)
+        command(Edit(project, fleet, ids, dry_run, as_json, given), **options)
+
+
+def _taken(kind: type[Result], options: dict[str, Any]) -> Result:
+    """Make a dataclass of those of its fields that are in `options`, and remove them there."""
+    names = [field.name for field in fields(kind)]  # type: ignore[arg-type]  # it is a dataclass
+    return kind(**{name: options.pop(name) for name in names if name in options})
 
 
 @contextlib.contextmanager
 def _read(
-    file: Any, words: tuple[str, ...], fleet: Fleet, reading: Reading
+    file: Any, words: tuple[str, ...], fleet: Fleet, reading: Reading, tick: int
 ) -> Iterator[CheckedIds | None]:
     from acctsched.cli.files.reader import CheckedIds, checked_ids
 
     if file is not None:
-        with checked_ids(file, fleet, reading) as ids:
+        with checked_ids(file, fleet, reading, tick) as ids:
             yield ids
     elif words:
         with CheckedIds(Source("<arguments>", fleet.name, fleet.id_type, reading)) as ids:
@@ -168,6 +222,8 @@ def _announce(ids: CheckedIds, as_json: bool) -> None:
     elif not as_json:
         places = {"sheet": source.sheet, "array": source.key, "column": source.column}
         where = [f"{kind} {name!r}" for kind, name in places.items() if name]
+        if source.schedule_column:
+            where.append(f"with schedules in {source.schedule_column!r}")
         if source.header_line and source.header_line > 1:
             where.append(f"below line {source.header_line}")
         first = ", ".join(map(repr, _first(ids))) + (", ..." if ids.count > FIRST_IDS else "")
@@ -178,7 +234,7 @@ def _announce(ids: CheckedIds, as_json: bool) -> None:
 def _input_facts(ids: CheckedIds | None) -> dict[str, object] | None:
     if ids is None:
         return None
-    facts = ("name", "sheet", "key", "column", "header_line", "incomplete")
+    facts = ("name", "sheet", "key", "column", "schedule_column", "header_line", "incomplete")
     return {**{fact: getattr(ids.source, fact) or None for fact in facts}, "first_ids": _first(ids)}
 
 

@@ -14,7 +14,7 @@ from acctsched.diagnosis.wording import distance
 if TYPE_CHECKING:
     from acctsched.fleets.status.models import AccountStatus
 
-HEADINGS = ["fleet", "account", "state", "last success", "next due", "reason"]
+HEADINGS = ["fleet", "account", "state", "last success", "next due", "schedule", "reason"]
 
 
 @click.command()
@@ -47,5 +47,6 @@ def _row(fleet_name: str, account: AccountStatus, now: datetime) -> list[str]:
         account.state,
         distance(account.last_success, now) if account.last_success else "never",
         distance(account.next_due, now) if account.next_due else "-",
+        account.schedule,
         account.error or "",
     ]

@@ -21,8 +21,14 @@ from acctsched.cli.output import (
 )
 from acctsched.cli.project import Project, optional_fleet_argument
 from acctsched.core.durations import format_duration
-from acctsched.diagnosis.notes import SILENT_TICKS, data_loss_notes, notes_on
-from acctsched.diagnosis.wording import counted, moment, span
+from acctsched.diagnosis.notes import (
+    SILENT_TICKS,
+    data_loss_notes,
+    notes_on,
+    other_schedules_note,
+    refresh_all_note,
+)
+from acctsched.diagnosis.wording import counted, mid_sentence, moment, span
 from acctsched.errors import StoreUnavailable
 
 if TYPE_CHECKING:
@@ -33,11 +39,11 @@ if TYPE_CHECKING:
 
 HEADINGS = [
     "fleet",
-    "every",
+    "schedule",
     "accounts",
     "failing",
     "parked",
-    "overdue",
+    "overdue slots",
     "lag",
     "running",
     "refreshed",
@@ -153,6 +159,10 @@ def _print_headlines(overview: Overview) -> None:
     for fleet in overview.report.fleets:
         if fleet.freshness:
             _print_headline(fleet.name, fleet.freshness, overview.throughput.get(fleet.name))
+        if (others := other_schedules_note(fleet)) or fleet.cron:
+            say(f"  Schedule: {mid_sentence(fleet.schedule)}{others and f'; {others}'}.")
+        if progress := refresh_all_note(fleet, overview.report.now):
+            say(f"  {progress}")
     if overview.report.fleets:
         say()
 
@@ -167,11 +177,12 @@ def _jobs_line(jobs: JobCounts) -> str:
 def _row(fleet: FleetStatus) -> list[str]:
     return [
         fleet.name,
-        format_duration(fleet.every),
+        ("cron" if fleet.cron else format_duration(fleet.every))
+        + (f" +{fleet.schedules:,}" if fleet.schedules else ""),
         f"{fleet.accounts:,}",
         f"{fleet.failing:,}",
         f"{fleet.parked:,}",
-        f"{fleet.overdue_slots:,}/{fleet.slots:,}",
+        f"{fleet.overdue_slots:,}",
         span(fleet.lag),
         f"{fleet.running:,}",
         f"{fleet.refreshed:,}",

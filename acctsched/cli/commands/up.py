@@ -11,6 +11,8 @@ from acctsched.cli.output import printable, say, warn
 from acctsched.cli.project import Project
 from acctsched.core.durations import format_duration
 from acctsched.core.secrets import mask_secrets
+from acctsched.diagnosis.notes import other_schedules_note
+from acctsched.diagnosis.wording import mid_sentence
 from acctsched.errors import AcctschedError
 
 PORT = click.IntRange(1, 65535)
@@ -107,8 +109,9 @@ def _announce_fleets(project: Project) -> None:
     say(f"Tick: every {format_duration(report.tick)}")
     for fleet in report.fleets:
         if fleet.name in project.scheduler.declared_fleets:
-            every = format_duration(fleet.every)
-            say(f"Fleet {fleet.name}: every {every}, accounts: {fleet.accounts:,}")
+            others = other_schedules_note(fleet)
+            accounts = f"{fleet.accounts:,}" + (f" ({others})" if others else "")
+            say(f"Fleet {fleet.name}: {mid_sentence(fleet.schedule)}, accounts: {accounts}")
     if not project.scheduler.declared_fleets:
         warn("No fleet is declared. Name your module, as in `acctsched -I shop up`.")
 

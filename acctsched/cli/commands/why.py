@@ -10,6 +10,7 @@ import click
 from acctsched.cli.commands.id_arguments import TakesIds, parsed_ids
 from acctsched.cli.output import json_option, print_facts, print_json, say_each
 from acctsched.cli.project import Project, fleet_argument
+from acctsched.core.durations import format_duration
 from acctsched.core.secrets import safe_text
 from acctsched.diagnosis.notes import ACCOUNT_WAITS, account_waits_for, limits_in_words, notes_on
 from acctsched.diagnosis.wording import moment
@@ -38,11 +39,17 @@ def why(project: Project, fleet_name: str, account_id: str, as_json: bool) -> No
         return
     facts = {
         "Account": f"{account.id} in {fleet.name}",
-        "State": account.state + (", in a running batch" if account.running else ""),
-        "Slot": f"{account.slot} of {fleet_status.slots}",
+        "State": account.state
+        + ", stale" * account.stale
+        + ", in a running batch" * account.running,
+        "Schedule": account.schedule
+        + (", its own" if account.has_own_schedule else ", the fleet's"),
+        "Slot": f"{account.slot} of {account.slots}",
         "Last success": moment(account.last_success, report.now),
         "Next due": moment(account.next_due, report.now),
     }
+    if account.next_in:
+        facts["Next in"] = f"{format_duration(account.next_in)}, as its last success asked"
     if waits_for:
         facts["Waits for"] = ACCOUNT_WAITS[waits_for]
     if waits_for == "own_retry_after":
@@ -59,6 +66,8 @@ def _history(account: AccountStatus, now: datetime) -> dict[str, str]:
     facts = {}
     if account.failures:
         facts["Failures"] = f"{account.failures}, last at {moment(account.failed_at, now)}"
+    if account.failing_since:
+        facts["Failing since"] = moment(account.failing_since, now)
     if account.parked is not None:
         facts["Parked"] = account.parked
     elif account.error:
