@@ -63,9 +63,9 @@ def irregular_keys(fleet: StoredFleet) -> Iterator[list[str]]:
 def keys_with_records(fleet: StoredFleet) -> Iterator[list[str]]:
     """Yield, a few at a time, all that have anything of their own but a cursor or a request."""
     yield from irregular_keys(fleet)
-    keys = fleet.field_names("next_in")
-    while some := list(islice(keys, _AT_ONCE)):
-        yield some
+    tokens = fleet.field_names("next_in")
+    while some := list(islice(tokens, _AT_ONCE)):
+        yield fleet.locate(some)
 
 
 def failing_keys(fleet: StoredFleet, cause: int | None) -> Iterator[list[str]]:

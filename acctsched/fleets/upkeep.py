@@ -40,10 +40,9 @@ def _replan(fleet: StoredFleet) -> None:
     """Plan again the turns that were planned while the clock was far ahead."""
     fleet.run("fleets/replan", begins=True)
     _review_schedules(fleet)
-    for part, items in (
-        ("slots", iter(fleet.slot_sizes())),
-        ("keys", fleet.field_names("next_in")),
-    ):
-        while some := list(islice(items, 200)):
-            fleet.run("fleets/replan", **{part: some})
+    slots, tokens = iter(fleet.slot_sizes()), fleet.field_names("next_in")
+    while some_slots := list(islice(slots, 200)):
+        fleet.run("fleets/replan", slots=some_slots)
+    while some_tokens := list(islice(tokens, 200)):
+        fleet.run("fleets/replan", keys=fleet.home_keys(some_tokens))
     fleet.run("fleets/replan", ends=True)

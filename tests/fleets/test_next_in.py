@@ -163,7 +163,7 @@ def test_a_corrupt_entry_flags_its_account_alone(recorded, sim, store):
     shop = recorded([1, 16], act=lambda account: account.next_in("2m"))
     sim.tick()
     stored = shop.fleet._lookup.stored()
-    store.client.hset(stored.redis_key("next_in"), stored.key_of(1), "junk")
+    store.client.hset(stored.redis_key("next_in"), "a1", "junk")
     sim.advance("2m")
     assert shop.ids_at(3) == [16]
     assert "corrupt" in shop.fleet.describe(1).error

@@ -1,5 +1,5 @@
 -- Plans again what was planned while the clock was far ahead, in the parts that the caller gives.
--- args: fleet, namespace, and one of: begins; slots; keys (of accounts that have called next_in); ends
+-- args: fleet, namespace, and one of: begins; slots; keys (the home keys of accounts that have called next_in); ends
 -- include: fleets/records
 
 if args.begins then
@@ -9,7 +9,8 @@ end
 for _, slot in ipairs(args.slots or {}) do
   if tonumber(redis.call('ZSCORE', ns.turns, slot) or step) > next_turn(slot) then schedules.plan_turn(slot, next_turn(slot)) end
 end
-for _, key in ipairs(args.keys or {}) do
+for _, home_key in ipairs(args.keys or {}) do
+  local key = locate(home_key)
   if last_success_of(next_in.read_record(key)) > now then give_own_record(key) end
 end
 if args.ends then set_field('planned_in', step) end

@@ -6,7 +6,7 @@
 -- Returns when the account's own turn is, which may be that of an open sweep.
 local function turn_due(key)
   local slot = slot_of(key)
-  if redis.call('HEXISTS', ns.next_in, key) == 1 then return (redis.call('ZSCORE', ns.next_in_turns, key) or step) * args.tick end
+  if next_in.has(key) then return (redis.call('ZSCORE', ns.next_in_turns, key) or step) * args.tick end
   local due = tonumber(redis.call('ZSCORE', ns.turns, slot) or next_turn(slot)) * args.tick
   if is_within(ns.pending_ranges, key) and join_state_of(key, read_slot(slot).sweep) ~= NEW then
     due = math.min(due, tonumber(redis.call('ZSCORE', ns.sweeps, slot) or step) * args.tick)
@@ -31,7 +31,7 @@ local function awaits_first_run(key, record)
 end
 
 local function stale_after(key, record)
-  if redis.call('HEXISTS', ns.next_in, key) == 1 then return turn_due(key) + args.tick end
+  if next_in.has(key) then return turn_due(key) + args.tick end
   local last_success = last_success_of(record)
   return last_success ~= NEVER_SUCCEEDED and schedules.stale_after(slot_of(key), last_success)
 end

@@ -123,7 +123,7 @@ local function rename_account(key, new_key)
       redis.call('HSET', ns[name], new_key, value)
     end
   end
-  for _, name in ipairs(SORTED_SETS) do
+  for _, name in ipairs(is_irregular and SORTED_SETS or {'requested', 'first_runs', 'rerun'}) do
     local score = redis.call('ZSCORE', ns[name], key)
     if score then
       redis.call('ZREM', ns[name], key)

@@ -53,7 +53,7 @@ local function claim_next_in(turn)
   for i = 1, #keys do holders[2 * i - 1], holders[2 * i] = keys[i], args.holder end
   redis.call('ZREMRANGEBYRANK', ns.next_in_turns, 0, #keys - 1)
   call_in_chunks('HSET', ns.leased_accounts, holders)
-  local entries = get_many(ns.next_in, keys)
+  local entries = next_in.read_entries(keys)
   for i = 1, #keys do entries[i] = entries[i] or '' end
   return {keys = keys, lane = NEXT_IN, score = turn, deaths = 0, removals = number('removals')}, #keys,
     {next_in = by_name({keys = table.concat(keys, '\1'), entries = table.concat(entries, '\1'), turn = turn})}
@@ -65,7 +65,7 @@ local function called_elsewhere(keys, is_extra)
   local found = get_many(ns.leased_accounts, keys)
   local slow = keys[1] and redis.call('EXISTS', ns.slow) == 1 and redis.call('ZMSCORE', ns.slow, unpack(keys)) or {}
   for i, key in ipairs(keys) do
-    if is_extra and found[i] then redis.call('ZADD', ns.requested, 'NX', now, key) end
+    if is_extra and found[i] and join_state_of(key, 0) then redis.call('ZADD', ns.requested, 'NX', now, key) end
     if is_extra and slow[i] then redis.call('ZADD', ns.slow, 'LT', now, key) end
     found[i] = found[i] or slow[i] or false
   end
@@ -74,13 +74,13 @@ end
 
 -- Returns the tokens in these pages, after `low` and up to `high`, of the accounts that have called next_in.
 local function tokens_with_next_in(pages, slot, low, high)
-  local text, tokens, keys, key_start = table.concat(pages), {}, {}, slot_prefix(slot)
+  local text, tokens = table.concat(pages), {}
   local ends = slot_of(high) == slot and position_after(text, token_of(high)) - 1 or -1
   for token in string.gmatch(string.sub(text, position_after(text, token_of(low)), ends), '\1([^\1-\4]*)') do
-    tokens[#tokens + 1], keys[#keys + 1] = token, key_start .. token
+    tokens[#tokens + 1] = token
   end
   local found = {}
-  for i, entry in ipairs(get_many(ns.next_in, keys)) do
+  for i, entry in ipairs(get_many(ns.next_in, tokens)) do
     if entry then append(found, tokens[i]) end
   end
   return found

@@ -194,7 +194,7 @@ elseif args.unstarted[1] then
   local unstarted = {}
   for _, key in ipairs(args.unstarted) do
     -- A park ends an account's `next_in`, even under a lease.
-    if batch.lane ~= NEXT_IN or redis.call('HEXISTS', ns.next_in, key) == 1 then append(unstarted, key) end
+    if batch.lane ~= NEXT_IN or next_in.has(key) then append(unstarted, key) end
   end
   local requeued = requeue(unstarted, batch.lane, function(key) return scores[key] end)
   if batch.lane == RETRY then note_retries(requeued) end

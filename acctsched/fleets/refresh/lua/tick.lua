@@ -9,7 +9,7 @@ local RECENT_STEPS, DAY_POINTS, DAY_SPACING = 120, 289, 300000
 local function estimate_next_in_rate()
   local sample, extra = next_in.sample(100), 0
   for _, each in ipairs(sample) do
-    extra = extra + 1 / math.ceil(each.interval / args.tick) - 1 / schedules.of(each.slot).period
+    extra = extra + 1 / math.ceil(each.interval / args.tick) - 1 / each.schedule.period
   end
   if sample[1] or fleet.next_in_rate then
     set_field('next_in_rate', extra * redis.call('HLEN', ns.next_in) / math.max(1, #sample))
@@ -33,6 +33,13 @@ local function take_reading()
   if not last or math.floor(last / DAY_SPACING) ~= math.floor(now / DAY_SPACING) then keep(root.day, DAY_POINTS) end
 end
 
+local function forget_departed()
+  if redis.call('EXISTS', ns.leases) == 0 then return redis.call('UNLINK', ns.departed) end
+  for _, token in ipairs(redis.call('HRANDFIELD', ns.departed, 500) or {}) do
+    if is_unleased(redis.call('HGET', ns.departed, token)) then redis.call('HDEL', ns.departed, token) end
+  end
+end
+
 -- Release 0.1.0 stored no `planned_in`. Its turns are never more than a period ahead of their planning.
 local function last_planning()
   local latest_turn = not fleet.planned_in and redis.call('ZRANGE', ns.turns, -1, -1, 'WITHSCORES')[2]
@@ -51,6 +58,7 @@ end
 local upkeep = needed_upkeep()
 recover_expired_batches()
 if not is_leased('copier') then drop_copy() end
+if fleet.scheduled then forget_departed() end
 take_reading()
 local silence = fleet.announced and now - number('announced') or math.huge
 local has_handler = args.declared or silence <= SILENT_STEPS * args.tick

@@ -7,9 +7,13 @@
 
 -- Each change rewrites two pages, so this many keep a script within a few milliseconds.
 local MOST_CHANGES = 40
-local PAGE_BYTES, LONGEST_ENTRY = 4080, 520
+local PAGE_BYTES = 4080
 
-local function last_token_of(text) return string.match(string.sub(text, -LONGEST_ENTRY), '^.*\1(.*).$') end
+local function last_token_of(text)
+  local at = #text - 1
+  while string.byte(text, at) ~= 1 do at = at - 1 end
+  return string.sub(text, at + 1, -2)
+end
 
 -- Replaces the page of the index entry `member`, if any, with `text`. `edit` is as in a swap.
 local function replace_page(member, text, sweep, edit)
@@ -28,7 +32,7 @@ end
 
 local function edit_of(key, growth, join_state)
   local token = token_of(key)
-  return {slot = slot_of(key), growth = growth, tokens = {token}, span = {token, token},
+  return {slot = slot_of(key), growth = growth, tokens = {token}, span = {token, token}, is_reschedule = true,
     new = join_state == NEW and growth or 0, first_sweep = join_state == FIRST_SWEEP and growth or 0}
 end
 
@@ -50,28 +54,30 @@ local function put_in_page(key, join_state)
   replace_page(member, text, sweep, edit_of(key, 1, join_state))
 end
 
-local function is_owed_a_call(key)
-  local slot = slot_of(key)
-  local has_turn = turn_due(key) <= now and redis.call('ZSCORE', ns.slow, key) == false
-  return has_turn or is_within(ns.pending_ranges, key) or fleet.pass_from and slot >= number('pass_from')
+-- An account whose turn has come, or that a `refresh_all` has yet to reach, must still get that call.
+local function is_owed_a_call(key, join_state)
+  if fleet.pass_from and slot_of(key) >= number('pass_from') then return true end
+  if next_in.has(key) and redis.call('SISMEMBER', ns.extra_sweeps, slot_of(key)) == 0 then return turn_due(key) <= now end
+  if join_state ~= NEW and is_within(ns.pending_ranges, key) then return true end
+  return turn_due(key) <= now and not redis.call('ZSCORE', ns.slow, key)
 end
 
 local function change_slot(key, slot)
-  local new_key = slot_prefix(slot) .. token_of(key)
+  local new_key, own = slot_prefix(slot) .. token_of(key), own_record(key)
   local join_state = join_state_of(key, read_slot(slot_of(key)).sweep)
-  local is_untouched = join_state == NEW and not own_record(key)
-  local due = not is_untouched and is_owed_a_call(key) and now
-  -- The account's `last_success` must not become that of its new slot.
-  local record = not is_untouched and give_own_record(key)
+  local is_owed = is_owed_a_call(key, join_state)
+  -- An account that has been called needs a record, or it would take the `last_success` of its new slot.
+  local record = own and without_interval(own) or (join_state ~= NEW or is_owed) and read_record(key)
   take_from_page(key, join_state)
-  put_in_page(new_key, is_untouched and NEW or SWEPT)
+  put_in_page(new_key, record and SWEPT or NEW)
+  if own then next_in.cancel({key}) end
   rename_account(key, new_key)
   if not record then return end
-  redis.call('HSET', ns.records, new_key, without_interval(record))
-  redis.call('ZADD', ns.slow, 'XX', 'LT', next_turn(slot) * args.tick, new_key)
-  -- The old slot's turn had come, so the account still gets that call.
-  if due then redis.call('ZADD', ns.retry, 'NX', math.max(due, not_before_of(record)), new_key) end
+  redis.call('HSET', ns.records, new_key, record)
+  redis.call('ZADD', ns.irregular, 0, new_key)
   index_age(new_key)
+  if own then redis.call('ZADD', ns.slow, 'XX', 'LT', next_turn(slot) * args.tick, new_key) end
+  if is_owed then redis.call('ZADD', ns.retry, 'NX', math.max(now, not_before_of(record)), new_key) end
 end
 
 local function can_change(key, slot) return is_unleased(key) and schedules.turn_after(slot, step) end

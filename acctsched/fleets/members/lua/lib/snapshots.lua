@@ -12,7 +12,7 @@ local function read_snapshot(key, record)
     cause = redis.call('ZSCORE', ns.failing, key), due = due,
     cursor = redis.call('HGET', cursors, token_of(key)), began = redis.call('HGET', ns.unfinished, key),
     failing_since = redis.call('HGET', ns.failing_since, key),
-    next_in = redis.call('HEXISTS', ns.next_in, key) == 1
+    next_in = next_in.has(key)
       and string.format('%.0f', (redis.call('ZSCORE', ns.next_in_turns, key) or step) * args.tick)}
 end
 

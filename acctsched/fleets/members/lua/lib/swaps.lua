@@ -34,6 +34,27 @@ local function members_elsewhere(swap)
   return found
 end
 
+-- A removed account's call may go on under its old key. If the account comes back on another schedule, no lease
+-- covers its new key, so it must wait until that call has timed out.
+local function wait_for_old_calls(edit)
+  local key_start = slot_prefix(edit.slot)
+  for i, departed in ipairs(get_many(ns.departed, edit.tokens)) do
+    local key, home_key = key_start .. edit.tokens[i], edit.homes and slot_prefix(edit.homes[i]) .. edit.tokens[i]
+    if departed and departed ~= key and not is_unleased(departed) or home_key and not is_unleased(home_key) then
+      local ends = now + number('timeout') + args.lease
+      redis.call('HSET', ns.records, key, with_not_before(give_own_record(key), ends))
+      if fleet.first_run == 'now' then redis.call('ZADD', ns.retry, ends, key) end
+    end
+  end
+end
+
+local function note_departures(edit)
+  for _, token in ipairs(edit.tokens) do
+    local key = slot_prefix(edit.slot) .. token
+    if not is_unleased(key) then redis.call('HSET', ns.departed, token, key) end
+  end
+end
+
 local function apply_to_slot(edit)
   local slot = edit.slot
   schedules.count(slot, edit.growth)
@@ -50,6 +71,10 @@ local function apply_to_slot(edit)
   end
   for counts, change in pairs({[ns.new_counts] = edit.new, [ns.first_sweep_counts] = edit.first_sweep}) do
     if change ~= 0 and redis.call('HINCRBY', counts, slot, change) <= 0 then redis.call('HDEL', counts, slot) end
+  end
+  if edit.tokens and redis.call('EXISTS', ns.leases) == 1 and not edit.is_reschedule then
+    if edit.growth > 0 then wait_for_old_calls(edit) end
+    if edit.growth < 0 and schedules.number_of(slot) > 0 then note_departures(edit) end
   end
   if fleet.first_run == 'now' and edit.span[1] and (edit.new > 0 or edit.growth == 0) then
     redis.call('ZADD', ns.newcomers, 0, slot_prefix(slot) .. edit.span[1] .. '\1' .. slot_prefix(slot) .. edit.span[2])
