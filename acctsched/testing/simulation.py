@@ -17,11 +17,13 @@ from acctsched.control.definitions import detect_data_loss, publish_definitions
 from acctsched.control.tick import Tick, run_tick
 from acctsched.core.durations import Duration, duration_ms, instant_ms, to_datetime
 from acctsched.errors import AcctschedError
+from acctsched.fleets.refresh.wakeups import wake_fleets
 from acctsched.storage.clients import connect
 from acctsched.storage.clock import Clock
 from acctsched.storage.connection import Connection
 from acctsched.storage.schema import root_key
 from acctsched.testing.host import InlineHost
+from acctsched.testing.idle import DAY_SPACING, find_idle, instants_in_history
 
 
 class _ManualClock(Clock):
@@ -71,10 +73,11 @@ class Simulation:
         return dataclasses.replace(tick, jobs=started)
 
     def advance(self, duration: Duration) -> None:
-        """Let time pass with everything running."""
+        """Let time pass with everything running. Steps with nothing to do take no tick."""
         end = self._now + duration_ms(duration)
         while self._next_step() <= end:
             self.tick()
+            self._pass_idle_steps(last_step=end // self._store.tick)
         self._run_until(end)
         self._now = max(self._now, end)
 
@@ -108,6 +111,35 @@ class Simulation:
 
     def _next_step(self) -> int:
         return (self._now // self._store.tick + 1) * self._store.tick
+
+    def _pass_idle_steps(self, last_step: int) -> None:
+        """Move the clock on, to just before the next step that needs a tick.
+
+        The last step and any with a timer get one, as whatever runs or reads in a step relies on
+        that step's announcements.
+        """
+        tick, timers = self._store.tick, self._host.timers
+        needs_tick = min(last_step, timers[0][0] // tick) if timers else last_step
+        steps = range(self._now // tick + 1, needs_tick)
+        if not steps or self._host.messages:
+            return
+        steps, fleets = find_idle(self._runtime, steps)
+        if instants := instants_in_history(steps, tick, last_step):
+            for name in fleets:
+                self._take_readings(name, instants)
+        if steps:
+            self._now = steps[-1] * tick
+
+    def _take_readings(self, name: str, instants: list[int]) -> None:
+        self._now, *later = instants
+        wake_fleets(self._runtime, [name])
+        self._now = instants[-1]
+        if later and not self._store.run(
+            "testing/repeat_reading", fleet=name, instants=later, day_spacing=DAY_SPACING
+        ):
+            for instant in later:
+                self._now = instant
+                wake_fleets(self._runtime, [name])
 
     def _run_until(self, end: int) -> None:
         timers = self._host.timers
@@ -146,10 +178,9 @@ def simulate(
 
 def _in_memory() -> redis.Redis:
     try:
-        import fakeredis
-        import lupa  # type: ignore[import-untyped]  # noqa: F401
+        from acctsched.testing.in_memory import connect_in_memory
     except ImportError:
         raise AcctschedError(
             'simulate() needs fakeredis: pip install "fakeredis[lua]", or pass redis_url.'
         ) from None
-    return fakeredis.FakeRedis(server=fakeredis.FakeServer(), decode_responses=True)
+    return connect_in_memory()

@@ -1,0 +1,31 @@
+-- Finds when fleets/tick next has more to do for a fleet than to take a reading. Work that is due counts even
+-- if a hold, breaker or quota keeps it waiting, because each tick then moves those on.
+-- args: fleet
+-- Returns that step, or nil if nothing is to come. An early step is harmless.
+-- include: fleets/admission
+
+local wants_quota = quota and quota.number('waits:' .. args.fleet) > 0
+if wants_quota or fleet.copy or is_leased('copier') or needs_copy()
+  or redis.call('EXISTS', ns.leases, ns.reschedules, ns.departed) > 0 then return step end
+
+local due = math.huge
+local function note(time, unit) due = math.min(due, math.floor(time / unit)) end
+local function note_first(unit, ...)
+  for _, set in ipairs({...}) do
+    local score = redis.call('ZRANGE', set, 0, 0, 'WITHSCORES')[2]
+    if score then note(score, unit) end
+  end
+end
+
+if fleet.scheduled then note_first(1, ns.reviews) end
+if is_paused() then
+  if fleet.paused_until then note(number('paused_until'), args.tick) end
+elseif fleet.pass_from or redis.call('EXISTS', ns.pending_ranges, ns.sweeps, ns.rerun, ns.newcomers, ns.first_runs) > 0 then
+  return step
+else
+  note_first(1, ns.turns, ns.next_in_turns)
+  if fleet.scheduled then note_first(1, ns.coming_turns) end
+  note_first(args.tick, ns.retry, ns.requested, ns.slow)
+  if provider.number('sweep_delay_ends') > now then note(provider.number('sweep_delay_ends'), args.tick) end
+end
+return due < math.huge and due
