@@ -1,7 +1,9 @@
 import time
+from datetime import timedelta
 
 import pytest
 
+from acctsched.jobs.definition import source_job
 from tests.examples.support import copy_example, id_not_due_soon, post_webhook, run, scheduler_at
 from tests.support.servers import free_port
 from tests.support.waiting import wait_for
@@ -81,6 +83,7 @@ iterating.source(every="1h")(lambda: [1])
 for fleet in (plain, threaded, on_the_loop):
     fleet.source(every="1h")(lambda: range(6))
 """
+ADD_CUSTOMER = "INSERT INTO shop_customer (id, active, plan) VALUES (%s, true, 'free') RETURNING id"
 PROBE_FLEETS = ("plain", "threaded", "async")
 PROBE_THREADS = 1 + 3 + 1
 
@@ -118,9 +121,46 @@ def test_under_django_celery_beat_the_queryset_fills_the_fleet_and_a_webhook_ref
 
     assert [post_webhook(port, each) for each in (7, 999, 10**30)] == [404, 404, 404]
     new_id = id_not_due_soon(scheduler)
-    postgres.column("INSERT INTO shop_customer (id, active) VALUES (%s, true) RETURNING id", new_id)
+    postgres.column(ADD_CUSTOMER, new_id)
     assert post_webhook(port, new_id) == 202
     wait_for(lambda: new_id in refreshed(), "the webhook's refresh")
+
+
+def test_changing_a_plan_in_the_database_changes_the_period_and_keeps_the_cursor(
+    django_shop, deployment, postgres
+):
+    def account():
+        return customers.describe(customer_id)
+
+    scheduler = django_shop("")
+    run(deployment, "manage.py", "makemigrations", "--check")
+    customer_id = id_not_due_soon(scheduler)
+    postgres.column(ADD_CUSTOMER, customer_id)
+    deployment.beat("shop")
+    deployment.worker(app="shop", module=None, processes=1)
+    wait_for(lambda: [each for each in scheduler.fleets() if customer_id in each], "the source")
+    customers = scheduler.get_fleet("customers")
+    customers.refresh_now(customer_id)
+    free = wait_for(lambda: account().cursor and account(), "a first refresh")
+    assert free.slots == 60
+
+    # Only the source can find a change that Django did not make.
+    postgres.column("UPDATE shop_customer SET plan = 'pro' RETURNING id")
+    customers.pause()
+    scheduler.run_now(source_job("customers"))
+    pro = wait_for(lambda: account().slots == 10 and account(), "the source to run again")
+    assert pro.cursor >= free.cursor
+    assert pro.last_success >= free.last_success
+
+    customers.resume()
+    later = wait_for(lambda: account().cursor > pro.cursor and account(), "a turn of the new plan")
+    assert later.next_due - later.last_success <= timedelta(seconds=10)
+
+    # With the source paused, only the save can make this change.
+    scheduler.pause(source_job("customers"))
+    run(deployment, "manage.py", "set_plan", str(customer_id), "free")
+    wait_for(lambda: account().slots == 60, "the saved plan")
+    assert account().cursor >= later.cursor
 
 
 def test_under_redbeat_no_kind_of_handler_leaks_a_connection_or_keeps_a_dropped_one(
@@ -150,7 +190,7 @@ def test_under_redbeat_no_kind_of_handler_leaks_a_connection_or_keeps_a_dropped_
 
     scheduler = django_shop(REDBEAT_AND_ALIASES)
     deployment.write("probes", PROBES)
-    postgres.column("INSERT INTO shop_customer (active) VALUES (true), (true) RETURNING id")
+    run(deployment, "manage.py", "add_customers", "2")
     deployment.beat("shop")
     deployment.worker(app="shop", module=None, processes=1)
 
