@@ -95,7 +95,7 @@ def _restore_fleet(
             yield Group._make(map(line.get, Group._fields))
 
     with keep_copy_lease(fleet, holder):
-        copy.fill(groups(), sets_own_times=True)
+        copy.fill(groups(), sets_home_times=True)
         while line and line["kind"] == "histories":
             write_snapshots(copy.fleet, _snapshots_in(line))
             line = next(lines, None)

@@ -143,7 +143,7 @@ class Fleet:
     def balance(self) -> Balance:
         """Return how evenly the accounts on its own schedule fill its slots."""
         stored = self._lookup.stored()
-        return Balance.of(stored.own_slot_sizes().values(), stored.slots)
+        return Balance.of(stored.home_slot_sizes().values(), stored.slots)
 
     def sync(
         self,
@@ -286,7 +286,7 @@ class Fleet:
     def slots(self) -> list[SlotStatus]:
         """The slots of its own schedule that hold any account."""
         stored = self._lookup.stored()
-        sizes, tick = stored.own_slot_sizes(), stored.store.tick
+        sizes, tick = stored.home_slot_sizes(), stored.store.tick
         return [
             SlotStatus(
                 slot,

@@ -11,7 +11,9 @@ from acctsched.errors import InvalidInput
 from acctsched.fleets.slots import next_turn
 
 # A slot is its schedule's number times this, plus its place. The fleet's own schedule has number 0.
-SLOTS_PER_SCHEDULE = 100_000_000
+# The factor is not a round decimal, as Redis 7.2.4 would give such a slot to commands as "1e+8".
+SLOTS_PER_SCHEDULE = 2**27
+_MOST_STEPS = 100_000_000
 MOST_SCHEDULES = 50_000
 # Scripts are given this many of a cron's turns to come, and every turn that its spread overlaps.
 _TURNS_AHEAD = 4
@@ -35,7 +37,7 @@ GivenSchedule = Duration | Cron | None
 
 
 class BadSchedule(InvalidInput):
-    """Unlike a bad id, this stops an edit before any of it is applied."""
+    """A bad schedule stops an edit before any of it is applied, which a bad id does not."""
 
 
 class Turn(NamedTuple):
@@ -137,6 +139,6 @@ def _in_words(schedule: Schedule) -> str:
 
 
 def _steps(length: Duration, tick: int, what: str) -> int:
-    if (steps := whole_steps(length, tick, what)) > SLOTS_PER_SCHEDULE:
-        raise InvalidInput(f"{what} is above {SLOTS_PER_SCHEDULE:,} steps. Use a longer tick.")
+    if (steps := whole_steps(length, tick, what)) > _MOST_STEPS:
+        raise InvalidInput(f"{what} is above {_MOST_STEPS:,} steps. Use a longer tick.")
     return steps

@@ -201,8 +201,11 @@ class StoredFleet:
     def slot_sizes(self) -> dict[int, int]:
         return dict(sorted((int(slot), int(size)) for slot, size in self.scan("sizes")))
 
-    def own_slot_sizes(self) -> dict[int, int]:
+    def home_slot_sizes(self) -> dict[int, int]:
         """Return the sizes of the slots of the fleet's own schedule that hold any account."""
+        if self.number("scheduled") and self.slots < self.count_fields("sizes"):
+            sizes = self.read_fields("sizes", range(self.slots))
+            return {slot: int(size) for slot, size in enumerate(sizes) if size}
         return {slot: size for slot, size in self.slot_sizes().items() if slot < SLOTS_PER_SCHEDULE}
 
     def slot_states(self, slots: Iterable[int]) -> list[SlotState]:

@@ -44,6 +44,7 @@ NAMESPACE_KEYS = _names(
     "new_counts=waiting first_sweep_counts=firsts",  # hashes, by slot: accounts in that join state
     "turns sweeps",  # sorted sets: slots by next turn; open sweeps by the turn that they serve
     "coming_turns",  # sorted set: slots that are not plain, by their first turn from this step on
+    "catch_ups",  # sorted set: the overdue slots that may open in this step, in order
     "schedules schedule_sizes",  # hashes, by number: see fleets/lua/lib/schedules.lua; its accounts
     "schedule_numbers reviews",  # hash: numbers by text; sorted set: by when a tick must look at it
     "directory",  # hash: see fleets/members/lua/lib/directory.lua

@@ -27,9 +27,9 @@ SECRET, BODY = "secret", b'{"id": 1}'
 SIGNATURE = hmac.new(SECRET.encode(), BODY, "sha256").hexdigest()
 
 
-def django_model():
+def django_model(rows=IDS):
     model = MagicMock()
-    model.objects.filter().values_list().iterator.return_value = IDS
+    model.objects.filter().values_list().iterator.return_value = rows
     return model
 
 
@@ -63,6 +63,7 @@ STUBS = {
         "pull_changes": AsyncMock(return_value="a cursor"),
         "fetch_prices": dict.fromkeys,
     },
+    "docs/schedules.md": lambda scheduler: {"Shop": django_model([(each, "1m") for each in IDS])},
     "docs/sync.md": lambda scheduler: {
         "inventory": scheduler.fleet("inventory", every="15m")(lambda account: None),
         "Shop": django_model(),

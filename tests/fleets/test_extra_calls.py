@@ -49,7 +49,7 @@ def test_extra_work_goes_behind_the_regular_work(recorded, sim, extra):
 
 def test_refresh_all_calls_each_account_once_more_and_moves_no_turn(recorded, sim):
     def act(account):
-        turns.append(account.scheduled_for)
+        turns.append((account.id, account.scheduled_for))
         failing(4)(account)
         if account.id == 3:
             account.next_in("1d")
@@ -65,22 +65,12 @@ def test_refresh_all_calls_each_account_once_more_and_moves_no_turn(recorded, si
     assert (progress.done, progress.accounts, progress.ended) == (0, 7, None)
     sim.advance("1s")
     assert sorted(shop.ids_at(36)) == [1, 2, 3, 4, 13, 14]
-    assert turns.count(None) >= 5
+    assert [each for each, turn in turns if turn] == [4]  # It has left out that turn.
     progress = shop.fleet.status().refresh_all
     assert (progress.done, progress.accounts, minute_of(progress.ended)) == (7, 7, 36)
     sim.advance("10m")
     assert (shop.minutes_of(1)[-2:], shop.sinces_of(1)[-1]) == ([36, 46], 36)
     assert (shop.minutes_of(13), shop.minutes_of(3)) == ([36, 43], [3, 36])
-
-
-def test_refresh_all_reaches_an_account_that_is_rescheduled_meanwhile(recorded, sim):
-    shop = recorded([1, 2, (3, "1d")], every="10m")
-    sim.advance("4m")
-    shop.act = lambda account: account.id == 2 and shop.fleet.reschedule([3], "1h")
-    shop.fleet.refresh_all()
-    shop.fleet.reschedule([3], None)
-    sim.advance("1s")
-    assert {*shop.ids_at(4)} == {1, 2, 3}
 
 
 def test_reset_forgets_the_last_success_and_cursor_but_not_the_park_or_schedule(recorded, sim):

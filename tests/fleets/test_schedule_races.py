@@ -2,7 +2,23 @@
 
 import pytest
 
-from acctsched.fleets.refresh.claims import claim_batch
+from acctsched import Cron
+from acctsched.backup import export
+from acctsched.fleets.members import sync
+from acctsched.fleets.refresh.claims import Report, claim_batch, report_batch
+from acctsched.testing import simulate
+from tests.support.fleets import Recorded, failing, minute_of, new_scheduler
+
+
+def redeploy(sim, **options):
+    sim.deploy(later := new_scheduler())
+    shop = Recorded(later, sim, **options)
+    sim.deploy(later)
+    return shop
+
+
+def succeed(fleet, claimed):
+    report_batch(fleet._lookup.stored(), claimed.holder, Report(number=1, batch_size=1))
 
 
 def claim(fleet):
@@ -18,8 +34,18 @@ def test_an_account_that_comes_back_on_another_schedule_waits_for_its_old_call(
     assert claim(fleet).ids == [1]
     fleet.remove([1])
     fleet.add([(1, after)])
-    fleet.refresh_now(1)
+    fleet.reset([1])
+    fleet.refresh_now(1, force=True)
     assert claim(fleet).ids == []
+
+
+def test_a_newcomer_with_a_plan_does_not_wait_for_a_sweep_of_others(recorded, sim):
+    fleet = recorded([1, 3, (9, "1h")], every="1m", first_run="now").fleet
+    sim.advance("1s")
+    sim.skip("59s")
+    assert claim(fleet).ids == [1, 3]
+    fleet.add([(2, "1h")])
+    assert claim(fleet).ids == [2]
 
 
 def test_a_first_run_that_a_sweep_has_made_does_not_end_a_next_in(recorded, sim):
@@ -53,3 +79,166 @@ def test_refresh_all_asks_for_no_account_that_was_removed_in_its_call(recorded):
     fleet.refresh_all()
     assert claim(fleet).ids == [3]
     assert not fleet._lookup.stored().members("requested")
+
+
+def test_an_account_that_an_open_sweep_has_yet_to_reach_keeps_that_call(recorded, sim):
+    shop = recorded([1, 16])
+    sim.advance("15m")
+    sim.skip("1m")
+    sim._store.client.hset(f"{sim._store.root}fleet:shop", "batch_size", 1)
+    succeed(shop.fleet, claim(shop.fleet))
+    shop.fleet.reschedule([16], "7m")
+    sim.advance("1m")
+    assert shop.minutes_of(16) == [1, 17]
+
+
+def test_a_change_that_waits_for_a_call_does_not_make_a_sync_remove_the_account(
+    recorded, sim, monkeypatch
+):
+    fleet, stored = recorded([1]).fleet, sync._stored
+    sim.skip("1m")
+    claimed = claim(fleet)
+    fleet.reschedule([1], "5m")
+
+    def read_and_let_it_change(its_fleet):
+        pages = list(stored(its_fleet))
+        succeed(fleet, claimed)
+        return iter([*pages, *stored(its_fleet)])
+
+    monkeypatch.setattr(sync, "waiting_tokens", lambda _: set())
+    monkeypatch.setattr(sync, "_stored", read_and_let_it_change)
+    fleet.sync([(1, "5m")], force=True)
+    assert fleet.describe(1).schedule == "Every 5m"
+
+
+def test_a_sync_undoes_a_change_that_still_waits_for_a_call(recorded, sim):
+    fleet = recorded([1]).fleet
+    sim.skip("1m")
+    claimed = claim(fleet)
+    fleet.reschedule([1], "5m")
+    assert fleet.sync([(1, None)]).rescheduled == 1
+    succeed(fleet, claimed)
+    assert fleet.describe(1).schedule == "Every 15m"
+
+
+@pytest.mark.parametrize("is_leased", [False, True])
+def test_an_export_has_an_account_once_with_its_new_schedule(
+    scheduler, recorded, sim, tmp_path, monkeypatch, is_leased
+):
+    fleet, read_groups = recorded([1, (2, "1h")]).fleet, export.read_groups
+    sim.skip("1m")
+    if is_leased:
+        claim(fleet)
+        fleet.reschedule([1], "5m")
+
+    def read_and_reschedule(stored):
+        yield from read_groups(stored)
+        fleet.reschedule([1], "5m")
+
+    monkeypatch.setattr(export, "read_groups", read_and_reschedule)
+    assert scheduler.export(tmp_path / "backup").accounts == 2
+    with simulate(other := new_scheduler(), sim.now):
+        other.restore(tmp_path / "backup")
+        assert other.get_fleet("shop").describe(1).schedule == "Every 5m"
+
+
+def test_newcomers_on_both_sides_of_an_account_do_not_end_its_next_in(recorded, sim):
+    shop = recorded([29], first_run="now", act=lambda account: account.next_in("1d"))
+    sim.advance("1s")
+    shop.fleet.add([14, 44])
+    sim.advance("15m")
+    assert shop.minutes_of(29) == [0]
+
+
+def test_a_parked_newcomer_gets_its_first_run_once_it_is_unparked(recorded, sim):
+    shop = recorded([14], first_run="now")
+    shop.fleet.park(14)
+    sim.advance("2m")
+    shop.fleet.unpark(14)
+    sim.advance("2m")
+    assert shop.minutes_of(14) == [3]
+
+
+def test_a_retry_of_a_first_run_stands_for_no_turn(recorded, sim):
+    turns = []
+    shop = recorded([14], first_run="now", retries=1)
+    shop.act = lambda account: (
+        turns.append(minute_of(account.scheduled_for)),
+        failing(14)(account),
+    )
+    sim.advance("14m")
+    assert turns == [None, None, 14]
+
+
+def test_crons_whose_stored_turns_have_run_out_cause_no_idle_wakeups(recorded, sim):
+    shop = recorded([9, *((each, Cron(f"*/{each} * * * *")) for each in (2, 3, 4))])
+    sim.skip("40m")
+    shop.fleet.refresh_now(9)
+    for _ in range(20):
+        if sim._host.messages:
+            sim._host.messages.popleft()(sim._runtime)
+    assert not sim._host.messages
+
+
+@pytest.mark.parametrize("spread", ["2m", "20m"])
+def test_a_change_of_spread_during_a_turn_loses_and_repeats_nothing(scheduler, sim, spread):
+    cron = {"every": None, "cron": "5 * * * *"}
+    before = Recorded(scheduler, sim, range(20), spread="10m", **cron)
+    sim.advance("8m")
+    after = redeploy(sim, spread=spread, **cron)
+    sim.advance("40m")
+    assert sorted(call.id for call in before.calls + after.calls) == list(range(20))
+    assert after.fleet.status().slots == int(spread[:-1])
+
+
+def test_a_cron_fleet_raises_the_format_as_soon_as_it_is_declared(scheduler, sim, store):
+    Recorded(scheduler, sim, [1])
+    redeploy(sim, every=None, cron="@monthly")
+    assert store.read_meta("format") == ["2"]
+
+
+@pytest.mark.parametrize("schedule", ["10m", Cron("1-59/10 * * * *")])
+def test_a_clock_that_was_far_ahead_while_nothing_ran_stops_no_account(recorded, sim, schedule):
+    shop = recorded([(1, schedule)], catch_up=0)
+    sim.skip("30d2m")
+    sim.advance("3m")
+    sim._now = 2 * 60_000
+    sim.advance("20m")
+    assert shop.minutes_of(1) == [11, 21]
+
+
+def test_idle_schedules_add_nothing_to_anothers_catch_up(recorded, sim):
+    idle = [(100 + each, Cron(f"{each} 12 * * *")) for each in range(30)]
+    shop = recorded([*range(15), *idle], catch_up=1)
+    sim.skip("20m")
+    sim.tick()
+    assert len(shop.calls) == 2
+
+
+def test_a_long_backlog_of_one_schedule_holds_up_no_other(recorded, sim):
+    shop = recorded([*range(1, 400), (999, Cron("30 6 * * *"))], every="1d")
+    sim.skip("400m")
+    sim.tick()
+    assert shop.minutes_of(999) == [401]
+
+
+def test_the_breaker_does_not_probe_accounts_that_wait_for_their_next_in(recorded, sim):
+    dormant = range(1000, 1600)
+    shop = recorded([*range(300), *dormant], every="3m")
+    shop.act = lambda account: account.id in dormant and account.next_in("1d")
+    sim.advance("6m")
+    shop.calls.clear()
+    shop.act = failing(*range(1600))
+    sim.advance("20m")
+    assert shop.fleet.status().breaker == "open"
+    assert len({call.id for call in shop.calls if call.id in dormant}) <= 3
+
+
+def test_a_change_of_the_fleets_period_does_not_end_a_backoff(scheduler, sim):
+    options = {"act": failing(1), "backoff": "1d", "retries": 0}
+    shop = Recorded(scheduler, sim, [1], every="5m", **options)
+    sim.advance("37m")
+    assert minute_of(shop.fleet.describe(1).next_due) == 76
+    shop = redeploy(sim, every="4m", **options)
+    sim.advance("40m")
+    assert shop.minutes_of(1) == [76]

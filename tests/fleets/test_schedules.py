@@ -1,5 +1,6 @@
 """Accounts on schedules of their own, and fleets on a cron."""
 
+import functools
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -148,7 +149,7 @@ def test_a_bad_schedule_names_its_account_and_changes_nothing(recorded, store, s
 def test_an_id_with_two_schedules_is_named_and_nothing_changes(recorded, stored):
     fleet = recorded(stored).fleet
     before = schedules_of(fleet)
-    for edit in (fleet.sync, fleet.add):
+    for edit in (fleet.sync, fleet.add, functools.partial(fleet.add, dry_run=True)):
         for other in ("1h", None):
             with pytest.raises(AcctschedError, match="Account 7 is listed with two schedules"):
                 edit([(7, "5m"), (8, "5m"), (7, other)])
@@ -207,7 +208,7 @@ def test_retries_never_pass_the_accounts_own_turn(recorded, sim):
     assert shop.minutes_of(2) == [2, 3, 5, 9, 17]
 
 
-def test_an_outage_is_caught_up_within_catch_up_for_each_schedule(recorded, sim):
+def test_an_outage_is_caught_up_while_each_schedules_own_turns_go_on(recorded, sim):
     shop = recorded([*range(15), *((each, "10m") for each in range(100, 110))], catch_up=1)
     sim.advance("15m")
     sim.skip("1h")

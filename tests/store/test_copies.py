@@ -67,12 +67,12 @@ def test_an_abandoned_copy_is_dropped_though_no_other_follows(recorded, sim, sto
     change_period(store, fleet, "30m")
     copier = claim(store, fleet)
     copy = Copy(find_fleet(store, "shop"), copier.holder)
-    copy.fill([Group(list(range(50)), None, 0)], sets_own_times=False)
+    copy.fill([Group(list(range(50)), None, 0)], sets_home_times=False)
     change_period(store, fleet, "15m")
     sim.advance("2m")
     assert store.client.keys(f"{store.root}{copy.fleet.namespace}:*") == []
     with pytest.raises(FleetChanged):
-        copy.fill([Group([99], None, 0)], sets_own_times=False)
+        copy.fill([Group([99], None, 0)], sets_home_times=False)
 
 
 def test_an_add_follows_a_period_that_changes_while_the_fleet_is_empty(

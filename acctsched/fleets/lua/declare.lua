@@ -27,3 +27,4 @@ end
 if args.definition.breaker == 0 then fleet.delete('allowance') end
 redis.call('SADD', root.fleets, args.fleet)
 record_format()
+if args.layout.cron and args.layout.cron ~= '' then use_latest_format() end

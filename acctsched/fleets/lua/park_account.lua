@@ -17,6 +17,8 @@ for _, given in ipairs(args.keys) do
     else
       redis.call('HDEL', ns.parked, key)
       unindex_if_regular(key)
+      local is_uncalled = fleet.first_run == 'now' and read_record(key) == '[null]'
+      if is_uncalled then redis.call('ZADD', ns.first_runs, now, key) end
     end
     index_age(key)
   end

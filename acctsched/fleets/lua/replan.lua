@@ -7,7 +7,8 @@ if args.begins then
   redis.call('UNLINK', ns.slow)
 end
 for _, slot in ipairs(args.slots or {}) do
-  if tonumber(redis.call('ZSCORE', ns.turns, slot) or step) > next_turn(slot) then schedules.plan_turn(slot, next_turn(slot)) end
+  redis.call('ZADD', ns.turns, 'XX', 'LT', next_turn(slot), slot)
+  redis.call('ZADD', ns.coming_turns, 'XX', next_turn(slot), slot)
 end
 for _, home_key in ipairs(args.keys or {}) do
   local key = locate(home_key)

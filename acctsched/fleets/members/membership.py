@@ -164,13 +164,13 @@ class Membership:
             return list(self._ids_in(common_blocks(stored, sorted_ids.blocks(), sorted_ids.count)))
 
     def _apply(self, listed: SortedIds, editor: Editor, edit: Edit) -> int:
+        if listed.pairs.count:
+            with SortedIds.of_tokens(listed.fleet, listed.pairs.blocks()) as by_id:
+                check_listed_once(listed.fleet, listed.pairs.blocks(), by_id)
         if edit.dry_run and (listed.pairs.count or listed.fleet.number("scheduled")):
             return self._count_changes(listed, edit)
-        if not listed.pairs.count:
-            return editor.apply(listed.blocks())
-        with SortedIds.of_tokens(listed.fleet, listed.pairs.blocks()) as by_id:
-            check_listed_once(listed.fleet, listed.pairs.blocks(), by_id)
-        return editor.add_pairs(listed.pairs.blocks()) + editor.apply(listed.blocks())
+        added = editor.add_pairs(listed.pairs.blocks()) if listed.pairs.count else 0
+        return added + editor.apply(listed.blocks())
 
     def _count_changes(self, listed: SortedIds, edit: Edit) -> int:
         members, others = count_members(listed.fleet, chain(listed.blocks(), listed.pairs.blocks()))
@@ -230,7 +230,7 @@ class Membership:
     def _warn_if_uneven(self, added: int) -> None:
         if added < _BALANCE_CHECK_FROM or (stored := self._fleet.stored()).placement != "modulo":
             return
-        if (balance := Balance.of(stored.own_slot_sizes().values(), stored.slots)).uneven:
+        if (balance := Balance.of(stored.home_slot_sizes().values(), stored.slots)).uneven:
             logger.warning(
                 "The ids of fleet %r are uneven: they fill %d of its %d slots, and the fullest"
                 ' holds %d of %d accounts. Declare it with placement="hash" to spread them.',

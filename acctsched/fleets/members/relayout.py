@@ -41,10 +41,10 @@ class Copy:
             raise FleetChanged(f"Fleet {fleet.name!r} is being copied. Try again in a moment.")
         self.fleet = StoredFleet.of(fleet.store, fleet.copy_name, by_name(fields))
 
-    def fill(self, groups: Iterable[Group], *, sets_own_times: bool) -> None:
+    def fill(self, groups: Iterable[Group], *, sets_home_times: bool) -> None:
         """Add accounts. Each slot takes the earliest times of its accounts, which is safe for all.
 
-        Without `sets_own_times`, that leaves out the slots of the fleet's own schedule.
+        Without `sets_home_times`, that leaves out the slots of the fleet's own schedule.
         """
         with Spool() as spool:
             for group in groups:
@@ -55,7 +55,7 @@ class Copy:
 
             self._add((each for each in again() if each.last_success is not None), pages.SWEPT)
             self._add((each for each in again() if each.last_success is None), pages.NEW)
-            self._write_times(each for each in again() if each.schedule or sets_own_times)
+            self._write_times(each for each in again() if each.schedule or sets_home_times)
 
     def _add(self, groups: Iterable[Group], join_state: str) -> None:
         items = (
@@ -134,7 +134,7 @@ def copy_to_wanted_layout(fleet: StoredFleet, holder: str) -> None:
                 times.add(group.last_success)
             yield group
 
-    copy.fill(groups(), sets_own_times=False)
+    copy.fill(groups(), sets_home_times=False)
     for keys in keys_with_records(fleet):
         copy.copy_snapshots(keys)
 

@@ -492,7 +492,7 @@ class Batch:
         outcomes = [self._outcome(at, now) for at in named]
         succeeded = ended - len(troubled)
         verdicts = Counter(outcome.verdict for outcome in outcomes)
-        failed, bulk = verdicts["failed"] + verdicts["failed_slowly"], self._definition.bulk or 1
+        failed, bulk = verdicts["failed"] + verdicts["failed_apart"], self._definition.bulk or 1
         self._summary.count(succeeded, failed, put_off=verdicts["put_off"])
 
         was_sound = [at for at in troubled if not claim.was_failing(at)]
@@ -555,7 +555,7 @@ class Batch:
         )
         if at in self.slow_failures or next_try.kind == "backoff":
             # Sweeps skip the account from now on, so its regular turns are planned here too.
-            return Outcome(key, "failed_slowly", record, next_try.at, cause)
+            return Outcome(key, "failed_apart", record, next_try.at, cause)
         return Outcome(
             key, "failed", record, next_try.at if next_try.kind == "retry" else "", cause
         )

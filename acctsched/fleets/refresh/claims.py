@@ -28,7 +28,9 @@ class Outcome(NamedTuple):
     """What a report stores for one account."""
 
     key: str
-    verdict: Literal["ok", "skipped", "failed", "failed_slowly", "put_off", "parked"]
+    #: "skipped" leaves the account's history as it is. With "failed_apart", sweeps pass it over
+    #: until its next try, as it fails slowly or is backing off.
+    verdict: Literal["ok", "skipped", "failed", "failed_apart", "put_off", "parked"]
     record: Record
     #: When to try again, or why the account is parked.
     detail: int | str = ""
@@ -63,6 +65,8 @@ class Claim:
     # Only some accounts have a record or a cursor, so these two are by position.
     records: dict[int, Record] = field(default_factory=dict)
     cursors: dict[int, str] = field(default_factory=dict)
+    # These individual accounts have joined since their slot's last turn.
+    unswept: set[int] = field(default_factory=set)
     skipped: list[Outcome] = field(default_factory=list)
     # This is the key after which a range begins. It is None for individual accounts.
     low: str | None = None
@@ -228,8 +232,9 @@ def _fill_with_individuals(
     keys: list[str],
     records: list[str | None],
     parked: list[str | None],
+    unswept: list[int | None],
 ) -> None:
-    for key, stored, park_reason in zip(keys, records, parked, strict=True):
+    for key, stored, park_reason, is_unswept in zip(keys, records, parked, unswept, strict=True):
         record = Record.load(stored or "")
         # A sweep or a request may have made a newcomer's first run since it was listed.
         is_served = claim.lane == FIRST_RUN and record != Record()
@@ -240,6 +245,8 @@ def _fill_with_individuals(
             and not is_served
         ):
             claim.records[len(claim.entries)] = record
+            if is_unswept:
+                claim.unswept.add(len(claim.entries))
             claim.entries.append(key)
             claim.last_successes.append(record.last_success)
     claim.ids = fleet.ids_of(claim.entries)

@@ -29,7 +29,7 @@ class Turns:
         if claim.turn is not None:
             return claim.turn * tick
         is_extra_sweep = claim.slot is not None and claim.sweep_began is None
-        if is_extra_sweep or claim.lane in (REQUESTED, FIRST_RUN):
+        if is_extra_sweep or claim.lane in (REQUESTED, FIRST_RUN) or at in claim.unswept:
             return None
         schedule, place = self._schedule_and_place(at)
         began = claim.claimed_at if claim.sweep_began is None else claim.sweep_began

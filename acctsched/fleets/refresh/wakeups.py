@@ -41,14 +41,16 @@ class Wakeups(NamedTuple):
 def wake_fleets(runtime: Runtime, names: list[str]) -> dict[str, list[int]]:
     """Do these fleets' part of a tick. Return the slots that each sent a wake-up for."""
     planned, upkeep = _run_ticks(runtime, names)
+    send_wakeups(runtime, *(each for each in planned if each.fleet not in upkeep))
     for name, needs in upkeep.items():
         try:
             keep_up(runtime.store, name, needs)
         except AcctschedError as error:
             logger.error("Fleet %r was passed over. %s", name, error)
-    # Upkeep may have made more work due.
-    planned += _run_ticks(runtime, list(upkeep))[0] if upkeep else []
-    send_wakeups(runtime, *planned)
+    if upkeep:
+        # Upkeep may have made more work due.
+        planned += _run_ticks(runtime, list(upkeep))[0]
+        send_wakeups(runtime, *(each for each in planned if each.fleet in upkeep))
     woken: dict[str, list[int]] = {}
     for wakeups in (each for each in planned if each.slots):
         slots = (*woken.get(wakeups.fleet, ()), *wakeups.slots)

@@ -113,7 +113,7 @@ def _ask_each(
 
 def _sizes(fleet: StoredFleet, given: list[str] | None) -> list[int]:
     if given is None:
-        return list(fleet.own_slot_sizes().values())
+        return list(fleet.home_slot_sizes().values())
     return [int(size) for slot, size in by_name(given).items() if int(slot) < SLOTS_PER_SCHEDULE]
 
 

@@ -43,7 +43,7 @@ local function read_accounts(keys)
     local key = locate(given)
     local record = read_record(key)
     if record then
-      local wanted_slot = fleet.scheduled and tonumber(redis.call('HGET', ns.reschedules, key) or '')
+      local wanted_slot = schedules.are_used() and tonumber(redis.call('HGET', ns.reschedules, key) or '')
       local slot = wanted_slot or slot_of(key)
       append(accounts, {key, record, redis.call('HGET', ns.parked, key), not is_unleased(key),
         awaits_first_run(key, record) and now or next_due(key, wanted_slot), redis.call('HGET', cursors, token_of(key)),

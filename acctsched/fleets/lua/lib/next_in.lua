@@ -28,6 +28,12 @@ end
 
 function next_in.count_in(slot) return tonumber(redis.call('HGET', ns.next_in_counts, slot) or 0) end
 
+-- Returns the entry that stands for a record, or nil if none can.
+function next_in.as_entry(record)
+  local last_success, interval = string.match(record, '^%[(%d+),0,null,null,false,0,(%d+)%]$')
+  return interval and last_success .. ',' .. interval
+end
+
 function next_in.has(key) return redis.call('HEXISTS', ns.next_in, token_of(key)) == 1 end
 
 function next_in.read_entries(keys) return get_many(ns.next_in, tokens_of(keys)) end

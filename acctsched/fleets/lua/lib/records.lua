@@ -61,7 +61,7 @@ local MOST_SCANNED = 500
 -- On the fleet's own period this is the last success. Other schedules shift it, so that all go stale at the
 -- same score.
 local function age_score(key, last_success)
-  if not fleet.scheduled or last_success + 0 == NEVER_SUCCEEDED then return last_success end
+  if not schedules.are_used() or last_success + 0 == NEVER_SUCCEEDED then return last_success end
   return schedules.stale_after(slot_of(key), last_success) - (slot_count + 1) * args.tick
 end
 

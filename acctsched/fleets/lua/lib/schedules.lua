@@ -5,20 +5,23 @@
 -- include: fleets/fleet
 -- exports: SLOTS_PER_SCHEDULE, schedules, next_turn
 
-local SLOTS_PER_SCHEDULE = 100000000
-local OWN_PERIOD = {period = slot_count}
+local SLOTS_PER_SCHEDULE = 2 ^ 27
+local FLEET_PERIOD = {period = slot_count}
 local is_cron_fleet = (fleet.cron or '') ~= ''
 local schedules, loaded = {}, {}
 
 function schedules.number_of(slot) return math.floor(slot / SLOTS_PER_SCHEDULE) end
 
+-- Returns whether the fleet has ever had a cron, or an account with a schedule of its own.
+function schedules.are_used() return rawget(fleet, 'scheduled') ~= nil end
+
 -- A plain slot is due whenever `step % slot_count` is that slot.
 function schedules.is_plain(slot) return not is_cron_fleet and schedules.number_of(slot) == 0 end
 
 function schedules.of(slot)
-  if schedules.is_plain(slot) then return OWN_PERIOD end
+  if schedules.is_plain(slot) then return FLEET_PERIOD end
   local its_number = schedules.number_of(slot)
-  loaded[its_number] = loaded[its_number] or decode_table(redis.call('HGET', ns.schedules, its_number)) or OWN_PERIOD
+  loaded[its_number] = loaded[its_number] or decode_table(redis.call('HGET', ns.schedules, its_number)) or FLEET_PERIOD
   return loaded[its_number]
 end
 
@@ -43,9 +46,16 @@ function schedules.stale_after(slot, last_success)
   return ((schedules.turn_after(slot, math.floor(last_success / args.tick)) or step) + 1) * args.tick
 end
 
--- A tick finds by this that the clock has been put back since turns were planned.
+-- If the clock is put back, the field `planned_in` shows a tick that turns must be planned again.
 function schedules.note_planning()
   if step > number('planned_in') then set_field('planned_in', step) end
+end
+
+-- Returns whether a cron fleet is in a turn that is spread over `steps`. One that always is does not count.
+function schedules.is_in_spread(steps)
+  local schedule = schedules.of(0)
+  if not schedule.turns or 2 * steps > schedule.period then return false end
+  return (schedules.turn_after(0, step - steps) or step) <= step or lag() > 0
 end
 
 function schedules.plan_turn(slot, turn)
@@ -59,6 +69,7 @@ function schedules.store(its_number, schedule)
   loaded[its_number] = {text = schedule.text, period = schedule.period, turns = turns}
   redis.call('HSET', ns.schedules, its_number, cjson.encode(loaded[its_number]))
   if turns then redis.call('ZADD', ns.reviews, schedule.review, its_number) end
+  schedules.note_planning()
 end
 
 -- The caller chose the numbers of `given` from an earlier read, so this fails if they no longer fit.
@@ -73,7 +84,7 @@ end
 function schedules.register(given)
   for _, each in ipairs(given or {}) do
     use_latest_format()
-    if not fleet.scheduled then set_field('scheduled', 0) end
+    if not schedules.are_used() then set_field('scheduled', 0) end
     schedules.store(each.number, each)
     if each.number > 0 and redis.call('HSET', ns.schedule_numbers, each.text, each.number) == 1 then
       redis.call('ZADD', ns.reviews, step, each.number)
@@ -92,11 +103,6 @@ function schedules.count(slot, growth)
     redis.call('HDEL', ns.schedule_sizes, its_number)
     redis.call('ZADD', ns.reviews, step, its_number)
   end
-end
-
-function schedules.in_use()
-  if number('scheduled') == 0 then return 1 end
-  return redis.call('HLEN', ns.schedule_sizes) + (number('accounts') > number('scheduled') and 1 or 0)
 end
 
 -- Returns how many turns the fleet's accounts have in a step, on average.

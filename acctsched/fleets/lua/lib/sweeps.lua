@@ -33,7 +33,8 @@ end
 local function open_sweep(slot, turn)
   local state = read_slot(slot)
   write_slot(slot, {sweep = state.sweep + 1, began = now, shared = state.shared})
-  if turn then schedules.plan_turn(slot, next_turn(slot)) else redis.call('SADD', ns.extra_sweeps, slot) end
+  if turn then schedules.plan_turn(slot, next_turn(slot)) end
+  redis.call(turn and 'SREM' or 'SADD', ns.extra_sweeps, slot)
   redis.call('ZADD', ns.sweeps, turn or next_turn(slot), slot)
   redis.call('ZREMRANGEBYLEX', ns.newcomers, '[' .. slot_prefix(slot), '(' .. slot_prefix(slot + 1))
   local newcomers = redis.call('HGET', ns.new_counts, slot)

@@ -12,7 +12,7 @@ local calls_end = 0
 local function open_fleet(args) -- luacheck: ignore 431
 -- include: fleets/swaps
   refuse_during_copy()
-  if fleet.scheduled and not args.has_schedules then refuse('changed') end
+  if schedules.are_used() and not args.has_schedules then refuse('changed') end
 
   local function snapshot_to_move(key, may_be_leased)
     local snapshot = read_snapshot(key, read_record(key))

@@ -5,7 +5,7 @@
 --   slot's last page gets that page.
 -- include: fleets/pages
 
-if fleet.scheduled and not args.has_schedules then refuse('changed') end
+if schedules.are_used() and not args.has_schedules then refuse('changed') end
 local found = {}
 for i, span in ipairs(args.spans) do
   local slot = span[1]

@@ -7,7 +7,7 @@
 -- include: fleets/swaps
 
 refuse_during_copy()
-if fleet.scheduled and not args.has_schedules then refuse('changed') end
+if schedules.are_used() and not args.has_schedules then refuse('changed') end
 if args.sync then
   if not holds_role('syncer', args.sync) then refuse('sync') end
   local kept = {}

@@ -4,7 +4,7 @@
 --   full), bulk, only (a slot, or INDIVIDUAL: take nothing if the oldest work is elsewhere)
 -- Returns {wakeups, claim, and one of irregular, irregular with range, or next_in}. Only `wakeups` is always there.
 --   claim = {now, slot (or INDIVIDUAL, or COPY), deaths, batch_size, has_cursors, lane, schedules (numbers and texts)}
---   irregular = {keys, records, parked, elsewhere}: parallel lists for the claim's irregular accounts
+--   irregular = {keys, records, parked, and elsewhere or unswept}: parallel lists for the claim's irregular accounts
 --   range = {sweep, shared, low, high, entries, pages, left_out (tokens), began (unless it is an extra sweep)}
 --   next_in = {keys, entries, turn}, with each list as one text
 -- include: fleets/wakeups
@@ -21,11 +21,15 @@ local function size_after(deaths)
 end
 
 local function claim_keys(keys, due_set, scores)
-  local records = {}
-  for i, key in ipairs(keys) do records[i] = lease_account(key, args.holder) or false end
+  local records, unswept = {}, {}
+  for i, key in ipairs(keys) do
+    records[i] = lease_account(key, args.holder) or false
+    local has_no_success = last_success_of(records[i]) == NEVER_SUCCEEDED
+    unswept[i] = has_no_success and join_state_of(key, read_slot(slot_of(key)).sweep) == NEW
+  end
   call_in_chunks('ZREM', namespace .. due_set, keys)
   return {keys = keys, lane = due_set, scores = scores, deaths = due_set == RERUN and scores[1] or 0},
-    #keys, {irregular = by_name({keys = keys, records = records, parked = get_many(ns.parked, keys)})}
+    #keys, {irregular = by_name({keys = keys, records = records, parked = get_many(ns.parked, keys), unswept = unswept})}
 end
 
 -- If a bulk list is put off while later turns succeed, one of its accounts may be the cause. So the list
@@ -162,6 +166,7 @@ local function claim(work)
   if item.due_set == NEXT_IN then return claim_next_in(item.turn) end
   if item.due_set then return claim_due_set(item) end
   if item.is_catch_up then
+    redis.call('ZREM', ns.catch_ups, item.slot)
     set_field('catch_ups', catch_ups_spent() + 1)
     set_field('catch_up_step', step)
   end

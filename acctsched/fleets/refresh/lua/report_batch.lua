@@ -82,7 +82,7 @@ local function store_outcomes()
         if not is_parked then append(by_age, age_score(key, last_success), key) end
       end
       if verdict == 'ok' then append(healed, key) end
-      if verdict == 'failed' or verdict == 'failed_slowly' then append(failing, cause, key) end
+      if verdict == 'failed' or verdict == 'failed_apart' then append(failing, cause, key) end
       if verdict == 'put_off' then
         redis.call('HSETNX', ns.unfinished, key, batch.began)
         if redis.call('HSETNX', ns.waiting_since, key, batch.turn) == 0 then
@@ -96,7 +96,7 @@ local function store_outcomes()
         redis.call('HSET', ns.parked, key, detail)
         index_age(key)
       end
-      local is_slow = verdict == 'failed_slowly'
+      local is_slow = verdict == 'failed_apart'
       if is_slow then append(slow, detail, key) else append(not_slow, key) end
       if is_slow or verdict == 'parked' or detail == '' then append(no_retry, key) else append(retry, detail, key) end
     end
@@ -208,7 +208,7 @@ if next(holders) then
     worker = batch.worker, began = batch.began, stuck_since = args.stuck[1] and (batch.stuck_since or now),
     is_in_line = batch.is_in_line, deaths = math.max(batch.deaths, args.deaths)})
 end
-if fleet.scheduled and not is_leased('copier') and redis.call('EXISTS', ns.reschedules) == 1 then
+if schedules.are_used() and not is_leased('copier') and redis.call('EXISTS', ns.reschedules) == 1 then
   -- The next tick makes any changes that this leaves.
   apply_reschedules(batch.keys or redis.call('HRANDFIELD', ns.reschedules, 100))
 end

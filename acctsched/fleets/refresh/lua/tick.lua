@@ -49,7 +49,7 @@ end
 local function needed_upkeep()
   local needs = {}
   if last_planning() > step + MAX_STEPS_BACK then append(needs, 'replan') end
-  if not fleet.scheduled then return needs end
+  if not schedules.are_used() then return needs end
   if redis.call('ZCOUNT', ns.reviews, '-inf', step) > 0 then append(needs, 'review') end
   if redis.call('EXISTS', ns.reschedules) == 1 then append(needs, 'reschedule') end
   return needs
@@ -58,7 +58,7 @@ end
 local upkeep = needed_upkeep()
 recover_expired_batches()
 if not is_leased('copier') then drop_copy() end
-if fleet.scheduled then forget_departed() end
+if schedules.are_used() then forget_departed() end
 take_reading()
 local silence = fleet.announced and now - number('announced') or math.huge
 local has_handler = args.declared or silence <= SILENT_STEPS * args.tick

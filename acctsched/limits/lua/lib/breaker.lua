@@ -137,12 +137,17 @@ local function random_due_account(open_slot)
   return (walk_page(entry, slot_prefix(slot), 1 + random_below(entry.size)))
 end
 
+-- The slot of an account that has called next_in, or is backing off, may be due while the account is not.
+local function is_out_of_sweeps(key)
+  return next_in.has(key) or tonumber(redis.call('ZSCORE', ns.slow, key) or 0) > next_turn(slot_of(key)) * args.tick
+end
+
 -- Returns a due account, and whether it makes a good probe: not failing and, if required, once successful.
 local function sample_account(open_slot, must_have_succeeded)
   local fallback
   for _ = 1, SAMPLE_SIZE do
     local key = random_due_account(open_slot)
-    local record = key and record_if_callable(key)
+    local record = key and not is_out_of_sweeps(key) and record_if_callable(key)
     if record then
       local fits = not (must_have_succeeded and last_success_of(record) == NEVER_SUCCEEDED)
       if fits and not redis.call('ZSCORE', ns.failing, key) then return key, true end

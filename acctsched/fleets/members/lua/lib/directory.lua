@@ -63,7 +63,9 @@ function directory.remove(tokens)
       write_bucket(bucket, string.sub(text, 1, first - 1) .. string.sub(text, string.find(text, '\1', last, true) or #text + 1))
     end
   end
-  if number('scheduled') == 0 then bucket_count = redis.call('UNLINK', ns.directory) and nil end
+  if number('scheduled') > 0 then return end
+  redis.call('UNLINK', ns.directory)
+  bucket_count = nil
 end
 
 -- Callers give an account's home key, which it would have on the fleet's schedule. This returns its true key.

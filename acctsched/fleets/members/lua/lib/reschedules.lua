@@ -27,12 +27,13 @@ local function replace_page(member, text, sweep, edit)
   end
   local new = {}
   for i, each in ipairs(texts) do new[i] = {slot_prefix(edit.slot) .. last_token_of(each), sizes[i], sweep} end
-  apply_swap({slots = {edit}, old_entries = {member}, old_pages = {old and old.page_id}, new = new}, texts, 0, '')
+  apply_swap({slots = {edit}, old_entries = {member}, old_pages = {old and old.page_id}, new = new,
+    is_reschedule = true}, texts, 0, '')
 end
 
 local function edit_of(key, growth, join_state)
   local token = token_of(key)
-  return {slot = slot_of(key), growth = growth, tokens = {token}, span = {token, token}, is_reschedule = true,
+  return {slot = slot_of(key), growth = growth, tokens = {token}, span = {token, token},
     new = join_state == NEW and growth or 0, first_sweep = join_state == FIRST_SWEEP and growth or 0}
 end
 

@@ -16,10 +16,12 @@ local function read_snapshot(key, record)
       and string.format('%.0f', (redis.call('ZSCORE', ns.next_in_turns, key) or step) * args.tick)}
 end
 
-local function write_next_in(key, snapshot)
-  local last_success, interval = string.match(snapshot.record, '^%[(%d+),0,null,null,false,0,(%d+)%]$')
-  if interval then next_in.plan({key}, {last_success .. ',' .. interval}, {math.ceil(snapshot.next_in / args.tick)}) end
-  return interval
+local function due_set_for(key, snapshot)
+  -- Copies and removals look for retries only among accounts that have a record.
+  if not snapshot.record then return ns.requested end
+  local is_past_next_turn = tonumber(snapshot.due) > next_turn(slot_of(key)) * args.tick
+  local is_backing_off = snapshot.cause and is_past_next_turn and not_before_of(snapshot.record) < tonumber(snapshot.due)
+  return is_backing_off and ns.slow or ns.retry
 end
 
 -- `snapshots` are by key, and each of their fields is optional.
@@ -30,7 +32,9 @@ local function write_snapshots(snapshots)
       next_in.cancel({key})
       redis.call('HDEL', ns.records, key)
     end
-    if snapshot.next_in and write_next_in(key, snapshot) then
+    local entry = snapshot.next_in and next_in.as_entry(snapshot.record)
+    if entry then
+      next_in.plan({key}, {entry}, {math.ceil(snapshot.next_in / args.tick)})
       snapshot.record = nil
       unindex_if_regular(key)
     end
@@ -39,8 +43,7 @@ local function write_snapshots(snapshots)
     if snapshot.record or snapshot.parked then redis.call('ZADD', ns.irregular, 0, key) end
     index_age(key)
     if snapshot.cause then redis.call('ZADD', ns.failing, snapshot.cause, key) end
-    -- Copies and removals look for retries only among accounts that have a record.
-    if snapshot.due then redis.call('ZADD', snapshot.record and ns.retry or ns.requested, snapshot.due, key) end
+    if snapshot.due then redis.call('ZADD', due_set_for(key, snapshot), snapshot.due, key) end
     if snapshot.cursor then redis.call('HSET', cursors, token_of(key), snapshot.cursor) end
     if snapshot.began then redis.call('HSET', ns.unfinished, key, snapshot.began) end
     if snapshot.failing_since then redis.call('HSET', ns.failing_since, key, snapshot.failing_since) end

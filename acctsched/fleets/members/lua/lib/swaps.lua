@@ -36,12 +36,15 @@ end
 
 -- A removed account's call may go on under its old key. If the account comes back on another schedule, no lease
 -- covers its new key, so it must wait until that call has timed out.
-local function wait_for_old_calls(edit)
+local function wait_for_old_calls(edit, had_schedules)
   local key_start = slot_prefix(edit.slot)
   for i, departed in ipairs(get_many(ns.departed, edit.tokens)) do
-    local key, home_key = key_start .. edit.tokens[i], edit.homes and slot_prefix(edit.homes[i]) .. edit.tokens[i]
-    if departed and departed ~= key and not is_unleased(departed) or home_key and not is_unleased(home_key) then
+    local key = key_start .. edit.tokens[i]
+    -- Departures are noted only once a fleet has schedules. Until then, every account was at its home key.
+    local old_key = departed or not had_schedules and edit.homes and slot_prefix(edit.homes[i]) .. edit.tokens[i]
+    if old_key and old_key ~= key and not is_unleased(old_key) then
       local ends = now + number('timeout') + args.lease
+      set_field('moved_calls_end', ends)
       redis.call('HSET', ns.records, key, with_not_before(give_own_record(key), ends))
       if fleet.first_run == 'now' then redis.call('ZADD', ns.retry, ends, key) end
     end
@@ -72,13 +75,17 @@ local function apply_to_slot(edit)
   for counts, change in pairs({[ns.new_counts] = edit.new, [ns.first_sweep_counts] = edit.first_sweep}) do
     if change ~= 0 and redis.call('HINCRBY', counts, slot, change) <= 0 then redis.call('HDEL', counts, slot) end
   end
-  if edit.tokens and redis.call('EXISTS', ns.leases) == 1 and not edit.is_reschedule then
-    if edit.growth > 0 then wait_for_old_calls(edit) end
-    if edit.growth < 0 and schedules.number_of(slot) > 0 then note_departures(edit) end
-  end
   if fleet.first_run == 'now' and edit.span[1] and (edit.new > 0 or edit.growth == 0) then
     redis.call('ZADD', ns.newcomers, 0, slot_prefix(slot) .. edit.span[1] .. '\1' .. slot_prefix(slot) .. edit.span[2])
   end
+end
+
+local function forget_removed(removed, is_reset)
+  set_field('removals', number('removals') + 1)
+  if redis.call('EXISTS', ns.irregular, ns.requested, ns.next_in, ns.first_runs, ns.reschedules, cursors) == 0 then return end
+  local keys = {}
+  for key in string.gmatch(removed, '[^\1]+') do append(keys, key) end
+  forget_accounts(keys, is_reset)
 end
 
 -- The texts of the new pages follow texts[texts_after]. `removed` has the keys that leave or, if the swap
@@ -101,6 +108,7 @@ local function apply_swap(swap, texts, texts_after, removed)
   call_in_chunks('HSET', ns.pages, pages)
   set_field('last_page', last_page + #swap.new)
 
+  local had_schedules = schedules.are_used()
   schedules.register(swap.schedules)
   local growth = 0
   for _, edit in ipairs(swap.slots) do
@@ -109,11 +117,10 @@ local function apply_swap(swap, texts, texts_after, removed)
   end
   set_field('accounts', number('accounts') + growth)
 
-  if removed == '' then return end
-  set_field('removals', number('removals') + 1)
-  if redis.call('EXISTS', ns.irregular, ns.requested, ns.next_in, ns.first_runs, ns.reschedules, cursors) > 0 then
-    local keys = {}
-    for key in string.gmatch(removed, '[^\1]+') do append(keys, key) end
-    forget_accounts(keys, swap.is_reset)
+  if removed ~= '' then forget_removed(removed, swap.is_reset) end
+  if swap.is_reschedule or redis.call('EXISTS', ns.leases) == 0 then return end
+  for _, edit in ipairs(swap.slots) do
+    local note = edit.growth < 0 and note_departures or wait_for_old_calls
+    if edit.tokens then note(edit, had_schedules) end
   end
 end

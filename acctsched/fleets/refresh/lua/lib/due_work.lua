@@ -9,6 +9,7 @@
 -- exports: INDIVIDUAL, batch_size, unleased_keys, catch_ups_spent, due_work
 
 local INDIVIDUAL = -1
+local SLOTS_IN_VIEW, MOST_OVERDUE_READ, MOST_CATCH_UPS = 8, 5000, 500
 
 local function batch_size() return math.max(1, number('batch_size')) end
 
@@ -89,18 +90,54 @@ end
 
 local function catch_ups_spent() return number('catch_up_step') == step and number('catch_ups') or 0 end
 
--- Returns up to about `limit` slots whose schedule has a turn in this step.
-local function slots_of_this_step(limit)
+-- Claims and wake-ups must see the same slots, or a wake-up that finds nothing would send another without end.
+local function first_slots(set, from, to)
+  local slots = redis.call('ZRANGEBYSCORE', set, from, to, 'LIMIT', 0, SLOTS_IN_VIEW + redis.call('ZCARD', ns.sweeps))
+  for i = 1, #slots do slots[i] = tonumber(slots[i]) end
+  return slots
+end
+
+-- Returns some of the slots whose schedule has a turn in this step.
+local function slots_of_this_step()
   local slots = schedules.is_plain(0) and {step % slot_count} or {}
-  if not fleet.scheduled then return slots end
+  if not schedules.are_used() then return slots end
   for _, slot in ipairs(redis.call('ZRANGEBYSCORE', ns.coming_turns, '-inf', step - 1, 'LIMIT', 0, 100)) do
     local turn = schedules.turn_after(slot, step - 1)
     if turn then redis.call('ZADD', ns.coming_turns, turn, slot) end
+    schedules.note_planning()
   end
-  for _, slot in ipairs(redis.call('ZRANGEBYSCORE', ns.coming_turns, step, step, 'LIMIT', 0, limit + redis.call('ZCARD', ns.sweeps))) do
-    append(slots, tonumber(slot))
-  end
+  for _, slot in ipairs(first_slots(ns.coming_turns, step, step)) do append(slots, slot) end
   return slots
+end
+
+-- Where a fleet has several schedules, each catches up by itself. So once a step, this lists the oldest overdue
+-- slots of each in ns.catch_ups.
+local function choose_catch_ups()
+  set_field('catch_up_step', step)
+  redis.call('UNLINK', ns.catch_ups)
+  local overdue = redis.call('ZRANGEBYSCORE', ns.turns, '-inf', step - 1, 'LIMIT', 0, MOST_OVERDUE_READ)
+  local chosen, counts, most = {}, {}, number('catch_up')
+  for _, slot in ipairs(overdue) do
+    local schedule = schedules.number_of(slot)
+    if (counts[schedule] or 0) < most and #chosen < 2 * MOST_CATCH_UPS then
+      local is_current = schedules.turn_after(slot, step - 1) == step
+      if not (is_current or redis.call('ZSCORE', ns.sweeps, slot)) then
+        counts[schedule] = (counts[schedule] or 0) + 1
+        append(chosen, #chosen, slot)
+      end
+    end
+  end
+  call_in_chunks('ZADD', ns.catch_ups, chosen)
+end
+
+-- Returns overdue slots, the oldest first, and how many of them may still be opened in this step.
+local function overdue_slots()
+  if not schedules.are_used() then
+    local allowed = number('catch_up') - catch_ups_spent()
+    return allowed > 0 and first_slots(ns.turns, '-inf', step - 1) or {}, allowed
+  end
+  if number('catch_up_step') ~= step then choose_catch_ups() end
+  return first_slots(ns.catch_ups, '-inf', '+inf'), math.huge
 end
 
 -- A sweep cannot open while its cron's next turn is unknown, as after an outage until the first tick.
@@ -112,20 +149,21 @@ local function add_due_turns(work, limit)
     append(work, {slot = slot, turn = turn, is_catch_up = is_catch_up, since = turn * args.tick, accounts = accounts_in(slot)})
     return true
   end
-  local is_current = {}
-  for _, slot in ipairs(slots_of_this_step(limit)) do
+  local is_current, listed = {}, 0
+  for _, slot in ipairs(slots_of_this_step()) do
     is_current[slot] = true
-    local turn = tonumber(redis.call('ZSCORE', ns.turns, slot) or step + 1)
-    if turn <= step then add(slot, turn) end
+    local turn = listed < limit and tonumber(redis.call('ZSCORE', ns.turns, slot) or '') or step + 1
+    if turn <= step and add(slot, turn) then listed = listed + 1 end
   end
 
-  local allowed = math.min(limit, number('catch_up') * schedules.in_use() - catch_ups_spent())
-  if allowed <= 0 then return end
-  local overdue = redis.call('ZRANGEBYSCORE', ns.turns, '-inf', step - 1, 'WITHSCORES',
-    'LIMIT', 0, allowed + 1 + redis.call('ZCARD', ns.sweeps))
-  for i = 1, #overdue, 2 do
-    local slot = tonumber(overdue[i])
-    if allowed > 0 and not is_current[slot] and add(slot, tonumber(overdue[i + 1]), true) then
+  local overdue, allowed = overdue_slots()
+  allowed = math.min(limit, allowed)
+  for _, slot in ipairs(overdue) do
+    if allowed == 0 then break end
+    local turn = tonumber(redis.call('ZSCORE', ns.turns, slot) or step)
+    if turn >= step then
+      redis.call('ZREM', ns.catch_ups, slot)
+    elseif not is_current[slot] and add(slot, turn, true) then
       allowed = allowed - 1
     end
   end

@@ -35,9 +35,9 @@ local function fill_first_runs()
       redis.call('ZADD', ns.newcomers, 0, slot_prefix(slot) .. following .. '\1' .. last)
     end
   end
-  local entries = {}
+  local entries, with_next_in = {}, next_in.read_entries(keys)
   for i, record in ipairs(get_many(ns.records, keys)) do
-    if not record then append(entries, now, keys[i]) end
+    if not (record or with_next_in[i]) then append(entries, now, keys[i]) end
   end
   call_in_chunks('ZADD', ns.first_runs, entries)
 end

@@ -108,7 +108,7 @@ local function read_ages()
     local rank = math.floor(point * own / points)
     rank = rank < before_those and rank or rank + never
     local key, score = unpack(redis.call('ZRANGE', ns.by_age, rank, rank, 'WITHSCORES'))
-    append(ages, {fleet.scheduled and last_success_of(own_record(key)) or tonumber(score), own / points})
+    append(ages, {schedules.are_used() and last_success_of(own_record(key)) or tonumber(score), own / points})
   end
   local sample, with_next_in = next_in.sample(MOST_POINTS), redis.call('HLEN', ns.next_in)
   for _, each in ipairs(sample) do append(ages, {each.last_success, with_next_in / #sample}) end
