@@ -242,3 +242,16 @@ def test_a_change_of_the_fleets_period_does_not_end_a_backoff(scheduler, sim):
     shop = redeploy(sim, every="4m", **options)
     sim.advance("40m")
     assert shop.minutes_of(1) == [76]
+
+
+def test_a_removed_accounts_call_stores_nothing_though_it_returns_to_its_slot(recorded, sim):
+    def act(account):
+        account.cursor = "of the removed account"
+        shop.fleet.remove([1])
+        shop.fleet.add([(1, "5m")])
+        shop.fleet.reschedule([1], None)
+
+    shop = recorded([1], every="1m", act=act)
+    sim.tick()
+    account = shop.fleet.describe(1)
+    assert (account.cursor, account.schedule) == (None, "Every 1m")

@@ -81,7 +81,11 @@ local function change_slot(key, slot)
   if is_owed then redis.call('ZADD', ns.retry, 'NX', math.max(now, not_before_of(record)), new_key) end
 end
 
-local function can_change(key, slot) return is_unleased(key) and schedules.turn_after(slot, step) end
+-- A call from before the account was last removed must have ended too, or its batch could take it for its own.
+local function can_change(key, slot)
+  local departed = redis.call('HGET', ns.departed, token_of(key))
+  return is_unleased(key) and (not departed or is_unleased(departed)) and schedules.turn_after(slot, step)
+end
 
 -- Gives a member the slot `slot`, now or once it can. Returns whether that changes its schedule.
 local function reschedule(key, slot, is_dry_run)

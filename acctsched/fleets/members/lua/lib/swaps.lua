@@ -41,8 +41,10 @@ local function wait_for_old_calls(edit, had_schedules)
   for i, departed in ipairs(get_many(ns.departed, edit.tokens)) do
     local key = key_start .. edit.tokens[i]
     -- Departures are noted only once a fleet has schedules. Until then, every account was at its home key.
-    local old_key = departed or not had_schedules and edit.homes and slot_prefix(edit.homes[i]) .. edit.tokens[i]
+    local may_have_left_home = not had_schedules and edit.homes and number('removals') > 0
+    local old_key = departed or may_have_left_home and slot_prefix(edit.homes[i]) .. edit.tokens[i]
     if old_key and old_key ~= key and not is_unleased(old_key) then
+      redis.call('HSET', ns.departed, edit.tokens[i], old_key)
       local ends = now + number('timeout') + args.lease
       set_field('moved_calls_end', ends)
       redis.call('HSET', ns.records, key, with_not_before(give_own_record(key), ends))
