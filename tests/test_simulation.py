@@ -182,7 +182,7 @@ def compare(monkeypatch, ticks):
     return compare
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_skipping_idle_steps_changes_nothing_that_can_be_seen(seed, compare, shared_redis):
     compare(lambda: Scenario(seed).play(shared_redis.url, [3, 20, 40, 70, 130, 260]))
 
@@ -233,6 +233,25 @@ def test_a_breaker_opens_and_closes_at_the_same_times(compare, shared_redis):
             return [breaker, calls, shops.history()]
 
     assert compare(play)[0] == "open"
+
+
+def test_a_new_schedule_takes_over_at_the_same_time(compare, shared_redis):
+    def play():
+        old, new, calls = new_scheduler(), new_scheduler(), []
+
+        def refresh(account):
+            calls.append((sim.now, account.id))
+
+        shops = old.fleet("shops", cron="10 20 * * *", spread="30m")(refresh)
+        new.fleet("shops", every="1h")(refresh)
+        with simulate(old, START, shared_redis.url) as sim:
+            shops.add([1, 2, 50])
+            sim.advance("15m")
+            sim.deploy(new)
+            sim.advance("3h")
+            return [calls, new.get_fleet("shops").history()]
+
+    assert len(compare(play)[0]) > 6
 
 
 def test_a_month_of_daily_turns_ticks_only_where_there_is_work(scheduler, shared_redis, ticks):

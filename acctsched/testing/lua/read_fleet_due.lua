@@ -2,10 +2,13 @@
 -- if a hold, breaker or quota keeps it waiting, because each tick then moves those on.
 -- args: fleet
 -- Returns that step, or nil if nothing is to come. An early step is harmless.
--- include: fleets/admission
+-- include: limits/quota
 
+-- A copy may wait for the clock, so it counts from when it is wanted.
+local wants_copy = fleet.wanted_slots ~= fleet.slots or fleet.wanted_placement ~= fleet.placement
+  or (fleet.wanted_cron or '') ~= (fleet.cron or '')
 local wants_quota = quota and quota.number('waits:' .. args.fleet) > 0
-if wants_quota or fleet.copy or is_leased('copier') or needs_copy()
+if wants_quota or wants_copy or fleet.copy or is_leased('copier')
   or redis.call('EXISTS', ns.leases, ns.reschedules, ns.departed) > 0 then return step end
 
 local due = math.huge
@@ -17,14 +20,13 @@ local function note_first(unit, ...)
   end
 end
 
-if fleet.scheduled then note_first(1, ns.reviews) end
+note_first(1, ns.reviews)
 if is_paused() then
   if fleet.paused_until then note(number('paused_until'), args.tick) end
 elseif fleet.pass_from or redis.call('EXISTS', ns.pending_ranges, ns.sweeps, ns.rerun, ns.newcomers, ns.first_runs) > 0 then
   return step
 else
-  note_first(1, ns.turns, ns.next_in_turns)
-  if fleet.scheduled then note_first(1, ns.coming_turns) end
+  note_first(1, ns.turns, ns.next_in_turns, ns.coming_turns)
   note_first(args.tick, ns.retry, ns.requested, ns.slow)
   if provider.number('sweep_delay_ends') > now then note(provider.number('sweep_delay_ends'), args.tick) end
 end
