@@ -1,10 +1,13 @@
 """What runs during a fault run. Times are in seconds, and a step is one second."""
 
+import math
 import zlib
 from typing import NamedTuple
 
 LEASE = 3
 PERIOD = 15
+# The default timeout of a call.
+TIMEOUT = 60
 CATCH_UP = 2
 # The period of the fleet "changing" in even and odd releases.
 CHANGING_PERIODS = (6, 10)
@@ -35,6 +38,7 @@ FLEETS = {
     "changing": _fleet(None, 60),
     "broken": _fleet(PERIOD, 30, restless=0),
     "stuck": _fleet(PERIOD, 30, restless=0),
+    "plans": _fleet(PERIOD, 100, restless=20),
 }
 # Accounts of the fleet "broken", and of the threaded fleet "stuck".
 RAISES, HANGS, DIES = 1, 6, 11
@@ -48,6 +52,34 @@ BROKEN = {
     ("stuck", OVERRUNS): "Timed out",
     ("stuck", NEVER_RETURNS): "Timed out",
 }
+
+
+class AccountSchedule(NamedTuple):
+    period: int
+    # Accounts are placed over so many steps from the start of the period.
+    slots: int
+    in_words: str
+    cron: str | None = None
+
+    def turns(self, account_id, start, end):
+        """The instants between the two at which the account falls due."""
+        first = math.ceil(start)
+        first += (account_id % self.slots - first) % self.period
+        return range(first, math.floor(end) + 1, self.period)
+
+
+# What the accounts of the fleet "plans" are given, by name. None is the fleet's own schedule.
+SCHEDULES = {
+    None: AccountSchedule(PERIOD, PERIOD, "Every 15s"),
+    "fast": AccountSchedule(5, 5, "Every 5s"),
+    "medium": AccountSchedule(9, 9, "Every 9s"),
+    "slow": AccountSchedule(20, 20, "Every 20s"),
+    "cron": AccountSchedule(60, 50, "Every minute (UTC), spread over 50s", cron="* * * * *"),
+}
+# Each call of every third account there asks for one of these with `next_in`, or does not ask.
+NEXT_INS = (2, 4, 7, 19, None)
+# The calls of these outlast their batch, so that changes of schedule often meet a lease.
+SLOW_ON_PLANS = (7, 33, 59)
 
 # Recurring jobs: their interval, and how long a run takes. One outlasts the lease.
 RECURRING = {"short": (PERIOD, 0.3), "long": (PERIOD, 4), "failing": (PERIOD, 0), "cron": (60, 0.3)}

@@ -8,11 +8,14 @@ from acctsched.storage import scripts
 SABOTAGE = {
     1: (
         "slots are swept three steps late",
-        {"if turn <= step then": "if false then", "'-inf', step - 1, 'W": "'-inf', step - 3, 'W"},
+        {
+            "if turn <= step and add(slot, turn)": "if false",
+            "ns.turns, '-inf', step - 1)": "ns.turns, '-inf', step - 3)",
+        },
     ),
     2: (
         "a turn whose step has passed is dropped",
-        {"ns.turns, too_far, '+inf'": "ns.turns, '-inf', step - 1"},
+        {"add(slot, turn, true)": "schedules.plan_turn(slot, next_turn(slot))"},
     ),
     3: ("all overdue slots start at once", {"number('catch_up') - catch_ups_spent()": "1000"}),
     4: (

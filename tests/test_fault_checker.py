@@ -14,6 +14,8 @@ from chaos.judging.history import History
 from chaos.sabotage import SABOTAGE
 
 OVER = 80
+# Accounts of the fleet "plans".
+UPGRADED, ADAPTIVE = 1, 3
 STAGING_ACCOUNT = 10_020
 
 
@@ -28,10 +30,13 @@ class Ledger:
         for group, ids in members.items():
             self.add(group, list(ids))
         self.add("plain", [STAGING_ACCOUNT], owner=plan.STAGING, environment=plan.STAGING)
+        self.add_accounts_with_schedules()
         self.final = self.note(
             "final",
             OVER,
-            members={group: list(ids) for group, ids in members.items()},
+            members={group: list(ids) for group, ids in members.items()}
+            | {"plans": [UPGRADED, ADAPTIVE]},
+            schedules=[[UPGRADED, "Every 5s"], [ADAPTIVE, "Every 9s"]],
             errors=[[*subject, reason] for subject, reason in plan.BROKEN.items()],
             job_errors={"failing": "ValueError: no disk"},
             next_due={},
@@ -73,6 +78,30 @@ class Ledger:
                 since = turn - 15 if turn > 15 and ok else None
                 self.call(turn + 0.1, group, member, since, ok, **facts)
 
+    def add_accounts_with_schedules(self):
+        """One goes from 20 s to 15 s to 5 s. The other has 9 s, but asks for two of its turns."""
+        self.edit_plan("add", UPGRADED, 0.5, schedule="slow")
+        self.edit_plan("reschedule", UPGRADED, 23, schedule=None, by="sync")
+        self.upgrade = self.edit_plan("reschedule", UPGRADED, 53, schedule="fast", by="reschedule")
+        self.edit_plan("add", ADAPTIVE, 0.5, schedule="medium")
+        turns = {UPGRADED: [1, 21, 31, 46, 56, 61, 66, 71, 76], ADAPTIVE: [3, 12, 32, 37, 39]}
+        turns[ADAPTIVE] += range(48, OVER, 9)
+        for member, steps in turns.items():
+            for since, turn in itertools.pairwise([None, *steps]):
+                self.call(turn + 0.1, "plans", member, since, next_in={12: 19, 32: 4}.get(turn))
+
+    def edit_plan(self, action, member, at, **facts):
+        facts |= {"group": "plans", "ids": [member], "began": at - 0.1}
+        return self.note("edit", at, action=action, **facts)
+
+    def plan_call_after(self, member, at):
+        steps = [key[2] for key in self.calls if key[:2] == ("plans", member) and key[2] > at]
+        return self.calls["plans", member, min(steps)][0]
+
+    def skip_plan_call(self, member, turn):
+        self.plan_call_after(member, turn)["since"] = self.calls["plans", member, turn][0]["since"]
+        self.erase(("plans", member, turn))
+
     def call(self, at, group="plain", member=0, since=None, ok=True, seconds=0.2, **facts):
         token = next(self._tokens)
         self.calls[group, member, int(at)] = (
@@ -88,8 +117,8 @@ class Ledger:
             "last seen", until + 0.1, process=pid, first_seen=0, alive_at=until, exited=exited
         )
 
-    def move(self, member, turn, to):
-        for note in self.calls["plain", member, turn]:
+    def move(self, member, turn, to, group="plain"):
+        for note in self.calls[group, member, turn]:
             note["at"] += to - turn
 
     def drop(self, turn):
@@ -137,6 +166,46 @@ def call_again_while_a_thread_hangs(ledger):
     ledger.never_end(("stuck", plan.NEVER_RETURNS, 28), pid=3, until=44)
 
 
+def call_on_a_plan(member, at, since):
+    def spoil(ledger):
+        ledger.plan_call_after(member, at)["since"] = at
+        ledger.call(at, "plans", member, since)
+
+    return spoil
+
+
+def ignore_next_in(ledger):
+    for turn in (32, 37):
+        ledger.skip_plan_call(ADAPTIVE, turn)
+    for turn in (21, 30):
+        ledger.call(turn + 0.1, "plans", ADAPTIVE, since=turn - 9)
+    ledger.calls["plans", ADAPTIVE, 39][0]["since"] = 30
+
+
+def lose_a_turn_that_was_due_at_a_change(ledger):
+    """Its next call is then the cron's, at 63."""
+    ledger.edit_plan("reschedule", ADAPTIVE, 48.5, schedule="cron")
+    ledger.final["schedules"][1][1] = plan.SCHEDULES["cron"].in_words
+    for turn in (48, 57, 66, 75):
+        ledger.erase(("plans", ADAPTIVE, turn))
+    ledger.call(63.1, "plans", ADAPTIVE, since=39)
+
+
+def overlap_across_a_change(ledger):
+    ledger.calls["plans", UPGRADED, 46][1]["at"] = 56.2
+    ledger.calls["plans", UPGRADED, 56][0]["since"] = 46
+
+
+def rerun_late_after_a_change(ledger):
+    ledger.never_end(("plans", UPGRADED, 21), pid=5, until=21.2)
+    ledger.note("fault", 21.2, kind="kill child", began=21.2, pids=[5])
+    ledger.calls["plans", UPGRADED, 31][0]["since"] = 1
+
+
+def give_since(member, turn, since):
+    return lambda ledger: ledger.calls["plans", member, turn][0].update(since=since)
+
+
 def run_in_the_other_environment(call, environment):
     return lambda ledger: ledger.calls[call][0].update(environment=environment)
 
@@ -153,6 +222,25 @@ WRONGS = {
     "old since": (6, lambda ledger: ledger.calls["plain", 0, 45][0].update(since=None)),
     "park ignored": (7, call_a_parked_account),
     "revived": (7, lambda ledger: ledger.final["members"]["plain"].append(99)),
+    "late on a new schedule": (1, lambda ledger: ledger.move(UPGRADED, 56, 59, "plans")),
+    "late for next_in": (
+        1,
+        lambda ledger: ledger.calls["plans", ADAPTIVE, 12][0].update(next_in=16),
+    ),
+    "lost on a new schedule": (2, lambda ledger: ledger.skip_plan_call(UPGRADED, 31)),
+    "next_in lost": (
+        2,
+        lambda ledger: [ledger.skip_plan_call(ADAPTIVE, at) for at in (32, 37, 39)],
+    ),
+    "due turn lost in a change": (2, lose_a_turn_that_was_due_at_a_change),
+    "called on the old schedule": (2, call_on_a_plan(UPGRADED, 41.1, since=31)),
+    "called in place of next_in": (2, ignore_next_in),
+    "overlap across a change": (5, overlap_across_a_change),
+    "late rerun after a change": (5, rerun_late_after_a_change),
+    "since of the new slot": (6, give_since(UPGRADED, 56, 51)),
+    "since lost in a change": (6, give_since(UPGRADED, 56, None)),
+    "old since after next_in": (6, give_since(ADAPTIVE, 37, 12)),
+    "change undone": (7, lambda ledger: ledger.final.update(schedules=[[UPGRADED, "Every 15s"]])),
     "stray key": (8, lambda ledger: ledger.final["keys"].update(stray=1)),
     "stray key of staging": (8, lambda ledger: ledger.final["keys"].update({"staging:x": 1})),
     "killed by a hard limit": (4, kill_a_call_at_the_hard_limit),
@@ -260,6 +348,8 @@ def test_an_outage_of_the_main_environment_excuses_nothing_in_the_second():
         (lambda ledger: ledger.calls["guest", 3, 50][1].pop("error"), "soft time limit"),
         (lambda ledger: ledger.calls["guest", 4, 50][1].update(at=50.1), "hard time limit"),
         (lambda ledger: ledger.batched.pop("in_batch"), "in a batch"),
+        (lambda ledger: ledger.upgrade.update(ids=[]), "no schedule was changed by reschedule"),
+        (lambda ledger: [note.pop("next_in", None) for note in ledger.notes], "next_in"),
     ],
 )
 def test_a_run_must_meet_its_conditions(spoil, complaint):
@@ -287,6 +377,17 @@ def test_a_refresh_dates_from_the_failed_call_whose_checkpoint_it_went_on_from(
     ledger.calls["plain", 0, 45][0]["since"] = 15
     ledger.calls["plain", 0, 60][0]["since"] = since
     assert (6 not in ledger.broken()) == is_sound
+
+
+def test_a_change_of_schedule_cancels_next_in():
+    ledger = Ledger()
+    ledger.edit_plan("reschedule", ADAPTIVE, 15, schedule="slow")
+    ledger.edit_plan("reschedule", ADAPTIVE, 38, schedule="medium")
+    call_on_a_plan(ADAPTIVE, 23.1, since=12)(ledger)
+    assert ledger.broken() == {2}
+    ledger.skip_plan_call(ADAPTIVE, 32)
+    ledger.skip_plan_call(ADAPTIVE, 37)
+    assert ledger.broken() == set()
 
 
 def test_a_call_that_began_on_time_is_not_late_for_being_killed():

@@ -16,5 +16,10 @@ def unmet(history):
         yield "no task reached its soft time limit"
     if not any(note.get("in_batch") for note in history.notes["start"]):
         yield "no job ran in a batch"
+    changed_by = {note.get("by") for note in history.notes["edit"] if note["ids"]}
+    for way in sorted({"reschedule", "sync"} - changed_by):
+        yield f"no schedule was changed by {way}"
+    if not any(note.get("next_in") for note in history.notes["start"]):
+        yield "no call used next_in"
     if not any(hard_limits(history)):
         yield "no task reached its hard time limit"

@@ -31,11 +31,19 @@ def in_all(history):
     calm = list(guarantees.calm_turns(history))
     one_offs = [history.calls["once", note["id"]] for note in history.notes["planned"]]
     kinds = Counter(group for (group, _), calls in history.calls.items() for _ in calls)
+    edits = ((subject, edit) for subject, each in history.edits.items() for edit in each)
+    changes = [(subject, edit) for subject, edit in edits if edit.action == "reschedule"]
     return {
         "calls of handlers": sum(kinds[name] for name in plan.FLEETS),
         "runs of jobs": kinds["once"] + kinds["recurring"],
         "of those, in a batch": sum(note.get("in_batch", 0) for note in history.notes["start"]),
         "edits": len(history.notes["edit"]),
+        "changes of schedule": len(changes),
+        "of those, during a call": sum(
+            any(call.start < edit.ended and edit.began < call.end for call in history.calls[each])
+            for each, edit in changes
+        ),
+        "calls that used next_in": sum(bool(n.get("next_in")) for n in history.notes["start"]),
         "tasks of the app's own": kinds["guest"],
         "of those, judged in a calm": len([*own_tasks.sent_in_a_calm(history, guarantees.SETTLED)]),
         "hard time limits reached": len([*own_tasks.hard_limits(history)]),

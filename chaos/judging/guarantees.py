@@ -5,7 +5,7 @@ from collections import defaultdict
 from itertools import pairwise, takewhile
 
 from chaos import plan
-from chaos.judging import environments, own_tasks
+from chaos.judging import environments, own_tasks, schedules
 from chaos.judging.history import CUTS, KILLS
 from chaos.judging.turns import BATCH, extra_calls, lateness, owed_turns
 
@@ -105,6 +105,9 @@ def edits_stick(history):
     for subject in members | set(history.accounts()):
         if (subject in members) != history.is_member(subject):
             yield f"the membership of {subject} is not what its last edit left"
+    for member, in_words in final["schedules"]:
+        if in_words != schedules.last_given(history, ("plans", member)).in_words:
+            yield f"{('plans', member)} has the schedule {in_words!r}, not that of its last edit"
     for name, due in final["next_due"].items():
         if not history.turns(("recurring", name), due - 0.002, due + 0.002):
             yield f"deploys have moved job {name!r}"
@@ -197,7 +200,8 @@ def overlaps(history):
 def reruns(history):
     """For each call that a death cut short, the seconds until the next began."""
     for subject, calls in history.calls.items():
-        is_edited = any(edit.action != "add" for edit in history.edits.get(subject, ()))
+        actions = {edit.action for edit in history.edits.get(subject, ())}
+        is_edited = actions - {"add", "reschedule"}
         if subject[0] not in ("guest", "changing", "broken") and not is_edited:
             cut = (pair for pair in pairwise(calls) if pair[0].ok is None)
             yield from ((subject, call, max(0, again.start - call.end)) for call, again in cut)
@@ -278,6 +282,8 @@ def _is_too_old(history, subject, refresh, call):
         return False
     if subject[0] in ("changing", "quick"):
         return call.since is None
+    if subject[0] == "plans":
+        return (call.since or 0) < schedules.earliest_sweep(history, subject, first.start - BATCH)
     due = history.turns(subject, first.start - BATCH - plan.PERIOD, first.start - BATCH)[-1]
     return (call.since or 0) < due
 

@@ -34,6 +34,8 @@ class Call:
     # It called `checkpoint`, and that returned. A kill in between leaves the outcome unknown.
     may_have_checkpointed: bool = False
     checkpointed: bool = False
+    # The seconds that it gave to `next_in`.
+    next_in: int | None = None
 
 
 class Fault(NamedTuple):
@@ -50,6 +52,8 @@ class Edit(NamedTuple):
     began: float
     ended: float
     tries: int = 1
+    # The name of the schedule that an addition or a change gave.
+    schedule: str | None = None
 
 
 class History:
@@ -70,7 +74,8 @@ class History:
         self.faults = sorted(map(self._to_fault, self.notes["fault"]), key=lambda each: each.began)
         self._latest_ends = list(accumulate((fault.ended for fault in self.faults), max))
         for note in self.notes["edit"]:
-            edit = Edit(note["action"], note["began"], note["at"], note.get("tries", 1))
+            tries, schedule = note.get("tries", 1), note.get("schedule")
+            edit = Edit(note["action"], note["began"], note["at"], tries, schedule)
             for member in note["ids"]:
                 self.edits[note["group"], member].append(edit)
         self._read_calls()
@@ -101,7 +106,7 @@ class History:
         """When it was surely to be called, and when surely not: two lists of (from, to)."""
         on, off, state, since = [], [], None, 0
         for edit in self.edits[subject]:
-            if edit.action != "ask":
+            if edit.action not in ("ask", "reschedule"):
                 (on if state else off).append((since, edit.began))
                 state, since = edit.action in ("add", "unpark", "resume"), edit.ended
         (on if state else off).append((since, math.inf))
@@ -150,7 +155,7 @@ class History:
         tries = checkpoints | {note["token"] for note in self.notes["checkpointing"]}
         for note in sorted(self.notes["start"], key=lambda note: note["at"]):
             subject = note["group"], note["id"]
-            call = Call(note["at"], note["pid"], note.get("since"))
+            call = Call(note["at"], note["pid"], note.get("since"), next_in=note.get("next_in"))
             call.checkpointed = note["token"] in checkpoints
             call.may_have_checkpointed = note["token"] in tries
             if end := ends.get(note["token"]):

@@ -57,6 +57,7 @@ def note_final_state(scheduler, client):
     ledger.note(
         "final",
         members={name: list(fleet) for name, fleet in fleets.items()},
+        schedules=[[each, fleets["plans"].describe(each).schedule] for each in fleets["plans"]],
         errors=[[name, each.id, each.error] for name, each in _errors(scheduler, _WITH_BROKEN)],
         job_errors={name: job.error for name, job in jobs.items()},
         next_due={name: job.next_due.timestamp() for name, job in jobs.items()},

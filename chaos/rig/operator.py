@@ -5,7 +5,7 @@ import random
 import time
 from datetime import UTC, datetime, timedelta
 
-from acctsched import AcctschedError
+from acctsched import AcctschedError, Cron
 from chaos import ledger, plan
 
 
@@ -16,10 +16,12 @@ class Operator:
         self._members = {name: set() for name, each in plan.FLEETS.items() if each.restless}
         self._parked = {name: set() for name in self._members}
         self._labels = itertools.count()
+        # The names of each account's schedules so far, in the fleet "plans".
+        self._schedules = {}
 
     def load(self):
         for name, each in plan.FLEETS.items():
-            self._edit("add", name, each.steady, self._fleets[name].add, each.steady)
+            self._add_ids(name, each.steady)
         for name in plan.RECURRING:
             ledger.note("series", id=name, due=self._scheduler.describe(name).next_due.timestamp())
 
@@ -29,6 +31,8 @@ class Operator:
         while not stop.wait(0.3):
             self._chance.choice(edits)(self._chance.choice(list(self._members)))
             self._chance.choice(jobs)()
+            if self._chance.random() < 0.5:
+                self._reschedule(by=self._chance.choice(["reschedule", "reschedule", "sync"]))
             if self._chance.random() < 0.02:
                 self._pause("changing")
             if self._chance.random() < 0.1:
@@ -36,8 +40,43 @@ class Operator:
 
     def _add(self, name):
         ids = self._some(set(plan.FLEETS[name].restless) - self._members[name])
-        self._edit("add", name, ids, self._fleets[name].add, ids)
+        self._add_ids(name, ids)
         self._members[name].update(ids)
+
+    def _add_ids(self, name, ids):
+        if name != "plans":
+            self._edit("add", name, ids, self._fleets[name].add, ids)
+            return
+        self._schedules |= {each: [self._chance.choice(list(plan.SCHEDULES))] for each in ids}
+        began, _ = until_done(self._fleets[name].add, self._pairs(ids))
+        for each in ids:
+            schedule = self._schedules[each][-1]
+            ledger.note(
+                "edit", action="add", group=name, ids=[each], began=began, schedule=schedule
+            )
+
+    def _reschedule(self, by):
+        """Change one account at random, and one that is likely to be in a call."""
+        fleet, now = self._fleets["plans"], time.time()
+        members = [*plan.FLEETS["plans"].steady, *self._members["plans"]]
+        schedule = self._chance.choice(list(plan.SCHEDULES))
+        names = {each: self._schedules.setdefault(each, [None]) for each in members}
+        # Going straight back could undo a change that still waits, which the ledger cannot show.
+        others = [each for each in members if schedule not in names[each][-2:]]
+        due = [each for each in others if plan.SCHEDULES[names[each][-1]].turns(each, now - 1, now)]
+        slow = set(due).intersection(plan.SLOW_ON_PLANS)
+        ids = sorted({*self._some(others)[:1], *self._some(slow or due)[:1]})
+        for each in ids:
+            names[each].append(schedule)
+        if by == "sync":
+            began, _ = until_done(fleet.sync, self._pairs(members))
+        else:
+            began, _ = until_done(fleet.reschedule, ids, _as_given(schedule))
+        facts = {"group": "plans", "ids": ids, "began": began, "schedule": schedule, "by": by}
+        ledger.note("edit", action="reschedule", **facts)
+
+    def _pairs(self, ids):
+        return [(each, _as_given(self._schedules[each][-1])) for each in ids]
 
     def _remove(self, name):
         ids = self._some(self._members[name])
@@ -118,10 +157,19 @@ class Operator:
     def _forget(self, name, ids):
         self._members[name].difference_update(ids)
         self._parked[name].difference_update(ids)
+        for each in ids if name == "plans" else ():
+            self._schedules.pop(each, None)
 
     def _edit(self, action, group, ids, method, *arguments):
         began, tries = until_done(method, *arguments)
         ledger.note("edit", action=action, group=group, ids=ids, began=began, tries=tries)
+
+
+def _as_given(name):
+    schedule = plan.SCHEDULES[name]
+    if schedule.cron:
+        return Cron(schedule.cron, spread=f"{schedule.slots}s")
+    return name and f"{schedule.period}s"
 
 
 def until_done(method, *arguments, **named):

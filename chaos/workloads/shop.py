@@ -41,8 +41,8 @@ def since(account):
     return account.last_success and account.last_success.timestamp()
 
 
-def call(name, account):
-    return ledger.call(name, account.id, since=since(account))
+def call(name, account, **facts):
+    return ledger.call(name, account.id, since=since(account), **facts)
 
 
 def save_rows(account, count=1):
@@ -101,6 +101,16 @@ def quick(account):
 def changing(account):
     with call("changing", account):
         time.sleep(0.01)
+
+
+@fleet("plans")
+async def plans(account):
+    next_in = random.choice(plan.NEXT_INS) if account.id % 3 == 0 else None
+    with call("plans", account, next_in=next_in):
+        await asyncio.sleep(2 if account.id in plan.SLOW_ON_PLANS else 0.05)
+        if next_in:
+            account.next_in(f"{next_in}s")
+        fail_now_and_then()
 
 
 @fleet("broken", timeout="1s", retries=0)
