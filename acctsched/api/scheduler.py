@@ -120,7 +120,7 @@ class Scheduler(Scheduling):
         self,
         name: str,
         *,
-        every: Duration | Cron | None = None,
+        every: Duration | None = None,
         cron: str | None = None,
         tz: str | None = None,
         spread: Duration | None = None,
@@ -138,15 +138,14 @@ class Scheduler(Scheduling):
         backoff: Duration | None = None,
     ) -> Callable[[Handler], Fleet]:
         """Declare a fleet: its handler is called for each account once `every`, or by `cron`."""
-        if cron is not None and every is None:
-            every = Cron(cron, "UTC" if tz is None else tz, spread)
-        elif cron is not None or every is None:
+        if (every is None) == (cron is None):
             raise InvalidInput("Give one of every= and cron=.")
-        elif tz is not None or spread is not None:
+        if cron is None and (tz, spread) != (None, None):
             raise InvalidInput("tz= and spread= go with cron=, not with every=.")
+        schedule = Cron(cron or "", "UTC" if tz is None else tz, spread) if every is None else every
         definition = FleetDefinition(
             name=name,
-            every=every,
+            every=schedule,
             ids=ids,
             placement=placement,
             timeout=timeout,

@@ -32,7 +32,7 @@ FLEET_WAITS = {
 }
 ACCOUNT_WAITS = {
     "parked": "being unparked",
-    "own_retry_after": "the end of its own RetryAfter",
+    "own_retry_after": "the end of its RetryAfter, or of a call from before a move or removal",
     "pause": "the end of its fleet's pause",
     "copy": "its fleet to be copied to a new period or placement",
     "retry_after": "the end of a RetryAfter that holds its whole fleet",

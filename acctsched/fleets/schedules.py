@@ -1,12 +1,14 @@
 """When an account is due: once a period, or by a cron expression."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import islice
 from typing import Any, NamedTuple
 
 from acctsched.core.cron import CronRule, last_match, mean_gap, next_match, parse_cron
-from acctsched.core.durations import Duration, format_ms, whole_steps
+from acctsched.core.durations import Duration, format_ms, parse_duration, whole_steps
 from acctsched.errors import InvalidInput
 from acctsched.fleets.slots import next_turn
 
@@ -59,6 +61,8 @@ class Schedule(NamedTuple):
         """Check what a user gave. `subject` says whose it is, such as "fleet 'shops'"."""
         if isinstance(given, Schedule):
             return given
+        if isinstance(given, str) and ("*" in given or given.startswith("@")):
+            raise InvalidInput(f"The schedule of {subject} is a cron. Give Cron({given!r:.80}).")
         if not isinstance(given, Cron):
             return cls(tick, _steps(given, tick, f"The period of {subject}"))
         try:
@@ -116,6 +120,19 @@ class Schedule(NamedTuple):
 
     def _turn(self, match: int | None, place: int) -> Turn | None:
         return None if match is None else Turn(-(-match // self.tick) + place, match)
+
+
+def refuse_dict_of_schedules(ids: Any) -> None:
+    """Refuse a dict of schedules, as reading only its keys would drop them."""
+    if isinstance(ids, Mapping) and any(map(_is_schedule, islice(ids.values(), 100))):
+        raise InvalidInput("This is a dict of schedules. Give its .items(), which are the pairs.")
+
+
+def _is_schedule(value: Any) -> bool:
+    try:
+        return isinstance(value, Cron) or bool(parse_duration(value))
+    except InvalidInput:
+        return False
 
 
 @functools.lru_cache(maxsize=4096)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from acctsched import Cron
+from acctsched import AcctschedError, Cron
 from acctsched.backup import export
 from acctsched.fleets.members import sync
 from acctsched.fleets.refresh.claims import Report, claim_batch, report_batch
@@ -255,3 +255,62 @@ def test_a_removed_accounts_call_stores_nothing_though_it_returns_to_its_slot(re
     sim.tick()
     account = shop.fleet.describe(1)
     assert (account.cursor, account.schedule) == (None, "Every 1m")
+
+
+def test_a_change_of_placement_loses_no_turn_of_an_accounts_own_cron(scheduler, sim):
+    Recorded(scheduler, sim, [(each, Cron("10 * * * *", spread="20m")) for each in range(40)])
+    sim.advance("40m")
+    shop = redeploy(sim, placement="hash")
+    sim.advance("1h")
+    assert sorted(call.id for call in shop.calls) == list(range(40))
+
+
+@pytest.mark.parametrize("new", ["7d", Cron("50 * * * *")])
+@pytest.mark.parametrize("has_failed", [False, True])
+def test_a_call_that_is_owed_keeps_its_turn_through_a_reschedule(recorded, sim, new, has_failed):
+    def act(account):
+        turns.append(minute_of(account.scheduled_for))
+        if has_failed and len(turns) < 3:
+            raise ValueError
+
+    turns, shop = [], recorded([(1, Cron("5 * * * *", spread="3m"))], act=act)
+    (sim.advance if has_failed else sim.skip)("6m")
+    shop.fleet.reschedule([1], new)
+    sim.advance("44m")
+    assert turns == [5] * (3 if has_failed else 1) + ([] if new == "7d" else [50])
+
+
+@pytest.mark.parametrize("was_called", [False, True])
+def test_an_account_that_is_rescheduled_ahead_of_refresh_all_is_called_once(
+    recorded, sim, was_called
+):
+    def reschedule(account=None):
+        if not account or account.id == 901:
+            shop.fleet.reschedule([900], "3d")
+
+    shop = recorded([900, 901], every="1d", act=reschedule)
+    shop.fleet.pause()
+    shop.fleet.refresh_all()
+    if not was_called:
+        reschedule()
+    shop.fleet.resume()
+    sim.tick()
+    assert (shop.minutes_of(900), shop.fleet.status().refresh_all.done) == ([1], 2)
+
+
+@pytest.mark.parametrize(
+    ("ids", "advice"),
+    [
+        ({1: "5m"}, r"\.items\(\)"),
+        ({1: Cron("@daily")}, r"\.items\(\)"),
+        ([(1, "0 8 * * *")], "Cron"),
+    ],
+)
+def test_a_schedule_that_is_given_the_wrong_way_is_refused_with_the_right_one(
+    recorded, ids, advice
+):
+    fleet = recorded().fleet
+    for edit in (fleet.add, fleet.sync):
+        with pytest.raises(AcctschedError, match=advice):
+            edit(ids)
+    assert fleet.add({1: "Alice", 2: "Bob"}) == 2

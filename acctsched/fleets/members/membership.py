@@ -69,7 +69,7 @@ class Membership:
 
     def edit(self, ids: Iterable[Any], edit: Edit, progress: Progress | None) -> int:
         check_id_collection(ids)
-        changed, is_adding = 0, edit.kind == "add"
+        changed, is_adding, done = 0, edit.kind == "add", _DONE[edit.kind]
         with SortedIds(self._fleet.stored(), ids, takes_pairs=is_adding) as listed:
             if isinstance(listed.error, BadSchedule):
                 raise listed.error
@@ -79,9 +79,10 @@ class Membership:
                 is_few = isinstance(ids, list | tuple | set) and len(ids) <= _FEW_IDS
                 editor = Editor(self._fleet, listed, edit, progress, was_just_read=is_few)
                 changed = self._apply(listed, editor, edit)
+                done += f" and {editor.rescheduled:,} rescheduled" if editor.rescheduled else ""
         if changed and edit.kind != "remove" and not edit.dry_run:
             self._start_first_runs(listed.fleet)
-        _raise_bad_input(listed, 0 if edit.dry_run else changed, _DONE[edit.kind])
+        _raise_bad_input(listed, 0 if edit.dry_run else changed, done)
         self._warn_if_uneven(changed if is_adding and not edit.dry_run else 0)
         return changed
 

@@ -78,11 +78,14 @@ class Copy:
 
     def _write_times(self, groups: Iterable[Group]) -> None:
         fleet, numbers = self.fleet, ScheduleNumbers(self.fleet)
+        next_step = fleet.store.now() // fleet.store.tick + 1
         turns: dict[int, int] = {}
         shared: dict[int, int] = {}
         for group in groups:
             own, since = self._schedule_of(group), group.last_success
             step = group.next_due // fleet.store.tick
+            # With another placement, an account's next turn may be sooner than it was.
+            step = min(step, next_step) if own else step
             for slot in set(numbers.place(group.ids, [own] * len(group.ids))):
                 # With another tick, its turn is the slot's first from that instant on.
                 turn = (own or fleet.schedule).turn_after(slot % SLOTS_PER_SCHEDULE, step - 1)

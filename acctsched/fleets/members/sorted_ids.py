@@ -16,7 +16,7 @@ from acctsched.fleets.ids import all_plainly_valid, check_id
 from acctsched.fleets.members.pages import Block, to_tokens
 from acctsched.fleets.members.schedule_numbers import ScheduleNumbers
 from acctsched.fleets.members.token_spool import TokenSpool
-from acctsched.fleets.schedules import BadSchedule
+from acctsched.fleets.schedules import BadSchedule, refuse_dict_of_schedules
 from acctsched.fleets.slots import place_all
 from acctsched.fleets.stored import StoredFleet
 
@@ -74,6 +74,8 @@ class SortedIds(contextlib.ExitStack):
         self, fleet: StoredFleet, ids: Iterable[Any], *, takes_pairs: bool = False
     ) -> None:
         super().__init__()
+        if takes_pairs:
+            refuse_dict_of_schedules(ids)
         self.fleet, self.numbers = fleet, ScheduleNumbers(fleet)
         #: Bare ids are in their home slots, and pairs in those of their schedules.
         self.bare, self.pairs = self.enter_context(TokenSorter()), self.enter_context(TokenSorter())

@@ -67,6 +67,8 @@ class Claim:
     cursors: dict[int, str] = field(default_factory=dict)
     # These individual accounts have joined since their slot's last turn.
     unswept: set[int] = field(default_factory=set)
+    # These have the turn of their old schedule that they are owed, and the step of the change.
+    owed_turns: dict[int, tuple[int | None, int]] = field(default_factory=dict)
     skipped: list[Outcome] = field(default_factory=list)
     # This is the key after which a range begins. It is None for individual accounts.
     low: str | None = None
@@ -233,8 +235,10 @@ def _fill_with_individuals(
     records: list[str | None],
     parked: list[str | None],
     unswept: list[int | None],
+    owed_turns: list[str | None],
 ) -> None:
-    for key, stored, park_reason, is_unswept in zip(keys, records, parked, unswept, strict=True):
+    columns = zip(keys, records, parked, unswept, owed_turns, strict=True)
+    for key, stored, park_reason, is_unswept, owed in columns:
         record = Record.load(stored or "")
         # A sweep or a request may have made a newcomer's first run since it was listed.
         is_served = claim.lane == FIRST_RUN and record != Record()
@@ -245,6 +249,9 @@ def _fill_with_individuals(
             and not is_served
         ):
             claim.records[len(claim.entries)] = record
+            if owed:
+                turn, changed_in = map(int, owed.split(","))
+                claim.owed_turns[len(claim.entries)] = turn or None, changed_in
             if is_unswept:
                 claim.unswept.add(len(claim.entries))
             claim.entries.append(key)
@@ -266,7 +273,12 @@ def _fill_with_range(
         if at is None:
             continue
         record = Record.load(stored or "")
-        if park_reason is None and elsewhere is None and record.not_before <= claim.claimed_at:
+        # An extra sweep has no need to call an account that has succeeded since it was asked for.
+        is_served = (
+            part.get("asked_at") is not None and (record.last_success or 0) > part["asked_at"]
+        )
+        is_free = park_reason is None and elsewhere is None
+        if is_free and record.not_before <= claim.claimed_at and not is_served:
             claim.records[at] = record
             continue
         if stored is None:

@@ -34,6 +34,8 @@ class Turns:
         schedule, place = self._schedule_and_place(at)
         began = claim.claimed_at if claim.sweep_began is None else claim.sweep_began
         turn, record = schedule.turn_until(place, began // tick), claim.record(at)
+        if (owed := claim.owed_turns.get(at)) and not (turn and turn.step > owed[1]):
+            return owed[0]
         if turn is None or claim.slot is not None or record.last_success is None:
             return turn and turn.instant
         asked_for = math.ceil((record.last_success + record.interval) / tick)

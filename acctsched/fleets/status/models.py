@@ -299,8 +299,8 @@ class PassStatus:
         if (began := fleet.instant("pass_began")) is None:
             return None
         ended, done = to_datetime(fleet.instant("pass_ended")), fleet.number("pass_done")
-        accounts = done if ended else fleet.number("accounts")
-        return cls(to_datetime(began), ended, min(done, accounts), accounts)
+        accounts = fleet.number("accounts")
+        return cls(to_datetime(began), ended, accounts if ended else min(done, accounts), accounts)
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,7 @@ local function unindex_if_regular(key)
 end
 
 -- These name all that is stored by an account's key, but for its lease and any `next_in`.
-local HASHES = {'records', 'parked', 'unfinished', 'waiting_since', 'failing_since', 'reschedules'}
+local HASHES = {'records', 'parked', 'unfinished', 'waiting_since', 'failing_since', 'owed_turns', 'reschedules'}
 local SORTED_SETS = {'irregular', 'by_age', 'failing', 'retry', 'requested', 'rerun', 'slow', 'first_runs', 'put_off', 'line'}
 
 local function rename_account(key, new_key)

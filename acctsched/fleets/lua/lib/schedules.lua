@@ -34,6 +34,20 @@ function schedules.turn_after(slot, since)
   end
 end
 
+-- Returns the step of a slot's latest turn so far, and the step that it stands for, which is before any spread.
+function schedules.latest_turn(slot)
+  local schedule, place = schedules.of(slot), slot % SLOTS_PER_SCHEDULE
+  if not schedule.turns then
+    local turn = schedules.turn_after(slot, step - schedule.period)
+    return turn, turn
+  end
+  local latest = schedule.turns[1]
+  for _, turn in ipairs(schedule.turns) do
+    if turn + place <= step then latest = turn end
+  end
+  return latest + place, latest
+end
+
 -- Returns a slot's first turn after this step. In a copy, turns count from the oldest that the original owed.
 local function next_turn(slot)
   return schedules.turn_after(slot, fleet.first_step and number('first_step') - 1 or step) or step + 1

@@ -4,8 +4,8 @@
 --   full), bulk, only (a slot, or INDIVIDUAL: take nothing if the oldest work is elsewhere)
 -- Returns {wakeups, claim, and one of irregular, irregular with range, or next_in}. Only `wakeups` is always there.
 --   claim = {now, slot (or INDIVIDUAL, or COPY), deaths, batch_size, has_cursors, lane, schedules (numbers and texts)}
---   irregular = {keys, records, parked, and elsewhere or unswept}: parallel lists for the claim's irregular accounts
---   range = {sweep, shared, low, high, entries, pages, left_out (tokens), began (unless it is an extra sweep)}
+--   irregular = {keys, records, parked, and elsewhere, or unswept and owed_turns}: parallel lists for the claim's irregular accounts
+--   range = {sweep, shared, low, high, entries, pages, left_out (tokens), began or, for an extra sweep, asked_at}
 --   next_in = {keys, entries, turn}, with each list as one text
 -- include: fleets/wakeups
 
@@ -29,7 +29,8 @@ local function claim_keys(keys, due_set, scores)
   end
   call_in_chunks('ZREM', namespace .. due_set, keys)
   return {keys = keys, lane = due_set, scores = scores, deaths = due_set == RERUN and scores[1] or 0},
-    #keys, {irregular = by_name({keys = keys, records = records, parked = get_many(ns.parked, keys), unswept = unswept})}
+    #keys, {irregular = by_name({keys = keys, records = records, parked = get_many(ns.parked, keys),
+      unswept = unswept, owed_turns = get_many(ns.owed_turns, keys)})}
 end
 
 -- If a bulk list is put off while later turns succeed, one of its accounts may be the cause. So the list
@@ -140,7 +141,8 @@ local function claim_range(slot)
     {irregular = by_name({keys = keys, records = get_many(ns.records, keys), parked = get_many(ns.parked, keys),
       elsewhere = called_elsewhere(keys, is_extra)}),
     range = by_name({sweep = state.sweep, shared = state.shared, low = range.low, high = high, entries = entries,
-      pages = pages, left_out = table.concat(left_out, '\1'), began = not is_extra and state.began})}
+      pages = pages, left_out = table.concat(left_out, '\1'), began = not is_extra and state.began,
+      asked_at = is_extra and number('pass_began')})}
 end
 
 local function schedule_texts(batch)

@@ -111,7 +111,9 @@ local function store_outcomes()
   call_in_chunks('ZADD', ns.by_age, by_age)
   call_in_chunks('ZREM', ns.by_age, dropped)
   call_in_chunks('ZREM', ns.failing, healed)
-  if healed[1] and redis.call('EXISTS', ns.failing_since) == 1 then call_in_chunks('HDEL', ns.failing_since, healed) end
+  for _, hash in ipairs(healed[1] and {ns.failing_since, ns.owed_turns} or {}) do
+    if redis.call('EXISTS', hash) == 1 then call_in_chunks('HDEL', hash, healed) end
+  end
   local failing_since = {}
   for key, instant in pairs(args.failing_since) do
     if still_owns(batch, key) then append(failing_since, key, instant) end

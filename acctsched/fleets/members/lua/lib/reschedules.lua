@@ -55,20 +55,31 @@ local function put_in_page(key, join_state)
   replace_page(member, text, sweep, edit_of(key, 1, join_state))
 end
 
--- An account whose turn has come, or that a `refresh_all` has yet to reach, must still get that call.
-local function is_owed_a_call(key, join_state)
-  if fleet.pass_from and slot_of(key) >= number('pass_from') then return true end
-  if next_in.has(key) and redis.call('SISMEMBER', ns.extra_sweeps, slot_of(key)) == 0 then return turn_due(key) <= now end
-  if join_state ~= NEW and is_within(ns.pending_ranges, key) then return true end
-  return turn_due(key) <= now and not redis.call('ZSCORE', ns.slow, key)
+local function is_ahead_of_pass(key)
+  local slot = slot_of(key)
+  if not fleet.pass_from then return false end
+  return slot >= number('pass_from') or redis.call('SISMEMBER', ns.extra_sweeps, slot) == 1 and is_within(ns.pending_ranges, key)
+end
+
+local function has_turn_come(key) return turn_due(key) <= now and not redis.call('ZSCORE', ns.slow, key) end
+
+-- Returns the instant of the turn that the account's next call stands for, or 0 if that is for no turn.
+local function owed_turn(key, record, join_state)
+  if next_in.has(key) then return has_turn_come(key) and turn_due(key) or 0 end
+  local turn, stands_for = schedules.latest_turn(slot_of(key))
+  local is_unserved = join_state ~= NEW and last_success_of(record) < turn * args.tick
+  return (is_unserved or has_turn_come(key)) and stands_for * args.tick or 0
 end
 
 local function change_slot(key, slot)
   local new_key, own = slot_prefix(slot) .. token_of(key), own_record(key)
   local join_state = join_state_of(key, read_slot(slot_of(key)).sweep)
-  local is_owed = is_owed_a_call(key, join_state)
+  -- An account whose turn has come, or that would miss a `refresh_all`, must still get that call.
+  local is_owed = has_turn_come(key) or is_ahead_of_pass(key) and not is_ahead_of_pass(new_key)
   -- An account that has been called needs a record, or it would take the `last_success` of its new slot.
   local record = own and without_interval(own) or (join_state ~= NEW or is_owed) and read_record(key)
+  local may_be_retried = is_owed or own and redis.call('ZSCORE', ns.failing, key) or own and not_before_of(own) > 0
+  local owed = may_be_retried and string.format('%.0f,%.0f', owed_turn(key, record, join_state), step)
   take_from_page(key, join_state)
   put_in_page(new_key, record and SWEPT or NEW)
   if own then next_in.cancel({key}) end
@@ -77,6 +88,7 @@ local function change_slot(key, slot)
   redis.call('HSET', ns.records, new_key, record)
   redis.call('ZADD', ns.irregular, 0, new_key)
   index_age(new_key)
+  if owed then redis.call('HSETNX', ns.owed_turns, new_key, owed) end
   if own then redis.call('ZADD', ns.slow, 'XX', 'LT', next_turn(slot) * args.tick, new_key) end
   if is_owed then redis.call('ZADD', ns.retry, 'NX', math.max(now, not_before_of(record)), new_key) end
 end
