@@ -24,6 +24,8 @@ class AccountSnapshot(NamedTuple):
     failing_since: str | None = None
     # The turn that it has asked for with `next_in`.
     next_in: str | None = None
+    # This is set if `due` is the end of a backoff, until which sweeps must pass it over.
+    backs_off: str | None = None
 
     def dump(self) -> dict[str, Any]:
         return {name: value for name, value in self._asdict().items() if value is not None}

@@ -16,11 +16,9 @@ end
 
 local function next_due(key, wanted_slot)
   local due = wanted_slot and next_turn(wanted_slot) * args.tick or turn_due(key)
-  local apart = tonumber(redis.call('ZSCORE', ns.slow, key) or '')
-  local is_backing_off = apart and not wanted_slot and apart > next_turn(slot_of(key)) * args.tick
-  due = is_backing_off and apart or math.min(due, apart or due)
+  due = not wanted_slot and backoff_ends(key) or due
   if redis.call('ZSCORE', ns.rerun, key) then due = math.min(due, now) end
-  for _, due_set in ipairs({ns.requested, ns.retry}) do
+  for _, due_set in ipairs({ns.requested, ns.retry, ns.slow}) do
     due = math.min(due, tonumber(redis.call('ZSCORE', due_set, key) or due))
   end
   return due

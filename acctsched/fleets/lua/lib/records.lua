@@ -5,7 +5,7 @@
 -- exports: own_record, read_record, NEVER_SUCCEEDED, last_success_of, not_before_of, with_not_before
 -- exports: without_interval, RERUN, REQUESTED, RETRY, SLOW, FIRST_RUN, NEXT_IN, MOST_SCANNED, age_score, index_age
 -- exports: is_unleased, REMOVED, set_holder, give_own_record, lease_account, unindex_if_regular
--- exports: forget_accounts, rename_account
+-- exports: backoff_ends, forget_accounts, rename_account
 
 -- Returns the record that a regular account has through its slot, or nil if the account is not a member.
 --   fleets/members/pages.py applies the same rule to whole pages.
@@ -70,6 +70,12 @@ local function index_age(key)
   local record = redis.call('HEXISTS', ns.parked, key) == 0 and redis.call('HGET', ns.records, key)
   if record then return redis.call('ZADD', ns.by_age, age_score(key, last_success_of(record)), key) end
   redis.call('ZREM', ns.by_age, key)
+end
+
+-- Returns when an account that is leaving out turns is next due, or nil if it is not.
+local function backoff_ends(key)
+  local due = tonumber(redis.call('ZSCORE', ns.slow, key) or '')
+  return due and due > next_turn(slot_of(key)) * args.tick and due or nil
 end
 
 local function is_unleased(key)

@@ -138,9 +138,7 @@ local function random_due_account(open_slot)
 end
 
 -- The slot of an account that has called next_in, or is backing off, may be due while the account is not.
-local function is_out_of_sweeps(key)
-  return next_in.has(key) or tonumber(redis.call('ZSCORE', ns.slow, key) or 0) > next_turn(slot_of(key)) * args.tick
-end
+local function is_out_of_sweeps(key) return next_in.has(key) or backoff_ends(key) end
 
 -- Returns a due account, and whether it makes a good probe: not failing and, if required, once successful.
 local function sample_account(open_slot, must_have_succeeded)

@@ -11,17 +11,15 @@ local function read_snapshot(key, record)
   return {record = record or false, parked = redis.call('HGET', ns.parked, key),
     cause = redis.call('ZSCORE', ns.failing, key), due = due,
     cursor = redis.call('HGET', cursors, token_of(key)), began = redis.call('HGET', ns.unfinished, key),
+    backs_off = due and backoff_ends(key) == tonumber(due) and '1',
     failing_since = redis.call('HGET', ns.failing_since, key),
     next_in = next_in.has(key)
       and string.format('%.0f', (redis.call('ZSCORE', ns.next_in_turns, key) or step) * args.tick)}
 end
 
-local function due_set_for(key, snapshot)
+local function due_set_for(snapshot)
   -- Copies and removals look for retries only among accounts that have a record.
-  if not snapshot.record then return ns.requested end
-  local is_past_next_turn = tonumber(snapshot.due) > next_turn(slot_of(key)) * args.tick
-  local is_backing_off = snapshot.cause and is_past_next_turn and not_before_of(snapshot.record) < tonumber(snapshot.due)
-  return is_backing_off and ns.slow or ns.retry
+  return snapshot.backs_off and ns.slow or snapshot.record and ns.retry or ns.requested
 end
 
 -- `snapshots` are by key, and each of their fields is optional.
@@ -43,7 +41,7 @@ local function write_snapshots(snapshots)
     if snapshot.record or snapshot.parked then redis.call('ZADD', ns.irregular, 0, key) end
     index_age(key)
     if snapshot.cause then redis.call('ZADD', ns.failing, snapshot.cause, key) end
-    if snapshot.due then redis.call('ZADD', due_set_for(key, snapshot), snapshot.due, key) end
+    if snapshot.due then redis.call('ZADD', due_set_for(snapshot), snapshot.due, key) end
     if snapshot.cursor then redis.call('HSET', cursors, token_of(key), snapshot.cursor) end
     if snapshot.began then redis.call('HSET', ns.unfinished, key, snapshot.began) end
     if snapshot.failing_since then redis.call('HSET', ns.failing_since, key, snapshot.failing_since) end
