@@ -1,5 +1,7 @@
 """A worker with one claim, whose calls end when and how a test says."""
 
+from datetime import timedelta
+
 from acctsched import Account, Park, RetryAfter
 from acctsched.fleets.definition import FleetCode
 from acctsched.fleets.refresh.batch import Batch
@@ -26,6 +28,7 @@ class Holder:
     def write_report(self, fates, most_started):
         """`fates` yields "running", "ok", "parked", "put off", "hold" or an error for each call.
 
+        A timedelta is a success that calls `next_in`.
         Returns, by id: how calls have ended, which are running, and which are stuck.
         """
         ids, batch = self.claim.ids, self._batch
@@ -36,7 +39,11 @@ class Holder:
         running = {at for at in calls if fate_of[at] == "running"}
         endings = {at: fate for at, fate in fate_of.items() if at not in running}
         for at, ending in endings.items():
-            if ending == "ok":
+            if isinstance(ending, timedelta):
+                batch.plan_next(Account(ids[at]), ending)
+                self.lease.intervals[ids[at]] = ending // timedelta(milliseconds=1)
+                endings[at] = "ok"
+            if endings[at] == "ok":
                 batch.note_cursor(at, Account(ids[at], cursor=self.lease.number))
             else:
                 batch.note_problem(at, _RAISED.get(ending, ending))

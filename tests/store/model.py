@@ -11,13 +11,13 @@ from tests.store.model_accounts import CATCH_UP, LEASE, TICK, TIMEOUT, Account, 
 from tests.store.model_limits import Limits
 
 
-class Model:
+class BaseModel:
+    """What this model shares with the one in model_schedules.py: accounts, leases and a copy."""
+
     def __init__(self, period):
         self.period = self.wanted_period = period
         self.now = self.claims = self.copy_ends = 0
-        self.accounts, self.turns, self.sweeps = {}, {}, {}
-        self.leases = []
-        self.catch_ups = Counter()
+        self.accounts, self.leases = {}, []
         self.limits = Limits()
         # The accounts that are in another fleet, where nothing runs.
         self.away = {}
@@ -32,6 +32,73 @@ class Model:
 
     def is_claimed(self, account_id):
         return any(account_id in lease.accounts for lease in self.leases)
+
+    def is_stuck(self, account_id):
+        return any(account_id in lease.stuck for lease in self.leases)
+
+    def refresh_now(self, account_id):
+        self.accounts[account_id].ask(self.claims + 1)
+
+    def retry(self):
+        due = [each for each in self.accounts.values() if each.error and each.may_start(self.now)]
+        for account in due:
+            account.retry_at = self.now
+        return len(due)
+
+    def recover(self):
+        for lease in [each for each in self.leases if each.deadline <= self.now]:
+            self.leases.remove(lease)
+            if lease.slot is None:
+                for each, account in (lease.accounts | lease.hidden).items():
+                    account.extra_calls += each not in lease.stuck
+
+    def begin_copy(self):
+        assert self.wanted_period != self.period
+        assert not self.leases
+        assert not self.is_copying
+        self.copy_ends = self.now + LEASE
+
+    def _lease(self, slot, ids):
+        assert not self.is_copying
+        assert len(set(ids)) == len(ids)
+        for each in ids:
+            assert each in self.accounts, f"{each} is not a member"
+            assert self.accounts[each].may_start(self.now), self.accounts[each]
+            assert not self.is_claimed(each), f"{each} is in two claims"
+        self.claims += 1
+        accounts = {each: self.accounts[each] for each in ids}
+        return Lease(self.claims, self.now, self.now, self.now + LEASE, slot, accounts)
+
+    def _keep_leased(self, lease, running, stuck):
+        """After a report, a lease covers only the calls that go on."""
+        going_on = {*running, *stuck}
+        lease.accounts = {each: held for each, held in lease.accounts.items() if each in going_on}
+        lease.slot, lease.stuck, lease.hidden = None, set(stuck), {}
+        lease.deadline = self.now + LEASE
+        if not lease.accounts:
+            self.leases.remove(lease)
+
+    def _as_moved(self, account, *, is_held):
+        account = replace(account, is_slow=False, has_request=False)
+        if is_held:
+            account.not_before = max(account.not_before, self.now + TIMEOUT + LEASE)
+            account.retry_at = account.not_before
+        return account
+
+    def _range_leases(self, slot):
+        return [lease for lease in self.leases if lease.slot == slot]
+
+    def _is_held(self, account_id):
+        """By itself, and not as part of a sweep."""
+        alone = self._range_leases(None)
+        return any(account_id in lease.accounts or account_id in lease.hidden for lease in alone)
+
+
+class Model(BaseModel):
+    def __init__(self, period):
+        super().__init__(period)
+        self.turns, self.sweeps = {}, {}
+        self.catch_ups = Counter()
 
     def due_by(self, account):
         turn = self.turns[self._slot(account.id)] * TICK
@@ -52,18 +119,11 @@ class Model:
         self._plan_turns(self.step + 1)
         return len(gone)
 
-    def is_stuck(self, account_id):
-        return any(account_id in lease.stuck for lease in self.leases)
-
     def move_away(self, ids, held):
         """`held` has the ids that a lease covers, whose calls may go on after the move."""
         leaving = [each for each in ids if each in self.accounts and not self.is_stuck(each)]
         for each in leaving:
-            account = replace(self.accounts[each], is_slow=False, has_request=False)
-            if each in held:
-                account.not_before = max(account.not_before, self.now + TIMEOUT + LEASE)
-                account.retry_at = account.not_before
-            self.away.setdefault(each, account)
+            self.away.setdefault(each, self._as_moved(self.accounts[each], is_held=each in held))
         return self.remove(leaving)
 
     def move_back(self, ids):
@@ -76,26 +136,9 @@ class Model:
         self._plan_turns(self.step + 1)
         return len(returning)
 
-    def refresh_now(self, account_id):
-        self.accounts[account_id].ask(self.claims + 1)
-
-    def retry(self):
-        due = [each for each in self.accounts.values() if each.error and each.may_start(self.now)]
-        for account in due:
-            account.retry_at = self.now
-        return len(due)
-
     def claim(self, slot, ids, *, is_probe):
-        assert not self.is_copying
         self.limits.claim(self.now, len(ids), is_probe=is_probe)
-        assert len(set(ids)) == len(ids)
-        for each in ids:
-            assert each in self.accounts, f"{each} is not a member"
-            assert self.accounts[each].may_start(self.now), self.accounts[each]
-            assert not self.is_claimed(each), f"{each} is in two claims"
-        self.claims += 1
-        accounts = {each: self.accounts[each] for each in ids}
-        lease = Lease(self.claims, self.now, self.now, self.now + LEASE, slot, accounts)
+        lease = self._lease(slot, ids)
         if slot is None:
             self._claim_alone(lease, is_probe)
         else:
@@ -120,11 +163,8 @@ class Model:
 
     def report(self, lease, endings, running, stuck):
         """`endings` is by id. The accounts that are in none of these three never started."""
-        held, lease.accounts = lease.accounts, {}
-        for each, account in held.items():
+        for each, account in lease.accounts.items():
             has_started = each in endings or each in running or each in stuck
-            if each in running or each in stuck:
-                lease.accounts[each] = account
             if lease.slot is not None and has_started:
                 self.sweeps[lease.slot].left.discard(account)
             if each in endings:
@@ -135,28 +175,12 @@ class Model:
                 account.want(lease.number)
             elif lease.slot is None and not has_started and each not in lease.stuck:
                 account.extra_calls += 1
-        lease.slot, lease.stuck, lease.hidden = None, set(stuck), {}
-        lease.deadline = self.now + LEASE
-        if not lease.accounts:
-            self.leases.remove(lease)
+        self._keep_leased(lease, running, stuck)
 
     def close_sweep(self, slot):
         sweep = self.sweeps.pop(slot)
         assert not self._range_leases(slot), "the sweep was closed under a lease"
         assert sweep.left <= sweep.excused, f"the sweep lost {sweep.left - sweep.excused}"
-
-    def recover(self):
-        for lease in [each for each in self.leases if each.deadline <= self.now]:
-            self.leases.remove(lease)
-            if lease.slot is None:
-                for each, account in (lease.accounts | lease.hidden).items():
-                    account.extra_calls += each not in lease.stuck
-
-    def begin_copy(self):
-        assert self.wanted_period != self.period
-        assert not self.leases
-        assert not self.is_copying
-        self.copy_ends = self.now + LEASE
 
     def change_layout(self):
         first = min([self.step, *self.turns.values(), *self._open_turns().values()])
@@ -214,14 +238,6 @@ class Model:
         sweep, leases = self.sweeps[slot], self._range_leases(slot)
         held = {account for lease in leases for account in lease.accounts.values()}
         return not leases or bool(sweep.left - sweep.excused - held)
-
-    def _range_leases(self, slot):
-        return [lease for lease in self.leases if lease.slot == slot]
-
-    def _is_held(self, account_id):
-        """By itself, and not as part of a sweep."""
-        alone = self._range_leases(None)
-        return any(account_id in lease.accounts or account_id in lease.hidden for lease in alone)
 
     def _plan_turns(self, first):
         filled = {self._slot(each) for each in self.accounts}

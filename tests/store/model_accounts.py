@@ -119,3 +119,7 @@ class Lease:
     stuck: set = field(default_factory=set)
     # Those that it may hold without calling them: those parked or put off at its claim.
     hidden: dict = field(default_factory=dict)
+    # The milliseconds that each success has asked for with `next_in`.
+    intervals: dict = field(default_factory=dict)
+    # Where accounts have schedules: the turn for which a sweep has claimed each.
+    turns: dict = field(default_factory=dict)

@@ -25,9 +25,11 @@ AT_REST = {"fences", "pages", "sizes", "slots", "turns", "tracebacks", "canaries
 
 
 class Rig:
+    model_class, at_rest = Model, AT_REST
+
     def __init__(self, sim, fleet, other, period):
         self.sim, self.fleet, self.other, self.store = sim, fleet, other, sim._store
-        self.model = Model(period)
+        self.model = self.model_class(period)
         self.holders, self.copier, self.last_reporter = [], None, None
         self.refreshed = 0
         self.declare(period)
@@ -103,10 +105,11 @@ class Rig:
             account.is_parked = False
 
     def declare(self, period):
-        self.definition = dataclasses.replace(self.fleet._code.definition, every=f"{period}m")
+        every = self._every(period)
+        self.definition = dataclasses.replace(self.fleet._code.definition, every=every)
         declare_fleet(self.store, self.definition, overwrite=True)
         self.model.wanted_period = period
-        if self.stored.slots != self.model.period:
+        if not self._has_layout(self.stored):
             assert not self.model.accounts
             self.model.change_layout()
 
@@ -134,10 +137,7 @@ class Rig:
             model.begin_copy()
             self.copier = stored, claim.holder
         else:
-            assert len(claim.ids) <= size
-            lease = model.claim(
-                claim.slot, claim.ids, is_probe=model.limits.breaker in ("checking", "open")
-            )
+            lease = self._claim_in_model(claim, size)
             for at, account in enumerate(lease.accounts.values()):
                 _check(account, claim.record(at), claim.cursors.get(at))
             self.holders.append(Holder(self.sim._runtime, stored, self.definition, claim, lease))
@@ -156,8 +156,7 @@ class Rig:
             self.see_breaker()
             model.report(holder.lease, endings, running, stuck)
             self.refreshed += list(endings.values()).count("ok")
-            if slot is not None and not holder.fleet.slot_states([slot])[0].is_open:
-                model.close_sweep(slot)
+            self._after_report(slot)
         else:
             self._expect_rejection(holder)
         if holder.lease not in model.leases:
@@ -208,7 +207,7 @@ class Rig:
 
     def compare(self):
         stored, accounts = self.stored, self.model.accounts
-        assert stored.slots == self.model.period
+        assert self._has_layout(stored)
         assert stored.number("refreshed") == self.refreshed
         assert stored.number("accounts") == len(accounts)
         found = read_accounts(stored, [stored.key_of(each) for each in accounts])
@@ -219,6 +218,7 @@ class Rig:
                 assert actual.running
             elif not actual.running:
                 assert actual.next_due <= self.model.due_by(account), account
+        return found
 
     def compare_listings(self):
         accounts = self.model.accounts
@@ -248,13 +248,34 @@ class Rig:
             pytest.fail("Work is held back for good.")
         calm_from = model.now
         # A refresh that was put off dates from before the calm, so its account needs another turn.
-        for _ in range(2 * model.period):
+        for _ in range(2 * self._longest_period()):
             self.wait(TICK)
             self.work()
         self.compare()
         assert all(each.succeeded_at > calm_from for each in model.accounts.values())
+        assert self._keys_in_namespace() <= self.at_rest
+
+    def _claim_in_model(self, claim, size):
+        assert len(claim.ids) <= size
+        is_probe = self.model.limits.breaker in ("checking", "open")
+        return self.model.claim(claim.slot, claim.ids, is_probe=is_probe)
+
+    def _after_report(self, slot):
+        if slot is not None and not self.stored.slot_states([slot])[0].is_open:
+            self.model.close_sweep(slot)
+
+    def _has_layout(self, stored):
+        return stored.slots == self.model.period
+
+    def _every(self, period):
+        return f"{period}m"
+
+    def _longest_period(self):
+        return self.model.period
+
+    def _keys_in_namespace(self):
         space = f"{self.store.root}{self.stored.namespace}:"
-        assert {key.removeprefix(space) for key in self.store.client.keys(f"{space}*")} <= AT_REST
+        return {key.removeprefix(space) for key in self.store.client.keys(f"{space}*")}
 
     def _expect_rejection(self, holder):
         before = self._writes()

@@ -8,9 +8,12 @@ With STATE_MACHINE_SHRINK=1, a history that fails is cut down first, which takes
 """
 
 import contextlib
+import functools
+import itertools
 import logging
 import os
 import sys
+from datetime import timedelta
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -30,7 +33,9 @@ from acctsched.storage import scripts
 from acctsched.testing import simulate
 from tests.store.holder import STUCK
 from tests.store.model_accounts import CATCH_UP, IN_FLIGHT, LEASE, RATE, RETRIES, SLOW, TICK
+from tests.store.model_schedules import PLANS
 from tests.store.rig import ALL, Rig
+from tests.store.rig_schedules import ScheduleRig
 
 LONG_SEARCH = int(os.environ.get("STATE_MACHINE_EXAMPLES", 0))
 SHRINK = bool(os.environ.get("STATE_MACHINE_SHRINK"))
@@ -47,6 +52,22 @@ starts = st.sampled_from([ALL, ALL, ALL, 0, 1, 2, 5])
 claims = st.tuples(st.just("claim"), sizes)
 reports = st.tuples(st.just("report"), picks, fates, starts, st.booleans())
 moves = st.lists(claims | reports | st.just(("next_step",)), min_size=1, max_size=4)
+
+NEXT_INS = [timedelta(seconds=50), timedelta(minutes=4)]
+own_plans = st.sampled_from(PLANS)
+plans = st.sampled_from([*PLANS, None, None])
+some_plans = st.lists(plans, min_size=1, max_size=4)
+fates_with_next_in = st.tuples(
+    *[st.sampled_from([*ENDINGS, *NEXT_INS * 2, *["running"] * 6, STUCK])] * 3
+)
+moves_with_changes = st.lists(
+    claims
+    | st.tuples(st.just("report"), picks, fates_with_next_in, starts, st.booleans())
+    | st.tuples(st.just("reschedule"), picks, sizes, plans)
+    | st.just(("next_step",)),
+    min_size=1,
+    max_size=5,
+)
 
 # An edit would wait for the copy, on a clock that stands still.
 may_edit = precondition(lambda self: not self.model.is_copying)
@@ -66,12 +87,14 @@ def busy_rule(**arguments):
                 getattr(self, name)(*values)
 
         act.__name__ = action.__name__
-        return rule(then=moves, **arguments)(act)
+        return rule(then=st.runner().flatmap(lambda self: self.moves), **arguments)(act)
 
     return declare
 
 
 class FleetMachine(RuleBasedStateMachine):
+    moves = moves
+
     def __init__(self, scheduler, fleet, other, url, ids):
         super().__init__()
         self.fleet, self.other, self.ids, self.rig = fleet, other, ids, None
@@ -211,6 +234,88 @@ class FleetMachine(RuleBasedStateMachine):
                 self.rig.compare_listings()
 
 
+class ScheduleMachine(FleetMachine):
+    """The same, while schedules change. It has no quota, breaker or limit on catching up."""
+
+    moves = moves_with_changes
+    take_permits = provider_refuses = None
+
+    def with_plans(self, ids, plans):
+        return list(zip(dict.fromkeys(ids), itertools.cycle(plans)))
+
+    @initialize(period=own_plans, plans=some_plans, steps=st.integers(0, 3))
+    def begin(self, period, plans, steps):
+        self.rig = ScheduleRig(self.sim, self.fleet, self.other, period)
+        self.model = self.rig.model
+        self.rig.add_pairs(self.with_plans(self.ids, plans))
+        for _ in range(steps):
+            self.next_step()
+            self.rig.work(fates=("ok", "ok", NEXT_INS[steps % 2]))
+        self.next_step()
+
+    @may_edit
+    @busy_rule(pick=picks, count=sizes, plans=some_plans, remove_first=st.booleans())
+    def add_pairs(self, pick, count, plans, remove_first):
+        ids = self.some_ids(pick, count)
+        if remove_first:
+            self.rig.remove(ids)
+        self.rig.add_pairs(self.with_plans(ids, plans))
+
+    @may_edit
+    @busy_rule(pick=picks, left_out=st.integers(0, 2), paired=sizes, plans=some_plans)
+    def sync_pairs(self, pick, left_out, paired, plans):
+        ids = [*dict.fromkeys([*self.some_ids(pick, ALL), *self.ids])]
+        del ids[1 : 1 + left_out]
+        self.rig.sync(ids[paired:], self.with_plans(ids[:paired], plans))
+
+    @may_edit
+    @busy_rule(pick=picks, count=sizes)
+    def reset(self, pick, count):
+        self.rig.reset(self.some_ids(pick, count))
+
+    @busy_rule()
+    def refresh_all(self):
+        self.fleet.refresh_all()
+        self.model.refresh_all()
+
+    @busy_rule(period=own_plans)
+    def change_period(self, period):
+        self.rig.declare(period)
+
+    @busy_rule(size=sizes, endings=st.tuples(*[st.sampled_from([*ENDINGS, *NEXT_INS * 3])] * 3))
+    def work_until_idle(self, size, endings):
+        self.rig.work(size, endings)
+
+    def reschedule(self, pick, count, plan):
+        if not self.model.is_copying:
+            self.rig.reschedule(self.some_ids(pick, count), plan)
+
+    def next_step(self):
+        self.rig.wait(TICK)
+        self.rig.tick()
+
+
+def search(new_machine, examples):
+    run_state_machine_as_test(
+        new_machine,
+        settings=settings(
+            max_examples=LONG_SEARCH or examples,
+            stateful_step_count=50,
+            derandomize=not LONG_SEARCH,
+            phases=[Phase.generate, Phase.shrink] if SHRINK else [Phase.generate],
+            database=None,
+            deadline=None,
+            suppress_health_check=list(HealthCheck),
+        ),
+    )
+
+
+@pytest.fixture(autouse=True)
+def _quiet_and_impatient(monkeypatch, caplog):
+    caplog.set_level(logging.CRITICAL, "acctsched")
+    monkeypatch.setattr("acctsched.fleets.members.move.REPORT_SECONDS", -1)
+
+
 @pytest.mark.parametrize(
     ("ids", "page_bytes"),
     [
@@ -218,13 +323,9 @@ class FleetMachine(RuleBasedStateMachine):
         pytest.param([f"{at:-<250}" for at in range(40)], pages.PAGE_BYTES, id="long text"),
     ],
 )
-def test_the_scripts_agree_with_the_model(
-    scheduler, shared_redis, monkeypatch, caplog, ids, page_bytes
-):
-    caplog.set_level(logging.CRITICAL, "acctsched")
+def test_the_scripts_agree_with_the_model(scheduler, shared_redis, monkeypatch, ids, page_bytes):
     monkeypatch.setattr(pages, "PAGE_BYTES", page_bytes)
     monkeypatch.setattr(pages, "SMALL_PAGE_BYTES", page_bytes // 3)
-    monkeypatch.setattr("acctsched.fleets.members.move.REPORT_SECONDS", -1)
     # These fleets are too small for the breaker's real thresholds.
     source, real, small = scripts.source, "= 50, 8, 24", "= 4, 2, 2"
     assert real in source("fleets/report_batch")
@@ -239,15 +340,35 @@ def test_the_scripts_agree_with_the_model(
     )
     fleet = declare(lambda account: None)
     other = scheduler.fleet("other", every="7m", ids=type(ids[0]))(lambda account: None)
-    run_state_machine_as_test(
-        lambda: FleetMachine(scheduler, fleet, other, shared_redis.url, ids),
-        settings=settings(
-            max_examples=LONG_SEARCH or 12,
-            stateful_step_count=50,
-            derandomize=not LONG_SEARCH,
-            phases=[Phase.generate, Phase.shrink] if SHRINK else [Phase.generate],
-            database=None,
-            deadline=None,
-            suppress_health_check=list(HealthCheck),
-        ),
-    )
+    search(lambda: FleetMachine(scheduler, fleet, other, shared_redis.url, ids), 12)
+
+
+@pytest.mark.parametrize(
+    ("ids", "page_bytes", "first_run"),
+    [
+        pytest.param([*range(2, 14), *range(97, 103)], 16, "slot", id="integers on tiny pages"),
+        pytest.param([f"{at:-<250}" for at in range(30)], 1500, "now", id="long text, first runs"),
+    ],
+)
+def test_the_scripts_agree_with_the_model_while_schedules_change(
+    scheduler, shared_redis, monkeypatch, ids, page_bytes, first_run
+):
+    monkeypatch.setattr(pages, "PAGE_BYTES", page_bytes)
+    monkeypatch.setattr(pages, "SMALL_PAGE_BYTES", page_bytes // 3)
+    # Even so few accounts must split the directory's buckets, and the pages that scripts edit.
+    small = {
+        "ENTRIES_PER_BUCKET = 24": "ENTRIES_PER_BUCKET = 3",
+        "PAGE_BYTES = 4080": f"PAGE_BYTES = {page_bytes}",
+    }
+    source = scripts.source
+    assert all(real in source("fleets/reschedule") for real in small)
+
+    @functools.cache
+    def with_small_limits(name):
+        return functools.reduce(lambda text, pair: text.replace(*pair), small.items(), source(name))
+
+    monkeypatch.setattr(scripts, "source", with_small_limits)
+    options = {"every": "7m", "ids": type(ids[0]), "first_run": first_run, "breaker": False}
+    fleet = scheduler.fleet("shop", retries=RETRIES, catch_up=ALL, **options)(lambda account: None)
+    other = scheduler.fleet("other", **options)(lambda account: None)
+    search(lambda: ScheduleMachine(scheduler, fleet, other, shared_redis.url, ids), 8)
