@@ -50,7 +50,7 @@ NAMESPACE_KEYS = _names(
     "directory",  # hash: see fleets/members/lua/lib/directory.lua
     "reschedules",  # hash, by key: the slot that a leased account is to change to
     "owed_turns",  # hash, by key: the turn of its old schedule that a rescheduled account is owed
-    "departed",  # hash, by token: the key that an account had when it was removed in mid-call
+    "departed",  # hash, by token: the keys that an account had when it was removed in mid-call
     "next_in next_in_turns next_in_counts",  # see fleets/lua/lib/next_in.lua; the last is by slot
     "newcomers first_runs extra_sweeps",  # see fleets/refresh/lua/lib/extra_work.lua
     "pending_ranges=todo leased_ranges=held",  # sorted sets: the unfinished parts of open sweeps

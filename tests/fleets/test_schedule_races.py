@@ -314,3 +314,36 @@ def test_a_schedule_that_is_given_the_wrong_way_is_refused_with_the_right_one(
         with pytest.raises(AcctschedError, match=advice):
             edit(ids)
     assert fleet.add({1: "Alice", 2: "Bob"}) == 2
+
+
+def test_a_second_removal_does_not_forget_a_call_from_before_the_first(recorded):
+    fleet = recorded([2, (1, "2m")], every="1m").fleet
+    fleet.refresh_now(1)
+    assert claim(fleet).ids == [1]
+    fleet.refresh_all()
+    sweep = claim(fleet)
+    for _ in range(2):
+        fleet.remove([1])
+        fleet.add([1])
+    succeed(fleet, sweep)
+    fleet.refresh_now(1)
+    assert claim(fleet).ids == []
+
+
+def test_a_request_during_the_wait_for_an_old_call_is_kept(recorded, sim):
+    shop = recorded([100], every="1m")
+    sim.skip("1m")
+    assert claim(shop.fleet).ids == [100]
+    shop.fleet.remove([100])
+    shop.fleet.add([(100, "1d")])
+    shop.fleet.refresh_now(100)
+    sim.advance("10m")
+    assert len(shop.calls) == 1
+
+
+def test_refresh_all_keeps_the_next_in_of_an_account_that_has_been_called_since(recorded, sim):
+    shop = recorded([1], every="1d", act=lambda account: account.next_in("5m"))
+    shop.fleet.refresh_all()
+    sim.skip("1m")
+    sim.advance("10m")
+    assert shop.minutes_of(1) == [2, 7]

@@ -119,9 +119,7 @@ class ScheduleModel(BaseModel):
         assert until <= self.now + TIMEOUT + LEASE
         account.waits_out = tuple(each for each in self.leases if account.id in each.accounts)
         assert all(until >= each.claimed_at + TIMEOUT for each in account.waits_out)
-        account.not_before = until
-        if self.has_first_runs:
-            account.retry_at = until
+        account.not_before = account.retry_at = until
         account.owed.pop("first run", None)
 
     def reschedule(self, ids, plan):

@@ -5,7 +5,7 @@
 -- exports: own_record, read_record, NEVER_SUCCEEDED, last_success_of, not_before_of, with_not_before
 -- exports: without_interval, RERUN, REQUESTED, RETRY, SLOW, FIRST_RUN, NEXT_IN, MOST_SCANNED, age_score, index_age
 -- exports: is_unleased, REMOVED, set_holder, give_own_record, lease_account, unindex_if_regular
--- exports: backoff_ends, forget_accounts, rename_account
+-- exports: backoff_ends, old_keys_in_use, forget_accounts, rename_account
 
 -- Returns the record that a regular account has through its slot, or nil if the account is not a member.
 --   fleets/members/pages.py applies the same rule to whole pages.
@@ -80,6 +80,15 @@ end
 
 local function is_unleased(key)
   return redis.call('HEXISTS', ns.leased_accounts, key) == 0 and not is_within(ns.leased_ranges, key)
+end
+
+-- Returns the keys that a removed account had, and under which a call of it may still be going on.
+local function old_keys_in_use(token)
+  local keys = {}
+  for key in string.gmatch(redis.call('HGET', ns.departed, token) or '', '[^\1]+') do
+    if not is_unleased(key) then append(keys, key) end
+  end
+  return keys
 end
 
 -- This replaces the holder of a leased account that has been removed from the fleet.

@@ -91,6 +91,16 @@ local function tokens_with_next_in(pages, slot, low, high)
   return found
 end
 
+-- Ends the `next_in` of these accounts, so that a pass calls them. Returns those that have succeeded since it began.
+local function bring_into_pass(slot, tokens)
+  local served = {}
+  for _, token in ipairs(tokens) do
+    local key = slot_prefix(slot) .. token
+    if last_success_of(own_record(key)) > number('pass_began') then append(served, token) else give_own_record(key) end
+  end
+  return served
+end
+
 -- Returns how many of a slot's accounts a batch should span, when `skipped` of them have called next_in.
 local function span_of_batch(slot, deaths, skipped, is_extra)
   local size = size_after(deaths)
@@ -125,7 +135,7 @@ local function claim_range(slot)
   local is_extra, skipped = redis.call('SISMEMBER', ns.extra_sweeps, slot) == 1, next_in.count_in(slot)
   local high, count, entries, pages = cut(pending, slot, span_of_batch(slot, pending.deaths, skipped, is_extra))
   local left_out = skipped > 0 and tokens_with_next_in(pages, slot, pending.low, high) or {}
-  while is_extra and left_out[1] do give_own_record(slot_prefix(slot) .. table.remove(left_out)) end
+  if is_extra then left_out = bring_into_pass(slot, left_out) end
   local keys = redis.call('ZRANGEBYLEX', ns.irregular, after(pending.low), up_to(high),
     'LIMIT', 0, MAX_IRREGULAR)
   if #keys == MAX_IRREGULAR then high = keys[#keys] end

@@ -36,7 +36,7 @@ end
 local function forget_departed()
   if redis.call('EXISTS', ns.leases) == 0 then return redis.call('UNLINK', ns.departed) end
   for _, token in ipairs(redis.call('HRANDFIELD', ns.departed, 500) or {}) do
-    if is_unleased(redis.call('HGET', ns.departed, token)) then redis.call('HDEL', ns.departed, token) end
+    if not old_keys_in_use(token)[1] then redis.call('HDEL', ns.departed, token) end
   end
 end
 

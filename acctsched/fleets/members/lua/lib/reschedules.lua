@@ -95,8 +95,7 @@ end
 
 -- A call from before the account was last removed must have ended too, or its batch could take it for its own.
 local function can_change(key, slot)
-  local departed = redis.call('HGET', ns.departed, token_of(key))
-  return is_unleased(key) and (not departed or is_unleased(departed)) and schedules.turn_after(slot, step)
+  return is_unleased(key) and not old_keys_in_use(token_of(key))[1] and schedules.turn_after(slot, step)
 end
 
 -- Gives a member the slot `slot`, now or once it can. Returns whether that changes its schedule.

@@ -34,30 +34,35 @@ local function members_elsewhere(swap)
   return found
 end
 
+local function note_departure(key)
+  if is_unleased(key) then return end
+  local keys = old_keys_in_use(token_of(key))
+  append(keys, key)
+  redis.call('HSET', ns.departed, token_of(key), table.concat(keys, '\1'))
+end
+
 -- A removed account's call may go on under its old key. If the account comes back on another schedule, no lease
--- covers its new key, so it must wait until that call has timed out.
-local function wait_for_old_calls(edit, had_schedules)
-  local key_start = slot_prefix(edit.slot)
-  for i, departed in ipairs(get_many(ns.departed, edit.tokens)) do
-    local key = key_start .. edit.tokens[i]
-    -- Departures are noted only once a fleet has schedules. Until then, every account was at its home key.
-    local may_have_left_home = not had_schedules and edit.homes and number('removals') > 0
-    local old_key = departed or may_have_left_home and slot_prefix(edit.homes[i]) .. edit.tokens[i]
-    if old_key and old_key ~= key and not is_unleased(old_key) then
-      redis.call('HSET', ns.departed, edit.tokens[i], old_key)
+-- covers its new key, so it must wait until that call has timed out. It then gets a call for any that it missed.
+local function wait_for_old_calls(key)
+  for _, old_key in ipairs(old_keys_in_use(token_of(key))) do
+    if old_key ~= key then
       local ends = now + number('timeout') + args.lease
       set_field('moved_calls_end', ends)
       redis.call('HSET', ns.records, key, with_not_before(give_own_record(key), ends))
-      if fleet.first_run == 'now' then redis.call('ZADD', ns.retry, ends, key) end
+      return redis.call('ZADD', ns.retry, ends, key)
     end
   end
 end
 
-local function note_departures(edit)
-  for _, token in ipairs(edit.tokens) do
-    local key = slot_prefix(edit.slot) .. token
-    if not is_unleased(key) then redis.call('HSET', ns.departed, token, key) end
+local function keep_calls_apart(edit, had_schedules)
+  local key_start = slot_prefix(edit.slot)
+  -- Departures are noted only once a fleet has schedules. Until then, every account was at its home key.
+  for i, home in ipairs(not had_schedules and number('removals') > 0 and edit.homes or {}) do
+    note_departure(slot_prefix(home) .. edit.tokens[i])
   end
+  if edit.growth >= 0 and redis.call('EXISTS', ns.departed) == 0 then return end
+  local note = edit.growth < 0 and note_departure or wait_for_old_calls
+  for _, token in ipairs(edit.tokens) do note(key_start .. token) end
 end
 
 local function apply_to_slot(edit)
@@ -122,7 +127,6 @@ local function apply_swap(swap, texts, texts_after, removed)
   if removed ~= '' then forget_removed(removed, swap.is_reset) end
   if swap.is_reschedule or redis.call('EXISTS', ns.leases) == 0 then return end
   for _, edit in ipairs(swap.slots) do
-    local note = edit.growth < 0 and note_departures or wait_for_old_calls
-    if edit.tokens then note(edit, had_schedules) end
+    if edit.tokens then keep_calls_apart(edit, had_schedules) end
   end
 end
