@@ -1,5 +1,6 @@
 """Accounts on their own schedules: refreshes, memory, syncs, and what stays flat."""
 
+import functools
 import random
 import statistics
 import time
@@ -65,10 +66,8 @@ def refreshes(server, deployment):
         fleet, before = scheduler_of(deployment).get_fleet(name), used_memory(server)
         fleet.pause()
         listed = ((each, pick(schedules, each)) for each in ids(count)) if schedules else ids(count)
-        show(
-            f"adding {count:,} on {label}",
-            f"{count / seconds_of(lambda: fleet.add(listed)):,.0f}/s",
-        )  # noqa: B023
+        seconds = seconds_of(functools.partial(fleet.add, listed))
+        show(f"adding {count:,} on {label}", f"{count / seconds:,.0f}/s")
         # The first of three passes over `adaptive` is by sweeps, and the others by its own turns.
         make_due = backdate if name == "scheduled" else lambda _: time.sleep(17)
         rate = count / seconds_per_pass(deployment, fleet, make_due)

@@ -1,4 +1,7 @@
-"""The refresh task: claims and runs batches of one slot until they or its time slice end."""
+"""The refresh task: claims and runs batches of one slot until they or its time slice end.
+
+The slots of accounts' own schedules count as one, as they can be many and small.
+"""
 
 import contextlib
 import time

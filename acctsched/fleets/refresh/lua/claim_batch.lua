@@ -187,6 +187,11 @@ local function claim(work)
   return claim_range(item.slot)
 end
 
+-- Accounts' own schedules can have thousands of small slots, and a message for each would cost more than its calls.
+local function is_wanted(slot)
+  return not args.only or args.only == slot or (schedules.number_of(args.only) > 0 and schedules.number_of(slot) > 0)
+end
+
 -- A full Redis refuses a script only at its first write, so this one comes before any change that matters.
 set_field('announced', now)
 note_arrival(fleet_hash, args.ticket)
@@ -197,7 +202,7 @@ local latest_yield = math.max(now + 1, provider.number('hold_until'))
 if number('line_yields_to') > latest_yield then set_field('line_yields_to', latest_yield) end
 
 local work = args.room > 0 and fill_line() and startable_work(1) or {}
-if not work[1] or (args.only and args.only ~= work[1].slot) then return by_name({wakeups = plan_wakeups()}) end
+if not (work[1] and is_wanted(work[1].slot)) then return by_name({wakeups = plan_wakeups()}) end
 
 if work[1].slot == COPY then
   lease_to('copier', args.holder)
