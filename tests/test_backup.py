@@ -120,7 +120,7 @@ def test_a_newer_version_or_a_tick_that_does_not_fit_is_refused(backup):
     with simulate(scheduler, now):
         with pytest.raises(AcctschedError, match="fleet 'names' in the backup is 2m"):
             scheduler.restore(path)
-        path.write_bytes(path.read_bytes().replace(b'"version":1', b'"version":2'))
+        path.write_bytes(path.read_bytes().replace(b'"version":1', b'"version":99'))
         with pytest.raises(AcctschedError, match="Upgrade acctsched"):
             scheduler.restore(path)
         assert scheduler.fleets() == []

@@ -87,7 +87,8 @@ def labels(deployment, **matching):
 
 def test_delayed_calls_interleave_on_one_process_without_sleeping(deployment, scheduler):
     deployment.worker(processes=1)
-    deployment.beat()
+    # A call that falls due on a step's first instant is left to beat's tick.
+    deployment.wait_for_output(deployment.beat(), "Sending due task")
     scheduler.call_soon("count", "down", 5, 2)
     scheduler.call_soon("count", "up", 0, 0.5)
     wait_for(lambda: len(deployment.notes()) == 10, "both counts")
