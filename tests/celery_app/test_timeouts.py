@@ -89,15 +89,20 @@ def test_a_process_with_a_timed_out_call_takes_no_work_finishes_its_calls_and_is
     wait_for(lambda: len(deployment.notes(fleet="hangs")) == 2, "the account to be tried again")
 
 
-def test_a_thread_past_its_timeout_is_flagged_at_once_cannot_checkpoint_and_cleans_up(deployment):
-    source = """
+@pytest.mark.parametrize(("cursor", "state"), [(None, "failing"), ("in time", "ok")])
+def test_a_thread_past_its_timeout_cannot_checkpoint_and_has_failed_unless_it_had(
+    deployment, cursor, state
+):
+    source = f"""
     import contextlib
 
     @scheduler.fleet("shop", every="30d", timeout="100ms", retries=0, concurrency=2)
     def shop(account):
+        if account.cursor:
+            return
         with contextlib.ExitStack() as stack:
             stack.callback(note, event="cleanup")
-            account.checkpoint("in time")
+            account.checkpoint({cursor!r})
             wait_for_file("go on")
             try:
                 account.checkpoint("late")
@@ -106,12 +111,13 @@ def test_a_thread_past_its_timeout_is_flagged_at_once_cannot_checkpoint_and_clea
     """
     OwnApp(deployment, source).start("--pool", "threads")
     fleet = refresh(deployment, "shop")
-    wait_for(lambda: fleet.describe(1).error, "the flag")
-    assert deployment.notes() == []
+    wait_for(lambda: fleet.status().stuck, "the timeout")
+    assert (deployment.notes(), bool(fleet.describe(1).error)) == ([], state == "failing")
     (deployment.folder / "go on").touch()
     wait_for(lambda: not fleet.status().stuck and deployment.notes(event="cleanup"), "its end")
     assert "timed out" in deployment.notes(event="refused")[0]["why"]
-    assert (fleet.describe(1).cursor, fleet.describe(1).state) == ("in time", "failing")
+    wait_for(lambda: fleet.describe(1).state == state, "its last call")
+    assert fleet.describe(1).cursor == cursor
 
 
 def test_a_call_that_hangs_with_the_logging_lock_stops_neither_heartbeat_nor_exit(deployment):
