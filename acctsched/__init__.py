@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from acctsched.errors import AcctschedError as AcctschedError
     from acctsched.fleets.account import Account as Account
     from acctsched.fleets.account import Park as Park
-    from acctsched.fleets.account import RetryAfter as RetryAfter
     from acctsched.fleets.fleet import Fleet as Fleet
     from acctsched.fleets.schedules import Cron as Cron
     from acctsched.fleets.slots import get_account_ids_to_run as get_account_ids_to_run
     from acctsched.fleets.slots import slot_of as slot_of
     from acctsched.jobs.run import current_run as current_run
     from acctsched.limits.quota import Quota as Quota
+    from acctsched.limits.retry_after import RetryAfter as RetryAfter
 
 _MODULES = {
     "Account": "fleets.account",
@@ -28,7 +28,7 @@ _MODULES = {
     "Fleet": "fleets.fleet",
     "Park": "fleets.account",
     "Quota": "limits.quota",
-    "RetryAfter": "fleets.account",
+    "RetryAfter": "limits.retry_after",
     "Scheduler": "api.scheduler",
     "app": "bundled",
     "current_run": "jobs.run",

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
@@ -24,7 +24,7 @@ from acctsched.control.definitions import create_missing_jobs
 from acctsched.control.status import Status, read_status
 from acctsched.control.tick import Tick, run_tick
 from acctsched.control.workers import WorkerStatus, read_info, read_workers
-from acctsched.core.checks import check_count
+from acctsched.core.checks import check_count, check_name
 from acctsched.core.durations import (
     Duration,
     duration_ms,
@@ -53,10 +53,21 @@ from acctsched.jobs.definition import (
     source_job,
 )
 from acctsched.jobs.dispatch import skip_paused_turns, start_manual_run
+from acctsched.jobs.run import taker_of_run
 from acctsched.jobs.status import HaltedJob, JobStatus, statuses_of
 from acctsched.jobs.timing import Timing
-from acctsched.limits.quota import Quota
-from acctsched.limits.stored import QuotaStatus, limit_fields, override_limits
+from acctsched.limits.quota import (
+    AnyQuota,
+    Key,
+    KnownQuotas,
+    bucket_of,
+    checked_quotas,
+    limit_fields,
+    made_here,
+)
+from acctsched.limits.stored import QuotaStatus, end_hold, override_limits, read_buckets
+from acctsched.limits.take import Take
+from acctsched.limits.takers import find_taker
 from acctsched.runtime.host import Runtime
 
 Hook = TypeVar("Hook", bound=Callable[[], object])
@@ -76,6 +87,7 @@ class Scheduler(Scheduling):
         self.app = app
         self._mount = Mount(app, owns_app=owns_app)
         self.declared_fleets: dict[str, Fleet] = {}
+        self._quotas = KnownQuotas()
         super().__init__(self._mount.runtime, lambda job: table.save_jobs(self._runtime(), [job]))
 
     @staticmethod
@@ -132,7 +144,8 @@ class Scheduler(Scheduling):
         queue: str | None = None,
         concurrency: int | None = None,
         bulk: int | None = None,
-        quota: Quota | None = None,
+        quota: AnyQuota | Sequence[AnyQuota] | None = None,
+        paced: bool = False,
         breaker: bool = True,
         first_run: Literal["slot", "now"] = "slot",
         backoff: Duration | None = None,
@@ -154,7 +167,8 @@ class Scheduler(Scheduling):
             queue=queue,
             concurrency=concurrency,
             bulk=bulk,
-            quota=quota,
+            quotas=checked_quotas([] if quota is None else _as_list(quota), "quota"),
+            paced=paced,
             breaker=breaker,
             first_run=first_run,
             backoff=backoff,
@@ -173,18 +187,6 @@ class Scheduler(Scheduling):
         check_runnable(hook, "A shutdown hook", may_await=True)
         self._mount.hooks.shutdown.append(hook)
         return hook
-
-    def set_limit(
-        self, quota: str, *, rate: str | None = None, in_flight: int | None = None
-    ) -> None:
-        """Override a quota's limits, also across deploys. With neither, go back to the code's."""
-        limits = None if rate is None and in_flight is None else Quota(quota, rate, in_flight)
-        for code in self._mount.fleets.values():
-            if code.definition.quota and code.definition.quota.name == quota:
-                declare_fleet(self._runtime().store, code.definition, overwrite=False)
-        if not override_limits(self._runtime().store, quota, limit_fields(limits)):
-            advice = "A quota is stored once a worker that declares it has started."
-            raise unknown_name("quota", quota, [each.name for each in self.quotas()], advice)
 
     def get_fleet(self, name: str) -> Fleet:
         """A fleet that is declared here, or else stored in Redis."""
@@ -208,6 +210,61 @@ class Scheduler(Scheduling):
         """Reads every fleet, or the one named, in one round trip for each question."""
         names = self._fleet_names() if fleet is None else [self.get_fleet(fleet).name]
         return Survey(self._runtime().store, names)
+
+    # Limits
+
+    def take(self, *quotas: AnyQuota, cost: float = 1, wait: Duration | float = "5s") -> Take:
+        """Use this in `with` or `async with`, around a request that the quotas limit.
+
+        It takes `cost` from the rate and cap of all of them or of none, and a place in flight until
+        the block ends. It raises RetryAfter if that would take longer than `wait`.
+        """
+        checked = checked_quotas(quotas, "Each argument of take")
+        for each in checked:
+            self._quotas.add(each.quota)
+        find = find_taker.get()
+        return Take(self._runtime(), checked, cost, wait, find() if find else taker_of_run())
+
+    def set_limit(
+        self,
+        quota: str,
+        *,
+        key: Key | None = None,
+        rate: str | None = None,
+        cap: str | None = None,
+        in_flight: int | None = None,
+    ) -> None:
+        """Override the limits of a quota or of one key, also across deploys.
+
+        With no limit, go back to the code's, or for a key to the quota's.
+        """
+        check_name(quota, "quota")
+        store, limits = self._runtime().store, limit_fields(rate, in_flight, cap)
+        for code in self._mount.fleets.values():
+            if any(each.quota.name == quota for each in code.definition.quotas):
+                declare_fleet(store, code.definition, overwrite=False)
+        known = self._quotas.get(quota) or made_here.get(quota)
+        if not override_limits(store, quota, limits, key=key, known=known):
+            raise self._unknown_quota(quota)
+
+    def end_hold(self, quota: str, *, key: Key | None = None) -> None:
+        """End the hold that a RetryAfter has put on a quota, or on one key."""
+        self.quota(quota)
+        end_hold(self._runtime().store, bucket_of(quota, key))
+
+    def quotas(self) -> list[QuotaStatus]:
+        """Return the limits and use of each quota that a fleet names or `take` has used lately."""
+        return self.status().quotas
+
+    def quota(self, name: str, *, key: Key | None = None) -> QuotaStatus:
+        """Return the limits and use of one quota, or of one key of it."""
+        check_name(name, "quota")
+        store = self._runtime().store
+        of_fleets = {each for fleet in self.status().fleets for each in fleet.quotas}
+        [bucket] = read_buckets(store, [bucket_of(name, key)], of_fleets=of_fleets)
+        if not bucket.exists:
+            raise self._unknown_quota(name)
+        return QuotaStatus.of(bucket)
 
     # Jobs
 
@@ -358,10 +415,6 @@ class Scheduler(Scheduling):
         """Report on every fleet, quota and job. `freshness` adds that, and takes longer to read."""
         return read_status(self._runtime(), freshness=freshness)
 
-    def quotas(self) -> list[QuotaStatus]:
-        """Return the limits and use of each stored fleet's quota."""
-        return self.status().quotas
-
     def waiting_queues(self, *, idle: bool = False) -> dict[str, datetime]:
         """For each queue that has a job's run due, since when it has started none.
 
@@ -447,6 +500,10 @@ class Scheduler(Scheduling):
         some = table.some_names(self._runtime().store)
         return unknown_name("job", name, some, "It may have been cancelled, or ended long ago.")
 
+    def _unknown_quota(self, name: str) -> AcctschedError:
+        advice = "A quota is stored once a worker declares a fleet with it, or `take` uses it."
+        return unknown_name("quota", name, [each.name for each in self.quotas()], advice)
+
     def _declare_source(
         self, fleet: str, every: Duration, timeout: Duration | None, body: Callable[[], Any]
     ) -> None:
@@ -460,7 +517,7 @@ class Scheduler(Scheduling):
         self._declare_job(named_job(name, task, timing, {"timeout": limit, "retries": 3}))
 
     def _declare_fleet(self, definition: FleetDefinition, handler: Handler) -> Fleet:
-        name, quota = definition.name, definition.quota
+        name = definition.name
         if name in self.declared_fleets:
             raise InvalidInput(f"A fleet named {name!r} is declared already. Use another name.")
         if isinstance(handler, Fleet) and handler.name in self._mount.fleets:
@@ -468,13 +525,16 @@ class Scheduler(Scheduling):
         if not callable(handler):
             raise InvalidInput(f"The handler of fleet {name!r} must be a function.")
         check_runnable(handler, f"The handler of fleet {name!r}", may_await=True)
-        for other in (code.definition.quota for code in self._mount.fleets.values()):
-            if quota and other and other.name == quota.name and other != quota:
-                raise InvalidInput(f"{quota} differs from {other}. Share one, or rename one.")
+        for each in definition.quotas:
+            self._quotas.add(each.quota)
         definition = dataclasses.replace(definition, is_async=is_async(handler))
         code = self._mount.fleets[name] = FleetCode(definition, handler)
         fleet = self.declared_fleets[name] = Fleet(name, self._runtime, code, self._declare_source)
         return fleet
+
+
+def _as_list(quota: AnyQuota | Sequence[AnyQuota]) -> Sequence[Any]:
+    return quota if isinstance(quota, list | tuple) else [quota]
 
 
 @contextlib.contextmanager

@@ -36,6 +36,7 @@ _DEFINITION = (
     "breaker",
     "quota",
     "first_run",
+    "paced",
 )
 _STATE = ("created", "refreshed", "failed", "moved_away", "paused", "paused_until")
 _AT_ONCE = 100

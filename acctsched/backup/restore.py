@@ -80,7 +80,9 @@ def _restore_fleet(
         "cron": header.get("cron", ""),
         "placement": header["placement"],
     }
-    store_definition(store, name, layout, header["definition"], header["limits"], overwrite=False)
+    quota = header["definition"]["quota"]
+    limits = {quota: header["limits"]} if quota else {}
+    store_definition(store, name, layout, header["definition"], limits, overwrite=False)
     if (fleet := find_fleet(store, name)) is None:
         raise FleetChanged(f"Fleet {name!r} was deleted meanwhile. Try again.")
     copy = Copy(fleet, holder, layout)
@@ -102,7 +104,6 @@ def _restore_fleet(
         _wait_for_calls(fleet)
         state = header["state"] if replace else _with_live_pause(header["state"], _current(fleet))
         copy.swap_in(inherited=None, restored=state)
-    quota = header["definition"]["quota"]
     if header["overrides"] and (replace or not read_quota(store, quota).overrides):
         override_limits(store, quota, header["overrides"])
     return line

@@ -30,6 +30,7 @@ from acctsched.core.secrets import describe_error
 from acctsched.jobs.holder import claim_own_run
 from acctsched.jobs.messages import RunRef, end_runs, publish
 from acctsched.jobs.run import JobRun
+from acctsched.limits.retry_after import RetryAfter
 from acctsched.runtime.host import Runtime
 from acctsched.runtime.timeouts import CallTimeout
 from acctsched.runtime.watchdog import watchdog
@@ -195,11 +196,17 @@ def _start(runtime: Callable[[], Runtime], task: Any, request: Any) -> JobRun:
 def _run_body(job_run: JobRun, attempt: _Attempt, request: Any, body: Callable[[], Any]) -> Any:
     try:
         result = job_run.call(body)
+        if isinstance(result, RetryAfter):
+            raise result
         if result is not None:
             check_ran(result, "The task")
     except Retry as retry:
         _expect_retry(job_run, request, retry)
         raise
+    except RetryAfter as delay:
+        if not job_run.timed_out:
+            job_run.put_off(delay)
+            raise Ignore from None
     except CallTimeout as timeout:
         job_run.end(timeout)
     except BaseException as error:

@@ -70,11 +70,12 @@ def _keep_definitions_in_force(runtime: Runtime, started: int) -> None:
     fleets = [code.definition for code in runtime.fleets.values()]
     names = [f"job:{name}" for name in runtime.jobs]
     names += (f"fleet:{fleet.name}" for fleet in fleets)
-    names += (f"quota:{fleet.quota.name}" for fleet in fleets if fleet.quota)
+    quotas = {each.quota.name for fleet in fleets for each in fleet.quotas}
+    names += (f"quota:{name}" for name in quotas)
     own = set(runtime.store.run("control/claim_definitions", started=started, names=names))
+    kept_quotas = {name for name in quotas if f"quota:{name}" not in own}
     for fleet in fleets:
         if f"fleet:{fleet.name}" in own:
-            has_quota = fleet.quota is not None and f"quota:{fleet.quota.name}" in own
-            declare_fleet(runtime.store, fleet, overwrite=True, with_limits=has_quota)
+            declare_fleet(runtime.store, fleet, overwrite=True, kept_quotas=kept_quotas)
     jobs = [job for job in runtime.jobs.values() if f"job:{job.name}" in own]
     save_jobs(runtime, jobs, declared=True, only="declared")

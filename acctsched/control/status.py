@@ -9,7 +9,7 @@ from acctsched.fleets.status.survey import read_counts
 from acctsched.fleets.stored import fleet_names, unsaved_fleet
 from acctsched.jobs.status import JobCounts
 from acctsched.jobs.table import count_jobs
-from acctsched.limits.stored import QuotaStatus, read_quotas
+from acctsched.limits.stored import QuotaStatus, read_buckets, taken_quota_names
 from acctsched.runtime.host import Runtime
 
 _LOSS_NOTED_FOR = timedelta(days=1)
@@ -45,7 +45,10 @@ def read_status(runtime: Runtime, *, freshness: bool) -> Status:
     for name in runtime.fleets.keys() - fleets.keys():
         unsaved = unsaved_fleet(store, runtime.fleets[name].definition)
         fleets[name] = FleetStatus.of_unsaved(unsaved, now, queue)
-    quotas = sorted({fleet.quota for fleet in fleets.values() if fleet.quota})
+    of_fleets = {name for fleet in fleets.values() for name in fleet.quotas}
+    quotas = read_buckets(
+        store, sorted({*of_fleets, *taken_quota_names(store)}), of_fleets=of_fleets
+    )
     return Status(
         now=to_datetime(now),
         step=now // store.tick,
@@ -53,6 +56,6 @@ def read_status(runtime: Runtime, *, freshness: bool) -> Status:
         last_tick=to_datetime(last_tick),
         data_lost_at=to_datetime(lost_at),
         fleets=[fleets[name] for name in sorted(fleets)],
-        quotas=list(map(QuotaStatus.of, read_quotas(store, quotas))),
+        quotas=list(map(QuotaStatus.of, quotas)),
         jobs=JobCounts(**count_jobs(store)),
     )

@@ -5,37 +5,12 @@ import functools
 from collections.abc import Generator
 from concurrent.futures import Future
 from datetime import datetime, timedelta
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
-from acctsched.core.checks import check_choice
-from acctsched.core.durations import Duration, duration_ms, instant_ms, seconds_or_duration_ms
+from acctsched.core.durations import Duration, duration_ms
 from acctsched.errors import InvalidInput
 
-_LONGEST_DELAY = 30 * 86_400_000
 _MILLISECOND, _YEAR = timedelta(milliseconds=1), timedelta(days=365)
-
-
-class RetryAfter(Exception):
-    """Raise this to put off the account, or with `scope="quota"` all calls. It is no failure.
-
-    `delay` is seconds, a duration or a datetime.
-    """
-
-    def __init__(
-        self, delay: Duration | float | datetime, scope: Literal["account", "quota"] = "account"
-    ) -> None:
-        super().__init__(delay, scope)
-        check_choice(scope, "scope", "account", "quota")
-        self.scope = scope
-        self._is_instant = isinstance(delay, datetime)
-        if isinstance(delay, datetime):
-            self._ms = instant_ms(delay, "The delay")
-        else:
-            self._ms = seconds_or_duration_ms(delay, "The delay")
-
-    def wait_ms(self, now: int) -> int:
-        """Return the wait from `now` on the scheduler's clock, which this host's may not be."""
-        return max(1, min(self._ms - now if self._is_instant else self._ms, _LONGEST_DELAY))
 
 
 class Park(Exception):

@@ -1,7 +1,7 @@
 """What code declares about a fleet, checked."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -12,7 +12,7 @@ from acctsched.fleets.ids import IdType
 from acctsched.fleets.refresh.batch_sizes import MAX_AT_ONCE
 from acctsched.fleets.schedules import Cron, Schedule
 from acctsched.fleets.slots import Placement
-from acctsched.limits.quota import Quota
+from acctsched.limits.quota import AnyQuota
 
 Handler = Callable[[Any], object]
 
@@ -31,10 +31,11 @@ class FleetDefinition:
     queue: str | None
     concurrency: int | None
     bulk: int | None
-    quota: Quota | None
+    quotas: Sequence[AnyQuota]
     breaker: bool
     first_run: Literal["slot", "now"] = "slot"
     backoff: Duration | None = None
+    paced: bool = False
     is_async: bool = False
 
     def __post_init__(self) -> None:
@@ -55,8 +56,6 @@ class FleetDefinition:
             check_count(self.concurrency, "concurrency", least=1, most=10_000)
         if self.bulk is not None:
             check_count(self.bulk, "bulk", least=1, most=1000)
-        if not isinstance(self.quota, Quota | None):
-            raise InvalidInput('quota must be a Quota, such as Quota("plaid", rate="2500/m").')
 
     @property
     def calls_at_once(self) -> int:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import json
 import secrets
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple, cast
@@ -16,7 +16,6 @@ from acctsched.fleets.members import pages
 from acctsched.fleets.members.pages import PageIndexEntry
 from acctsched.fleets.schedules import SLOTS_PER_SCHEDULE, Schedule, load_schedule
 from acctsched.fleets.slots import Placement, place, place_all
-from acctsched.limits.stored import limit_fields
 from acctsched.storage.connection import Connection, by_name
 from acctsched.storage.schema import FLEET_FIELDS, NAMESPACE_KEYS, HashFields, root_key
 
@@ -100,7 +99,17 @@ class StoredFleet:
         return self.store.run(script, *bulk, fleet=self.name, namespace=self.namespace, **named)
 
     def redis_key(self, name: str) -> str:
-        return f"{self.store.root}{self.namespace}:{NAMESPACE_KEYS[name]}"
+        return self.key_start + NAMESPACE_KEYS[name]
+
+    @property
+    def buckets(self) -> list[str]:
+        """The buckets that each of its calls takes from."""
+        return text.split("\n") if (text := self.fields.get("quota")) else []
+
+    @property
+    def key_start(self) -> str:
+        """What the Redis keys of its accounts begin with."""
+        return f"{self.store.root}{self.namespace}:"
 
     @property
     def cursors_key(self) -> str:
@@ -237,8 +246,13 @@ def unsaved_fleet(store: Connection, definition: FleetDefinition) -> StoredFleet
 
 
 def declare_fleet(
-    store: Connection, definition: FleetDefinition, *, overwrite: bool, with_limits: bool = True
+    store: Connection,
+    definition: FleetDefinition,
+    *,
+    overwrite: bool,
+    kept_quotas: Collection[str] = (),
 ) -> None:
+    """Store a fleet's definition, with the limits of its quotas but for `kept_quotas`."""
     fields = {
         "timeout": definition.timeout_ms,
         "catch_up": definition.catch_up,
@@ -246,11 +260,13 @@ def declare_fleet(
         "bulk": definition.bulk or 1,
         "concurrency": definition.calls_at_once,
         "breaker": int(bool(definition.breaker)),
-        "quota": definition.quota.name if definition.quota else "",
+        "quota": "\n".join(each.bucket for each in definition.quotas),
+        "paced": int(bool(definition.paced)),
         "first_run": definition.first_run,
     }
     layout = layout_of(definition, store.tick)
-    limits = limit_fields(definition.quota) if with_limits else {}
+    quotas = (each.quota for each in definition.quotas)
+    limits = {quota.name: quota.fields for quota in quotas if quota.name not in kept_quotas}
     store_definition(store, definition.name, layout, fields, limits, overwrite=overwrite)
 
 

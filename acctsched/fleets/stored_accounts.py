@@ -24,6 +24,8 @@ class StoredAccount(NamedTuple):
     schedule: str | None
     stale_after: int | None
     failing_since: str | None
+    waits_for_bucket: str | None
+    accounts_ahead: int
     read_at: int
 
     @classmethod

@@ -15,6 +15,7 @@ from acctsched.errors import AcctschedError
 from acctsched.jobs.definition import CORRUPT, Policy, TimeLimits, load_arguments, load_policy
 from acctsched.jobs.messages import RunRef, publish_in_background
 from acctsched.jobs.run import Claim, JobRun, Outcome, RunTimer
+from acctsched.runtime.alarms import Alarm
 from acctsched.runtime.heartbeat import on_each_heartbeat, this_thread
 from acctsched.runtime.host import Runtime
 from acctsched.runtime.lease import Lease
@@ -197,6 +198,9 @@ class _Holder:
             if not this_thread.is_heartbeat:
                 self._holds_runs = False
         publish_in_background(self._runtime, reply.get("sends", []))
+        if alarm := Alarm.load(reply.get("alarm")):
+            runtime = self._runtime
+            runtime.host.send_in_background(lambda: runtime.send_alarm(alarm))
         self._after_report()
         return bool(reply.get("has_more"))
 

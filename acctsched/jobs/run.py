@@ -13,7 +13,11 @@ from typing import Any, Literal, NamedTuple
 from acctsched.core.durations import format_ms, to_datetime
 from acctsched.core.retries import retry_step
 from acctsched.core.secrets import describe_error, safe_traceback
+from acctsched.errors import StoreUnavailable
 from acctsched.jobs.definition import Policy, TimeLimits, timeout_of
+from acctsched.limits.retry_after import RetryAfter
+from acctsched.limits.take import store_hold
+from acctsched.limits.takers import Standing, Taker
 from acctsched.runtime.host import Runtime
 from acctsched.runtime.lease import process_name
 from acctsched.runtime.outbox import log_without_waiting
@@ -23,7 +27,7 @@ from acctsched.runtime.watchdog import watchdog
 
 # lua/finish_runs.lua says what each of these means.
 Kind = Literal[
-    "done", "error", "stuck", "replaced", "again", "interrupted", "unstarted", "rejected"
+    "done", "error", "stuck", "replaced", "again", "put_off", "interrupted", "unstarted", "rejected"
 ]
 
 # Each failing job keeps this much of the end of its traceback.
@@ -76,6 +80,17 @@ def current_run() -> CurrentRun | None:
         return None
     turn = None if claim.turn is False else to_datetime(claim.turn)
     return CurrentRun(claim.name, turn, claim.attempt)
+
+
+def taker_of_run() -> Taker | None:
+    """Tell `take` of the run in progress. One that was tried before goes ahead of newcomers."""
+    if (claim := _current.get()) is None:
+        return None
+    return (
+        Taker(Standing("job_again"), claim.turn or 1)
+        if claim.attempt > 1
+        else Taker(Standing("job"))
+    )
 
 
 def failure_details(error: BaseException) -> dict[str, str]:
@@ -135,6 +150,13 @@ class JobRun:
     def expect_again(self, *, seconds: float, retries: int) -> None:
         """Keep the run open, as Celery will deliver it again."""
         self._end("again", at=self._now() + int(seconds * 1000), retries=retries)
+
+    def put_off(self, request: RetryAfter) -> None:
+        """Keep the run open, to be made again after the delay. That uses up none of its retries."""
+        with contextlib.suppress(StoreUnavailable):
+            store_hold(self._runtime, request)
+        now = self._now()
+        self._end("put_off", at=now + request.wait_ms(now))
 
     def end_as(self, kind: Literal["replaced", "interrupted", "rejected"]) -> None:
         if self.timed_out:

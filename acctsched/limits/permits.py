@@ -1,11 +1,11 @@
-"""Keeps a refresh task within its fleet's quota: each call needs a permit from take_permits.lua."""
+"""Keeps a refresh task within its fleet's quotas: a call needs a permit from take_permits.lua."""
 
 import functools
 import secrets
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from acctsched.errors import StoreUnavailable
@@ -17,14 +17,23 @@ _POLL_SECONDS = 0.02
 
 
 class Grant(NamedTuple):
-    """The permits from one request. Its times are in microseconds."""
+    """The permits from one request. `first` and `spacing` are milliseconds by Redis's clock."""
 
     granted: int = 0
     worth_waiting: bool = False
+    first: float = 0
+    spacing: float = 0
+    #: These two are microseconds.
     first_in: int = 0
-    spacing: int = 0
     good_for: int = 0
     alarm: Alarm | None = None
+
+
+class Permit(NamedTuple):
+    #: This is by this process's monotonic clock. The other two say what to undo if it is not used.
+    due: float
+    at: float
+    latest: float
 
 
 class Calls(Protocol):
@@ -32,6 +41,8 @@ class Calls(Protocol):
 
     calls: Iterator[Any]
     last_start: float
+    #: Each call has a function here that gives its permit back.
+    refunds: dict[int, Callable[[], None]]
 
     @property
     def unstarted(self) -> int: ...
@@ -46,15 +57,21 @@ def take_permits(
     wanted: int,
     concurrency: int,
     within: int,
+    unused: Sequence[Permit] = (),
 ) -> Grant:
     counts = {"running": running, "wanted": wanted, "concurrency": concurrency, "within": within}
-    reply = by_name(store.run("limits/take_permits", fleet=fleet, holder=holder, **counts))
+    alike = Counter((permit.at, permit.latest) for permit in unused)
+    rows = sorted(((*times, count) for times, count in alike.items()), reverse=True)
+    reply = by_name(
+        store.run("limits/take_permits", fleet=fleet, holder=holder, unused=rows, **counts)
+    )
+    reply |= {name: float(reply.get(name, 0)) for name in ("first", "spacing")}
     reply["alarm"] = Alarm.load(reply.get("alarm"))
     return Grant(**reply)
 
 
 def hold_calls(store: Connection, fleet: str, *, delay: int) -> int:
-    """Start no call of the fleet or its quota for `delay`. Return when that ends."""
+    """Start no call of the fleet or its quotas for `delay`. Return when that ends."""
     return int(store.run("limits/hold_calls", fleet=fleet, delay=delay))
 
 
@@ -72,9 +89,13 @@ class QuotaPermits:
         self._concurrency, self._in_flight = concurrency, in_flight
         self._renew_seconds = runtime.store.lease / 1000 / 10
         self._holder = secrets.token_hex(8)
-        self._permits: deque[float] = deque()
+        self._permits: deque[Permit] = deque()
+        # These are from calls that `take` has put off, and can serve other calls.
+        self._refunded: deque[Permit] = deque()
+        self._unused: list[Permit] = []
         self._good_for = 0.0
         self._used = 0
+        self._is_closed = False
         self._reported, self._reported_at = 0, 0.0
         self._using = threading.Lock()
         self._asking = threading.Lock()
@@ -84,7 +105,9 @@ class QuotaPermits:
         with self._using:
             if self._seconds_to_permit() != 0 or (call := next(batch.calls, None)) is None:
                 return None
-            self._permits.popleft()
+            batch.refunds[call[0]] = functools.partial(
+                self._refunded.append, self._permits.popleft()
+            )
             self._used += 1
             return call
 
@@ -107,29 +130,38 @@ class QuotaPermits:
         return False
 
     def close(self) -> None:
-        """Drop the unused permits, as no more calls start."""
+        """Give back the unused permits, as no more calls start."""
         with self._using:
+            self._unused += self._permits
             self._permits.clear()
+            self._is_closed = True
         self.report_in_flight()
 
     def report_in_flight(self) -> None:
         """Tell Redis when calls have ended, and renew the lease on those still in flight."""
         is_due = self._reported and time.monotonic() - self._reported_at > self._renew_seconds
-        if is_due or self._in_flight() + len(self._permits) < self._reported:
+        with self._using:
+            self._seconds_to_permit()
+        if is_due or self._unused or self._in_flight() + len(self._permits) < self._reported:
             self._ask(0, 0)
 
     def _seconds_to_permit(self) -> float | None:
         now = time.monotonic()
-        while self._permits and self._permits[0] < now - self._good_for:
-            self._permits.popleft()
+        while self._refunded:
+            (self._unused.append if self._is_closed else self._permits.appendleft)(
+                self._refunded.pop()
+            )
+        while self._permits and self._permits[0].due < now - self._good_for:
+            self._unused.append(self._permits.popleft())
             self._used = 0
-        return max(0, self._permits[0] - now) if self._permits else None
+        return max(0, self._permits[0].due - now) if self._permits else None
 
     def _ask(self, wanted: int, within: float) -> Grant:
         with self._asking:
             with self._using:
                 running = self._in_flight() + min(len(self._permits), self._concurrency())
                 self._used = 0 if wanted else self._used
+                unused, self._unused = self._unused, []
             try:
                 grant = take_permits(
                     self._runtime.store,
@@ -139,6 +171,7 @@ class QuotaPermits:
                     wanted=wanted,
                     concurrency=self._concurrency(),
                     within=int(within * 1000),
+                    unused=unused,
                 )
             except (StoreUnavailable, FleetChanged):
                 return Grant()
@@ -146,9 +179,9 @@ class QuotaPermits:
             self._reported, self._reported_at = running + grant.granted, now
             with self._using:
                 self._good_for = grant.good_for / 1e6
-                self._permits.extend(
-                    now + (grant.first_in + n * grant.spacing) / 1e6 for n in range(grant.granted)
-                )
+                for later in (n * grant.spacing for n in range(grant.granted)):
+                    due, at = now + grant.first_in / 1e6 + later / 1000, grant.first + later
+                    self._permits.append(Permit(due, at, at + grant.good_for / 1000))
         if grant.alarm:
             runtime = self._runtime
             runtime.host.send_in_background(functools.partial(runtime.send_alarm, grant.alarm))

@@ -1,30 +1,60 @@
-"""Quotas as Redis has them: reading their state, and overriding their limits."""
+"""Quotas as Redis has them: reading their use, overriding their limits and ending their holds."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from acctsched.core.durations import to_datetime
+from acctsched.core.secrets import mask_secrets
 from acctsched.errors import AcctschedError
-from acctsched.limits.quota import Quota, Rate, parse_rate
-from acctsched.storage.connection import Connection, by_name
+from acctsched.limits.quota import Key, Quota, Rate, name_and_key, stored_key
+from acctsched.storage.connection import Connection
 from acctsched.storage.schema import QUOTA_FIELDS, HashFields
 
-_LIMITS = ("calls", "window", "in_flight")
+_LIMITS = ("calls", "window", "cap", "cap_window", "in_flight")
+# A quota that only `take` uses is listed for this long after its last use.
+_LISTED_FOR = 7 * 86_400_000
+
+Limit = Literal["rate", "cap", "in_flight", "hold"]
 
 
-class StoredQuota(NamedTuple):
-    """`calls`, `window` and `in_flight` are the limits in force, where zero is no limit."""
+class StoredBucket(NamedTuple):
+    """What lua/read_quota.lua returns. The limits are those in force, where zero is no limit."""
 
-    name: str
-    fields: HashFields
+    id: str
     now: int
     calls: int
     window: int
+    cap: int
+    cap_window: int
     in_flight: int
-    spacing: str
+    spacing: float
+    pace: float
     running: int
+    waiting: int
+    free_at: int
+    hold_ends: int
+    #: The quota's own hash.
+    fields: HashFields
+    rate_used: float = 0
+    cap_used: float = 0
+    limited_by: Limit | None = None
+    has_override: bool = False
+    crowded: Sequence["StoredBucket"] = ()
+    waiting_for_keys: int = 0
+    key_overrides: int = 0
+
+    @classmethod
+    def load(cls, found: dict[str, Any]) -> "StoredBucket":
+        fields = HashFields(QUOTA_FIELDS, found.pop("fields") or {})
+        crowded = [cls(**each, fields=fields) for each in found.pop("crowded", ())]
+        return cls(**found, fields=fields, crowded=crowded)
+
+    @property
+    def exists(self) -> bool:
+        return "calls" in self.fields or "taken" in self.fields
 
     @property
     def declared(self) -> dict[str, str]:
@@ -37,55 +67,103 @@ class StoredQuota(NamedTuple):
 
 @dataclass(frozen=True)
 class QuotaStatus:
-    """A quota's limits in force, and its use at this moment."""
+    """The limits in force on a quota, or on one key of it, and its use at this moment."""
 
     name: str
+    #: The key, with any secret in it masked, or None for the quota itself.
+    key: str | None
     rate: str | None
+    cap: str | None
     in_flight: int | None
-    #: Whether an operator has set either limit in place of the code's.
+    #: Whether an operator has set any limit in place of the code's.
     overridden: bool
+    #: The cost that was taken in the last window of the rate, and in that of the cap.
+    rate_used: float
+    cap_used: float
     #: The calls in flight. They are counted only under an in_flight limit.
     running: int
-    #: The end of a hold that a handler's RetryAfter has put on it.
+    #: The end of a hold that a RetryAfter has put on it.
     held_until: datetime | None
-    #: The calls a second that the rate really lets through. It is for plans, and is not printed.
+    #: The limit that keeps a take waiting now, and until when, if that is known.
+    limited_by: Limit | None
+    free_at: datetime | None
+    #: The callers that wait for it, and the accounts that are on waitlists for it.
+    waiting: int
+    #: The accounts that are on waitlists for its keys, and up to ten keys, the most crowded first.
+    waiting_for_keys: int
+    crowded: list["QuotaStatus"]
+    #: How many keys an operator has given limits of their own.
+    key_overrides: int
+    #: The cost a second that the rate and the cap really let through. It is not printed.
     usable_rate: float | None = field(default=None, repr=False, compare=False)
 
     @classmethod
-    def of(cls, quota: StoredQuota) -> "QuotaStatus":
+    def of(cls, bucket: StoredBucket) -> "QuotaStatus":
         """Build it from what Redis has."""
-        held_until = int(quota.fields.get("hold_until", 0))
+        (name, key), now = name_and_key(bucket.id), bucket.now
         return cls(
-            name=quota.name,
-            rate=str(Rate(quota.calls, quota.window)) if quota.calls else None,
-            in_flight=quota.in_flight or None,
-            overridden=bool(quota.overrides),
-            running=quota.running,
-            held_until=to_datetime(held_until) if held_until > quota.now else None,
-            usable_rate=1000 / float(quota.spacing) if quota.calls else None,
+            name=name,
+            key=key and mask_secrets(key),
+            rate=str(Rate(bucket.calls, bucket.window)) if bucket.calls else None,
+            cap=str(Rate(bucket.cap, bucket.cap_window)) if bucket.cap else None,
+            in_flight=bucket.in_flight or None,
+            overridden=bool(bucket.overrides or bucket.has_override),
+            rate_used=round(bucket.rate_used, 6),
+            cap_used=round(bucket.cap_used, 6),
+            running=bucket.running,
+            held_until=to_datetime(bucket.hold_ends) if bucket.hold_ends > now else None,
+            limited_by=bucket.limited_by,
+            free_at=to_datetime(bucket.free_at) if bucket.free_at > now else None,
+            waiting=bucket.waiting,
+            waiting_for_keys=bucket.waiting_for_keys,
+            crowded=list(map(cls.of, bucket.crowded)),
+            key_overrides=bucket.key_overrides,
+            usable_rate=1000 / bucket.pace if bucket.pace else None,
         )
 
 
-def limit_fields(quota: Quota | None) -> dict[str, int]:
-    """Return a quota's limits as its hash has them."""
-    calls, window = parse_rate(quota.rate) if quota and quota.rate else (0, 0)
-    return {"calls": calls, "window": window, "in_flight": (quota and quota.in_flight) or 0}
+def override_limits(
+    store: Connection,
+    name: str,
+    fields: Mapping[str, int | str],
+    *,
+    key: Key | None = None,
+    known: Quota | None = None,
+) -> bool:
+    """With no limit above zero, go back to the code's.
 
-
-def override_limits(store: Connection, name: str, fields: Mapping[str, int | str]) -> bool:
-    """With no limit above zero, go back to the code's. Return False if there is no such quota."""
+    Return False if the quota is neither stored nor `known`.
+    """
     limits = {limit: value for limit, value in fields.items() if value}
-    return bool(store.run("limits/set_limit", quota=name, reset=not limits, limits=limits))
+    stored = store.run(
+        "limits/set_limit",
+        quota=name,
+        key=None if key is None else stored_key(key),
+        reset=not limits,
+        limits=limits,
+        taken=known and json.dumps(known.fields),
+    )
+    return bool(stored)
 
 
-def read_quotas(store: Connection, names: Sequence[str]) -> Iterator[StoredQuota]:
-    replies = store.run_each("limits/read_quota", [{"quota": name} for name in names])
-    for name, reply in zip(names, replies, strict=True):
+def end_hold(store: Connection, bucket: str) -> None:
+    store.run("limits/end_hold", bucket=bucket)
+
+
+def taken_quota_names(store: Connection) -> list[str]:
+    return list(store.run("limits/read_taken", within=_LISTED_FOR))
+
+
+def read_buckets(
+    store: Connection, buckets: Sequence[str], *, of_fleets: Collection[str]
+) -> Iterator[StoredBucket]:
+    """`of_fleets` names the quotas whose limits are those that fleets have declared."""
+    calls = [{"bucket": each, "of_fleet": name_and_key(each)[0] in of_fleets} for each in buckets]
+    for reply in store.run_each("limits/read_quota", calls) if calls else ():
         if isinstance(reply, AcctschedError):
             raise reply
-        found = by_name(reply)
-        yield StoredQuota(name, HashFields(QUOTA_FIELDS, by_name(found.pop("fields"))), **found)
+        yield StoredBucket.load(json.loads(reply))
 
 
-def read_quota(store: Connection, name: str) -> StoredQuota:
-    return next(read_quotas(store, [name]))
+def read_quota(store: Connection, name: str) -> StoredBucket:
+    return next(read_buckets(store, [name], of_fleets=[name]))

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from acctsched.jobs.definition import Job, Policy, TimeLimits
     from acctsched.jobs.lanes import Route
     from acctsched.jobs.messages import RunMessage, RunRef
+    from acctsched.limits.requests import TakeRequests
 
 
 @dataclass
@@ -109,6 +110,8 @@ class Runtime:
     hooks: Hooks
     #: None until this process has run a refresh task.
     resources: ProcessResources | None = None
+    #: None until this process has used `take`.
+    takes: TakeRequests | None = None
 
     @property
     def time_slice(self) -> float:

@@ -1,5 +1,7 @@
 """The one clock that all processes share. Instants are whole milliseconds since the Unix epoch."""
 
+import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 
@@ -13,6 +15,18 @@ class Clock:
     def later(self, instant: int, seconds: float) -> int:
         """Return the time once `seconds` have passed in this process since `instant`."""
         return instant + int(seconds * 1000)
+
+    def estimate(self) -> int:
+        """Return the time without asking Redis. This host's clock may be off."""
+        return int(time.time() * 1000)
+
+    def monotonic(self) -> float:
+        """Return seconds for timing a wait in this process."""
+        return time.monotonic()
+
+    def wait(self, seconds: float, receive: Callable[[float], bool]) -> None:
+        """Let `seconds` pass, unless `receive`, which blocks for up to as long, gets something."""
+        receive(seconds)
 
 
 class ClockReading(NamedTuple):

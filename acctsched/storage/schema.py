@@ -1,7 +1,7 @@
 """Every Redis key and hash field of the storage format. A name that is not listed here fails.
 
 A script gets a table with `-- schema: NAME`. In `a=b`, the code says `a` and Redis stores `b`. A
-stored name that ends in a colon is followed by the name of a fleet, quota, job or lane.
+stored name that ends in a colon is followed by the name of a fleet, bucket, job or lane.
 """
 
 from collections.abc import Mapping
@@ -32,8 +32,13 @@ ROOT_KEYS = _names(
     "touched=touched:",  # set: the tokens that were added or removed during a fleet's sync
     "moves",  # sorted set: the latest moves, by how many accounts had been moved in all
     "recent=recent: day=day:",  # lists: a fleet's readings, by step and by five minutes
-    "quota=quota:",  # hash: QUOTA_FIELDS
-    "in_flight=in_flight:",  # hash: a quota's calls in flight and their deadline, by holder
+    "quota=quota:",  # hash, for each bucket: QUOTA_FIELDS
+    "in_flight=in_flight:",  # hash: a bucket's calls in flight and their deadline, by holder
+    "waiters=waiters: waiter_deadlines=waiter_deadlines:",  # see limits/lua/lib/waiters.lua
+    "key_overrides=key_overrides:",  # hash: an operator's limits for a quota's keys, as JSON
+    "crowded=crowded:",  # sorted set: a quota's most crowded keys, by until when
+    "taken_quotas",  # sorted set: the quotas that `take` has used, by when it last did
+    "waitlists",  # set: the namespaces that have a waitlist
 )
 
 # A fleet's accounts are under its random namespace, so that a copy can be swapped in at once.
@@ -65,6 +70,7 @@ NAMESPACE_KEYS = _names(
     "retry requested=asked rerun slow",  # sorted sets: the four due sets
     "unfinished",  # hash: when each refresh began that is taking several calls
     "waiting_since put_off line",  # hash and sorted sets: see fleets/refresh/lua/lib/line.lua
+    "waitlist waitlisted waitlist_checks",  # see fleets/lua/lib/waitlist.lua
     "canaries",  # list: up to eight accounts that succeeded lately, for the breaker
 )
 
@@ -77,6 +83,7 @@ JOB_KEYS = _names(
     "history=jobs:history:",  # list: a job's last 20 runs
     "runs=jobs:runs open=jobs:open",  # hashes: each open run by id; the ids by job
     "ready=jobs:ready: resend=jobs:resend leases=jobs:leases",  # sorted sets: run ids in each state
+    "put_off=jobs:put_off",  # sorted set: the instants at which runs that were put off are due
     "stuck=jobs:stuck",  # sorted set: the runs that have timed out and not ended, by since when
     "lanes=jobs:queues lane=jobs:queue:",  # set and hash: the lanes with ready runs; LANE_FIELDS
     "holders=jobs:holders:",  # sorted set: those that are busy with a lane's runs, by deadline
@@ -88,6 +95,7 @@ META_FIELDS = _names(
     "format tick owner",  # what every script checks first
     "last_tick undispatched_since",  # when a tick last began, and one that has not finished
     "moved",  # how many accounts have been moved between fleets
+    "limit_changes",  # how many times a limit has been changed or a hold ended early
     "used lost_at",  # whether workers have used this store, and when they last found it empty
     "job_counter job_table restored_job_table",  # the last job's number, and job tables' ids
 )
@@ -98,7 +106,8 @@ _IN_TRANSIT = "sent arrived sent_step probes"
 _PROVIDER = "hold_until sweep_delay_ends sweep_delay_gap next_sweep_delay line_served_in"
 
 FLEET_FIELDS = _names(
-    "timeout catch_up queue bulk concurrency breaker quota first_run",  # the definition
+    "timeout catch_up queue bulk concurrency breaker first_run paced",  # the definition
+    "quota",  # the ids of the buckets that each call takes from, one to a line
     "wanted_ids wanted_slots wanted_placement wanted_cron",  # the layout that the code declares
     "ids slots placement cron space last_page",  # the stored layout, its namespace and last page id
     "scheduled",  # the accounts that have their own schedule; absent if there has never been one
@@ -114,6 +123,8 @@ FLEET_FIELDS = _names(
     "moved_calls_end",  # when the calls must have ended that a move left in another fleet
     "batch_size last_lane catch_ups catch_up_step seed",  # how the next claim is chosen
     "stalls stalled_until slow_share_used_until",  # limits on calls that time out or fail slowly
+    "paced_step paced_left paced_next",  # see fleets/refresh/lua/lib/pacing.lua
+    "limit_changes waitlist_seen_at waitlist_yields_until",  # when the waitlist is looked at
     "line_yields_to served_turn succeeded_at",  # when the line of put-off accounts must yield
     "evidence repeats repeats_step threshold unconfirmed breaker_probes",  # the breaker's verdict
     # The breaker limits calls in rounds. See limits/lua/lib/breaker.lua.
@@ -123,8 +134,17 @@ FLEET_FIELDS = _names(
 )
 
 QUOTA_FIELDS = _names(
-    "calls window in_flight set_calls set_window set_in_flight",  # the code's limits; overrides
-    "next short_until starved",  # the next permit's time, and whether in_flight is used up
+    # These are only in a quota's own hash, and not in those of its keys.
+    "calls window cap cap_window in_flight",  # the limits that a fleet has declared
+    "taken",  # those that `take` has been given, as JSON
+    "set_calls set_window set_cap set_cap_window set_in_flight has_key_overrides",  # overrides
+    # These are in every bucket's hash.
+    "next last_cost rate_log cap_log",  # see limits/lua/lib/limiter.lua
+    "waiters_until crowded_until",  # until when it may have waiters, and anyone that is put off
+    "newcomers_until",  # until when it may have waiters that are not fleets' calls under way
+    "released_until place_time",  # that, for accounts from a waitlist; how long a place is held
+    "jobs_back_at jobs_cost others_back_at",  # the time for the next caller that is put off
+    "short_until starved",  # until when fleets find it short, and whether in_flight is used up
     "level used: waits: lot:",  # how fleets share it
     _PROVIDER,
 )

@@ -25,18 +25,31 @@ from acctsched.storage.schema import root_key
 from acctsched.testing.host import InlineHost
 from acctsched.testing.idle import DAY_SPACING, find_idle, instants_in_history
 
+_DAY, _MOMENT_SECONDS = 86_400_000, 0.004
+
 
 class _ManualClock(Clock):
-    """It is exact, and stands still while a process works or sleeps."""
+    """It is exact, and stands still while a process works or sleeps, unless that is in `take`."""
 
-    def __init__(self, now: Callable[[], int]) -> None:
-        self._now = now
+    def __init__(self, now: Callable[[], int], move: Callable[[int], None]) -> None:
+        self._now, self._move = now, move
 
     def reading(self) -> dict[str, int]:
-        return {"now": self._now(), "rounding": 0, "longest_wait": 0}
+        return {"now": self._now(), "rounding": 0, "longest_wait": 0, "shortest_expiry": _DAY}
 
     def later(self, instant: int, seconds: float) -> int:
         return self._now()
+
+    def estimate(self) -> int:
+        return self._now()
+
+    def monotonic(self) -> float:
+        return self._now() / 1000
+
+    def wait(self, seconds: float, receive: Callable[[float], bool]) -> None:
+        # Calls that have just been granted get a moment to start, at the time of their grant.
+        if seconds > 0 and not receive(_MOMENT_SECONDS):
+            self._move(max(1, round(seconds * 1000)))
 
 
 class Simulation:
@@ -52,7 +65,7 @@ class Simulation:
             key_prefix=f"acctsched-simulation-{secrets.token_hex(6)}",
             tick=duration_ms(settings.tick),
             lease=duration_ms(settings.lease),
-            clock=_ManualClock(lambda: self._now),
+            clock=_ManualClock(lambda: self._now, self._move_clock),
         )
 
     @property
@@ -108,6 +121,9 @@ class Simulation:
         self._deployed.callback(real_current_app().set_current)
         app.set_current()
         publish_definitions(self._runtime)
+
+    def _move_clock(self, milliseconds: int) -> None:
+        self._now += milliseconds
 
     def _next_step(self) -> int:
         return (self._now // self._store.tick + 1) * self._store.tick

@@ -1,6 +1,6 @@
 -- Stores a fleet's definition. A fleet that has accounts keeps its layout until a worker has copied it.
--- args: fleet, definition, layout, namespace (an unused one), limits (of its quota), overwrite
--- include: limits/limits
+-- args: fleet, definition, layout, namespace (an unused one), limits (of its quotas, by name), overwrite
+-- include: limits/limiter
 -- schema: FLEET_FIELDS
 -- schema: NAMESPACE_KEYS
 
@@ -20,11 +20,13 @@ if has_other_layout and not is_being_filled and redis.call('EXISTS', ns.page_ind
   fleet.set('space', args.namespace)
   for field, value in pairs(args.layout) do fleet.set(field, value) end
 end
-local quota = args.definition.quota ~= '' and open_quota(args.definition.quota)
-if quota and (args.overwrite or not quota.fields.calls) then
-  for field, value in pairs(args.limits) do quota.set(field, value) end
+local is_beyond_format_1 = (args.layout.cron or '') ~= '' or string.find(args.definition.quota, '[\t\n]')
+for name, limits in pairs(args.limits) do
+  local quota = limiter.open_quota(name)
+  for field, value in pairs((args.overwrite or not quota.fields.calls) and limits or {}) do quota.set(field, value) end
+  is_beyond_format_1 = is_beyond_format_1 or quota.number('cap') > 0
 end
 if args.definition.breaker == 0 then fleet.delete('allowance') end
 redis.call('SADD', root.fleets, args.fleet)
 record_format()
-if args.layout.cron and args.layout.cron ~= '' then use_latest_format() end
+if is_beyond_format_1 then use_latest_format() end

@@ -6,4 +6,4 @@ drop_copy()
 drop_namespace(fleet.space)
 redis.call('UNLINK', fleet_key, cursors, touched, root.recent .. args.fleet, root.day .. args.fleet)
 redis.call('SREM', root.fleets, args.fleet)
-if quota then quota.delete('used:' .. args.fleet, 'waits:' .. args.fleet, 'lot:' .. args.fleet) end
+quotas.forget_fleet()

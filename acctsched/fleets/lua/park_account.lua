@@ -12,6 +12,7 @@ for _, given in ipairs(args.keys) do
     members = members + 1
     if args.reason then
       if own_record(key) then give_own_record(key) end
+      waitlist.remove({key})
       redis.call('HSET', ns.parked, key, args.reason)
       redis.call('ZADD', ns.irregular, 0, key)
     else

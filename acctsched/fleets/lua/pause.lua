@@ -6,4 +6,4 @@ if not args.reason and (is_paused() or is_on_hold()) then set_field('resumed', n
 fleet_hash.delete('paused', 'paused_until')
 if args.reason then set_field('paused', args.reason) end
 if args.ends then set_field('paused_until', args.ends) end
-if not args.reason then provider.set('hold_until', 0) end
+if not args.reason then quotas.end_holds() end

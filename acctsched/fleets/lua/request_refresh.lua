@@ -17,5 +17,5 @@ if args.force and not_before > now then
 end
 redis.call('ZADD', ns.requested, 'NX', now, key)
 local is_stopped = redis.call('HEXISTS', ns.parked, key) == 1 or (is_paused() and not fleet.paused_until)
-local can_run = math.max(now, not_before, provider.number('hold_until'), number('paused_until'))
+local can_run = math.max(now, not_before, hold_ends(), number('paused_until'))
 return by_name({can_run = not is_stopped and can_run, wakeups = plan_wakeups(true)})

@@ -18,12 +18,14 @@ from acctsched.core.durations import Duration, format_ms, to_datetime
 from acctsched.core.json_text import to_json
 from acctsched.core.secrets import describe_error, safe_text, safe_traceback
 from acctsched.errors import AcctschedError, InvalidInput
-from acctsched.fleets.account import Account, Checkpoint, Park, RetryAfter, next_in_ms
+from acctsched.fleets.account import Account, Checkpoint, Park, next_in_ms
 from acctsched.fleets.definition import FleetCode
-from acctsched.fleets.records import DIED, UNREADABLE, cause_of, safe_since
+from acctsched.fleets.records import DIED, UNREADABLE, Record, cause_of, safe_since
 from acctsched.fleets.refresh import batch_sizes
 from acctsched.fleets.refresh.batch_sizes import BATCH_SECONDS, REPORT_SECONDS, SLOW_SECONDS
 from acctsched.fleets.refresh.claims import (
+    REQUESTED,
+    WAITLIST,
     Claim,
     Outcome,
     Report,
@@ -36,6 +38,9 @@ from acctsched.fleets.refresh.turns import Turns
 from acctsched.fleets.refresh.wakeups import send_wakeups_in_background
 from acctsched.fleets.stored import StoredFleet
 from acctsched.limits.permits import hold_calls
+from acctsched.limits.retry_after import RetryAfter
+from acctsched.limits.take import store_hold
+from acctsched.limits.takers import Standing, Taker
 from acctsched.runtime.host import Runtime
 from acctsched.runtime.lease import Lease
 from acctsched.runtime.outbox import log_without_waiting
@@ -106,8 +111,11 @@ class Batch:
         self._held_until = 0
 
         self._turns = Turns(fleet, definition, claim)
-        # Each call that has called `next_in` has its interval here, and when the call began.
-        self._next_in: dict[int, tuple[int, float]] = {}
+        self._next_in = self._turns.asked_for
+
+        self._takers: dict[int, Taker] = {}
+        #: Each call under a quota has a function here that gives its permit back.
+        self.refunds: dict[int, Callable[[], None]] = {}
 
         self.stored_cursors = claim.cursors
         self._new_cursors: dict[int, str] = {}
@@ -238,7 +246,8 @@ class Batch:
         is_shared_park = isinstance(error, Park) and len(members) > 1
         for position, account in members:
             if error:
-                self.note_problem(position, describe_error(error) if is_shared_park else error)
+                cause = describe_error(error) if is_shared_park else error
+                self.note_problem(position, cause, group=len(members))
                 if time.monotonic() - self.running[position] > SLOW_SECONDS:
                     self.slow_failures.add(position)
             elif account.cursor is not None or position in self.stored_cursors:
@@ -255,13 +264,15 @@ class Batch:
     def fail(self, account: Account, cause: BaseException | str) -> None:
         self.note_problem(self._positions[account.id], cause)
 
-    def note_problem(self, at: int, cause: BaseException | str, *, fatal: bool = False) -> None:
+    def note_problem(
+        self, at: int, cause: BaseException | str, *, fatal: bool = False, group: int = 1
+    ) -> None:
         """The first cause stands, so a handler that swallows its timeout has still failed."""
         if at in self._problems:
             return
         claim, share = self._claim, self._shares.get(at, 1)
         if isinstance(cause, RetryAfter):
-            self._problems[at] = self._put_off(at, cause)
+            self._problems[at] = self._put_off(at, cause, group)
         elif isinstance(cause, Park):
             reason = safe_text(str(cause))
             self._problems[at] = Outcome(claim.key(at), "parked", claim.record(at), reason)
@@ -296,19 +307,6 @@ class Batch:
         if fatal:
             self._problems[at] = _Failure(reason, fatal)
 
-    def _put_off(self, at: int, request: RetryAfter) -> Outcome:
-        claim, store, now = self._claim, self._fleet.store, self._now()
-        delay = request.wait_ms(now)
-        due = now + delay
-        # A thousand calls in flight may all get the same refusal, and one hold serves them all.
-        if request.scope == "quota" and due > self._held_until + 20:
-            self._held_until = due
-            self.stop_starting()
-            # The account must be due just as the hold ends, or the next in line would pass it.
-            hold = functools.partial(hold_calls, store, self._fleet.name, delay=delay)
-            due = self._lease.use(hold, extends=False) or due
-        return Outcome(claim.key(at), "put_off", claim.record(at)._replace(not_before=due), due)
-
     def _now(self, moment: float | None = None) -> int:
         """Count from before the claim was asked for, so that no delay from then is short."""
         seconds = (moment or time.monotonic()) - self._claim.asked_at + 0.002
@@ -341,14 +339,53 @@ class Batch:
         if len(self._next_in) >= batch_sizes.MAX_NEXT_IN:
             self.stop_starting()
 
-    def _next_in_of(self, positions: list[int]) -> dict[str, list[str]]:
-        """Return the report's lists. They hold text, as scripts are slow to spell numbers out."""
-        tick, asked = self._fleet.store.tick, [self._next_in[at] for at in positions]
-        return {
-            "keys": list(map(self._claim.key, positions)),
-            "intervals": [str(interval) for interval, _ in asked],
-            "turns": [str(-(-(self._now(began) + interval) // tick)) for interval, began in asked],
-        }
+    # Limits
+
+    def taker_of(self, at: int) -> Taker:
+        """Return what `take` needs to know of the call that begins at this position."""
+        if at not in self._takers:
+            claim, namespace = self._claim, self._fleet.key_start
+            # These calls have had their wait, or somebody is waiting for them.
+            if claim.lane in (WAITLIST, REQUESTED):
+                standing = Standing("underway", namespace)
+            else:
+                has_other_work = claim.leaves_work or self._started < len(claim.ids)
+                spare_places = self._definition.calls_at_once // 2 if has_other_work else None
+                standing = Standing("account", namespace, spare_places)
+            self._takers[at] = Taker(standing, None, claim.tickets, self._fleet.buckets)
+        return self._takers[at]
+
+    def stop_starting_if_held(self, request: RetryAfter) -> None:
+        if self._is_held_by(request):
+            self.stop_starting()
+
+    def _is_held_by(self, request: RetryAfter) -> bool:
+        scope = request.scope
+        return scope == "quota" if isinstance(scope, str) else scope.bucket in self._fleet.buckets
+
+    def _put_off(self, at: int, request: RetryAfter, group: int) -> Outcome:
+        """`group` is how many accounts the request is for, as a bulk list shares its takes."""
+        claim, now = self._claim, self._now()
+        key, record, delay = claim.key(at), claim.record(at), request.wait_ms(now)
+        due = now + delay
+        self.stop_starting_if_held(request)
+        if request.refusal:
+            # A call that was granted nothing has made no request, so another can have its permit.
+            if at in self._takers and not self._takers[at].has_taken and at in self.refunds:
+                self.refunds.pop(at)()
+            return _waitlisted(key, record, request.refusal.bucket, request.refusal.cost, group)
+        if not isinstance(request.scope, str):
+            self._lease.use(functools.partial(store_hold, self._runtime, request), extends=False)
+            if not self._is_held_by(request):
+                return _waitlisted(key, record, request.scope.bucket, 1, group)
+            due = self._now() + delay
+        # A thousand calls in flight may all get the same refusal, and one hold serves them all.
+        elif request.scope == "quota" and due > self._held_until + 20:
+            self._held_until = due
+            # The account must be due just as the hold ends, or the next in line would pass it.
+            hold = functools.partial(hold_calls, self._fleet.store, self._fleet.name, delay=delay)
+            due = self._lease.use(hold, extends=False) or due
+        return Outcome(key, "put_off", record._replace(not_before=due), due)
 
     # Cursors
 
@@ -493,7 +530,7 @@ class Batch:
         succeeded = ended - len(troubled)
         verdicts = Counter(outcome.verdict for outcome in outcomes)
         failed, bulk = verdicts["failed"] + verdicts["failed_apart"], self._definition.bulk or 1
-        self._summary.count(succeeded, failed, put_off=verdicts["put_off"])
+        self._summary.count(succeeded, failed, put_off=verdicts["put_off"] + verdicts["waitlisted"])
 
         was_sound = [at for at in troubled if not claim.was_failing(at)]
         newly_failed = (at for at in was_sound if isinstance(problems[at], _Failure))
@@ -514,7 +551,9 @@ class Batch:
                 for at in with_cursor
                 if at not in running and at not in troubled
             },
-            next_in=self._next_in_of([at for at in planned if at not in troubled]),
+            next_in=self._turns.next_in_lists(
+                [at for at in planned if at not in troubled], self._now
+            ),
             failing_since={
                 claim.key(at): record.failed_at
                 for at in troubled
@@ -569,6 +608,11 @@ class Batch:
             self._next_batch_size = min(
                 fitting, most, batch_sizes.MAX_NEXT_IN if self._next_in else most
             )
+
+
+def _waitlisted(key: str, record: Record, bucket: str, cost: float, group: int) -> Outcome:
+    """The detail is a `need` of fleets/lua/lib/waitlist.lua."""
+    return Outcome(key, "waitlisted", record._replace(not_before=0), f"{bucket}\1{cost}\1{group}")
 
 
 @functools.lru_cache(maxsize=1024)

@@ -17,10 +17,12 @@ from typing import Any, Protocol
 
 from acctsched.core.lazy_code import await_fully, check_ran
 from acctsched.errors import InvalidInput
-from acctsched.fleets.account import Checkpoint, Park, RetryAfter
+from acctsched.fleets.account import Checkpoint, Park
 from acctsched.fleets.definition import Handler
 from acctsched.fleets.refresh.batch import Batch, Call
 from acctsched.fleets.refresh.event_loop import EventLoop, TaskRunner, current_runner
+from acctsched.limits.retry_after import RetryAfter
+from acctsched.limits.takers import Taker, find_taker, finding_taker
 from acctsched.runtime.host import Host
 from acctsched.runtime.timeouts import GRACE_SECONDS, REPEAT_SECONDS, CallTimeout, Interrupter
 
@@ -56,7 +58,7 @@ class InlineCaller:
 
         interrupter = Interrupter(time_left, call_plain.__code__, time_out)
         began = time.monotonic()
-        with interrupter.armed():
+        with interrupter.armed(), finding_taker(lambda: batch.taker_of(min(running, default=0))):
             for at, payload in calls:
                 try:
                     call_plain(handler, payload)
@@ -121,6 +123,18 @@ class ActiveCall:
     deadline: float
     runner: Runner | None = None
     interrupted_at: float = 0
+
+
+class _CurrentCall:
+    """The call that one runner is making, for `take` to find."""
+
+    call: ActiveCall
+
+    def __init__(self) -> None:
+        find_taker.set(self._taker)
+
+    def _taker(self) -> Taker:
+        return self.call.batch.taker_of(self.call.at)
 
 
 class CallPool(ABC):
@@ -303,8 +317,9 @@ class ThreadPool(CallPool):
 
     def _work_from(self, call: ActiveCall | None, runner: _ThreadRunner) -> bool:
         """Make calls while there are any. Return False once this runner has been dropped."""
-        batch = None
+        batch, current = None, _CurrentCall()
         while call:
+            current.call = call
             if call.batch is not batch:
                 batch = call.batch
                 self._host.tidy(after_failure=False)
@@ -347,8 +362,9 @@ class CoroutinePool(CallPool):
     async def _work(self, runner: TaskRunner, call: ActiveCall | None) -> None:
         handler: Any = self._handler
         current_runner.set(runner)
+        current = _CurrentCall()
         while call and self._assign(call, runner):
-            failure = None
+            current.call, failure = call, None
             try:
                 if call.batch is not self._tidied_for:
                     # Runners that start meanwhile wait for the same tidying.
@@ -361,9 +377,11 @@ class CoroutinePool(CallPool):
                         await call.batch.finish_checkpoints(call.at)
             except BaseException as error:
                 failure = error
-            if isinstance(failure, RetryAfter) and failure.scope == "quota":
+            if isinstance(failure, RetryAfter) and (
+                failure.scope == "quota" or failure.quota_to_hold
+            ):
                 # This outcome puts a hold in Redis at once, and the loop must not wait for that.
-                call.batch.stop_starting()
+                call.batch.stop_starting_if_held(failure)
                 finishing = self._loop.executor.submit(self._finish, call, failure)
                 if not await asyncio.wrap_future(finishing):
                     return

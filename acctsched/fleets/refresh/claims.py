@@ -21,6 +21,7 @@ from acctsched.storage.schema import NAMESPACE_KEYS
 # A claim has one of these in place of a slot if it is for a due set, or for a copy of the fleet.
 INDIVIDUAL, COPY = -1, -2
 REQUESTED, FIRST_RUN = NAMESPACE_KEYS["requested"], NAMESPACE_KEYS["first_runs"]
+WAITLIST = NAMESPACE_KEYS["waitlist"]
 _SOUND_ENTRIES = re.compile(r"(?:(?:0|[1-9][0-9]*+),[1-9][0-9]*+(?:\x01|$))++")
 
 
@@ -30,9 +31,9 @@ class Outcome(NamedTuple):
     key: str
     #: "skipped" leaves the account's history as it is. With "failed_apart", sweeps pass it over
     #: until its next try, as it fails slowly or is backing off.
-    verdict: Literal["ok", "skipped", "failed", "failed_apart", "put_off", "parked"]
+    verdict: Literal["ok", "skipped", "failed", "failed_apart", "put_off", "waitlisted", "parked"]
     record: Record
-    #: When to try again, or why the account is parked.
+    #: When to try again, why the account is parked, or what it needs of a bucket.
     detail: int | str = ""
     cause: int = 0
 
@@ -52,6 +53,10 @@ class Claim:
     is_copy: bool
     #: The stored name of the due set that it is from, if any.
     lane: str | None = None
+    #: Whether more of the fleet's work was due.
+    leaves_work: bool = False
+    #: For accounts from the waitlist: their tickets among each bucket's waiters.
+    tickets: dict[str, list[str]] = field(default_factory=dict)
     #: The texts of its accounts' own schedules, by number.
     schedules: dict[int, str] = field(default_factory=dict)
     #: When the sweep began that a range is part of. It is None for an extra sweep.
@@ -165,8 +170,11 @@ def claim_batch(
         batch_size=head["batch_size"],
         is_copy=head["slot"] == COPY,
         lane=head.get("lane"),
+        leaves_work=wakeups.has_work,
         schedules=dict(by_name(head.get("schedules", ()))),  # type: ignore[arg-type]
     )
+    for bucket, waiter_ticket in head.get("tickets", ()):
+        claim.tickets.setdefault(bucket, []).append(waiter_ticket)
     if "next_in" in found:
         _fill_with_next_in(claim, fleet, **by_name(found["next_in"]))
     elif head["slot"] == INDIVIDUAL:

@@ -69,12 +69,11 @@ class _Refresh:
         self._replaceable = runtime.host.replaces_process()
         self._batches: set[Batch] = set()
         self._task_is_running = True
-        has_quota = fleet.fields.get("quota")
         self._permits = (
             QuotaPermits(
                 runtime, fleet.name, lambda: caller.size + caller.timed_out, self._in_flight
             )
-            if has_quota
+            if fleet.buckets
             else None
         )
 

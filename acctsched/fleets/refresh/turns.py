@@ -1,6 +1,7 @@
 """What a batch's accounts have by their schedules: this turn, the next one, and the interval."""
 
 import math
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from acctsched.core.retries import retry_step
@@ -22,6 +23,19 @@ class Turns:
     def __init__(self, fleet: StoredFleet, definition: FleetDefinition, claim: Claim) -> None:
         self._fleet, self._definition, self._claim = fleet, definition, claim
         self._tick = fleet.store.tick
+        #: Each call that has called `next_in` has its interval here, and when the call began.
+        self.asked_for: dict[int, tuple[int, float]] = {}
+
+    def next_in_lists(
+        self, positions: list[int], instant_of: Callable[[float], int]
+    ) -> dict[str, list[str]]:
+        """Return a report's `next_in`. It holds text, as scripts are slow to spell numbers out."""
+        tick, asked = self._tick, [self.asked_for[at] for at in positions]
+        return {
+            "keys": list(map(self._claim.key, positions)),
+            "intervals": [str(interval) for interval, _ in asked],
+            "turns": [str(-(-(instant_of(began) + interval) // tick)) for interval, began in asked],
+        }
 
     def scheduled_for(self, at: int) -> int | None:
         """Return the turn that a call stands for: the latest, if missed turns have merged."""

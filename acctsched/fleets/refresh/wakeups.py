@@ -24,6 +24,8 @@ class Wakeups(NamedTuple):
     #: One for each message, to show in Flower. None stands for work outside any sweep.
     slots: list[int | None]
     alarm: Alarm | None
+    #: Whether any work could start, even if its wake-ups are in transit already.
+    has_work: bool
 
     @classmethod
     def load(cls, fleet: str, reply: list[Any]) -> "Wakeups":
@@ -35,6 +37,7 @@ class Wakeups(NamedTuple):
             first_ticket=found["first_ticket"],
             slots=[None if slot < 0 else slot for slot in found["slots"]],
             alarm=Alarm.load(found.get("alarm")),
+            has_work="has_work" in found,
         )
 
 

@@ -3,8 +3,8 @@
 import json
 import math
 from bisect import bisect_left
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
@@ -17,6 +17,7 @@ from acctsched.fleets.records import safe_since
 from acctsched.fleets.schedules import SLOTS_PER_SCHEDULE
 from acctsched.fleets.stored import StoredFleet
 from acctsched.fleets.stored_accounts import StoredAccount
+from acctsched.limits.quota import name_and_key
 from acctsched.storage.connection import SILENT_STEPS
 
 AccountState = Literal["new", "ok", "failing", "parked"]
@@ -44,7 +45,9 @@ class Counts(NamedTuple):
     running: int = 0
     stuck: int = 0
     held_until: int = 0
-    is_short_of_quota: bool = False
+    short_bucket: str | None = None
+    waitlisted: int = 0
+    waitlist_buckets: Sequence[str] = ()
     is_paused: bool = False
     needs_copy: bool = False
     schedules: int = 0
@@ -213,6 +216,8 @@ class AccountStatus:
     cursor: Any
     #: The end of its own RetryAfter, while that lasts.
     not_before: datetime | None
+    #: What it waits for, if `take` has put it off. It is then called in its turn there.
+    waitlisted: "Waitlisted | None"
 
     @classmethod
     def of(cls, fleet: StoredFleet, account: StoredAccount) -> "AccountStatus":
@@ -243,7 +248,28 @@ class AccountStatus:
             if record.not_before > account.read_at
             else None,
             cursor=_cursor(account.cursor),
+            waitlisted=Waitlisted.of(account),
         )
+
+
+@dataclass(frozen=True)
+class Waitlisted:
+    """An account's place among those of its fleet that wait for a quota, or for one key of it."""
+
+    quota: str
+    #: The key, with any secret in it masked.
+    key: str | None
+    #: How many accounts are to go before it.
+    ahead: int
+    #: The key as it was given, for `scheduler.quota`. It is not printed.
+    exact_key: str | None = field(default=None, repr=False, compare=False)
+
+    @classmethod
+    def of(cls, account: StoredAccount) -> "Waitlisted | None":
+        if account.waits_for_bucket is None:
+            return None
+        quota, key = name_and_key(account.waits_for_bucket)
+        return cls(quota, mask_stored(key), account.accounts_ahead, key)
 
 
 @dataclass(frozen=True)
@@ -338,7 +364,14 @@ class FleetStatus:
     #: Why it is paused.
     paused: str | None
     paused_until: datetime | None
+    #: The first of its quotas, all of them, and the one that is too short for its work.
     quota: str | None
+    quotas: list[str]
+    short_quota: str | None
+    #: The accounts that `take` has put off, and the quotas that they, or many of them, wait for.
+    waitlisted: int
+    waitlist_quotas: list[str]
+    paced: bool
     #: "open" while only probes are made, and "recovering" while calls return gradually.
     breaker: Literal["closed", "open", "recovering"]
     #: The end of a hold that a handler's RetryAfter has put on it or its quota.
@@ -369,6 +402,7 @@ class FleetStatus:
     def of(cls, fleet: StoredFleet, counts: Counts, default_queue: str) -> "FleetStatus":
         tick, allowance, schedule = fleet.store.tick, _allowance(fleet), fleet.schedule
         paused = mask_stored(fleet.fields["paused"]) if counts.is_paused else None
+        quotas = _quota_names(fleet.buckets)
         return cls(
             name=fleet.name,
             schedule=schedule.in_words(),
@@ -391,7 +425,12 @@ class FleetStatus:
             failed=fleet.number("failed"),
             paused=paused,
             paused_until=to_datetime(fleet.instant("paused_until")) if paused is not None else None,
-            quota=fleet.fields.get("quota") or None,
+            quota=next(iter(quotas), None),
+            quotas=quotas,
+            short_quota=counts.short_bucket and name_and_key(counts.short_bucket)[0],
+            waitlisted=counts.waitlisted,
+            waitlist_quotas=_quota_names(counts.waitlist_buckets),
+            paced=bool(fleet.number("paced")),
             breaker="closed" if not allowance else "open" if allowance == 1 else "recovering",
             held_until=to_datetime(counts.held_until) if counts.held_until > counts.now else None,
             stuck=counts.stuck,
@@ -412,6 +451,10 @@ class FleetStatus:
     def of_unsaved(cls, fleet: StoredFleet, now: int, default_queue: str) -> "FleetStatus":
         counts = Counts(now, ages=Ages(0, 0, 0, []))
         return cls.of(fleet, counts, default_queue)
+
+
+def _quota_names(buckets: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(name_and_key(bucket)[0] for bucket in buckets))
 
 
 def _cursor(text: str | None) -> Any:
@@ -443,7 +486,7 @@ def _waits_for(fleet: StoredFleet, counts: Counts) -> WaitsFor | None:
         ("copy", counts.needs_copy),
         ("retry_after", counts.held_until > counts.now),
         ("breaker", _allowance(fleet)),
-        ("quota", is_behind and counts.is_short_of_quota),
+        ("quota", is_behind and counts.short_bucket),
         ("backlog", is_behind and "progress" in fleet.fields and is_moving),
         ("worker", is_behind),
     ]

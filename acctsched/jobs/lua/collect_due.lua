@@ -15,6 +15,7 @@ for _, run_id in ipairs(expired) do
 end
 
 local unclaimed = up_to_now(stored.resend)
+if #unclaimed < AT_ONCE then redis.call('ZREMRANGEBYSCORE', jobs.put_off, '-inf', now) end
 runs:load(unclaimed)
 for _, run_id in ipairs(unclaimed) do
   local run = runs:get(run_id)

@@ -53,13 +53,15 @@ for _, plan in ipairs(args.plans) do
   end
 end
 
-local alarm = false
+local alarm, alarms_at = false, {tonumber(redis.call('ZRANGE', jobs.put_off, 0, 0, 'WITHSCORES')[2] or '') or nil}
 for _, from in ipairs({'-inf', '(' .. (step + 1)}) do
   local first = stored.due:query('ZRANGEBYSCORE', from, '(' .. (step + 2), 'WITHSCORES', 'LIMIT', 0, 1)
   -- A job that is due already needs no alarm, as the caller calls again after any plan.
   local due = to_instant(first[2])
-  alarm = alarm or (due and (due > now or not args.plans[1]) and alarm_for(due)) or false
+  if due and (due > now or not args.plans[1]) then append(alarms_at, due) end
 end
+table.sort(alarms_at)
+for _, due in ipairs(alarms_at) do alarm = alarm or alarm_for(due) end
 local sends, is_waiting = {}, {}
 if args.may_send then
   -- A lane that is still filling waits for enough runs to be worth a batch's message.

@@ -6,13 +6,16 @@
 --   stuck: it has timed out, and its body goes on in the process `worker`
 --   replaced: its task has sent another in its place, and end_replacement.lua will tell how that ended
 --   again: Celery retries it `at`, with the count `retries`
+--   put_off: it has raised RetryAfter, and is to run again `at`
 --   interrupted: its process is told to exit
 --   unstarted: a batch hands it back
 --   rejected: it must have a message of its own
--- Returns {sends, has_more (whether the lane has runs left for batches)}.
+-- Returns {sends, has_more (whether the lane has runs left for batches), alarm}.
 -- include: jobs/sending
+-- include: runtime/alarms
 
 local NO_DETAILS = {}
+local first_back
 
 local function finish(run, kind, started, ended, task_id, details)
   if run.state == 'stuck' then return retry_or_close(run, run.retry_at) end
@@ -26,6 +29,12 @@ local function finish(run, kind, started, ended, task_id, details)
   elseif kind == 'again' then
     run.retries, run.sends = details.retries, 0
     set_state(run, 'sent', details.at + args.lease)
+  elseif kind == 'put_off' then
+    -- The time is rounded up, so that runs put off to about the same time share one alarm.
+    local at = math.ceil(details.at / 100) * 100
+    run.sends, run.deaths, first_back = 0, 0, math.min(at, first_back or at)
+    set_state(run, 'backing_off', at)
+    redis.call('ZADD', jobs.put_off, at, at)
   elseif kind == 'replaced' then
     entry.state = 'sent'
     add_to_history(run.name, entry)
@@ -63,4 +72,4 @@ if not args.is_busy or args.timed_runs > 1 then note_run_times(lane, args.timed_
 if is_handing_back then note_arrival(lane, lane.number('sent')) end
 local sends = sends_of_changed_lanes(lane, args.goes_on)
 if not args.is_busy then note_holder(lane, args.holder, false) end
-return commit(by_name({sends = sends, has_more = is_batching(lane, 0)}))
+return commit(by_name({sends = sends, has_more = is_batching(lane, 0), alarm = first_back and alarm_for(first_back)}))

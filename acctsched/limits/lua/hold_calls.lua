@@ -1,10 +1,10 @@
--- Puts the fleet's quota, or the fleet if it has none, on hold: no call starts for a while.
+-- Puts the fleet's quotas, or the fleet if it has none, on hold: no call starts for a while.
 -- args: fleet, delay
 -- Returns when the delay ends.
 -- include: limits/quota
 
-local previous, ends = provider.number('hold_until'), now + args.delay + clock.rounding
-provider.set('hold_until', math.max(previous, ends))
+local previous, ends = hold_ends(), now + args.delay + clock.rounding
+quotas.hold(ends)
 if previous <= now then
   -- If nothing succeeded between two holds, either the provider still refuses everyone or it always refuses
   -- the first account in line. A fixed order would starve accounts in one of the two cases, so a coin decides

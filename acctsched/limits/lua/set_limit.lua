@@ -1,10 +1,28 @@
--- Sets or clears an operator's limits on a quota.
--- args: quota, reset, limits ({calls, window, in_flight}, each optional)
+-- Sets or clears an operator's limits on a quota, or on one key of it.
+-- args: quota, key (optional), reset, limits (some of calls, window, cap, cap_window and in_flight), taken (the
+--   limits in the caller's code as JSON, if it has them, to store unless the quota is)
 -- Returns 1, or nil if there is no such quota.
--- include: limits/limits
+-- include: limits/limiter
 
-local quota = open_quota(args.quota)
-if not next(quota.fields) then return false end
-if args.reset then quota.delete('set_calls', 'set_window', 'set_in_flight') end
-for field, value in pairs(args.limits) do quota.set('set_' .. field, value) end
+local quota = limiter.open_quota(args.quota)
+if not (quota.fields.calls or quota.fields.taken) then
+  if not args.taken then return false end
+  quota.set('taken', args.taken)
+  redis.call('ZADD', root.taken_quotas, now, args.quota)
+end
+record_format()
+if args.limits.cap then use_latest_format() end
+limiter.note_change()
+
+if not args.key then
+  if args.reset then quota.delete('set_calls', 'set_window', 'set_cap', 'set_cap_window', 'set_in_flight') end
+  for field, value in pairs(args.limits) do quota.set('set_' .. field, value) end
+  return 1
+end
+
+local overrides = root.key_overrides .. args.quota
+local limits = not args.reset and decode_table(redis.call('HGET', overrides, args.key)) or {}
+for field, value in pairs(args.limits) do limits[field] = value end
+if next(limits) then redis.call('HSET', overrides, args.key, cjson.encode(limits)) else redis.call('HDEL', overrides, args.key) end
+if redis.call('EXISTS', overrides) == 1 then quota.set('has_key_overrides', 1) else quota.delete('has_key_overrides') end
 return 1

@@ -1,25 +1,30 @@
--- Enforces a quota: gives a process permits to start calls, and notes how many calls it has in flight.
+-- Enforces a fleet's quotas: gives a process permits to start calls, and notes how many calls it has in flight.
 -- args: fleet, holder, running (its calls in flight or permitted), wanted, concurrency (its most calls at
---   once), within (how many milliseconds it can wait)
--- Returns {granted, worth_waiting (whether to ask again), first_in, spacing, good_for, alarm}. The three times
---   are microseconds: until the first permit, between two, and for which each stays valid.
+--   once), within (how many milliseconds it can wait), unused ([at, latest, count] of earlier permits, newest first)
+-- Returns {granted, worth_waiting (whether to ask again), first (the first permit's instant, as text), first_in,
+--   spacing (text), good_for, alarm}. `first_in` and `good_for`, for which each permit stays valid, are microseconds.
 -- include: limits/quota
 
-if not quota then return by_name({granted = args.wanted, worth_waiting = true, good_for = 1e9}) end
-local good_for = spacing > 0 and 0.6 * margin_of(quota) or 1e6
-local count, first = args.wanted, now
+if not quotas[1] then return by_name({granted = args.wanted, worth_waiting = true, good_for = 1e9}) end
+local count, first, good_for, spacing = args.wanted, 0, math.huge, quotas.spacing
 
-local others, before
-if most_in_flight > 0 then
-  local total, by_holder = calls_in_flight()
-  before = by_holder[args.holder] or 0
-  others = total - before
-  if most_in_flight - others < args.concurrency then
-    count = math.max(0, math.min(count, most_in_flight - others - args.running))
+for _, bucket in ipairs(quotas) do
+  for _, unused in ipairs(args.unused) do limiter.give_back(bucket, unused[3], unused[1], unused[2]) end
+  local limits = bucket.limits
+  first, good_for = math.max(first, (limiter.earliest(bucket, 1, 0))), math.min(good_for, limits.good_for)
+  if limits.in_flight > 0 then
+    local total, by_holder = limiter.places(bucket)
+    bucket.before = by_holder[args.holder] or 0
+    bucket.others = total - bucket.before
+    if limits.in_flight - bucket.others < args.concurrency then
+      count = math.max(0, math.min(count, limits.in_flight - bucket.others - args.running))
+    end
   end
+  if args.wanted > 0 and quotas.yields_until(bucket) then count = 0 end
+  -- A cap's room comes back in bursts, which the first fleet to ask must not use up.
+  if limits.cap > 0 then count = math.min(count, math.max(1, math.ceil(quotas.calls_within_share(bucket)))) end
 end
 if spacing > 0 then
-  first = math.max(next_permit_at(), now - good_for / 2)
   -- Permits cover at most 50 ms, so that processes alternate and a hold takes effect soon.
   local covered = math.max(0, math.min(50, now + clock.longest_wait - first))
   count = math.min(count, math.floor(covered / spacing) + 1)
@@ -27,24 +32,48 @@ end
 local worth_waiting = first <= now + math.min(args.within, clock.longest_wait) and not is_on_hold()
 if not worth_waiting then count = 0 end
 
-if count > 0 then
-  if spacing > 0 then quota.set('next', first + count * spacing) end
-  note_use(count)
+local function has_room(at, calls)
+  for _, bucket in ipairs(quotas) do
+    for _, log in ipairs(limiter.logs(bucket)) do
+      if usage_log.room_at(log, calls) > at then return false end
+    end
+  end
+  return true
+end
+
+local function spend(at, calls)
+  for _, bucket in ipairs(quotas) do limiter.spend(bucket, calls, at, at + good_for) end
+end
+
+local granted = 0
+if spacing > 0 then
+  while granted < count and has_room(first + granted * spacing, 1) do
+    spend(first + granted * spacing, 1)
+    granted = granted + 1
+  end
+elseif count > 0 then
+  granted = count
+  while granted > 1 and not has_room(first, granted) do granted = math.floor(granted / 2) end
+  spend(first, granted)
 end
 
 local alarm
-if others then
-  local holding = math.min(args.running + count, math.max(args.concurrency, args.running))
-  if holding > 0 then
-    redis.call('HSET', quota.in_flight_key, args.holder, holding .. ',' .. new_deadline)
-  else
-    redis.call('HDEL', quota.in_flight_key, args.holder)
+for _, bucket in ipairs(quotas) do
+  if granted > 0 then quotas.note_use(bucket, granted) end
+  if bucket.others then
+    local most = bucket.limits.in_flight
+    local holding = math.min(args.running + granted, math.max(args.concurrency, args.running))
+    limiter.set_places(bucket, args.holder, holding)
+    limiter.lease_places(bucket, args.holder)
+    if bucket.others + math.max(bucket.before, holding) >= most then
+      bucket.shares.set('short_until', math.max(now + 1000, bucket.shares.number('short_until')))
+    end
+    if bucket.others + holding < most and bucket.shares.number('starved') == 1 then
+      bucket.shares.set('starved', 0)
+      alarm = alarm or book_alarm(now)
+    end
   end
-  if others + math.max(before, holding) >= most_in_flight then quota.set('short_until', now + 1000) end
-  if others + holding < most_in_flight and quota.number('starved') == 1 then
-    quota.set('starved', 0)
-    alarm = book_alarm(now)
-  end
+  limiter.save(bucket)
 end
-return by_name({granted = count, worth_waiting = worth_waiting, first_in = (first - now) * 1000,
-  spacing = spacing * 1000, good_for = good_for * 1000, alarm = alarm})
+return by_name({granted = granted, worth_waiting = worth_waiting, first = string.format('%.17g', first),
+  first_in = (first - now) * 1000, spacing = string.format('%.17g', spacing), good_for = math.floor(good_for * 1000 + 0.5), alarm = alarm})

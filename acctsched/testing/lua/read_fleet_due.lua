@@ -7,7 +7,8 @@
 -- A copy may wait for the clock, so it counts from when it is wanted.
 local wants_copy = fleet.wanted_slots ~= fleet.slots or fleet.wanted_placement ~= fleet.placement
   or (fleet.wanted_cron or '') ~= (fleet.cron or '')
-local wants_quota = quota and quota.number('waits:' .. args.fleet) > 0
+local wants_quota = false
+for _, bucket in ipairs(quotas) do wants_quota = wants_quota or bucket.shares.number('waits:' .. args.fleet) > 0 end
 if wants_quota or wants_copy or fleet.copy or is_leased('copier')
   or redis.call('EXISTS', ns.leases, ns.reschedules, ns.departed) > 0 then return step end
 
@@ -27,7 +28,9 @@ elseif fleet.pass_from or redis.call('EXISTS', ns.pending_ranges, ns.sweeps, ns.
   return step
 else
   note_first(1, ns.turns, ns.next_in_turns, ns.coming_turns)
-  note_first(args.tick, ns.retry, ns.requested, ns.slow)
+  note_first(args.tick, ns.retry, ns.requested, ns.slow, ns.waitlist_checks)
+  local changes = redis.call('HGET', meta, META.limit_changes) or '0'
+  if changes ~= (fleet.limit_changes or '0') and redis.call('EXISTS', ns.waitlist_checks) == 1 then return step end
   if provider.number('sweep_delay_ends') > now then note(provider.number('sweep_delay_ends'), args.tick) end
 end
 return due < math.huge and due

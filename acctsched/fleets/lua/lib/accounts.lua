@@ -42,11 +42,12 @@ local function read_accounts(keys)
     local record = read_record(key)
     if record then
       local wanted_slot = schedules.are_used() and tonumber(redis.call('HGET', ns.reschedules, key) or '')
-      local slot = wanted_slot or slot_of(key)
+      local slot, entry = wanted_slot or slot_of(key), waitlist.read({key})[1]
       append(accounts, {key, record, redis.call('HGET', ns.parked, key), not is_unleased(key),
         awaits_first_run(key, record) and now or next_due(key, wanted_slot), redis.call('HGET', cursors, token_of(key)),
         slot, schedules.number_of(slot) > 0 and schedules.of(slot).text or false, stale_after(key, record),
-        redis.call('HGET', ns.failing_since, key)})
+        redis.call('HGET', ns.failing_since, key), entry and (waitlist.parse(entry)) or false,
+        entry and waitlist.ahead_of(key, entry) or 0})
     end
   end
   return accounts

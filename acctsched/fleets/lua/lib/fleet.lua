@@ -60,6 +60,7 @@ local function lag() return math.max(0, now - (oldest_unfinished_turn() + 1) * a
 local function drop_namespace(name)
   if not name then return end
   for _, stored in pairs(NAMESPACE_KEYS) do redis.call('UNLINK', prefix .. name .. ':' .. stored) end
+  redis.call('SREM', root.waitlists, prefix .. name .. ':')
 end
 
 local function drop_copy()

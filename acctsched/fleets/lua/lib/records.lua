@@ -2,6 +2,7 @@
 -- has a record of its own, is parked or is leased by itself is irregular, and listed in ns.irregular.
 -- include: fleets/sweeps
 -- include: fleets/next_in
+-- include: fleets/waitlist
 -- exports: own_record, read_record, NEVER_SUCCEEDED, last_success_of, not_before_of, with_not_before
 -- exports: without_interval, RERUN, REQUESTED, RETRY, SLOW, FIRST_RUN, NEXT_IN, MOST_SCANNED, age_score, index_age
 -- exports: is_unleased, REMOVED, set_holder, give_own_record, lease_account, unindex_if_regular
@@ -125,7 +126,7 @@ local function unindex_if_regular(key)
   redis.call('ZREM', ns.irregular, key)
 end
 
--- These name all that is stored by an account's key, but for its lease and any `next_in`.
+-- These name all that is stored by an account's key, but for its lease, any `next_in` and the waitlist.
 local HASHES = {'records', 'parked', 'unfinished', 'waiting_since', 'failing_since', 'owed_turns', 'reschedules'}
 local SORTED_SETS = {'irregular', 'by_age', 'failing', 'retry', 'requested', 'rerun', 'slow', 'first_runs', 'put_off', 'line'}
 
@@ -145,6 +146,8 @@ local function rename_account(key, new_key)
       redis.call('ZADD', ns[name], score, new_key)
     end
   end
+  local entry = is_irregular and waitlist.remove({key})[1]
+  if entry then waitlist.add({new_key}, {entry}) end
 end
 
 -- With `is_reset` the accounts stay members, and keep their parks and schedules.
@@ -157,6 +160,7 @@ local function forget_accounts(keys, is_reset)
     if redis.call('EXISTS', ns[name]) == 1 then call_in_chunks('ZREM', ns[name], keys) end
   end
   next_in.cancel(keys)
+  waitlist.remove(keys)
   for i, reason in ipairs(is_reset and get_many(ns.parked, keys) or {}) do
     if reason then redis.call('ZADD', ns.irregular, 0, keys[i]) end
   end

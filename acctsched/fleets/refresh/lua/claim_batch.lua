@@ -3,7 +3,8 @@
 --   can start at once; with 0 it only passes the wake-up on), group (accounts that it runs together, when
 --   full), bulk, only (a slot, or INDIVIDUAL: take nothing if the oldest work is elsewhere)
 -- Returns {wakeups, claim, and one of irregular, irregular with range, or next_in}. Only `wakeups` is always there.
---   claim = {now, slot (or INDIVIDUAL, or COPY), deaths, batch_size, has_cursors, lane, schedules (numbers and texts)}
+--   claim = {now, slot (or INDIVIDUAL, or COPY), deaths, batch_size, has_cursors, lane, schedules (numbers and texts),
+--     tickets (for accounts from the waitlist)}
 --   irregular = {keys, records, parked, and elsewhere, or unswept and owed_turns}: parallel lists for the claim's irregular accounts
 --   range = {sweep, shared, low, high, entries, pages, left_out (tokens), began or, for an extra sweep, asked_at}
 --   next_in = {keys, entries, turn}, with each list as one text
@@ -12,11 +13,13 @@
 -- These limits keep this script and report_batch within a few milliseconds.
 local MAX_IRREGULAR, MAX_INDIVIDUAL, MAX_NEXT_IN, MAX_LOOKED_UP, MAX_PAGES = 400, 200, 800, 2000, 64
 
+local paced_share = math.huge
+
 -- After one death the work goes out in groups, and after two singly, so that a further death has one suspect.
 local function size_after(deaths)
   if deaths > 0 then return deaths == 1 and args.group or 1 end
   if breaker_is_open() then return 1 end
-  local lists = math.ceil(math.max(batch_size(), args.room) / args.bulk)
+  local lists = math.ceil(math.min(math.max(batch_size(), args.room), paced_share) / args.bulk)
   return math.min(lists, allowance_left() or lists) * args.bulk
 end
 
@@ -27,7 +30,7 @@ local function claim_keys(keys, due_set, scores)
     local has_no_success = last_success_of(records[i]) == NEVER_SUCCEEDED
     unswept[i] = has_no_success and join_state_of(key, read_slot(slot_of(key)).sweep) == NEW
   end
-  call_in_chunks('ZREM', namespace .. due_set, keys)
+  if due_set ~= WAITLIST then call_in_chunks('ZREM', namespace .. due_set, keys) end
   return {keys = keys, lane = due_set, scores = scores, deaths = due_set == RERUN and scores[1] or 0},
     #keys, {irregular = by_name({keys = keys, records = records, parked = get_many(ns.parked, keys),
       unswept = unswept, owed_turns = get_many(ns.owed_turns, keys)})}
@@ -51,6 +54,13 @@ local function claim_due_set(item)
   return claim_keys(keys, item.due_set, scores)
 end
 
+local function claim_releases(item)
+  local keys, entries, tickets = releases.take(math.min(size_after(0), math.max(MAX_INDIVIDUAL, args.bulk)), item.has_other_work)
+  local batch, count, reply = claim_keys(keys, WAITLIST, entries)
+  batch.tickets = tickets
+  return batch, count, reply
+end
+
 -- These accounts are neither parked nor leased, and sweeps skip them, so nothing need be checked.
 local function claim_next_in(turn)
   local keys = redis.call('ZRANGEBYSCORE', ns.next_in_turns, turn, turn, 'LIMIT', 0, math.min(size_after(0), MAX_NEXT_IN))
@@ -64,15 +74,15 @@ local function claim_next_in(turn)
     {next_in = by_name({keys = table.concat(keys, '\1'), entries = table.concat(entries, '\1'), turn = turn})}
 end
 
--- A sweep skips the accounts that are leased by themselves, and those that are called from ns.slow. An extra
--- sweep makes sure that they are called again too.
+-- A sweep skips the accounts that are leased by themselves, and those that are called from ns.slow or the
+-- waitlist. An extra sweep makes sure that they are called again too.
 local function called_elsewhere(keys, is_extra)
-  local found = get_many(ns.leased_accounts, keys)
+  local found, waitlisted = get_many(ns.leased_accounts, keys), waitlist.read(keys)
   local slow = keys[1] and redis.call('EXISTS', ns.slow) == 1 and redis.call('ZMSCORE', ns.slow, unpack(keys)) or {}
   for i, key in ipairs(keys) do
     if is_extra and found[i] and join_state_of(key, 0) then redis.call('ZADD', ns.requested, 'NX', now, key) end
     if is_extra and slow[i] then redis.call('ZADD', ns.slow, 'LT', now, key) end
-    found[i] = found[i] or slow[i] or false
+    found[i] = found[i] or slow[i] or waitlisted[i] and 1 or false
   end
   return found
 end
@@ -175,6 +185,7 @@ local function claim(work)
   local is_urgent = item.due_set == REQUESTED or item.due_set == RERUN
   local probe = breaker_is_open() and (is_checking() or not is_urgent) and pick_probe(first_slot_in(work))
   if probe then return claim_keys({probe}, RETRY, {now}) end
+  if item.due_set == WAITLIST then return claim_releases(item) end
   if item.due_set == NEXT_IN then return claim_next_in(item.turn) end
   if item.due_set then return claim_due_set(item) end
   if item.is_catch_up then
@@ -198,7 +209,7 @@ note_arrival(fleet_hash, args.ticket)
 recover_expired_batches()
 
 -- This caps `line_yields_to`, in case a hold was ended early or the clock was put back.
-local latest_yield = math.max(now + 1, provider.number('hold_until'))
+local latest_yield = math.max(now + 1, hold_ends())
 if number('line_yields_to') > latest_yield then set_field('line_yields_to', latest_yield) end
 
 local work = args.room > 0 and fill_line() and startable_work(1) or {}
@@ -209,7 +220,13 @@ if work[1].slot == COPY then
   return by_name({wakeups = plan_wakeups(), claim = by_name({now = now, slot = COPY, deaths = 0, batch_size = 0})})
 end
 
+local is_paced = pacing.covers(work[1]) and not breaker_is_open()
+if is_paced then paced_share = pacing.share() end
 local batch, count, reply = claim(work)
+if is_paced then
+  pacing.note_claimed(count)
+  batch.paced = count
+end
 batch.probe, batch.is_in_line = breaker_is_open() or nil, work[1].is_in_line
 batch.turn = (batch.range or batch.score) and math.floor(math.min(work[1].since, now)) or now
 batch.worker, batch.began = args.worker, now
@@ -220,5 +237,5 @@ set_field('last_lane', batch.lane or '')
 if is_stalled() then set_field('stalled_until', now + number('timeout') + 3000) end
 reply.wakeups = plan_wakeups()
 reply.claim = by_name({now = now, slot = batch.slot or INDIVIDUAL, deaths = batch.deaths, batch_size = batch_size(),
-  has_cursors = redis.call('EXISTS', cursors), lane = batch.lane, schedules = schedule_texts(batch)})
+  has_cursors = redis.call('EXISTS', cursors), lane = batch.lane, schedules = schedule_texts(batch), tickets = batch.tickets})
 return by_name(reply)

@@ -63,6 +63,7 @@ local function store_outcomes()
   local any_unfinished = redis.call('EXISTS', ns.unfinished) == 1
   local served, slow, not_slow, first_due = {}, {}, {}, math.huge
   local records, irregular, failing, retry, healed, no_retry, dropped = {}, {}, {}, {}, {}, {}, {}
+  local waitlisted, entries = {}, {}
   local stored, by_age, any_parked = {}, {}, redis.call('EXISTS', ns.parked) == 1
   for i = 2, OUTCOME_FIELDS * args.outcomes, OUTCOME_FIELDS do
     local key, verdict, record, detail, cause, last_success = unpack(ARGV, i, i + OUTCOME_FIELDS - 1)
@@ -89,6 +90,11 @@ local function store_outcomes()
           delay_sweeps_for(tonumber(detail), tonumber(redis.call('HGET', ns.waiting_since, key)), slot_of(key))
         end
         first_due = math.min(first_due, tonumber(detail))
+      elseif verdict == 'waitlisted' and not is_parked then
+        redis.call('HSETNX', ns.unfinished, key, batch.began)
+        redis.call('HSETNX', ns.waiting_since, key, batch.turn)
+        append(waitlisted, key)
+        append(entries, waitlist.entry(detail, tonumber(redis.call('HGET', ns.waiting_since, key))))
       elseif verdict ~= 'skipped' then
         append(served, key)
       end
@@ -98,10 +104,13 @@ local function store_outcomes()
       end
       local is_slow = verdict == 'failed_apart'
       if is_slow then append(slow, detail, key) else append(not_slow, key) end
-      if is_slow or verdict == 'parked' or detail == '' then append(no_retry, key) else append(retry, detail, key) end
+      local has_retry = not (is_slow or verdict == 'parked' or verdict == 'waitlisted' or detail == '')
+      if has_retry then append(retry, detail, key) else append(no_retry, key) end
     end
   end
   next_in.cancel(stored)
+  waitlist.remove(stored)
+  waitlist.add(waitlisted, entries)
   call_in_chunks('HSET', ns.records, records)
   call_in_chunks('ZADD', ns.irregular, irregular)
   call_in_chunks('ZADD', ns.failing, failing)
@@ -173,6 +182,13 @@ end
 update_line_priority()
 if batch.is_in_line then judge_sweep_delay(args.succeeded > 0, args.put_off > 0) end
 if batch.lane == SLOW and not args.running[1] and batch.keys[1] then charge_slow_share() end
+if batch.lane == WAITLIST and number('concurrency') == 1 then
+  -- Calls that wait between their takes may have a quarter of a process's time ahead of other work.
+  set_field('waitlist_yields_until', now + math.min(3 * (now - batch.began), 30000))
+end
+if batch.paced and (args.resume_after or args.unstarted[1]) then
+  pacing.note_handed_back(batch.began, math.max(0, batch.paced - args.calls * number('bulk') - #args.running))
+end
 store_outcomes()
 if args.next_in.keys[1] then store_next_in(args.next_in) end
 store_cursors()
@@ -190,6 +206,13 @@ release_batch(args.holder, batch)
 if batch.range then
   if args.resume_after then add_pending_range(args.resume_after, batch.range.high, batch.deaths) end
   close_sweep_if_done(batch.slot)
+elseif args.unstarted[1] and batch.lane == WAITLIST then
+  local is_unstarted, keys, entries = {}, {}, {}
+  for _, key in ipairs(args.unstarted) do is_unstarted[key] = true end
+  for i, key in ipairs(batch.keys) do
+    if is_unstarted[key] and not was_removed[key] then keys[#keys + 1], entries[#keys + 1] = key, batch.scores[i] end
+  end
+  waitlist.add(keys, entries)
 elseif args.unstarted[1] then
   local scores = {}
   for i, key in ipairs(batch.keys) do scores[key] = batch.score or batch.scores[i] end
@@ -202,13 +225,14 @@ elseif args.unstarted[1] then
   if batch.lane == RETRY then note_retries(requeued) end
 end
 
+if batch.tickets and not args.running[1] then releases.end_tickets(batch.tickets) end
 if next(holders) then
   for key, holder in pairs(holders) do set_holder(key, holder) end
   call_in_chunks('SADD', ns.stuck, args.stuck)
   write_batch(args.holder, {keys = args.running, stuck = args.stuck, reported = args.number,
     slot = batch.slot, sweep = batch.sweep, lane = batch.lane, turn = batch.turn, probe = batch.probe,
     worker = batch.worker, began = batch.began, stuck_since = args.stuck[1] and (batch.stuck_since or now),
-    is_in_line = batch.is_in_line, deaths = math.max(batch.deaths, args.deaths)})
+    is_in_line = batch.is_in_line, tickets = batch.tickets, deaths = math.max(batch.deaths, args.deaths)})
 end
 if schedules.are_used() and not is_leased('copier') and redis.call('EXISTS', ns.reschedules) == 1 then
   -- The next tick makes any changes that this leaves.

@@ -12,7 +12,8 @@ for _, slot in ipairs(redis.call('ZRANGEBYSCORE', ns.sweeps, '-inf', step - 1)) 
 end
 return answer({lag = lag(), overdue_slots = overdue, failing = redis.call('ZCARD', ns.failing),
   parked = redis.call('HLEN', ns.parked), running = redis.call('ZCARD', ns.leases), stuck = redis.call('SCARD', ns.stuck),
-  held_until = provider.number('hold_until'), is_paused = is_paused() and true, needs_copy = needs_copy(),
+  held_until = hold_ends(), is_paused = is_paused() and true, needs_copy = needs_copy(),
   schedules = redis.call('HLEN', ns.schedule_sizes), next_in = redis.call('HLEN', ns.next_in),
   turns_per_step = tostring(schedules.turns_per_step()),
-  is_short_of_quota = quota and (is_quota_short() or quota.number('starved') == 1), ages = args.ages and read_ages()})
+  waitlisted = redis.call('HLEN', ns.waitlisted), waitlist_buckets = redis.call('ZRANGE', ns.waitlist_checks, 0, 19),
+  short_bucket = (quotas.shortest() or {}).id, ages = args.ages and read_ages()})

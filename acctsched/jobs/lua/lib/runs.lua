@@ -3,7 +3,7 @@
 --   ready: in its lane's jobs.ready, scored by when it was due
 --   sent: its message, or Celery's retry of it, is on its way
 --   stranded: no live worker has its task, or declares its job
---   backing_off: it has failed, and is to be tried again
+--   backing_off: it has failed or been put off, and is to be tried again
 --   running: a `holder` has claimed it
 --   stuck: it has timed out, which is recorded, and its holder has not ended
 -- The middle three are in jobs.resend, scored by when to make them ready, and the last two in jobs.leases.

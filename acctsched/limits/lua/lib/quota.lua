@@ -1,91 +1,165 @@
--- The quota of the fleet that a script runs for. Calls are spaced evenly, and `next` is when the next may
--- start. When the quota is short, the fleet with the lowest `used:<fleet>` goes first. That is its calls
--- divided by the calls that it needs each step, so all the fleets' periods stretch in proportion.
+-- The quotas of the fleet that a script runs for, and how it shares them. When a quota is short, the fleet with
+-- the lowest `used:<fleet>` goes first. That is its calls divided by the calls that it needs each step, so all
+-- the fleets' periods stretch in proportion.
 -- include: fleets/schedules
--- include: limits/limits
+-- include: limits/waiters
 -- include: runtime/alarms
--- exports: quota, spacing, most_in_flight, provider, is_on_hold, next_permit_at, calls_in_flight, note_use
--- exports: note_demand, is_quota_short, is_ahead_of_others, quota_blocks_until
+-- exports: quotas, provider, hold_ends, is_on_hold
 
-local quota = (fleet.quota or '') ~= '' and open_quota(fleet.quota)
-local spacing = quota and spacing_of(quota) or 0
-local most_in_flight = quota and limit_of(quota, 'in_flight') or 0
--- This hash keeps the hold from a RetryAfter(scope="quota"). A fleet with no quota keeps its own.
-local provider = quota or fleet_hash
+-- `quotas` lists the fleet's buckets, and has this library's functions. A bucket's `shares` is the hash in
+-- which fleets note their use of it.
+local quotas = {spacing = 0}
+for id in string.gmatch(fleet.quota or '', '[^\n]+') do
+  local bucket = limiter.open(id)
+  bucket.shares = bucket.key and open_hash(root.quota .. id, QUOTA_FIELDS) or bucket.quota
+  quotas.spacing = math.max(quotas.spacing, bucket.limits.spacing)
+  append(quotas, bucket)
+end
+-- This hash has what is known of the provider's refusals. A fleet with no quota keeps its own, and its own hold.
+local provider = quotas[1] and quotas[1].shares or fleet_hash
+local TICKET = 'fleet:' .. args.fleet .. '|1'
 
-local function is_on_hold() return provider.number('hold_until') > now end
-
-local function next_permit_at()
-  -- A time further off than this was worked out under a lower limit, or on a wrong clock.
-  if quota.number('next') > now + 1100 + spacing then quota.set('next', now + spacing) end
-  return quota.number('next')
+local function hold_ends()
+  local ends = quotas[1] and 0 or number('hold_until')
+  for _, bucket in ipairs(quotas) do ends = math.max(ends, limiter.hold_ends(bucket)) end
+  return ends
 end
 
--- Returns the calls in flight in all and by holder, and forgets those of dead processes.
-local function calls_in_flight()
-  local total, by_holder, expired = read_in_flight(quota, is_live)
-  call_in_chunks('HDEL', quota.in_flight_key, expired)
-  return total, by_holder
+local function is_on_hold() return hold_ends() > now end
+
+function quotas.hold(ends)
+  if not quotas[1] then set_field('hold_until', math.max(number('hold_until'), ends)) end
+  for _, bucket in ipairs(quotas) do
+    limiter.hold(bucket, ends)
+    limiter.save(bucket)
+  end
+end
+
+function quotas.end_holds()
+  if not quotas[1] then set_field('hold_until', 0) end
+  for _, bucket in ipairs(quotas) do limiter.end_hold(bucket) end
 end
 
 local function steps_per_call()
   return math.max(1, number('bulk')) / math.max(schedules.turns_per_step(), 1 / schedules.of(0).period)
 end
 
--- Returns how far a fleet may get ahead of the others: about a quarter of a second of quota.
-local function slack()
-  return (spacing > 0 and 250 / spacing or most_in_flight) * steps_per_call()
+-- Returns how many calls a fleet may get ahead of the others: about a quarter of a second of a rate.
+local function slack_calls(bucket)
+  local limits = bucket.limits
+  if limits.cap > 0 and limits.pace > limits.spacing then return math.max(1, limits.cap / 20) end
+  return limits.spacing > 0 and 250 / limits.spacing or limits.in_flight
 end
 
-local function least_used_by_others()
+local function least_used_by_others(shares)
   local least
-  for field, value in pairs(quota.fields) do
+  for field, value in pairs(shares.fields) do
     local other = string.match(field, '^waits:(.*)')
     if other and other ~= args.fleet and tonumber(value) > now then
-      least = math.min(least or math.huge, quota.number('used:' .. other))
+      least = math.min(least or math.huge, shares.number('used:' .. other))
     end
   end
   return least
 end
 
-local function note_use(calls)
-  local field, least = 'used:' .. args.fleet, least_used_by_others()
+function quotas.note_use(bucket, calls)
+  local shares = bucket.shares
+  local field, least = 'used:' .. args.fleet, least_used_by_others(shares)
   -- Calls that a fleet made while no other fleet wanted quota do not count against it.
-  local before = math.min(quota.number(field), (least or math.huge) + 4 * slack())
-  quota.set(field, before + calls * steps_per_call())
-  quota.set('level', least or quota.number(field))
+  local before = math.min(shares.number(field), (least or math.huge) + 4 * slack_calls(bucket) * steps_per_call())
+  shares.set(field, before + calls * steps_per_call())
+  shares.set('level', least or shares.number(field))
+  waiters.leave(bucket, TICKET)
 end
 
--- Notes whether this fleet wants quota. A fleet that starts waiting is set level with the others.
-local function note_demand(has_work)
-  local field = 'waits:' .. args.fleet
-  if not has_work then
-    if quota.number(field) > 0 then quota.set(field, 0) end
-    return
+-- Notes whether this fleet wants a bucket. A fleet that starts waiting is set level with the others.
+local function note_demand_for(bucket, is_wanted)
+  local shares, field = bucket.shares, 'waits:' .. args.fleet
+  if not is_wanted then
+    if shares.number(field) > 0 then shares.set(field, 0) end
+    return waiters.leave(bucket, TICKET)
   end
-  if quota.number(field) <= now then
-    local level = least_used_by_others() or quota.number('level')
-    quota.set('used:' .. args.fleet, math.max(level, quota.number('used:' .. args.fleet)))
+  if shares.number(field) <= now then
+    local level = least_used_by_others(shares) or shares.number('level')
+    shares.set('used:' .. args.fleet, math.max(level, shares.number('used:' .. args.fleet)))
   end
-  quota.set(field, math.max(next_permit_at(), now, quota.number('hold_until')) + 3000)
+  local at, limit = limiter.earliest(bucket, 1, 0)
+  shares.set(field, math.max(at, now) + 3000)
+  if at > now and limit == 'cap' then shares.set('short_until', at + 3000) end
 end
 
-local function is_quota_short()
-  local follows_hold = quota.number('hold_until') > 0 and now < quota.number('hold_until') + 3000
-  return follows_hold or math.max(next_permit_at() + 200, quota.number('short_until')) > now
+-- A fleet that one quota keeps waiting for long does not want its others meanwhile, or their fleets would wait for it.
+function quotas.note_demand(has_work)
+  local latest = now
+  for _, bucket in ipairs(has_work and quotas[2] and quotas or {}) do latest = math.max(latest, (limiter.earliest(bucket, 1, 0))) end
+  for _, bucket in ipairs(quotas) do
+    note_demand_for(bucket, has_work and latest <= math.max(now, (limiter.earliest(bucket, 1, 0))) + 1000)
+  end
 end
 
-local function is_ahead_of_others()
-  local least = is_quota_short() and least_used_by_others()
-  return least and quota.number('used:' .. args.fleet) > least + slack()
+local function is_short(bucket)
+  local hold = limiter.hold_ends(bucket)
+  local follows_hold = hold > 0 and now < hold + 3000
+  return follows_hold or math.max(limiter.next_start(bucket) + 200, bucket.shares.number('short_until')) > now
+end
+
+-- Returns the bucket that keeps the fleet waiting longest, if any is short.
+function quotas.shortest()
+  local found, latest
+  for _, bucket in ipairs(quotas) do
+    local at = limiter.earliest(bucket, 1, 0)
+    if (is_short(bucket) or bucket.shares.number('starved') == 1) and at > (latest or 0) then found, latest = bucket, at end
+  end
+  return found
+end
+
+-- Returns how many calls the fleet may make before it is ahead of the others that want a bucket.
+function quotas.calls_within_share(bucket)
+  local least = is_short(bucket) and least_used_by_others(bucket.shares)
+  if not least then return math.huge end
+  return (least - bucket.shares.number('used:' .. args.fleet)) / steps_per_call() + slack_calls(bucket)
+end
+
+function quotas.is_ahead_of_others()
+  for _, bucket in ipairs(quotas) do
+    if quotas.calls_within_share(bucket) < 0 then return true end
+  end
+  return false
+end
+
+-- Returns when to look again if takes are waiting for a bucket and the fleet must let them go first, or else nil.
+function quotas.yields_until(bucket)
+  local count, ahead = waiters.ahead_of(bucket, TICKET, now, 1)
+  local at = count > 0 and math.max(limiter.earliest(bucket, 1, ahead), waiters.place_at(bucket, count) and now + 60 or 0)
+  if not at or at <= now + math.min(50, clock.longest_wait) then return nil end
+  at = math.ceil(math.min(at, now + 500))
+  -- The fleet takes its turn among other callers. It starts no more calls while only calls that are under way wait.
+  if math.max(limiter.number(bucket, 'newcomers_until'), limiter.number(bucket, 'released_until')) > now then
+    waiters.join(bucket, TICKET, now, at)
+    limiter.set(bucket, 'newcomers_until', math.max(at, limiter.number(bucket, 'newcomers_until')))
+    limiter.save(bucket)
+  end
+  return at
 end
 
 -- Returns until when no batch is to be claimed, so that no process sleeps long for a permit.
-local function quota_blocks_until()
-  if most_in_flight > 0 and calls_in_flight() >= most_in_flight then
-    -- take_permits sees this field when a call ends, and books an alarm.
-    quota.set('starved', 1)
-    return math.huge
+function quotas.blocked_until()
+  local latest = 0
+  for _, bucket in ipairs(quotas) do
+    latest = math.max(latest, math.ceil(limiter.earliest(bucket, 1, 0) - math.min(500, clock.longest_wait)))
   end
-  return math.ceil(next_permit_at() - math.min(500, clock.longest_wait))
+  for _, bucket in ipairs(latest <= now and quotas or {}) do
+    local yields_until = quotas.yields_until(bucket)
+    if yields_until then return yields_until end
+    if limiter.free_places(bucket) <= 0 then
+      -- take_permits sees this field when a call ends, and books an alarm. A `take` that ends books none.
+      bucket.shares.set('starved', 1)
+      return bucket.quota.fields.taken and now + 250 or math.huge
+    end
+  end
+  return latest
+end
+
+function quotas.forget_fleet()
+  for _, bucket in ipairs(quotas) do bucket.shares.delete('used:' .. args.fleet, 'waits:' .. args.fleet, 'lot:' .. args.fleet) end
 end

@@ -37,10 +37,12 @@ if stored_tick and tonumber(stored_tick) ~= args.tick then refuse('tick ' .. sto
 
 local function read_redis_clock()
   local time = redis.call('TIME')
-  return {now = time[1] * 1000 + math.floor(time[2] / 1000), rounding = 1, longest_wait = math.huge}
+  return {now = time[1] * 1000 + math.floor(time[2] / 1000), rounding = 1, longest_wait = math.huge,
+    shortest_expiry = 1}
 end
 
--- A clock gives `now`, how much later the true time may be, and how long a process may sleep on it.
+-- A clock gives `now`, how much later the true time may be, how long a process may sleep on it, and how long a
+-- Redis key must live by Redis's own clock, which expires it.
 local clock = args.clock or read_redis_clock()
 local now = clock.now
 local step = math.floor(now / args.tick)

@@ -5,7 +5,8 @@
 -- Returns the fields of AccountSnapshot in snapshots.py, each false if the account has none.
 local function read_snapshot(key, record)
   local due = redis.call('ZSCORE', ns.requested, key) or redis.call('ZSCORE', ns.retry, key)
-    or redis.call('ZSCORE', ns.slow, key) or redis.call('ZSCORE', ns.rerun, key) and tostring(now)
+    or redis.call('ZSCORE', ns.slow, key)
+    or (redis.call('ZSCORE', ns.rerun, key) or waitlist.read({key})[1] or false) and tostring(now)
   -- A claim before `not_before` would drop the account from its due set without calling it.
   if due and record and not_before_of(record) > tonumber(due) then due = tostring(not_before_of(record)) end
   return {record = record or false, parked = redis.call('HGET', ns.parked, key),

@@ -26,10 +26,10 @@ local function next_retry()
 end
 
 local function within_quota(work)
-  local blocked_until = quota_blocks_until()
+  local blocked_until = quotas.blocked_until()
   if blocked_until > now then return {}, blocked_until end
   local is_first, is_behind = head_start()
-  if is_first or not (is_behind or is_ahead_of_others()) then return work end
+  if is_first or not (is_behind or quotas.is_ahead_of_others()) then return work end
   return work[1].due_set == REQUESTED and {work[1]} or {}, now + 300
 end
 
@@ -39,21 +39,22 @@ local function startable_work(limit)
   if needs_copy() then return redis.call('EXISTS', ns.leases) == 0 and {{slot = COPY, accounts = 0}} or {} end
   local work, again = {}, fleet.paused_until and number('paused_until')
   if not is_paused() then
-    work, again = due_work(limit), next_retry()
-    local delay_ends = sweeps_wait_until()
-    again = delay_ends and math.min(delay_ends, again or delay_ends) or again
+    work = due_work(limit)
+    local never = math.huge
+    again = math.min(next_retry() or never, sweeps_wait_until() or never, pacing.waits_until() or never,
+      not work.has_releases and releases.next_check() or never)
   end
   -- A fleet that waits out a provider's hold keeps its claim to a share of what comes after it.
   local waits_out_hold = work[1] and is_on_hold()
   if work[1] then
-    local blocked_until = math.max(provider.number('hold_until'),
+    local blocked_until = math.max(hold_ends(),
       (allowance_left() or 1) <= 0 and number('round_ends') or 0,
       is_stalled() and math.min(number('stalled_until'), now + number('timeout') + 3000) or 0)
     if blocked_until > now then work, again = {}, blocked_until end
   end
-  if not quota then return work, again end
-  note_demand(work[1] or waits_out_hold)
-  if waits_out_hold then draw_lot(provider.number('hold_until')) end
+  if not quotas[1] then return work, again end
+  quotas.note_demand(work[1] or waits_out_hold)
+  if waits_out_hold then draw_lot(hold_ends()) end
   if not work[1] then
     end_head_start()
     return work, again

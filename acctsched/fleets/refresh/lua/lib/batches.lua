@@ -1,7 +1,7 @@
 -- A batch is the work under one lease: a `range` of a sweep, or `keys` from the due set named in `lane`. Its
 -- `stuck` keys have timed out and their failure is stored. They stay leased until their calls end.
 -- include: fleets/records
--- exports: read_batch, write_batch, release_batch, still_owns, requeue, recover_expired_batches
+-- exports: read_batch, write_batch, release_batch, was_removed, still_owns, requeue, recover_expired_batches
 
 local function read_batch(holder)
   local stored = redis.call('HGET', ns.batches, holder)

@@ -5,10 +5,12 @@
 -- include: fleets/batches
 -- include: fleets/line
 -- include: fleets/extra_work
+-- include: fleets/releases
+-- include: fleets/pacing
 -- include: limits/sweep_delay
--- exports: INDIVIDUAL, batch_size, unleased_keys, catch_ups_spent, due_work
+-- exports: INDIVIDUAL, WAITLIST, batch_size, unleased_keys, catch_ups_spent, due_work
 
-local INDIVIDUAL = -1
+local INDIVIDUAL, WAITLIST = -1, NAMESPACE_KEYS.waitlist
 local SLOTS_IN_VIEW, MOST_OVERDUE_READ, MOST_CATCH_UPS = 8, 5000, 500
 
 local function batch_size() return math.max(1, number('batch_size')) end
@@ -189,6 +191,22 @@ local function add_extra_work(work)
   end
 end
 
+-- Released accounts go first, as their buckets would stand idle otherwise, but they alternate with other work.
+local function add_releases(work)
+  local has_other_work = work[1] ~= nil
+  work.has_releases = releases.are_due(has_other_work)
+  if not work.has_releases then return end
+  local yields = fleet.last_lane == WAITLIST or math.abs(number('waitlist_yields_until') - now - 30000) < 30000
+  append(work, {slot = INDIVIDUAL, due_set = WAITLIST, accounts = 1, has_other_work = has_other_work,
+    since = yields and FIRST_RUN_PLACE - 2 or -0.5})
+end
+
+local function drop_paced(work)
+  for i = #work, 1, -1 do
+    if pacing.covers(work[i]) then table.remove(work, i) end
+  end
+end
+
 local function due_work(limit)
   local work = {}
   add_urgent(work)
@@ -197,9 +215,11 @@ local function due_work(limit)
     add_due_turns(work, limit)
     add_next_in(work)
   end
+  if pacing.waits_until() then drop_paced(work) end
   add_retries(work)
   add_extra_work(work)
   add_slow_failures(work)
+  add_releases(work)
   table.sort(work, function(a, b) return a.since < b.since end)
   return work
 end

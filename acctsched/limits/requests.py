@@ -1,0 +1,362 @@
+"""One thread in each process serves all of its takes, with one script for as many as are ready.
+
+It also renews the process's places in flight. Callers hand it work through a queue and share no
+lock with it, so a timeout that interrupts one of them cannot block the others.
+"""
+
+import asyncio
+import contextlib
+import heapq
+import itertools
+import json
+import os
+import queue
+import secrets
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from acctsched.errors import AcctschedError, InvalidInput
+from acctsched.limits.quota import AnyQuota, Quota, name_and_key
+from acctsched.limits.retry_after import Refusal, RetryAfter
+from acctsched.limits.takers import Standing
+from acctsched.runtime.host import Runtime
+from acctsched.storage.connection import Connection
+
+_GRANTED, _WAIT, _PUT_OFF = range(3)
+# This many takes keep the script within a few milliseconds.
+_MOST_AT_ONCE = 150
+# A waiter that is due this soon goes along with a request that is made anyway.
+_SOON_SECONDS = 0.005
+_IDLE_SECONDS = 2.0
+_LONGEST_SLACK_SECONDS = 2.0
+_SLACK_HALF_LIFE_SECONDS = 1.0
+
+
+class Grant(NamedTuple):
+    """A take that has been granted. Its first two times are by the clock's `monotonic`."""
+
+    starts: float
+    expires: float
+    #: The buckets in which it has a place.
+    places: list[str]
+    #: What take.lua needs to undo it.
+    receipt: tuple[list[str], float, float, float]
+
+
+class Reply:
+    """Carries one result to a caller: on its event loop if it has one, or else by a lock."""
+
+    __slots__ = ("_done", "future", "value")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        self.value: Grant | Exception | None = None
+        self.future: asyncio.Future[None] | None = loop.create_future() if loop else None
+        if not loop:
+            self._done = threading.Lock()
+            self._done.acquire()
+
+    def wait(self) -> None:
+        self._done.acquire()
+
+    def wake(self) -> None:
+        if not self.future:
+            self._done.release()
+        elif not self.future.done():
+            self.future.set_result(None)
+
+
+@dataclass(eq=False, slots=True)
+class Request:
+    """One take. After it is sent, only the thread changes it."""
+
+    quotas: list[AnyQuota]
+    cost: float
+    deadline: float
+    standing: Standing
+    reply: Reply
+    since: int | None = None
+    ticket: str | None = None
+    #: The bucket among whose waiters it is.
+    waits_in: str | None = None
+    #: The buckets in which it needs no place.
+    lent: dict[str, bool] | None = None
+    is_over: bool = False
+    is_counted: bool = False
+
+
+@dataclass
+class _Round:
+    """What goes into one script."""
+
+    takes: list[Request] = field(default_factory=list)
+    changed: set[str] = field(default_factory=set)
+    place_times: dict[str, float] = field(default_factory=dict)
+    holds: list[tuple[str, int]] = field(default_factory=list)
+    unused: list[Any] = field(default_factory=list)
+    gone: list[tuple[str, str]] = field(default_factory=list)
+    #: These learn only that the script has run, or why not.
+    replies: list[Reply] = field(default_factory=list)
+
+
+class TakeRequests:
+    """The public methods may be called from any thread, and never block."""
+
+    def __init__(self, store: Connection) -> None:
+        self._store, self.clock, self._pid = store, store.clock, os.getpid()
+        self._holder = secrets.token_hex(6)
+        self._tickets = itertools.count()
+        self._inbox: queue.SimpleQueue[Request | Callable[[], None]] = queue.SimpleQueue()
+        # Whoever adds the one item to this dict starts the thread. That needs no lock.
+        self._thread: dict[None, threading.Thread] = {}
+        self._round = _Round()
+        self._waiting: list[tuple[float, int, Request]] = []
+        self._waiting_accounts: Counter[str | None] = Counter()
+        self._held: Counter[str] = Counter()
+        self._renewed_at = 0.0
+        self._quotas: dict[str, dict[str, int]] = {}
+        self._unsent_quotas: set[str] = set()
+        self._slack, self._slack_at = 0.0, 0.0
+
+    @classmethod
+    def of(cls, runtime: Runtime) -> "TakeRequests":
+        """A forked process gets its own, as it has neither the thread nor its parent's places."""
+        if runtime.takes is None or runtime.takes._pid != os.getpid():
+            runtime.takes = cls(runtime.store)
+        return runtime.takes
+
+    def send(self, request: Request) -> None:
+        self._post(request)
+
+    def end(self, request: Request, *, began: float | None, reply: Reply | None = None) -> None:
+        """Withdraw a take or free its places. If its block never `began`, its cost goes back."""
+        held_for = None if began is None else self.clock.monotonic() - began
+        self._post(lambda: self._end(request, held_for, reply))
+
+    def hold(self, quota: AnyQuota, delay: int, reply: Reply) -> None:
+        def add() -> None:
+            self._note_quota(quota.quota)
+            self._round.holds.append((quota.bucket, delay))
+            self._round.replies.append(reply)
+
+        self._post(add)
+
+    def note_late_start(self, seconds: float) -> None:
+        """Ask for grants that last longer, as this process starts calls so long after asking."""
+        self._slack = min(max(self._current_slack(), 2 * seconds), _LONGEST_SLACK_SECONDS)
+        self._slack_at = self.clock.monotonic()
+
+    def _current_slack(self) -> float:
+        age = max(0, self.clock.monotonic() - self._slack_at)
+        return float(self._slack * 0.5 ** (age / _SLACK_HALF_LIFE_SECONDS))
+
+    def _post(self, work: Request | Callable[[], None]) -> None:
+        self._inbox.put(work)
+        if not self._thread:
+            self._start()
+
+    def _start(self) -> None:
+        thread = threading.Thread(target=self._serve, name="acctsched-takes", daemon=True)
+        if self._thread.setdefault(None, thread) is thread:
+            try:
+                thread.start()
+            except RuntimeError:
+                self._thread.clear()
+                raise
+
+    # All that follows runs on the thread.
+
+    def _serve(self) -> None:
+        try:
+            while self._gather():
+                self._run_round()
+        finally:
+            self._thread.clear()
+            # Work may have come after the last look, from a caller that still saw this thread.
+            if not self._inbox.empty():
+                self._start()
+
+    def _gather(self) -> bool:
+        """Wait until there is something to ask. Return False once the thread is not needed."""
+        renew_in = self._renewed_at + self._store.lease / 10_000 - time.monotonic()
+        if self._waiting:
+            seconds = self._waiting[0][0] - self.clock.monotonic()
+            self.clock.wait(min(seconds, renew_in) if self._held else seconds, self._receive)
+        elif not self._receive(renew_in if self._held else _IDLE_SECONDS) and not self._held:
+            return False
+        takes = self._round.takes
+        while len(takes) < _MOST_AT_ONCE and not self._inbox.empty():
+            self._receive(0)
+        soon, due = self.clock.monotonic() + _SOON_SECONDS, list[Request]()
+        while self._waiting and self._waiting[0][0] <= soon and len(due) < _MOST_AT_ONCE:
+            due.append(heapq.heappop(self._waiting)[2])
+        self._round.takes = [each for each in (*due, *takes) if not each.is_over]
+        if time.monotonic() >= self._renewed_at + self._store.lease / 10_000:
+            self._round.changed.update(self._held)
+            self._renewed_at = time.monotonic()
+        return True
+
+    def _receive(self, seconds: float) -> bool:
+        try:
+            work = self._inbox.get(timeout=max(0, seconds))
+        except queue.Empty:
+            return False
+        if isinstance(work, Request):
+            for each in work.quotas:
+                self._note_quota(each.quota)
+            self._round.takes.append(work)
+        else:
+            work()
+        return True
+
+    def _note_quota(self, quota: Quota) -> None:
+        if quota.name not in self._quotas:
+            self._quotas[quota.name] = quota.fields
+            self._unsent_quotas.add(quota.name)
+
+    def _end(self, request: Request, held_for: float | None, reply: Reply | None) -> None:
+        pending, grant = self._round, request.reply.value
+        if reply:
+            pending.replies.append(reply)
+        if request.is_over:
+            return
+        request.is_over = True
+        self._count_as_waiting(request, is_waiting=False)
+        if not isinstance(grant, Grant):
+            if request.waits_in and request.ticket:
+                pending.gone.append((request.waits_in, request.ticket))
+            return
+        if held_for is None:
+            pending.unused.append(grant.receipt)
+        for bucket in grant.places:
+            self._held[bucket] -= 1
+            if not self._held[bucket]:
+                del self._held[bucket]
+            pending.changed.add(bucket)
+            if held_for is not None:
+                pending.place_times[bucket] = max(1, held_for * 1000)
+
+    def _count_as_waiting(self, request: Request, *, is_waiting: bool) -> None:
+        if request.is_counted != is_waiting:
+            request.is_counted = is_waiting
+            self._waiting_accounts[request.standing.namespace] += 1 if is_waiting else -1
+
+    def _run_round(self) -> None:
+        sent, self._round = self._round, _Round()
+        replies = sent.replies
+        try:
+            if sent.takes or sent.changed or sent.holds or sent.unused or sent.gone:
+                asked_at = self.clock.monotonic()
+                found = json.loads(self._store.run("limits/take", **self._arguments(sent)))
+                self._unsent_quotas.clear()
+                replies = [*self._apply(sent.takes, found, asked_at), *replies]
+        except Exception as error:
+            for request in sent.takes:
+                self._count_as_waiting(request, is_waiting=False)
+            replies = [*(request.reply for request in sent.takes), *replies]
+            for reply in replies:
+                # Each caller gets its own exception, as raising one adds to its traceback.
+                kind = type(error) if isinstance(error, AcctschedError) else AcctschedError
+                reply.value = kind(str(error))
+        _wake_all(replies)
+
+    def _arguments(self, sent: _Round) -> dict[str, Any]:
+        now, held = self.clock.monotonic(), self._held
+        callers: dict[Standing, int] = {}
+        counts = {bucket: held[bucket] for bucket in sent.changed}
+        names = {*self._unsent_quotas}
+        rows = []
+        for request in sent.takes:
+            buckets = [each.bucket for each in request.quotas]
+            names.update(each.quota.name for each in request.quotas)
+            if held:
+                counts.update((bucket, held[bucket]) for bucket in buckets if bucket in held)
+            if not request.ticket:
+                request.ticket = f"{self._holder}{next(self._tickets):09}|{request.cost}"
+            wait = max(0, round((request.deadline - now) * 1000))
+            caller = callers.setdefault(request.standing, len(callers) + 1)
+            state = request.since or False, request.waits_in or False, request.lent or False
+            rows.append((buckets, request.cost, wait, request.ticket, caller, *state))
+        others = [*sent.changed, *(each[0] for each in (*sent.holds, *sent.gone))]
+        others += (bucket for unused in sent.unused for bucket in unused[0])
+        names.update(bucket.partition("\t")[0] for bucket in others)
+        return {
+            "holder": self._holder,
+            "slack": round(self._current_slack() * 1000),
+            "quotas": {name: self._quotas[name] for name in names},
+            "new": {name: json.dumps(self._quotas[name]) for name in self._unsent_quotas},
+            "held": counts,
+            "place_times": sent.place_times,
+            "holds": sent.holds,
+            "unused": sent.unused[::-1],
+            "gone": sent.gone,
+            "callers": list(map(self._caller_fields, callers)),
+            "takes": rows,
+        }
+
+    def _caller_fields(self, standing: Standing) -> dict[str, Any]:
+        fields: dict[str, Any] = {"kind": standing.kind, "namespace": standing.namespace or False}
+        if standing.spare_places is not None:
+            spare = standing.spare_places - self._waiting_accounts[standing.namespace]
+            fields |= {"spare_places": spare, "is_only_place": not standing.spare_places}
+        return fields
+
+    def _apply(self, takes: list[Request], found: dict[str, Any], asked_at: float) -> list[Reply]:
+        """Note the script's answers, and return the replies of the takes that it has settled."""
+        answered_at, now, settled = self.clock.monotonic(), found["now"], []
+        for request, (verdict, time_ms, *rest) in zip(takes, found["answers"], strict=True):
+            if verdict == _WAIT:
+                request.waits_in, request.since = rest[0], request.since or now
+                self._count_as_waiting(request, is_waiting=True)
+                ask_at = answered_at + time_ms / 1000
+                heapq.heappush(self._waiting, (ask_at, next(self._tickets), request))
+                continue
+            self._count_as_waiting(request, is_waiting=False)
+            request.waits_in = None
+            settled.append(request.reply)
+            if verdict != _GRANTED:
+                request.reply.value = _refusal(verdict, time_ms, *rest, cost=request.cost)
+                continue
+            good_for, places = rest[0], rest[1] or []
+            self._held.update(places)
+            starts_in, buckets = max(0, time_ms), [each.bucket for each in request.quotas]
+            # Redis read its clock between the question and the answer, so these are both safe.
+            starts, expires = (
+                answered_at + starts_in / 1000,
+                asked_at + (starts_in + good_for) / 1000,
+            )
+            receipt = buckets, request.cost, now + time_ms, now + starts_in + good_for
+            request.reply.value = Grant(starts, expires, places, receipt)
+        return settled
+
+
+def _refusal(verdict: int, amount: int, bucket: str, limit: Any, *, cost: float) -> Exception:
+    if verdict != _PUT_OFF:
+        return InvalidInput(
+            f"A cost of {cost:g} can never fit the {limit} of quota {name_and_key(bucket)[0]!r},"
+            f" which allows {amount:,} in a window. Split the request, or raise the limit."
+        )
+    error = RetryAfter(amount / 1000)
+    error.refusal = Refusal(bucket, cost, limit)
+    return error
+
+
+def _wake_all(replies: list[Reply]) -> None:
+    """Wake each event loop once, as waking it costs more than a take."""
+    by_loop = defaultdict(list)
+    for reply in replies:
+        if reply.future:
+            by_loop[reply.future.get_loop()].append(reply)
+        else:
+            reply.wake()
+    for loop, of_loop in by_loop.items():
+        with contextlib.suppress(RuntimeError):  # The loop has been closed.
+            loop.call_soon_threadsafe(_wake_each, of_loop)
+
+
+def _wake_each(replies: list[Reply]) -> None:
+    for reply in replies:
+        reply.wake()
