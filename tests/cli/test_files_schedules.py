@@ -1,5 +1,6 @@
 import io
 import json
+from datetime import timedelta
 
 import openpyxl
 import pytest
@@ -55,8 +56,38 @@ def test_a_schedule_may_be_a_nested_field():
 
 
 @pytest.mark.parametrize(
+    ("cell", "period"),
+    [
+        ("00:15:00", "15m"),
+        ("1 day", "1d"),
+        ("1 day 06:00:00", "1d6h"),
+        ("14 days", "14d"),
+        ("168:00:00", "7d"),
+        ("01:30:00.000000", "1h30m"),
+    ],
+)
+def test_a_databases_interval_is_a_period(cell, period):
+    assert pairs_in(f"id,plan\n1,{cell}\n") == [(1, period)]
+
+
+def test_a_sheets_duration_is_a_period():
+    rows = (1, timedelta(minutes=15)), (2, timedelta(hours=30))
+
+    assert pairs_in(workbook(("id", "plan"), *rows)) == [(1, "15m"), (2, "1d6h")]
+
+
+@pytest.mark.parametrize(
     ("cell", "cause"),
     [
+        ("00:01:30", "not a whole number of 1m steps"),
+        ("00:15:00.5", "not a whole number of 1m steps"),
+        ("00:00:00", "above zero"),
+        ("1 mon", "Months and years differ in length"),
+        ("1 year 2 mons 3 days 04:00:00", "Months and years differ in length"),
+        ("-00:15:00", "a number with a unit"),
+        ("1 day -01:00:00", "a number with a unit"),
+        ("08:00", "a number with a unit"),
+        ("999999999999 days", "100 years"),
         ("90s", "not a whole number of 1m steps"),
         ("900", "a number with a unit"),
         ("0 8 * *", "has 4 fields"),

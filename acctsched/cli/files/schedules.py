@@ -7,6 +7,7 @@ from collections.abc import Callable
 from acctsched.cli.files.cells import listed, quoted
 from acctsched.cli.files.columns import no_id_column, same_name
 from acctsched.cli.files.options import Source
+from acctsched.core.durations import format_ms
 from acctsched.errors import AcctschedError, InvalidInput
 from acctsched.fleets.schedules import MOST_SCHEDULES, Cron, GivenSchedule, Schedule
 
@@ -17,6 +18,11 @@ Entry = int | str | Pair
 # Databases write these for an empty cell.
 NULLS = ("", "NULL", "null", "\\N")
 CRON = re.compile(r"@\w+|[0-9*]\S*( \S+){4,}|.*\*.*")
+# PostgreSQL writes an interval as "1 day 06:00:00". A sheet's duration comes with a comma.
+INTERVAL = re.compile(
+    r"(?:(\d{1,12}) days?(?:,? |$))?(?:(\d{1,12}):([0-5]\d):([0-5]\d(?:\.\d+)?))?"
+)
+MONTHS = re.compile(r"\d+ (mon|year)s?\b")
 SETTING = re.compile(r" (tz|spread)=")
 SPELLING = "Write a schedule as 15m, or as 0 8 * * * tz=Asia/Tokyo spread=2h."
 NO_TABLE = "--schedule-column needs a header that names the columns, or JSON objects."
@@ -27,6 +33,8 @@ def schedule_in(cell: str) -> GivenSchedule:
     """Read a duration, or a cron expression followed by any of `tz=ZONE` and `spread=DURATION`."""
     if (text := " ".join(cell.split())) in NULLS:
         return None
+    if MONTHS.match(text):
+        raise InvalidInput("Months and years differ in length, so give days or a cron.")
     expression, *rest = SETTING.split(text)
     settings = dict(zip(rest[::2], rest[1::2], strict=True))
     if 2 * len(settings) < len(rest):
@@ -35,7 +43,15 @@ def schedule_in(cell: str) -> GivenSchedule:
         return Cron(expression, **settings)
     if settings:
         raise InvalidInput("Only a cron expression takes tz and spread.")
-    return text
+    return _period_in(text)
+
+
+def _period_in(text: str) -> str:
+    """Rewrite a database's interval as a duration. Other text is checked later, as a duration."""
+    if not (interval := INTERVAL.fullmatch(text)):
+        return text
+    days, hours, minutes, seconds = (float(part or 0) for part in interval.groups())
+    return format_ms(round(1000 * (((days * 24 + hours) * 60 + minutes) * 60 + seconds)))
 
 
 def pair_maker(source: Source) -> Callable[[int | str, str], Pair]:
