@@ -147,9 +147,7 @@ def _trouble_first(fleet: FleetStatus) -> tuple[bool, bool, bool, str]:
 
 def _read_detail(fleet: Fleet, card: Card, status: Status, query: Query) -> Detail:
     causes = fleet.causes()
-    # The slots of every schedule are stored together, so other schedules slow the map too.
-    slots = min(card.status.slots * (1 + card.status.schedules), card.status.accounts)
-    draw = query.all_slots or slots <= MOST_SLOTS_UNASKED
+    draw = query.all_slots or min(card.status.slots, card.status.accounts) <= MOST_SLOTS_UNASKED
     may_list = query.all_slots or card.status.schedules <= MOST_SCHEDULES_UNASKED
     stale = min(MOST_LISTED, card.freshness.stale)
     return Detail(

@@ -1,5 +1,6 @@
 import pytest
 
+from acctsched.dashboard import page
 from tests.dashboard.reading import series_of, text_of
 from tests.support.fleets import failing
 
@@ -17,6 +18,13 @@ def test_a_mixed_fleet_shows_its_schedules_and_looks_an_account_up_by_its_own(
     assert "15 slots of the fleet's schedule" in text
     assert "7 failing stale Schedule Every 2m, its own Slot 1 of 2" in text
     assert "Failing since 9m ago" in text
+
+
+def test_many_other_schedules_do_not_hide_the_map_of_a_few_slots(client, recorded, monkeypatch):
+    monkeypatch.setattr(page, "MOST_SLOTS_UNASKED", 20)
+    recorded([*range(30), (100, "2m"), (101, "1h")])
+
+    assert 'title="Slot 0: 2 accounts' in client.get("/").text
 
 
 def test_a_cron_fleets_slot_is_late_a_step_after_its_turn(client, sim, recorded):
