@@ -162,6 +162,11 @@ def test_changing_a_plan_in_the_database_changes_the_period_and_keeps_the_cursor
     wait_for(lambda: account().slots == 60, "the saved plan")
     assert account().cursor >= later.cursor
 
+    # An instance that was read before that change still has the old plan, and does not save it.
+    outdated = f"Customer(pk={customer_id}, plan='pro').save(update_fields=['active'])"
+    run(deployment, "manage.py", "shell", "-c", f"from shop.models import Customer; {outdated}")
+    assert account().slots == 60
+
 
 def test_under_redbeat_no_kind_of_handler_leaks_a_connection_or_keeps_a_dropped_one(
     django_shop, deployment, postgres, redis_server

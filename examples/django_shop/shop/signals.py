@@ -7,7 +7,13 @@ from shop.tasks import SCHEDULES, customers
 
 
 @receiver(post_save, sender=Customer)
-def follow_plan(instance: Customer, **details: object) -> None:
+def follow_plan(
+    instance: Customer, update_fields: frozenset[str] | None, **details: object
+) -> None:
+    # A save of other fields may come from an instance whose plan is out of date.
+    if update_fields is not None and "plan" not in update_fields:
+        return
+
     def reschedule() -> None:
         customers.reschedule([instance.pk], SCHEDULES[instance.plan])
 
