@@ -180,9 +180,7 @@ def _run(
     fleet = project.scheduler.get_fleet(fleet_name)
     if words and file is None and fleet.id_type is str and not are_ids:
         raise click.UsageError(f"There is no file {words[0]!r}. To give text ids, add --ids.")
-    tick = 0
-    if given.is_given or reading.schedule_column:
-        given.check_steps(tick := duration_ms(project.scheduler.status().tick))
+    given.check_steps(tick := duration_ms(project.scheduler.settings.tick))
     with _read(file, words, fleet, reading, tick) as ids:
         if ids:
             _announce(ids, as_json)

@@ -43,7 +43,7 @@ def refresh_all(scheduler: Scheduler, fleet: Fleet, wait: bool | None, as_json: 
 
 def _follow(scheduler: Scheduler, fleet: Fleet, accounts: int) -> str | None:
     """Show progress until the end. Return the reason if it gives up before that."""
-    patience = SILENT_TICKS * scheduler.status().tick + scheduler.settings.lease
+    patience = SILENT_TICKS * scheduler.settings.tick + scheduler.settings.lease
     last_signs, moved, has_warned = None, scheduler.now, False
     with progress_bar("Refreshing", accounts) as show:
         while (progress := (status := fleet.status()).refresh_all) and not progress.ended:
