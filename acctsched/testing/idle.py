@@ -6,15 +6,24 @@ from acctsched.errors import AcctschedError
 from acctsched.runtime.host import Runtime
 from acctsched.storage.connection import by_name
 
-# These say which readings fleets/refresh/lua/tick.lua keeps.
-_RECENT_STEPS, _DAY = 120, 86_400_000
-DAY_SPACING = 300_000
-
 
 class IdleSteps(NamedTuple):
     steps: range
     #: The names of the stored fleets.
     fleets: list[str]
+    #: These say which readings are kept, as fleets/status/lua/lib/readings.lua describes.
+    recent_steps: int
+    day_points: int
+    day_spacing: int
+
+    def instants_in_history(self, tick: int, last_step: int) -> list[int]:
+        """Return the instants of those steps whose readings `history()` has after `last_step`."""
+        oldest = max(self.steps.start, last_step - self.day_points * self.day_spacing // tick - 1)
+        return [
+            step * tick
+            for step in range(oldest, self.steps.stop)
+            if step > last_step - self.recent_steps or step * tick % self.day_spacing < tick
+        ]
 
 
 def find_idle(runtime: Runtime, steps: range) -> IdleSteps:
@@ -32,14 +41,4 @@ def find_idle(runtime: Runtime, steps: range) -> IdleSteps:
         except AcctschedError:
             due = steps.start  # A tick reports a fleet that it cannot read, and goes on.
         busy = busy if due is None else min(busy, due)
-    return IdleSteps(range(steps.start, busy), found["fleets"])
-
-
-def instants_in_history(steps: range, tick: int, last_step: int) -> list[int]:
-    """Return the instants of those steps whose readings `history()` has after `last_step`."""
-    oldest = max(steps.start, last_step - (_DAY + DAY_SPACING) // tick - 1)
-    return [
-        step * tick
-        for step in range(oldest, steps.stop)
-        if step > last_step - _RECENT_STEPS or step * tick % DAY_SPACING < tick
-    ]
+    return IdleSteps(range(steps.start, busy), found["fleets"], *found["kept"])

@@ -23,7 +23,7 @@ from acctsched.storage.clock import Clock
 from acctsched.storage.connection import Connection
 from acctsched.storage.schema import root_key
 from acctsched.testing.host import InlineHost
-from acctsched.testing.idle import DAY_SPACING, find_idle, instants_in_history
+from acctsched.testing.idle import find_idle
 
 
 class _ManualClock(Clock):
@@ -123,20 +123,18 @@ class Simulation:
         steps = range(self._now // tick + 1, needs_tick)
         if not steps or self._host.messages:
             return
-        steps, fleets = find_idle(self._runtime, steps)
-        if instants := instants_in_history(steps, tick, last_step):
-            for name in fleets:
+        idle = find_idle(self._runtime, steps)
+        if instants := idle.instants_in_history(tick, last_step):
+            for name in idle.fleets:
                 self._take_readings(name, instants)
-        if steps:
-            self._now = steps[-1] * tick
+        if idle.steps:
+            self._now = idle.steps[-1] * tick
 
     def _take_readings(self, name: str, instants: list[int]) -> None:
         self._now, *later = instants
         wake_fleets(self._runtime, [name])
         self._now = instants[-1]
-        if later and not self._store.run(
-            "testing/repeat_reading", fleet=name, instants=later, day_spacing=DAY_SPACING
-        ):
+        if later and not self._store.run("testing/repeat_reading", fleet=name, instants=later):
             for instant in later:
                 self._now = instant
                 wake_fleets(self._runtime, [name])

@@ -1,6 +1,8 @@
 -- Finds when a tick next has something to do besides its fleets' work.
 -- args: fleets and jobs (the names that the code declares)
--- Returns {fleets (the stored names), step (unless nothing is to come)}. An early step is harmless.
+-- Returns {fleets (the stored names), step (unless nothing is to come), kept (the constants of fleets/readings)}.
+--   An early step is harmless.
+-- include: fleets/readings
 -- include: jobs/table
 
 local due = math.huge
@@ -19,4 +21,4 @@ for _, name in ipairs(args.fleets) do
 end
 local has_lost_data = redis.call('HEXISTS', meta, META.used) == 0
 if has_lost_data or missing_jobs(args.jobs)[1] or redis.call('EXISTS', jobs.lanes, jobs.leases) > 0 then due = step end
-return by_name({fleets = fleets, step = due < math.huge and due or nil})
+return by_name({fleets = fleets, step = due < math.huge and due or nil, kept = {RECENT_STEPS, DAY_POINTS, DAY_SPACING}})
