@@ -244,6 +244,28 @@ def test_a_change_of_the_fleets_period_does_not_end_a_backoff(scheduler, sim):
     assert shop.minutes_of(1) == [76]
 
 
+def test_a_shorter_period_does_not_take_a_quick_retry_for_a_backoff(scheduler, sim):
+    options = {"act": failing(1), "backoff": "1d", "retries": 5}
+    shop = Recorded(scheduler, sim, [1], every="1h", **options)
+    sim.advance("8m")
+    assert minute_of(shop.fleet.describe(1).next_due) == 16
+    shop = redeploy(sim, every="2m", **options)
+    sim.advance("3m")
+    assert shop.minutes_of(1)[:1] == [9]
+
+
+def test_a_restore_does_not_end_a_backoff(scheduler, recorded, sim, tmp_path):
+    options = {"every": "5m", "act": failing(1), "backoff": "1d", "retries": 0}
+    recorded([1], **options)
+    sim.advance("37m")
+    scheduler.export(tmp_path / "backup")
+    with simulate(other := new_scheduler(), sim.now) as restored:
+        other.restore(tmp_path / "backup")
+        shop = Recorded(other, restored, **options)
+        restored.advance("40m")
+    assert shop.minutes_of(1) == [76]
+
+
 def test_a_removed_accounts_call_stores_nothing_though_it_returns_to_its_slot(recorded, sim):
     def act(account):
         account.cursor = "of the removed account"
