@@ -17,7 +17,7 @@ from acctsched.fleets.ids import AccountId, IdType, check_id, check_id_collectio
 from acctsched.fleets.lookup import FleetLookup
 from acctsched.fleets.members.editor import Progress
 from acctsched.fleets.members.edits import Edit, member_ids
-from acctsched.fleets.members.membership import Changes, Membership, OnRemove
+from acctsched.fleets.members.membership import Added, Changes, Membership, OnRemove, Rescheduled
 from acctsched.fleets.members.sync import note_source
 from acctsched.fleets.records import cause_of
 from acctsched.fleets.refresh.wakeups import Wakeups, send_wakeups
@@ -79,9 +79,9 @@ class Fleet:
 
     def add(
         self, ids: Iterable[Listed], *, dry_run: bool = False, progress: Progress | None = None
-    ) -> int:
+    ) -> Added:
         """Add accounts, and return how many were new. A pair also sets a member's schedule."""
-        return self._members.edit(ids, Edit("add", dry_run=dry_run), progress)
+        return self._members.add(ids, progress, dry_run=dry_run)
 
     def remove(
         self, ids: Iterable[AccountId], *, dry_run: bool = False, progress: Progress | None = None
@@ -102,7 +102,7 @@ class Fleet:
         *,
         dry_run: bool = False,
         progress: Progress | None = None,
-    ) -> int:
+    ) -> Rescheduled:
         """Give members a schedule, or with None the fleet's. Return how many had another."""
         check_id_collection(ids)
         return self._members.reschedule(zip(ids, repeat(schedule)), progress, dry_run=dry_run)

@@ -4,7 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from acctsched import Cron
-from acctsched.cli.commands import accounts, refresh_all
+from acctsched.cli.commands import refresh_all
+from acctsched.fleets.members import membership
 from tests.cli.support import json_of, output_of, run
 from tests.support.fleets import failing
 from tests.support.waiting import wait_for
@@ -19,12 +20,12 @@ def own_schedules(fleet):
 
 
 @pytest.mark.parametrize(
-    ("command", "most_looked_up"), [("sync", 0), ("add", 0), ("add", accounts.MOST_LOOKED_UP)]
+    ("command", "most_looked_up"), [("sync", 0), ("add", 0), ("add", membership._MOST_LOOKED_UP)]
 )
 def test_a_column_sets_schedules_and_the_changed_members_are_counted(
     cli, recorded, tmp_path, monkeypatch, command, most_looked_up
 ):
-    monkeypatch.setattr(accounts, "MOST_LOOKED_UP", most_looked_up)
+    monkeypatch.setattr(membership, "_MOST_LOOKED_UP", most_looked_up)
     fleet = recorded([(1, "5m"), (2, "1h"), 3]).fleet
     (tmp_path / "plans.csv").write_text(PLANS)
     words = f"accounts {command} shop plans.csv --schedule-column plan"

@@ -9,6 +9,7 @@ import pytest
 
 from acctsched import AcctschedError, Cron, RetryAfter, slot_of
 from acctsched.control.tick import run_tick
+from acctsched.fleets.refresh.wakeups import wake_fleets
 from acctsched.testing import simulate
 from tests.support.fleets import Recorded, failing, minute_of, new_scheduler
 
@@ -419,3 +420,21 @@ def test_a_fleet_that_uses_no_schedule_keeps_the_first_format(recorded, sim, sto
     assert store.read_meta("format") == ["1"]
     shop.fleet.reschedule([1], "5m")
     assert store.read_meta("format") == ["2"]
+
+
+def test_one_refresh_task_goes_through_the_small_slots_of_many_schedules(recorded, sim):
+    shop = recorded([(each, Cron(f"1,{each} * * * *")) for each in range(10, 50)], every="1d")
+    sim.skip("1m")
+    wake_fleets(sim._runtime, ["shop"])
+    sim._host.messages.popleft()(sim._runtime)
+    assert len(shop.calls) == 40
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_an_add_and_a_reschedule_count_the_members_that_they_meet(recorded, dry_run):
+    fleet = recorded([1, (2, "5m"), (3, "1h")]).fleet
+    added = fleet.add([(1, "5m"), (1, "5m"), (2, "5m"), 3, (4, "5m")], dry_run=dry_run)
+    assert (added, added.rescheduled) == (1, 1)
+    changed = fleet.reschedule([2, 3, 3, 9], "1h", dry_run=dry_run)
+    assert (changed, changed.unchanged) == (1, 1)
+    assert fleet.describe(1).has_own_schedule != dry_run

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -23,10 +22,7 @@ from acctsched.fleets.members.removals import check_removal, is_large_removal, i
 if TYPE_CHECKING:
     from acctsched import Fleet
     from acctsched.fleets.members.editor import Progress
-    from acctsched.fleets.members.membership import Changes
-
-# Up to this many pairs are looked up one by one. For more, it is quicker to read the whole fleet.
-MOST_LOOKED_UP = 10_000
+    from acctsched.fleets.members.membership import Changes, Rescheduled
 
 
 @click.group()
@@ -42,8 +38,8 @@ def add(edit: Edit) -> None:
     FILE is a list, CSV, JSON or xlsx, or - for standard input. A schedule, if one is named, is
     also given to those that are present already.
     """
-    rescheduled = _count_rescheduled(edit) if edit.sets_schedules else 0
     read, added = edit.apply(edit.fleet.add, "Adding")
+    rescheduled = added.rescheduled
     edit.report(
         f"{'Would add' if edit.dry_run else 'Added'} {counted(added, 'account')} "
         f"to {edit.fleet.name}; {read - added:,} already present{_of_which(rescheduled, edit)}.",
@@ -61,20 +57,18 @@ def reschedule(edit: Edit) -> None:
     if not edit.given.is_given:
         raise click.UsageError("Name the schedule with --every, --cron or --fleet-schedule.")
 
-    def change(pairs: Iterable[tuple[int | str, object]], **options: Any) -> int:
+    def change(pairs: Iterable[tuple[int | str, object]], **options: Any) -> Rescheduled:
         return edit.fleet.reschedule((pair[0] for pair in pairs), edit.given.schedule, **options)
 
-    assert edit.ids
-    members = len(edit.fleet.members_among(edit.ids.replay()))
     read, changed = edit.apply(change, "Rescheduling")
-    unchanged = max(0, members - changed)
+    unchanged, absent = changed.unchanged, read - changed - changed.unchanged
     edit.report(
         f"{'Would reschedule' if edit.dry_run else 'Rescheduled'} {counted(changed, 'account')} "
-        f"in {edit.fleet.name}; {unchanged:,} had that schedule, {read - members:,} not present.",
+        f"in {edit.fleet.name}; {unchanged:,} had that schedule, {absent:,} not present.",
         read=read,
         rescheduled=changed,
         unchanged=unchanged,
-        not_present=read - members,
+        not_present=absent,
     )
 
 
@@ -244,19 +238,6 @@ def _of_which(rescheduled: int, edit: Edit) -> str:
     if not (rescheduled or edit.sets_schedules):
         return ""
     return f", {rescheduled:,} of them {'to be rescheduled' if edit.dry_run else 'rescheduled'}"
-
-
-def _count_rescheduled(edit: Edit) -> int:
-    """Count the members whose schedule an `add` will change, as it returns only the new."""
-    assert edit.ids
-    if not len(edit.fleet):
-        return 0
-    if edit.ids.count > MOST_LOOKED_UP:
-        return edit.fleet.sync(edit.listed(), force=True, dry_run=True).rescheduled
-    by_schedule = defaultdict(list)
-    for account_id, schedule in edit.listed():
-        by_schedule[schedule].append(account_id)
-    return sum(edit.fleet.reschedule(ids, each, dry_run=True) for each, ids in by_schedule.items())
 
 
 def _check_reset(count: int, fleet: Fleet) -> None:

@@ -101,8 +101,8 @@ class Editor:
         self._lookup, self._listed, self._edit, self._progress = lookup, listed, edit, progress
         self._just_read = listed.fleet if was_just_read and listed.fleet.is_saved else None
         self._done = 0
-        #: How many members it has given another schedule.
-        self.rescheduled = 0
+        #: How many members it has given another schedule, and how many `reschedule` left alone.
+        self.rescheduled = self.unchanged = 0
 
     def apply(self, blocks: Iterator[Block]) -> int:
         """Add, remove or reset bare ids, and return how many that changed."""
@@ -163,6 +163,7 @@ class Editor:
                         work.leave(slot, [token])
                 work.drop(wanted)
                 self.rescheduled += changed
+                self.unchanged += len(wanted) - len(absent) - changed
                 self._note_progress(len(wanted) - len(absent))
 
         self._on_layout(work, go_on, create=False)

@@ -34,6 +34,8 @@ from acctsched.runtime.outbox import logger
 _BALANCE_CHECK_FROM = 50
 # So few ids are sorted at once, and the fleet need not be read again to notice a sync's start.
 _FEW_IDS = 100
+# A dry run looks up to this many pairs up one by one. For more, reading the whole fleet is quicker.
+_MOST_LOOKED_UP = 10_000
 _DONE = {"add": "added", "remove": "removed", "reset": "reset"}
 
 # This callback is given the accounts that a sync will remove, before any is removed.
@@ -61,15 +63,37 @@ class Changes(int):
         return self.added, self.removed, self.kept, self.rescheduled
 
 
+class Added(int):
+    """How many accounts were new. `rescheduled` counts the members that got another schedule."""
+
+    rescheduled: int
+
+
+class Rescheduled(int):
+    """How many members had another schedule. `unchanged` counts those that had this one."""
+
+    unchanged: int
+
+
 class Membership:
     """Edits a fleet's accounts, as the methods of Fleet describe."""
 
     def __init__(self, fleet: FleetLookup, wake: Callable[[], None]) -> None:
         self._fleet, self._name, self._wake = fleet, fleet.name, wake
 
+    def add(self, ids: Iterable[Any], progress: Progress | None, *, dry_run: bool) -> Added:
+        count, rescheduled = self._edit(ids, Edit("add", dry_run=dry_run), progress)
+        added = Added(count)
+        added.rescheduled = rescheduled
+        return added
+
     def edit(self, ids: Iterable[Any], edit: Edit, progress: Progress | None) -> int:
+        return self._edit(ids, edit, progress)[0]
+
+    def _edit(self, ids: Iterable[Any], edit: Edit, progress: Progress | None) -> tuple[int, int]:
+        """Return how many were added, removed or reset, and how many rescheduled."""
         check_id_collection(ids)
-        changed, is_adding, done = 0, edit.kind == "add", _DONE[edit.kind]
+        changed, rescheduled, is_adding, done = 0, 0, edit.kind == "add", _DONE[edit.kind]
         with SortedIds(self._fleet.stored(), ids, takes_pairs=is_adding) as listed:
             if isinstance(listed.error, BadSchedule):
                 raise listed.error
@@ -78,20 +102,24 @@ class Membership:
                 self._warn_of_twins(listed, lambda: twins)
                 is_few = isinstance(ids, list | tuple | set) and len(ids) <= _FEW_IDS
                 editor = Editor(self._fleet, listed, edit, progress, was_just_read=is_few)
-                changed = self._apply(listed, editor, edit)
-                done += f" and {editor.rescheduled:,} rescheduled" if editor.rescheduled else ""
+                changed, rescheduled = self._apply(listed, editor, edit)
+        if rescheduled and not edit.dry_run:
+            done += f" and {rescheduled:,} rescheduled"
         if changed and edit.kind != "remove" and not edit.dry_run:
             self._start_first_runs(listed.fleet)
         _raise_bad_input(listed, 0 if edit.dry_run else changed, done)
         self._warn_if_uneven(changed if is_adding and not edit.dry_run else 0)
-        return changed
+        return changed, rescheduled
 
-    def reschedule(self, pairs: Iterable[Any], progress: Progress | None, *, dry_run: bool) -> int:
+    def reschedule(
+        self, pairs: Iterable[Any], progress: Progress | None, *, dry_run: bool
+    ) -> Rescheduled:
         with SortedIds(self._fleet.stored(), pairs, takes_pairs=True) as listed:
             if isinstance(listed.error, BadSchedule):
                 raise listed.error
             editor = Editor(self._fleet, listed, Edit("add", dry_run=dry_run), progress)
-            changed = editor.reschedule(listed.pairs.blocks())
+            changed = Rescheduled(editor.reschedule(listed.pairs.blocks()))
+            changed.unchanged = editor.unchanged
         _raise_bad_input(listed, 0 if dry_run else changed, "rescheduled")
         return changed
 
@@ -164,18 +192,27 @@ class Membership:
                 raise sorted_ids.error
             return list(self._ids_in(common_blocks(stored, sorted_ids.blocks(), sorted_ids.count)))
 
-    def _apply(self, listed: SortedIds, editor: Editor, edit: Edit) -> int:
+    def _apply(self, listed: SortedIds, editor: Editor, edit: Edit) -> tuple[int, int]:
         if listed.pairs.count:
             with SortedIds.of_tokens(listed.fleet, listed.pairs.blocks()) as by_id:
                 check_listed_once(listed.fleet, listed.pairs.blocks(), by_id)
         if edit.dry_run and (listed.pairs.count or listed.fleet.number("scheduled")):
-            return self._count_changes(listed, edit)
+            return self._count_changes(listed, edit), self._count_rescheduled(listed, editor)
         added = editor.add_pairs(listed.pairs.blocks()) if listed.pairs.count else 0
-        return added + editor.apply(listed.blocks())
+        return added + editor.apply(listed.blocks()), editor.rescheduled
 
     def _count_changes(self, listed: SortedIds, edit: Edit) -> int:
         members, others = count_members(listed.fleet, chain(listed.blocks(), listed.pairs.blocks()))
         return others if edit.kind == "add" else members
+
+    def _count_rescheduled(self, listed: SortedIds, dry_editor: Editor) -> int:
+        if not (listed.pairs.count and listed.fleet.number("accounts")):
+            return 0
+        if listed.pairs.count <= _MOST_LOOKED_UP:
+            return dry_editor.reschedule(listed.pairs.blocks())
+        with SyncPlan() as plan:
+            plan.compare(listed)
+            return plan.rescheduled
 
     def _add_for_sync(self, listed: SortedIds, plan: SyncPlan, edit: Edit) -> tuple[int, int]:
         """Return how many were added, and how many rescheduled."""

@@ -14,7 +14,7 @@ from acctsched.storage.connection import by_name
 AT_ONCE = 40
 
 
-class Rescheduled(NamedTuple):
+class Reply(NamedTuple):
     changed: int
     #: The tokens of those that are not members.
     absent: list[str]
@@ -25,10 +25,10 @@ def reschedule(
     numbers: ScheduleNumbers,
     wanted: list[tuple[int, str]],
     edit: Edit,
-) -> Rescheduled:
+) -> Reply:
     """Give up to AT_ONCE tokens the slot that is beside each."""
     if not fleet.is_saved:
-        return Rescheduled(0, [token for _, token in wanted])
+        return Reply(0, [token for _, token in wanted])
     slots = [slot for slot, _ in wanted]
     reply = fleet.run(
         "fleets/reschedule",
@@ -38,7 +38,7 @@ def reschedule(
         sync=edit.sync,
         dry_run=edit.dry_run,
     )
-    return Rescheduled(**by_name(reply))
+    return Reply(**by_name(reply))
 
 
 def waiting_keys(fleet: StoredFleet) -> Iterator[str]:
