@@ -1,16 +1,20 @@
 PYTHON ?= python3
 OLDEST_PYTHON ?= python3.11
 
+# These start real processes and wait for them, so `test` leaves them to `test-slow`.
+SLOW = tests/slow tests/celery_app tests/processes tests/examples \
+	tests/cli/test_demo.py tests/cli/test_import_django.py tests/cli/test_up.py
+
 .PHONY: demo test test-slow test-oldest chaos lint bench
 
 demo: .venv-demo/installed
 	.venv-demo/bin/acctsched demo $(ARGS)
 
 test: .venv/installed
-	.venv/bin/pytest -n 4 --ignore=tests/slow --ignore=tests/celery_app $(ARGS)
+	.venv/bin/pytest -n 4 $(addprefix --ignore=,$(SLOW)) $(ARGS)
 
 test-slow: .venv/installed
-	.venv/bin/pytest -n 3 tests/slow tests/celery_app $(ARGS)
+	.venv/bin/pytest -n 3 $(SLOW) $(ARGS)
 
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/pytest -n 3 tests/processes tests/celery_app tests/slow/test_broker_faults.py tests/slow/test_topologies.py $(ARGS)
