@@ -3,8 +3,7 @@
 -- Returns {wakeups (unless no live worker has the handler), upkeep (what fleets/upkeep.py is to do first)}.
 -- include: fleets/wakeups
 -- include: fleets/ages
-
-local RECENT_STEPS, DAY_POINTS, DAY_SPACING = 120, 289, 300000
+-- include: fleets/readings
 
 local function estimate_next_in_rate()
   local sample, extra = next_in.sample(100), 0
