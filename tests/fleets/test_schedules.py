@@ -438,3 +438,11 @@ def test_an_add_and_a_reschedule_count_the_members_that_they_meet(recorded, dry_
     changed = fleet.reschedule([2, 3, 3, 9], "1h", dry_run=dry_run)
     assert (changed, changed.unchanged) == (1, 1)
     assert fleet.describe(1).has_own_schedule != dry_run
+
+
+def test_a_long_backlog_of_one_schedule_does_not_hold_up_anothers(scheduler, shared_redis):
+    with simulate(scheduler, redis_url=shared_redis.url) as sim:
+        shop = Recorded(scheduler, sim, [*range(1, 7000), (99999, Cron("0 0 5 * *"))], every="7d")
+        sim.skip("5800m")
+        sim.advance("5m")
+    assert len(shop.minutes_of(99999)) == 1

@@ -26,6 +26,8 @@ class AccountSnapshot(NamedTuple):
     next_in: str | None = None
     # This is set if `due` is the end of a backoff, until which sweeps must pass it over.
     backs_off: str | None = None
+    # The turn of an earlier schedule that its next call stands for.
+    owed_turn: str | None = None
 
     def dump(self) -> dict[str, Any]:
         return {name: value for name, value in self._asdict().items() if value is not None}

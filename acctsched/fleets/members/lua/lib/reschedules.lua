@@ -67,6 +67,8 @@ local function has_turn_come(key) return turn_due(key) <= now and not redis.call
 local function owed_turn(key, record, join_state)
   if next_in.has(key) then return has_turn_come(key) and turn_due(key) or 0 end
   local turn, stands_for = schedules.latest_turn(slot_of(key))
+  local owed_before, changed_in = string.match(redis.call('HGET', ns.owed_turns, key) or '', '^(%d+),(%d+)$')
+  if owed_before and turn <= tonumber(changed_in) then return tonumber(owed_before) end
   local is_unserved = join_state ~= NEW and last_success_of(record) < turn * args.tick
   return (is_unserved or has_turn_come(key)) and stands_for * args.tick or 0
 end
@@ -88,7 +90,7 @@ local function change_slot(key, slot)
   redis.call('HSET', ns.records, new_key, record)
   redis.call('ZADD', ns.irregular, 0, new_key)
   index_age(new_key)
-  if owed then redis.call('HSETNX', ns.owed_turns, new_key, owed) end
+  if owed then redis.call('HSET', ns.owed_turns, new_key, owed) end
   if own then redis.call('ZADD', ns.slow, 'XX', 'LT', next_turn(slot) * args.tick, new_key) end
   if is_owed then redis.call('ZADD', ns.retry, 'NX', math.max(now, not_before_of(record)), new_key) end
 end

@@ -11,7 +11,7 @@
 -- exports: INDIVIDUAL, WAITLIST, batch_size, unleased_keys, catch_ups_spent, due_work
 
 local INDIVIDUAL, WAITLIST = -1, NAMESPACE_KEYS.waitlist
-local SLOTS_IN_VIEW, MOST_OVERDUE_READ, MOST_CATCH_UPS = 8, 5000, 500
+local SLOTS_IN_VIEW, MOST_OVERDUE_READ, MOST_CATCH_UPS = 8, 2500, 500
 
 local function batch_size() return math.max(1, number('batch_size')) end
 
@@ -118,6 +118,12 @@ local function choose_catch_ups()
   set_field('catch_up_step', step)
   redis.call('UNLINK', ns.catch_ups)
   local overdue = redis.call('ZRANGEBYSCORE', ns.turns, '-inf', step - 1, 'LIMIT', 0, MOST_OVERDUE_READ)
+  -- One schedule's backlog may fill that list, so each step also reads another part of the rest.
+  local count = #overdue == MOST_OVERDUE_READ and redis.call('ZCOUNT', ns.turns, '-inf', step - 1) or 0
+  if count > MOST_OVERDUE_READ then
+    local from = (1 + step % math.ceil(count / MOST_OVERDUE_READ - 1)) * MOST_OVERDUE_READ
+    for _, slot in ipairs(redis.call('ZRANGE', ns.turns, from, math.min(from + MOST_OVERDUE_READ, count) - 1)) do append(overdue, slot) end
+  end
   local chosen, counts, most = {}, {}, number('catch_up')
   for _, slot in ipairs(overdue) do
     local schedule = schedules.number_of(slot)
