@@ -9,6 +9,7 @@ USUAL = [
     "schedules",
     "jobs",
     "providers",
+    "quotas",
     "files",
     "operations",
     "untuned",

@@ -41,8 +41,8 @@ class Calls(Protocol):
 
     calls: Iterator[Any]
     last_start: float
-    #: Each call has a function here that gives its permit back.
-    refunds: dict[int, Callable[[], None]]
+    #: The permit that each call was started with.
+    permit_of: dict[int, Permit]
 
     @property
     def unstarted(self) -> int: ...
@@ -58,16 +58,21 @@ def take_permits(
     concurrency: int,
     within: int,
     unused: Sequence[Permit] = (),
+    late: Sequence[Permit] = (),
 ) -> Grant:
     counts = {"running": running, "wanted": wanted, "concurrency": concurrency, "within": within}
-    alike = Counter((permit.at, permit.latest) for permit in unused)
-    rows = sorted(((*times, count) for times, count in alike.items()), reverse=True)
+    earlier = {"unused": _as_rows(unused), "late": _as_rows(late)}
     reply = by_name(
-        store.run("limits/take_permits", fleet=fleet, holder=holder, unused=rows, **counts)
+        store.run("limits/take_permits", fleet=fleet, holder=holder, **counts, **earlier)
     )
     reply |= {name: float(reply.get(name, 0)) for name in ("first", "spacing")}
     reply["alarm"] = Alarm.load(reply.get("alarm"))
     return Grant(**reply)
+
+
+def _as_rows(permits: Sequence[Permit]) -> list[tuple[float, float, int]]:
+    alike = Counter((permit.at, permit.latest) for permit in permits)
+    return sorted(((*times, count) for times, count in alike.items()), reverse=True)
 
 
 def hold_calls(store: Connection, fleet: str, *, delay: int) -> int:
@@ -93,6 +98,7 @@ class QuotaPermits:
         # These are from calls that `take` has put off, and can serve other calls.
         self._refunded: deque[Permit] = deque()
         self._unused: list[Permit] = []
+        self._late: deque[Permit] = deque()
         self._good_for = 0.0
         self._used = 0
         self._is_closed = False
@@ -105,9 +111,7 @@ class QuotaPermits:
         with self._using:
             if self._seconds_to_permit() != 0 or (call := next(batch.calls, None)) is None:
                 return None
-            batch.refunds[call[0]] = functools.partial(
-                self._refunded.append, self._permits.popleft()
-            )
+            batch.permit_of[call[0]] = self._permits.popleft()
             self._used += 1
             return call
 
@@ -129,6 +133,17 @@ class QuotaPermits:
                 pause(_POLL_SECONDS)
         return False
 
+    def refund(self, permit: Permit) -> None:
+        """Take back the permit of a call that has made no request."""
+        self._refunded.append(permit)
+
+    def is_late(self, permit: Permit) -> bool:
+        return time.monotonic() > permit.due + self._good_for
+
+    def note_late(self, permit: Permit) -> None:
+        """Have Redis count a call from now, as a busy thread or loop has started it late."""
+        self._late.append(permit)
+
     def close(self) -> None:
         """Give back the unused permits, as no more calls start."""
         with self._using:
@@ -142,7 +157,12 @@ class QuotaPermits:
         is_due = self._reported and time.monotonic() - self._reported_at > self._renew_seconds
         with self._using:
             self._seconds_to_permit()
-        if is_due or self._unused or self._in_flight() + len(self._permits) < self._reported:
+        if (
+            is_due
+            or self._unused
+            or self._late
+            or self._in_flight() + len(self._permits) < self._reported
+        ):
             self._ask(0, 0)
 
     def _seconds_to_permit(self) -> float | None:
@@ -172,6 +192,7 @@ class QuotaPermits:
                     concurrency=self._concurrency(),
                     within=int(within * 1000),
                     unused=unused,
+                    late=[self._late.pop() for _ in range(len(self._late))],
                 )
             except (StoreUnavailable, FleetChanged):
                 return Grant()

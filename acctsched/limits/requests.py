@@ -17,22 +17,23 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 from acctsched.errors import AcctschedError, InvalidInput
 from acctsched.limits.quota import AnyQuota, Quota, name_and_key
-from acctsched.limits.retry_after import Refusal, RetryAfter
+from acctsched.limits.retry_after import LONGEST_DELAY, Refusal, RetryAfter
 from acctsched.limits.takers import Standing
 from acctsched.runtime.host import Runtime
 from acctsched.storage.connection import Connection
 
 _GRANTED, _WAIT, _PUT_OFF = range(3)
 # This many takes keep the script within a few milliseconds.
-_MOST_AT_ONCE = 150
+_MOST_AT_ONCE, _MOST_WAITERS_AT_ONCE = 120, 40
 # A waiter that is due this soon goes along with a request that is made anyway.
 _SOON_SECONDS = 0.005
 _IDLE_SECONDS = 2.0
-_LONGEST_SLACK_SECONDS = 2.0
+_LONGEST_SLACK_SECONDS = 0.5
 _SLACK_HALF_LIFE_SECONDS = 1.0
 
 
@@ -97,6 +98,7 @@ class _Round:
     place_times: dict[str, float] = field(default_factory=dict)
     holds: list[tuple[str, int]] = field(default_factory=list)
     unused: list[Any] = field(default_factory=list)
+    late: list[Any] = field(default_factory=list)
     gone: list[tuple[str, str]] = field(default_factory=list)
     #: These learn only that the script has run, or why not.
     replies: list[Reply] = field(default_factory=list)
@@ -116,6 +118,8 @@ class TakeRequests:
         self._waiting: list[tuple[float, int, Request]] = []
         self._waiting_accounts: Counter[str | None] = Counter()
         self._held: Counter[str] = Counter()
+        # Redis may have a wrong count of places in these buckets, until so long after a failure.
+        self._unsure: dict[str, float] = {}
         self._renewed_at = 0.0
         self._quotas: dict[str, dict[str, int]] = {}
         self._unsent_quotas: set[str] = set()
@@ -144,10 +148,12 @@ class TakeRequests:
 
         self._post(add)
 
-    def note_late_start(self, seconds: float) -> None:
-        """Ask for grants that last longer, as this process starts calls so long after asking."""
-        self._slack = min(max(self._current_slack(), 2 * seconds), _LONGEST_SLACK_SECONDS)
+    def note_late_start(self, grant: Grant, late_by: float) -> None:
+        """Have Redis count a take from now, and ask for grants that last longer."""
+        took = late_by + (grant.receipt[3] - grant.receipt[2]) / 1000
+        self._slack = min(max(self._current_slack(), 2 * took), _LONGEST_SLACK_SECONDS)
         self._slack_at = self.clock.monotonic()
+        self._post(lambda: self._round.late.append(grant.receipt))
 
     def _current_slack(self) -> float:
         age = max(0, self.clock.monotonic() - self._slack_at)
@@ -182,20 +188,21 @@ class TakeRequests:
     def _gather(self) -> bool:
         """Wait until there is something to ask. Return False once the thread is not needed."""
         renew_in = self._renewed_at + self._store.lease / 10_000 - time.monotonic()
+        has_places = self._held or self._unsure
         if self._waiting:
             seconds = self._waiting[0][0] - self.clock.monotonic()
-            self.clock.wait(min(seconds, renew_in) if self._held else seconds, self._receive)
-        elif not self._receive(renew_in if self._held else _IDLE_SECONDS) and not self._held:
+            self.clock.wait(min(seconds, renew_in) if has_places else seconds, self._receive)
+        elif not self._receive(renew_in if has_places else _IDLE_SECONDS) and not has_places:
             return False
         takes = self._round.takes
         while len(takes) < _MOST_AT_ONCE and not self._inbox.empty():
             self._receive(0)
         soon, due = self.clock.monotonic() + _SOON_SECONDS, list[Request]()
-        while self._waiting and self._waiting[0][0] <= soon and len(due) < _MOST_AT_ONCE:
+        while self._waiting and self._waiting[0][0] <= soon and len(due) < _MOST_WAITERS_AT_ONCE:
             due.append(heapq.heappop(self._waiting)[2])
         self._round.takes = [each for each in (*due, *takes) if not each.is_over]
         if time.monotonic() >= self._renewed_at + self._store.lease / 10_000:
-            self._round.changed.update(self._held)
+            self._round.changed.update(self._held, self._unsure)
             self._renewed_at = time.monotonic()
         return True
 
@@ -248,12 +255,15 @@ class TakeRequests:
         sent, self._round = self._round, _Round()
         replies = sent.replies
         try:
-            if sent.takes or sent.changed or sent.holds or sent.unused or sent.gone:
+            if sent.takes or sent.changed or sent.holds or sent.unused or sent.late or sent.gone:
                 asked_at = self.clock.monotonic()
                 found = json.loads(self._store.run("limits/take", **self._arguments(sent)))
                 self._unsent_quotas.clear()
+                for bucket in sent.changed if self._unsure else ():
+                    self._unsure.pop(bucket, None)
                 replies = [*self._apply(sent.takes, found, asked_at), *replies]
         except Exception as error:
+            self._note_unsure(sent)
             for request in sent.takes:
                 self._count_as_waiting(request, is_waiting=False)
             replies = [*(request.reply for request in sent.takes), *replies]
@@ -262,6 +272,14 @@ class TakeRequests:
                 kind = type(error) if isinstance(error, AcctschedError) else AcctschedError
                 reply.value = kind(str(error))
         _wake_all(replies)
+
+    def _note_unsure(self, failed: _Round) -> None:
+        """The script may have taken places, or not have freed them. The next renewal mends that."""
+        now, unsure = time.monotonic(), self._unsure
+        limited = (each.bucket for take in failed.takes for each in take.quotas)
+        for bucket in (*failed.changed, *limited):
+            unsure.setdefault(bucket, now + self._store.lease / 1000)
+        self._unsure = {bucket: ends for bucket, ends in unsure.items() if ends > now}
 
     def _arguments(self, sent: _Round) -> dict[str, Any]:
         now, held = self.clock.monotonic(), self._held
@@ -281,7 +299,7 @@ class TakeRequests:
             state = request.since or False, request.waits_in or False, request.lent or False
             rows.append((buckets, request.cost, wait, request.ticket, caller, *state))
         others = [*sent.changed, *(each[0] for each in (*sent.holds, *sent.gone))]
-        others += (bucket for unused in sent.unused for bucket in unused[0])
+        others += (bucket for each in (*sent.unused, *sent.late) for bucket in each[0])
         names.update(bucket.partition("\t")[0] for bucket in others)
         return {
             "holder": self._holder,
@@ -292,6 +310,7 @@ class TakeRequests:
             "place_times": sent.place_times,
             "holds": sent.holds,
             "unused": sent.unused[::-1],
+            "late": sent.late,
             "gone": sent.gone,
             "callers": list(map(self._caller_fields, callers)),
             "takes": rows,
@@ -339,7 +358,7 @@ def _refusal(verdict: int, amount: int, bucket: str, limit: Any, *, cost: float)
             f"A cost of {cost:g} can never fit the {limit} of quota {name_and_key(bucket)[0]!r},"
             f" which allows {amount:,} in a window. Split the request, or raise the limit."
         )
-    error = RetryAfter(amount / 1000)
+    error = RetryAfter(timedelta(milliseconds=min(amount, LONGEST_DELAY)))
     error.refusal = Refusal(bucket, cost, limit)
     return error
 

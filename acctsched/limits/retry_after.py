@@ -8,7 +8,7 @@ from acctsched.core.durations import Duration, format_ms, instant_ms, seconds_or
 from acctsched.errors import InvalidInput
 from acctsched.limits.quota import AnyQuota, name_and_key
 
-_LONGEST_DELAY = 30 * 86_400_000
+LONGEST_DELAY = 30 * 86_400_000
 
 
 class Refusal(NamedTuple):
@@ -69,4 +69,4 @@ class RetryAfter(Exception):
 
     def wait_ms(self, now: int) -> int:
         """Return the wait from `now` on the scheduler's clock, which this host's may not be."""
-        return max(1, min(self._ms - now if self._is_instant else self._ms, _LONGEST_DELAY))
+        return max(1, min(self._ms - now if self._is_instant else self._ms, LONGEST_DELAY))

@@ -15,8 +15,9 @@ from acctsched.limits.retry_after import RetryAfter
 from acctsched.limits.takers import Standing, Taker
 from acctsched.runtime.host import Runtime
 
-# A grant that has expired before its block could start is asked for again, up to this often.
-_MOST_LATE_STARTS = 8
+# A late start is reported, which must reach Redis before the shortest window, a second, is over.
+# A grant that is later than this is asked for again, a few times.
+_LATEST_SECONDS, _MOST_LATE_STARTS = 0.5, 8
 
 # Entering and leaving are written once, as steps that say what to wait for: a reply or seconds.
 Steps = Generator[Reply | float, None, None]
@@ -78,12 +79,11 @@ class Take:
                 if (early := grant.starts - monotonic()) > 0:
                     yield early
                 self._began = monotonic()
-                if self._began <= grant.expires:
+                if (late_by := self._began - grant.expires) <= _LATEST_SECONDS:
+                    if late_by > 0:
+                        requests.note_late_start(grant, late_by)
                     taker.note_grant()
                     return
-                # A late call could share a window with too many of those that follow it.
-                good_for = (grant.receipt[3] - grant.receipt[2]) / 1000
-                requests.note_late_start(self._began - grant.expires + good_for)
                 requests.end(request, began=None)
                 since = 1
             raise StoreUnavailable("Redis's answers to take come too late to use.")

@@ -141,6 +141,7 @@ QUOTA_FIELDS = _names(
     # These are in every bucket's hash.
     "next last_cost rate_log cap_log",  # see limits/lua/lib/limiter.lua
     "waiters_until crowded_until",  # until when it may have waiters, and anyone that is put off
+    "waiter_cost",  # the cost of each waiter, if all have the same
     "newcomers_until",  # until when it may have waiters that are not fleets' calls under way
     "released_until place_time",  # that, for accounts from a waitlist; how long a place is held
     "jobs_back_at jobs_cost others_back_at",  # the time for the next caller that is put off

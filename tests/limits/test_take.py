@@ -3,13 +3,16 @@
 import asyncio
 import copy
 import threading
+import time
 from datetime import timedelta
+from unittest.mock import Mock
 
 import pytest
 
 from acctsched import Quota, RetryAfter, current_run
 from acctsched.errors import InvalidInput, NotFound, StoreUnavailable
 from tests.support.fleets import EPOCH, most_in_any_window, new_scheduler
+from tests.support.waiting import wait_for
 
 
 def seconds(sim):
@@ -299,3 +302,31 @@ def test_a_job_can_put_itself_off_and_hold_a_key(scheduler, sim):
     sim.advance("1m")
     assert times == [0, 90]
     assert [run.state for run in scheduler.describe(name).history] == ["done"]
+
+
+def test_a_place_that_could_not_be_freed_is_freed_at_the_next_renewal(redis_server, monkeypatch):
+    scheduler = new_scheduler(acctsched_redis_url=redis_server.url, acctsched_lease="10s")
+    lock, store = Quota("token", in_flight=1), scheduler._runtime().store
+    with monkeypatch.context() as patch, scheduler.take(lock):
+        patch.setattr(store, "run", Mock(side_effect=StoreUnavailable("It is down.")))
+    wait_for(lambda: not scheduler.quota("token").running, "the place to be freed", 5)
+
+
+def test_a_block_that_starts_late_is_counted_from_its_real_start(redis_server):
+    scheduler = new_scheduler(acctsched_redis_url=redis_server.url)
+    api, starts = Quota("api", cap="2/s"), []
+
+    async def work():
+        async with scheduler.take(api):
+            starts.append(time.monotonic())
+
+    async def main():
+        await work()
+        await asyncio.sleep(1.1)
+        tasks = [asyncio.create_task(work()) for _ in range(4)]
+        await asyncio.sleep(0)
+        threading.Event().wait(0.3)  # The loop is blocked while the first two are granted.
+        await asyncio.gather(*tasks)
+
+    asyncio.run(main())
+    assert most_in_any_window(starts, 1) == 2

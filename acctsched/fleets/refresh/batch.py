@@ -37,7 +37,7 @@ from acctsched.fleets.refresh.summary import RefreshSummary
 from acctsched.fleets.refresh.turns import Turns
 from acctsched.fleets.refresh.wakeups import send_wakeups_in_background
 from acctsched.fleets.stored import StoredFleet
-from acctsched.limits.permits import hold_calls
+from acctsched.limits.permits import Permit, QuotaPermits, hold_calls
 from acctsched.limits.retry_after import RetryAfter
 from acctsched.limits.take import store_hold
 from acctsched.limits.takers import Standing, Taker
@@ -80,6 +80,7 @@ class Batch:
         *,
         blocks_task: bool,
         executor: Executor | None,
+        permits: QuotaPermits | None = None,
     ) -> None:
         self._runtime, self._fleet, self._claim, self._summary = runtime, fleet, claim, summary
         self._definition = definition = code.definition
@@ -114,8 +115,8 @@ class Batch:
         self._next_in = self._turns.asked_for
 
         self._takers: dict[int, Taker] = {}
-        #: Each call under a quota has a function here that gives its permit back.
-        self.refunds: dict[int, Callable[[], None]] = {}
+        self._permits = permits
+        self.permit_of: dict[int, Permit] = {}
 
         self.stored_cursors = claim.cursors
         self._new_cursors: dict[int, str] = {}
@@ -341,6 +342,12 @@ class Batch:
 
     # Limits
 
+    def note_start(self, at: int) -> None:
+        """A pool calls this just before the handler, if the call has a permit."""
+        if self._permits and (permit := self.permit_of.get(at)) and self._permits.is_late(permit):
+            # Redis is to date it anew, so it can no longer be given back.
+            self._permits.note_late(self.permit_of.pop(at))
+
     def taker_of(self, at: int) -> Taker:
         """Return what `take` needs to know of the call that begins at this position."""
         if at not in self._takers:
@@ -371,8 +378,9 @@ class Batch:
         self.stop_starting_if_held(request)
         if request.refusal:
             # A call that was granted nothing has made no request, so another can have its permit.
-            if at in self._takers and not self._takers[at].has_taken and at in self.refunds:
-                self.refunds.pop(at)()
+            made_no_request = at in self._takers and not self._takers[at].has_taken
+            if made_no_request and self._permits and at in self.permit_of:
+                self._permits.refund(self.permit_of.pop(at))
             return _waitlisted(key, record, request.refusal.bucket, request.refusal.cost, group)
         if not isinstance(request.scope, str):
             self._lease.use(functools.partial(store_hold, self._runtime, request), extends=False)

@@ -331,6 +331,8 @@ class ThreadPool(CallPool):
         return True
 
     def _call(self, call: ActiveCall) -> BaseException | None:
+        if call.batch.permit_of:
+            call.batch.note_start(call.at)
         try:
             call_plain(self._handler, call.payload)
         except BaseException as error:
@@ -366,10 +368,8 @@ class CoroutinePool(CallPool):
         while call and self._assign(call, runner):
             current.call, failure = call, None
             try:
-                if call.batch is not self._tidied_for:
-                    # Runners that start meanwhile wait for the same tidying.
-                    await self._tidy(after_failure=False)
-                    self._tidied_for = call.batch
+                if call.batch is not self._tidied_for or call.batch.permit_of:
+                    await self._prepare(call)
                 try:
                     _raise_if_outcome(await await_fully(await handler(call.payload), "The handler"))
                 finally:
@@ -392,6 +392,13 @@ class CoroutinePool(CallPool):
             call = self._take_or_leave()
         if not self._active:
             await self._tidy(after_failure=False)
+
+    async def _prepare(self, call: ActiveCall) -> None:
+        if call.batch is not self._tidied_for:
+            # Runners that start meanwhile wait for the same tidying.
+            await self._tidy(after_failure=False)
+            self._tidied_for = call.batch
+        call.batch.note_start(call.at)
 
     async def _tidy(self, *, after_failure: bool) -> None:
         """Wait only briefly, as tidying may queue behind another call's hung query."""

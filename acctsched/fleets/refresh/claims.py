@@ -280,6 +280,9 @@ def _fill_with_range(
         at = pages.find(entries, pages.token_of_key(key))
         if at is None:
             continue
+        if stored and elsewhere is not None:
+            del entries[at]
+            continue
         record = Record.load(stored or "")
         # An extra sweep has no need to call an account that has succeeded since it was asked for.
         is_served = (

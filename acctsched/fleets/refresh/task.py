@@ -152,6 +152,7 @@ class _Refresh:
             self._summary,
             blocks_task=not self._caller.outlives_task,
             executor=self._caller.executor,
+            permits=self._permits,
         )
         self._batches.add(batch)
         self._resources.batches.add(batch)

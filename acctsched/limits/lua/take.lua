@@ -1,7 +1,7 @@
 -- Serves all that one process has to ask of the limiter.
 -- args: holder, slack (how late the process may start a call), quotas ({name: the limits in its code}),
 --   new (the names that it has not used before), held ({bucket: its places}), place_times ({bucket: how long
---   those that it has just freed were held}), holds ([bucket, delay]), unused ([buckets, cost, at, latest]),
+--   those that it has just freed were held}), holds ([bucket, delay]), unused and late ([buckets, cost, at, latest]),
 --   gone ([bucket, ticket]), callers, takes ([buckets, cost, wait, ticket, caller's index, since, waits_in, lent])
 -- A caller is {kind, namespace, spare_places}, as Standing in takers.py. `waits_in` is the bucket among whose waiters
 -- the take is, and `lent` lists buckets in which it needs no place. Both may be false.
@@ -54,6 +54,9 @@ for _, hold in ipairs(args.holds) do
 end
 for _, unused in ipairs(args.unused) do
   for _, id in ipairs(unused[1]) do limiter.give_back(open(id), unused[2], unused[3], unused[4]) end
+end
+for _, late in ipairs(args.late) do
+  for _, id in ipairs(late[1]) do limiter.note_late(open(id), late[2], late[4]) end
 end
 for _, gone in ipairs(args.gone) do waiters.leave(open(gone[1]), gone[2]) end
 
@@ -113,22 +116,35 @@ local function would_waste(buckets, binding, cost, at)
   return false
 end
 
-local function grant(buckets, cost, lent)
-  local at, good_for, placed = 0, math.huge, {}
-  for _, bucket in ipairs(buckets) do
-    at = math.max(at, (limiter.earliest(bucket, cost, 0)))
-    good_for = math.min(good_for, bucket.limits.good_for)
+-- A slow process saves reporting each late start by asking for more time, but near a limit that would waste some of it.
+local function has_room_for_slack(bucket)
+  for _, log in ipairs(limiter.logs(bucket)) do
+    if log.total > log.limit.most / 4 then return false end
   end
-  good_for = math.max(good_for, args.slack)
+  return limiter.number(bucket, 'crowded_until') <= now
+end
+
+-- `at` is when it could start behind all who are ahead of it, and so need not be worked out again if none is.
+local function grant(buckets, cost, lent, at)
+  local good_for, placed, is_passing = math.huge, false, false
+  for _, bucket in ipairs(buckets) do
+    local slack = args.slack > bucket.limits.good_for and has_room_for_slack(bucket) and args.slack
+    good_for, is_passing = math.min(good_for, slack or bucket.limits.good_for), is_passing or bucket.has_waiters
+  end
+  if is_passing then
+    at = 0
+    for _, bucket in ipairs(buckets) do at = math.max(at, (limiter.earliest(bucket, cost, 0))) end
+  end
   for _, bucket in ipairs(buckets) do
     limiter.spend(bucket, cost, at, math.max(at, now) + good_for)
     if bucket.limits.in_flight > 0 and not (lent and lent[bucket.id]) then
       limiter.set_places(bucket, args.holder, bucket.holders[args.holder] + 1)
+      placed = placed or {}
       append(placed, bucket.id)
     end
     if bucket.state.others_back_at and at <= now and not bucket.has_waiters then limiter.set(bucket, 'others_back_at', 0) end
   end
-  return {GRANTED, at - now, good_for, placed[1] and placed or false}
+  return {GRANTED, at - now, good_for, placed}
 end
 
 -- Returns the bucket that has a take wait longest by time, until when and by which limit; and then any bucket
@@ -162,9 +178,9 @@ local function answer(ids, cost, wait, ticket, caller, since, waits_in, lent)
   local lacks_spare_place = is_new_account and caller.spare_places and caller.spare_places < 1
   local horizon = lacks_spare_place and caller.is_only_place and binding.key and NO_WAIT or HORIZON
   local is_wasteful = buckets[2] and at > now and would_waste(buckets, binding, cost, at)
-  if at <= now + math.min(horizon, wait) and not full and not is_wasteful then return grant(buckets, cost, lent) end
+  if at <= now + math.min(horizon, wait) and not full and not is_wasteful then return grant(buckets, cost, lent, at) end
 
-  local back_at = is_wasteful and at - NO_WAIT / 2 or at - HORIZON / 2
+  local back_at = is_wasteful and at - NO_WAIT / 2 or at - 0.8 * HORIZON
   if full and at <= now + math.min(HORIZON, wait) then
     binding, limit, at = full, 'in_flight', waiters.place_at(full, ahead)
     back_at = now + math.min(wait, math.max(PLACE_POLL, 2 * ahead / full.limits.in_flight))

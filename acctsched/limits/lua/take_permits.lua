@@ -1,6 +1,7 @@
 -- Enforces a fleet's quotas: gives a process permits to start calls, and notes how many calls it has in flight.
 -- args: fleet, holder, running (its calls in flight or permitted), wanted, concurrency (its most calls at
---   once), within (how many milliseconds it can wait), unused ([at, latest, count] of earlier permits, newest first)
+--   once), within (how many milliseconds it can wait), unused and late (each [at, latest, count] of earlier
+--   permits, newest first)
 -- Returns {granted, worth_waiting (whether to ask again), first (the first permit's instant, as text), first_in,
 --   spacing (text), good_for, alarm}. `first_in` and `good_for`, for which each permit stays valid, are microseconds.
 -- include: limits/quota
@@ -10,6 +11,7 @@ local count, first, good_for, spacing = args.wanted, 0, math.huge, quotas.spacin
 
 for _, bucket in ipairs(quotas) do
   for _, unused in ipairs(args.unused) do limiter.give_back(bucket, unused[3], unused[1], unused[2]) end
+  for _, late in ipairs(args.late) do limiter.note_late(bucket, late[3], late[2]) end
   local limits = bucket.limits
   first, good_for = math.max(first, (limiter.earliest(bucket, 1, 0))), math.min(good_for, limits.good_for)
   if limits.in_flight > 0 then

@@ -54,7 +54,8 @@ function limiter.open(id, declared)
   name = name or id
   local quota = limiter.open_quota(name)
   declared = declared or quota.fields
-  local of_key = key and quota.fields.has_key_overrides and decode_table(redis.call('HGET', root.key_overrides .. name, key))
+  local of_key = key and rawget(quota.fields, 'has_key_overrides')
+    and decode_table(redis.call('HGET', root.key_overrides .. name, key))
   shared_limits[declared] = shared_limits[declared] or limits_in_force(quota, declared)
   bucket = bucket or {id = id, name = name, key = key, quota = quota, state = key and read_hash(root.quota .. id) or quota.fields}
   bucket.known, bucket.has_override, bucket.logs = known, of_key and true, nil
@@ -70,7 +71,10 @@ function limiter.limits_of_takes(name)
   return quota.taken
 end
 
-function limiter.number(bucket, field) return tonumber(bucket.state[QUOTA_FIELDS[field]] or 0) or 0 end
+function limiter.number(bucket, field)
+  local value = bucket.state[QUOTA_FIELDS[field]]
+  return value and tonumber(value) or 0
+end
 
 -- The change is stored by `limiter.save`.
 function limiter.set(bucket, field, value)
@@ -81,7 +85,7 @@ end
 local stored_number, set = limiter.number, limiter.set
 
 function limiter.expire(redis_key, at)
-  redis.call('PEXPIRE', redis_key, string.format('%.0f', math.max(at - now + 1, clock.shortest_expiry)))
+  redis.call('PEXPIRE', redis_key, string.format('%d', math.max(at - now + 1, clock.shortest_expiry)))
 end
 
 function limiter.logs(bucket)
@@ -120,7 +124,8 @@ function limiter.note_change() redis.call('HINCRBY', meta, META.limit_changes, 1
 
 -- A hold on a quota also holds each of its keys.
 function limiter.hold_ends(bucket)
-  return math.max(stored_number(bucket, 'hold_until'), bucket.quota.number('hold_until'))
+  local own, of_quota = bucket.state.hold_until, rawget(bucket.quota.fields, 'hold_until')
+  return (own or of_quota) and math.max(own or 0, of_quota or 0) or 0
 end
 
 function limiter.hold(bucket, ends) set(bucket, 'hold_until', math.max(stored_number(bucket, 'hold_until'), ends)) end
@@ -134,9 +139,11 @@ end
 function limiter.next_start(bucket)
   local spacing = bucket.limits.spacing
   if spacing == 0 then return 0 end
+  local next_start = stored_number(bucket, 'next')
+  if next_start <= now + BOOKED_AHEAD then return next_start end
   local gap = spacing * math.max(1, stored_number(bucket, 'last_cost'))
   -- A time further off than this was worked out under a lower limit, or on a wrong clock.
-  if stored_number(bucket, 'next') > now + BOOKED_AHEAD + gap then
+  if next_start > now + BOOKED_AHEAD + gap then
     set(bucket, 'next', now + gap)
     limiter.save(bucket)
   end
@@ -175,6 +182,16 @@ function limiter.give_back(bucket, cost, at, latest)
   bucket.changes, bucket.has_new_usage = bucket.changes or {}, true
   if spacing > 0 and math.abs(stored_number(bucket, 'next') - at - cost * spacing) < 0.01 then set(bucket, 'next', at) end
   for _, log in ipairs(limiter.logs(bucket)) do usage_log.remove(log, latest + (1 - LATE_SHARE) * log.limit.margin, cost) end
+end
+
+-- The call of a `spend` has started after its `latest`, so it must stay in the window for longer.
+function limiter.note_late(bucket, cost, latest)
+  bucket.changes, bucket.has_new_usage = bucket.changes or {}, true
+  for _, log in ipairs(limiter.logs(bucket)) do
+    local for_network = (1 - LATE_SHARE) * log.limit.margin
+    usage_log.remove(log, latest + for_network, cost)
+    usage_log.add(log, math.max(now, latest) + for_network, cost)
+  end
 end
 
 -- Returns the places in flight, in all and by holder. Without `is_reading`, it forgets those of dead processes.

@@ -10,6 +10,9 @@ local FIRST_ENTRY = '^' .. ENTRY .. '()'
 
 local usage_log = {}
 
+-- Whole numbers are several times quicker to write as such.
+local function format_of(cost) return cost % 1 == 0 and '%d' or '%.14g' end
+
 -- Reads a log, without the entries that have left its window. `limit` is {most, length, margin}.
 function usage_log.load(text, limit)
   local total, last_at, last_cost, from = string.match(text or '', '^([^,]+),([^,]+),([^;]+);()')
@@ -29,7 +32,7 @@ end
 
 function usage_log.dump(log)
   if not log.last_at then return '' end
-  return string.format('%.14g,%.0f,%.14g;', log.total, log.last_at, log.last_cost) .. log.earlier
+  return string.format(format_of(log.total) .. ',%d,' .. format_of(log.last_cost) .. ';', log.total, log.last_at, log.last_cost) .. log.earlier
 end
 
 -- Returns the first instant at which `cost` more fits, or 0 if it fits now. A cost above the limit stands for
@@ -53,7 +56,7 @@ function usage_log.add(log, at, cost)
   at = math.max(math.floor(at), log.last_at or 0)
   local span = log.limit.length / ENTRIES_PER_WINDOW
   if log.last_at and math.floor(log.last_at / span) ~= math.floor(at / span) then
-    log.earlier, log.last_cost = log.earlier .. string.format('%.0f,%.14g;', log.last_at, log.last_cost), 0
+    log.earlier, log.last_cost = log.earlier .. string.format('%d,' .. format_of(log.last_cost) .. ';', log.last_at, log.last_cost), 0
   end
   log.total, log.last_at, log.last_cost = log.total + cost, at, (log.last_cost or 0) + cost
 end

@@ -12,6 +12,8 @@ local MOST_CROWDED_KEYS = 100
 
 local waiters = {}
 
+local function cost_of(ticket) return tonumber(string.match(ticket, '|([^|]*)$') or 1) end
+
 local function remove(bucket, tickets)
   call_in_chunks('ZREM', root.waiters .. bucket.id, tickets)
   call_in_chunks('ZREM', root.waiter_deadlines .. bucket.id, tickets)
@@ -35,10 +37,12 @@ function waiters.ahead_of(bucket, ticket, since, cost)
   if not has_waiters(bucket) then return 0, 0 end
   local redis_key = root.waiters .. bucket.id
   local count = ticket and redis.call('ZRANK', redis_key, ticket) or redis.call('ZCOUNT', redis_key, '-inf', since)
+  local common_cost = limiter.number(bucket, 'waiter_cost')
+  if common_cost > 0 then return count, count * common_cost end
   local added_up = math.min(count, MOST_ADDED_UP)
   local total = (count - added_up) * cost
   for _, other in ipairs(count > 0 and redis.call('ZRANGE', redis_key, 0, added_up - 1) or {}) do
-    total = total + (tonumber(string.match(other, '[^|]*$')) or 1)
+    total = total + cost_of(other)
   end
   return count, total
 end
@@ -59,21 +63,32 @@ end
 -- Adds a waiter, or keeps its place. It is to ask again by `back_at`.
 function waiters.join(bucket, ticket, since, back_at)
   local deadline = math.ceil(back_at) + GRACE
-  -- Waiters that were left from an earlier crowd have all lapsed.
-  if not has_waiters(bucket) then redis.call('UNLINK', root.waiters .. bucket.id, root.waiter_deadlines .. bucket.id) end
+  local redis_key, deadlines = root.waiters .. bucket.id, root.waiter_deadlines .. bucket.id
+  if not has_waiters(bucket) then
+    -- Any that were left from an earlier crowd have lapsed.
+    redis.call('UNLINK', redis_key, deadlines)
+    limiter.set(bucket, 'waiter_cost', cost_of(ticket))
+  elseif cost_of(ticket) ~= limiter.number(bucket, 'waiter_cost') then
+    limiter.set(bucket, 'waiter_cost', 0)
+  end
   bucket.has_waiters = true
-  redis.call('ZADD', root.waiters .. bucket.id, 'NX', since, ticket)
-  redis.call('ZADD', root.waiter_deadlines .. bucket.id, deadline, ticket)
-  local last_deadline = math.max(deadline, limiter.number(bucket, 'waiters_until'))
-  limiter.set(bucket, 'waiters_until', last_deadline)
-  limiter.expire(root.waiters .. bucket.id, last_deadline)
-  limiter.expire(root.waiter_deadlines .. bucket.id, last_deadline)
-  waiters.note_crowded(bucket, deadline)
+  redis.call('ZADD', redis_key, 'NX', since, ticket)
+  redis.call('ZADD', deadlines, deadline, ticket)
+  if deadline > (bucket.waiters_kept_until or 0) then
+    -- Keeping them a second longer saves doing this again for each waiter.
+    bucket.waiters_kept_until = math.max(deadline + 1000, limiter.number(bucket, 'waiters_until'))
+    limiter.set(bucket, 'waiters_until', bucket.waiters_kept_until)
+    limiter.expire(redis_key, bucket.waiters_kept_until)
+    limiter.expire(deadlines, bucket.waiters_kept_until)
+  end
+  waiters.note_crowded(bucket, bucket.waiters_kept_until)
 end
 
 -- Returns whether it was among them.
 function waiters.leave(bucket, ticket)
   if not has_waiters(bucket) then return false end
+  -- The sets are deleted with their last waiter, and must then be given an expiry again.
+  bucket.waiters_kept_until = nil
   redis.call('ZREM', root.waiter_deadlines .. bucket.id, ticket)
   return redis.call('ZREM', root.waiters .. bucket.id, ticket) == 1
 end
