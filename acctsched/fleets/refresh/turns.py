@@ -43,7 +43,8 @@ class Turns:
         if claim.turn is not None:
             return claim.turn * tick
         is_extra_sweep = claim.slot is not None and claim.sweep_began is None
-        if is_extra_sweep or claim.lane in (REQUESTED, FIRST_RUN) or at in claim.unswept:
+        is_newcomer = at in claim.unswept and at not in claim.owed_turns
+        if is_extra_sweep or claim.lane in (REQUESTED, FIRST_RUN) or is_newcomer:
             return None
         schedule, place = self._schedule_and_place(at)
         began = claim.claimed_at if claim.sweep_began is None else claim.sweep_began
