@@ -11,7 +11,7 @@ from acctsched.fleets.definition import FleetCode
 from acctsched.fleets.members.relayout import copy_to_wanted_layout, keep_copy_lease
 from acctsched.fleets.refresh.batch import Batch
 from acctsched.fleets.refresh.batch_sizes import BATCH_SECONDS
-from acctsched.fleets.refresh.claims import Claim, claim_batch
+from acctsched.fleets.refresh.claims import WAITLIST, Claim, claim_batch
 from acctsched.fleets.refresh.resources import Caller, ProcessResources
 from acctsched.fleets.refresh.summary import RefreshSummary
 from acctsched.fleets.refresh.wakeups import send_wakeups, send_wakeups_in_background, wake_fleets
@@ -69,6 +69,8 @@ class _Refresh:
         self._replaceable = runtime.host.replaces_process()
         self._batches: set[Batch] = set()
         self._task_is_running = True
+        # Whether it has claimed accounts from the waitlist.
+        self._has_released = False
         self._permits = (
             QuotaPermits(
                 runtime, fleet.name, lambda: caller.size + caller.timed_out, self._in_flight
@@ -162,6 +164,7 @@ class _Refresh:
         """Start the claim's calls. Return False if the task gave up waiting for room or quota."""
         caller, permits, batch = self._caller, self._permits, self._new_batch(claim)
         calls = PermittedCalls(permits, batch) if permits else batch.calls
+        self._has_released |= claim.lane == WAITLIST
         went_on = True
         while batch.unstarted and went_on:
             # A solo batch waits until no other call is running.
@@ -199,7 +202,8 @@ class _Refresh:
             default=None,
         )
         # Under a quota a gap between calls is lost for good, so the next task takes over at once.
-        if latest is not None and (not self._permits or self._has_time()):
+        is_pressed = self._has_released or (self._permits and not self._has_time())
+        if latest is not None and not is_pressed:
             self._caller.wait_for_room(self._caller.size, latest + self._patience)
         self._resources.report_finished()
         self._summary.running = self._in_flight()

@@ -10,7 +10,7 @@ local LEAD, SHORT_LEAD = math.min(600, clock.longest_wait), math.min(20, clock.l
 local PLACE_POLL = 250
 -- A released call starts within a second, and a ticket has this long on top for the handler to reach its `take`.
 local TICKET_TIME = 1500
-local MOST_CHECKED, PAGE = 50, 50
+local MOST_CHECKED, PAGE = 50, 5
 
 local releases = {}
 
@@ -18,6 +18,10 @@ local function open(id) return limiter.open(id, limiter.limits_of_takes(string.m
 
 -- Returns how many accounts may wait in their places for up to LEAD.
 local function spare_places(has_other_work) return has_other_work and math.floor(number('concurrency') / 2) or math.huge end
+
+local function lead_for(bucket, spare)
+  return (spare == math.huge or waiters.ahead_of(bucket, nil, now, 1) < spare) and LEAD or SHORT_LEAD
+end
 
 -- Other callers would keep the waiters from ever being few enough. Among them, the waitlist goes to the front, with half.
 local function is_shared(bucket) return limiter.number(bucket, 'newcomers_until') > now end
@@ -29,8 +33,10 @@ local function blocked_until(bucket, cost, released, lead)
   -- An account whose cost no longer fits is called, so that it fails with the reason.
   for _, limit in ipairs(bucket.limits.windows) do cost = math.min(cost, limit.most) end
   local at = limiter.earliest(bucket, cost, ahead)
-  -- Looking again when half of the lead is used up releases several at a time.
-  if at > now + lead then return math.ceil(math.max(at - lead, now + lead / 2)) end
+  -- Looking again when half of the time is used up releases several at once, and leaves the bucket no gap.
+  if at > now + lead then
+    return math.ceil(number('concurrency') > 1 and math.max(at - LEAD, now + math.min(at - now, LEAD) / 2) or at - lead)
+  end
   local place_at, is_measured = waiters.place_at(bucket, count)
   if not place_at or (is_measured and place_at <= now + lead) or (is_shared(bucket) and released == 0) then return nil end
   return now + PLACE_POLL
@@ -42,28 +48,29 @@ local function check_at(bucket, at, cost)
   limiter.save(bucket)
 end
 
--- Returns up to `wanted` of a bucket's first accounts that no lease covers, and their entries.
+-- Returns up to `wanted` of a bucket's first accounts that are not leased, and their entries. A sweep's lease
+--   does not count, as it has skipped them.
 local function first_unleased(id, wanted)
-  local keys = {}
-  for offset = 0, MOST_SCANNED, PAGE do
-    local page = waitlist.first_keys(id, offset, PAGE)
-    for _, key in ipairs(page) do
-      if #keys < wanted and is_unleased(key) then append(keys, key) end
+  local keys, size = {}, math.max(wanted, PAGE)
+  for offset = 0, MOST_SCANNED, size do
+    local page = waitlist.first_keys(id, offset, size)
+    for i, holder in ipairs(get_many(ns.leased_accounts, page)) do
+      if #keys < wanted and not holder then append(keys, page[i]) end
     end
-    if #page < PAGE or #keys == wanted then break end
+    if #page < size or #keys == wanted then break end
   end
   return keys, waitlist.read(keys)
 end
 
 -- Returns whether a bucket can serve its first account. If not, it plans the next look.
-local function is_ready(id, lead)
+local function is_ready(id, spare)
   local entry = select(2, first_unleased(id, 1))[1]
   if not entry and waitlist.count(id) == 0 then
     redis.call('ZREM', ns.waitlist_checks, id)
     return false
   end
   local bucket, cost = open(id), entry and select(2, waitlist.parse(entry)) or 1
-  local at = not entry and now + PLACE_POLL or blocked_until(bucket, cost, 0, lead)
+  local at = not entry and now + PLACE_POLL or blocked_until(bucket, cost, 0, lead_for(bucket, spare))
   if at then check_at(bucket, at, cost) end
   return not at
 end
@@ -81,7 +88,7 @@ function releases.are_due(has_other_work)
   end
   set_field('waitlist_seen_at', now)
   for _, id in ipairs(due_buckets()) do
-    if is_ready(id, spare_places(has_other_work) > 0 and LEAD or SHORT_LEAD) then return true end
+    if is_ready(id, spare_places(has_other_work)) then return true end
   end
   return false
 end
@@ -104,9 +111,8 @@ function releases.take(size, has_other_work)
     while first_keys[taken + 1] and not again do
       local group
       cost, group = select(2, waitlist.parse(first_entries[taken + 1]))
-      again = blocked_until(bucket, cost, released, spare > 0 and LEAD or SHORT_LEAD)
+      again = blocked_until(bucket, cost, released, lead_for(bucket, spare))
       if not again then
-        if blocked_until(bucket, cost, released, SHORT_LEAD) then spare = spare - 1 end
         local ticket = string.format('%s%04d|%.14g', args.holder, #tickets, cost)
         waiters.join(bucket, ticket, is_shared(bucket) and 0 or now, now + TICKET_TIME)
         append(tickets, {id, ticket})
@@ -116,6 +122,7 @@ function releases.take(size, has_other_work)
         released, taken = released + 1, taken + group
       end
     end
+    if released > 0 and blocked_until(bucket, 0, 0, SHORT_LEAD) then spare = spare - released end
     if released > 0 then limiter.set(bucket, 'released_until', now + TICKET_TIME) end
     if released > 0 and is_shared(bucket) then
       again = math.ceil(math.max(again or now, now + 2 * released * cost * bucket.limits.spacing))
