@@ -65,7 +65,14 @@ from acctsched.limits.quota import (
     limit_fields,
     made_here,
 )
-from acctsched.limits.stored import QuotaStatus, end_hold, override_limits, read_buckets
+from acctsched.limits.stored import (
+    QuotaStatus,
+    StoredBucket,
+    end_hold,
+    override_limits,
+    read_bucket,
+    read_overridden_keys,
+)
 from acctsched.limits.take import Take
 from acctsched.limits.takers import find_taker
 from acctsched.runtime.host import Runtime
@@ -249,8 +256,7 @@ class Scheduler(Scheduling):
 
     def end_hold(self, quota: str, *, key: Key | None = None) -> None:
         """End the hold that a RetryAfter has put on a quota, or on one key."""
-        self.quota(quota)
-        end_hold(self._runtime().store, bucket_of(quota, key))
+        end_hold(self._runtime().store, self._stored_bucket(quota, key).id)
 
     def quotas(self) -> list[QuotaStatus]:
         """Return the limits and use of each quota that a fleet names or `take` has used lately."""
@@ -258,13 +264,12 @@ class Scheduler(Scheduling):
 
     def quota(self, name: str, *, key: Key | None = None) -> QuotaStatus:
         """Return the limits and use of one quota, or of one key of it."""
-        check_name(name, "quota")
-        store = self._runtime().store
-        of_fleets = {each for fleet in self.status().fleets for each in fleet.quotas}
-        [bucket] = read_buckets(store, [bucket_of(name, key)], of_fleets=of_fleets)
-        if not bucket.exists:
-            raise self._unknown_quota(name)
-        return QuotaStatus.of(bucket)
+        return QuotaStatus.of(self._stored_bucket(name, key))
+
+    def overridden_keys(self, name: str) -> Iterator[QuotaStatus]:
+        """Yield the limits and use of each key of a quota that `set_limit` has given its own."""
+        quota = self._stored_bucket(name, None)
+        return map(QuotaStatus.of, read_overridden_keys(self._runtime().store, quota))
 
     # Jobs
 
@@ -499,6 +504,13 @@ class Scheduler(Scheduling):
     def _unknown_job(self, name: str) -> AcctschedError:
         some = table.some_names(self._runtime().store)
         return unknown_name("job", name, some, "It may have been cancelled, or ended long ago.")
+
+    def _stored_bucket(self, name: str, key: Key | None) -> StoredBucket:
+        check_name(name, "quota")
+        bucket = read_bucket(self._runtime().store, bucket_of(name, key))
+        if not bucket.exists:
+            raise self._unknown_quota(name)
+        return bucket
 
     def _unknown_quota(self, name: str) -> AcctschedError:
         advice = "A quota is stored once a worker declares a fleet with it, or `take` uses it."

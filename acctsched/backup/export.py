@@ -1,15 +1,16 @@
 """Reads the store into a backup's lines, while work goes on."""
 
 import json
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from acctsched.backup.contents import Contents
-from acctsched.backup.file import LISTED_APART, Line, write_backup
+from acctsched.backup.file import LISTED_APART, VERSION, Line, write_backup
 from acctsched.backup.losses import unless_much_is_lost
 from acctsched.backup.moved import Member, read_moved
+from acctsched.backup.quotas import fit_version_1, quota_lines, quota_names
 from acctsched.core.spool import Spool
 from acctsched.errors import AcctschedError
 from acctsched.fleets.members.move import count_moved
@@ -24,7 +25,6 @@ from acctsched.fleets.members.snapshots import (
 from acctsched.fleets.stored import StoredFleet, find_fleet, fleet_names
 from acctsched.fleets.stored_accounts import keys_with_records
 from acctsched.jobs import table
-from acctsched.limits.stored import read_quota
 from acctsched.storage.connection import Connection
 
 _DEFINITION = (
@@ -40,11 +40,12 @@ _DEFINITION = (
 )
 _STATE = ("created", "refreshed", "failed", "moved_away", "paused", "paused_until")
 _AT_ONCE = 100
+_FORMAT_CHANGED = "The storage format changed meanwhile. Nothing was written. Try again."
 
 
 def export_backup(store: Connection, path: Path, *, force: bool) -> Contents:
     contents = Contents()
-    version = _format_of(store)
+    version = _version_for(store)
     lines = contents.count(_export_lines(store, version))
     header = {"version": version, "job_table": table.job_table_ids(store).own}
     write_backup(path, header, lines if force else unless_much_is_lost(store, path, lines))
@@ -55,18 +56,26 @@ def _format_of(store: Connection) -> int:
     return int(store.read_meta("format")[0] or 1)
 
 
+def _version_for(store: Connection) -> int:
+    """Release 0.1.0 can share a store with pacing and any override, but its restore loses some."""
+    if (version := _format_of(store)) > 1:
+        return version
+    definitions = [_definition_of(fleet) for fleet in _find_all(store, fleet_names(store))]
+    names = quota_names(definitions)
+    is_paced = any("paced" in each for each in definitions)
+    return 1 if not is_paced and fit_version_1(quota_lines(store, names), names) else VERSION
+
+
 def _export_lines(store: Connection, version: int) -> Iterator[Line]:
-    yield from _fleet_lines(store)
+    yield from _fleet_lines(store, version)
     names = iter(table.all_names(store))
     while some := list(islice(names, _AT_ONCE)):
         yield from map(_job_line, table.read_jobs(store, some))
     if _format_of(store) > version:
-        raise AcctschedError(
-            "The storage format changed meanwhile. Nothing was written. Try again."
-        )
+        raise AcctschedError(_FORMAT_CHANGED)
 
 
-def _fleet_lines(store: Connection) -> Iterator[Line]:
+def _fleet_lines(store: Connection, version: int) -> Iterator[Line]:
     """Spool every fleet first, as a later move can change which accounts an earlier one has."""
     moved_before, headers, bodies, waiting = count_moved(store), {}, {}, {}
     with Spool() as spool:
@@ -83,10 +92,26 @@ def _fleet_lines(store: Connection) -> Iterator[Line]:
             headers[fleet.name] = _fleet_line(fleet)
             if spooled.get(fleet.name, {}).get("ids") != fleet.fields["ids"]:
                 bodies.pop(fleet.name, None)
+        yield from _place_quotas(store, headers.values(), version)
         for name, header in sorted(headers.items()):
             yield header
             body = bodies.get(name, iter(()))
             yield from _with_moved(body, moved[name]) if name in moved else body
+
+
+def _place_quotas(store: Connection, headers: Collection[Line], version: int) -> list[Line]:
+    """Return the quotas' lines. Version 1 has none, so there each goes into its fleets' lines."""
+    names = quota_names(header["definition"] for header in headers)
+    lines = list(quota_lines(store, names))
+    if version > 1:
+        return lines
+    if _format_of(store) > 1 or not fit_version_1(lines, names):
+        raise AcctschedError(_FORMAT_CHANGED)
+    quotas = {line["name"]: line for line in lines}
+    for header in headers:
+        quota = quotas.get(header["definition"]["quota"], {})
+        header.update({part: quota.get(part, {}) for part in ("limits", "overrides")})
+    return []
 
 
 def _find_all(store: Connection, names: Iterable[str]) -> Iterator[StoredFleet]:
@@ -141,7 +166,6 @@ def _group_line(group: Group) -> Line:
 
 def _fleet_line(fleet: StoredFleet) -> Line:
     fields = fleet.fields
-    quota = read_quota(fleet.store, fields["quota"])
     return {
         "kind": "fleet",
         "name": fleet.name,
@@ -149,11 +173,15 @@ def _fleet_line(fleet: StoredFleet) -> Line:
         "every": fleet.slots * fleet.store.tick,
         **({"cron": fields["cron"]} if fields.get("cron") else {}),
         "placement": fleet.placement,
-        "definition": {name: fields[name] for name in _DEFINITION if name in fields},
+        "definition": _definition_of(fleet),
         "state": {name: fields[name] for name in _STATE if name in fields},
-        "limits": quota.declared,
-        "overrides": quota.overrides,
     }
+
+
+def _definition_of(fleet: StoredFleet) -> Line:
+    # Release 0.1.0 knows no pacing, so the zero that means none is left out.
+    names = (name for name in _DEFINITION if name != "paced" or fleet.number("paced"))
+    return {name: fleet.fields[name] for name in names if name in fleet.fields}
 
 
 def _snapshots(fleet: StoredFleet) -> Iterator[list[tuple[Any, AccountSnapshot]]]:

@@ -14,7 +14,7 @@ from typing import IO, Any, cast
 from acctsched.errors import InvalidInput
 from acctsched.storage.schema import FORMAT_VERSION
 
-# A backup's version is its store's format, so that an older release refuses what it would misread.
+# A backup's version is at least its store's format, so an older release refuses what it misreads.
 VERSION = FORMAT_VERSION
 # Version 1 allows no further field in a snapshot, so each of these has a list of its own.
 LISTED_APART = ("began", "failing_since", "next_in", "backs_off")

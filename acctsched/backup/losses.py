@@ -53,7 +53,7 @@ class _Summary:
                 fleet.succeeded += 0 if line["last_success"] is None else len(line["ids"])
             elif line["kind"] == "histories":
                 fleet.histories += len(line["accounts"])
-            else:
+            elif line["kind"] == "job":
                 self._count_job(line)
             yield line
 

@@ -11,6 +11,7 @@ from typing import Any
 from acctsched.backup.comparing import Difference, compare_fleets
 from acctsched.backup.contents import Contents
 from acctsched.backup.file import LISTED_APART, Line, check_backup, read_backup
+from acctsched.backup.quotas import restore_quota
 from acctsched.control.definitions import forget_data_loss
 from acctsched.errors import InvalidInput
 from acctsched.fleets.members.relayout import Copy, keep_copy_lease
@@ -21,7 +22,6 @@ from acctsched.fleets.stored import StoredFleet, find_fleet, store_definition
 from acctsched.jobs.definition import load_policy
 from acctsched.jobs.lanes import UNTRACKED, lane_of
 from acctsched.jobs.table import UNNAMED_TABLE, restore_jobs
-from acctsched.limits.stored import override_limits, read_quota
 from acctsched.runtime.host import Runtime
 from acctsched.storage.connection import Connection, FleetChanged
 
@@ -42,6 +42,10 @@ def restore_backup(runtime: Runtime, path: Path, *, replace: bool, dry_run: bool
 
     lines = read_backup(path)
     line = next(lines, None)
+    # Limits come first, so that no restored account is called without them.
+    while line and line["kind"] == "quota" and not dry_run:
+        restore_quota(store, line, replace=replace)
+        line = next(lines, None)
     while line and line["kind"] == "fleet" and not dry_run:
         line = _restore_fleet(store, line, lines, replace=replace)
     jobs = (_job(runtime, each) for each in chain([line], lines) if each and each["kind"] == "job")
@@ -80,9 +84,10 @@ def _restore_fleet(
         "cron": header.get("cron", ""),
         "placement": header["placement"],
     }
-    quota = header["definition"]["quota"]
-    limits = {quota: header["limits"]} if quota else {}
-    store_definition(store, name, layout, header["definition"], limits, overwrite=False)
+    # In version 1, a fleet's line has the limits and overrides of its one quota.
+    if header.get("limits"):
+        restore_quota(store, header | {"name": header["definition"]["quota"]}, replace=replace)
+    store_definition(store, name, layout, header["definition"], {}, overwrite=False)
     if (fleet := find_fleet(store, name)) is None:
         raise FleetChanged(f"Fleet {name!r} was deleted meanwhile. Try again.")
     copy = Copy(fleet, holder, layout)
@@ -104,8 +109,6 @@ def _restore_fleet(
         _wait_for_calls(fleet)
         state = header["state"] if replace else _with_live_pause(header["state"], _current(fleet))
         copy.swap_in(inherited=None, restored=state)
-    if header["overrides"] and (replace or not read_quota(store, quota).overrides):
-        override_limits(store, quota, header["overrides"])
     return line
 
 

@@ -1,18 +1,21 @@
 """The status of a whole deployment: its clock, fleets, quotas and jobs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from acctsched.core.durations import to_datetime
 from acctsched.fleets.status.models import FleetStatus
 from acctsched.fleets.status.survey import read_counts
-from acctsched.fleets.stored import fleet_names, unsaved_fleet
+from acctsched.fleets.stored import unsaved_fleet
 from acctsched.jobs.status import JobCounts
 from acctsched.jobs.table import count_jobs
-from acctsched.limits.stored import QuotaStatus, read_buckets, taken_quota_names
+from acctsched.limits.stored import QuotaStatus, read_buckets
 from acctsched.runtime.host import Runtime
+from acctsched.storage.connection import by_name
 
 _LOSS_NOTED_FOR = timedelta(days=1)
+# A quota that only `take` uses is listed for this long after its last use.
+_TAKEN_LISTED_FOR = 7 * 86_400_000
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,11 @@ class Status:
     data_lost_at: datetime | None
     fleets: list[FleetStatus]
     quotas: list[QuotaStatus]
+    #: The keys that fleets name in `quota=`.
+    fixed_keys: list[QuotaStatus]
     jobs: JobCounts
+    #: The quotas and keys that each call takes from, by fleet. It is not printed.
+    fleet_quotas: dict[str, list[QuotaStatus]] = field(repr=False, compare=False)
 
     @property
     def lost_data_lately(self) -> bool:
@@ -37,25 +44,33 @@ class Status:
 
 def read_status(runtime: Runtime, *, freshness: bool) -> Status:
     store, queue = runtime.store, runtime.host.refresh_queue()
-    now, last_tick, lost_at = store.read_clock()
-    fleets = {
-        fleet.name: FleetStatus.of(fleet, counts, queue)
-        for fleet, counts in read_counts(store, fleet_names(store), ages=freshness)
-    }
+    outline = by_name(store.run("control/read_outline", taken_within=_TAKEN_LISTED_FOR))
+    now, fleets, buckets = outline["now"], {}, {}
+    for fleet, counts in read_counts(store, outline["fleets"], ages=freshness):
+        fleets[fleet.name], buckets[fleet.name] = (
+            FleetStatus.of(fleet, counts, queue),
+            fleet.buckets,
+        )
     for name in runtime.fleets.keys() - fleets.keys():
         unsaved = unsaved_fleet(store, runtime.fleets[name].definition)
         fleets[name] = FleetStatus.of_unsaved(unsaved, now, queue)
     of_fleets = {name for fleet in fleets.values() for name in fleet.quotas}
-    quotas = read_buckets(
-        store, sorted({*of_fleets, *taken_quota_names(store)}), of_fleets=of_fleets
-    )
+    awaited = (name for fleet in fleets.values() for name in fleet.waitlist_quotas)
+    wanted = sorted(of_fleets.union(outline["taken_quotas"], awaited, *buckets.values()))
+    read = {
+        each.id: QuotaStatus.of(each) for each in read_buckets(store, wanted, of_fleets=of_fleets)
+    }
     return Status(
         now=to_datetime(now),
         step=now // store.tick,
         tick=timedelta(milliseconds=store.tick),
-        last_tick=to_datetime(last_tick),
-        data_lost_at=to_datetime(lost_at),
+        last_tick=to_datetime(outline.get("last_tick")),
+        data_lost_at=to_datetime(outline.get("lost_at")),
         fleets=[fleets[name] for name in sorted(fleets)],
-        quotas=list(map(QuotaStatus.of, quotas)),
+        quotas=[each for each in read.values() if each.key is None],
+        fixed_keys=[each for each in read.values() if each.key is not None],
         jobs=JobCounts(**count_jobs(store)),
+        fleet_quotas={
+            name: [read[each] for each in buckets.get(name, ())] for name in sorted(fleets)
+        },
     )

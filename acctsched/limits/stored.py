@@ -1,9 +1,11 @@
 """Quotas as Redis has them: reading their use, overriding their limits and ending their holds."""
 
+import contextlib
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 from acctsched.core.durations import to_datetime
@@ -11,11 +13,10 @@ from acctsched.core.secrets import mask_secrets
 from acctsched.errors import AcctschedError
 from acctsched.limits.quota import Key, Quota, Rate, name_and_key, stored_key
 from acctsched.storage.connection import Connection
-from acctsched.storage.schema import QUOTA_FIELDS, HashFields
+from acctsched.storage.schema import QUOTA_FIELDS, HashFields, root_key
 
 _LIMITS = ("calls", "window", "cap", "cap_window", "in_flight")
-# A quota that only `take` uses is listed for this long after its last use.
-_LISTED_FOR = 7 * 86_400_000
+_KEYS_AT_ONCE = 100
 
 Limit = Literal["rate", "cap", "in_flight", "hold"]
 
@@ -31,13 +32,15 @@ class StoredBucket(NamedTuple):
     cap_window: int
     in_flight: int
     spacing: float
-    pace: float
+    cap_pace: float
     running: int
     waiting: int
     free_at: int
     hold_ends: int
-    #: The quota's own hash.
+    #: The limits in the quota's own hash.
     fields: HashFields
+    #: Whether the code's limits are those that a fleet has declared, and not those of `take`.
+    of_fleet: bool = False
     rate_used: float = 0
     cap_used: float = 0
     limited_by: Limit | None = None
@@ -58,7 +61,13 @@ class StoredBucket(NamedTuple):
 
     @property
     def declared(self) -> dict[str, str]:
-        return {name: self.fields[name] for name in _LIMITS if name in self.fields}
+        # Release 0.1.0 knows no cap, so the zeros that mean none are left out.
+        names = [name for name in _LIMITS if not name.startswith("cap") or self._has_declared_cap]
+        return {name: self.fields[name] for name in names if name in self.fields}
+
+    @property
+    def _has_declared_cap(self) -> bool:
+        return bool(int(self.fields.get("cap", 0)))
 
     @property
     def overrides(self) -> dict[str, str]:
@@ -94,18 +103,24 @@ class QuotaStatus:
     crowded: list["QuotaStatus"]
     #: How many keys an operator has given limits of their own.
     key_overrides: int
-    #: The cost a second that the rate and the cap really let through. It is not printed.
+    #: The cost a second that the rate, and the cap, really let through. They are not printed.
     usable_rate: float | None = field(default=None, repr=False, compare=False)
+    usable_cap: float | None = field(default=None, repr=False, compare=False)
+    #: The figures of its "rate" and its "cap", where it has them. They are not printed.
+    windows: dict[str, Rate] = field(default_factory=dict, repr=False, compare=False)
+    #: This tells apart keys that are masked alike. It holds the exact key, and is not printed.
+    bucket: str = field(default="", repr=False, compare=False)
 
     @classmethod
     def of(cls, bucket: StoredBucket) -> "QuotaStatus":
         """Build it from what Redis has."""
         (name, key), now = name_and_key(bucket.id), bucket.now
+        rate, cap = Rate(bucket.calls, bucket.window), Rate(bucket.cap, bucket.cap_window)
         return cls(
             name=name,
             key=key and mask_secrets(key),
-            rate=str(Rate(bucket.calls, bucket.window)) if bucket.calls else None,
-            cap=str(Rate(bucket.cap, bucket.cap_window)) if bucket.cap else None,
+            rate=str(rate) if rate.calls else None,
+            cap=str(cap) if cap.calls else None,
             in_flight=bucket.in_flight or None,
             overridden=bool(bucket.overrides or bucket.has_override),
             rate_used=round(bucket.rate_used, 6),
@@ -118,7 +133,10 @@ class QuotaStatus:
             waiting_for_keys=bucket.waiting_for_keys,
             crowded=list(map(cls.of, bucket.crowded)),
             key_overrides=bucket.key_overrides,
-            usable_rate=1000 / bucket.pace if bucket.pace else None,
+            usable_rate=1000 / bucket.spacing if bucket.spacing else None,
+            usable_cap=1000 / bucket.cap_pace if bucket.cap_pace else None,
+            windows={limit: each for limit, each in (("rate", rate), ("cap", cap)) if each.calls},
+            bucket=bucket.id,
         )
 
 
@@ -151,7 +169,10 @@ def end_hold(store: Connection, bucket: str) -> None:
 
 
 def taken_quota_names(store: Connection) -> list[str]:
-    return list(store.run("limits/read_taken", within=_LISTED_FOR))
+    """Return every quota that `take` has ever used."""
+    with store.translate_errors():
+        names = store.client.zrange(root_key(store.key_prefix, "taken_quotas"), 0, -1)
+    return list(map(str, names))
 
 
 def read_buckets(
@@ -165,5 +186,21 @@ def read_buckets(
         yield StoredBucket.load(json.loads(reply))
 
 
-def read_quota(store: Connection, name: str) -> StoredBucket:
-    return next(read_buckets(store, [name], of_fleets=[name]))
+def read_bucket(store: Connection, bucket: str) -> StoredBucket:
+    return StoredBucket.load(json.loads(store.run("limits/read_quota", bucket=bucket)))
+
+
+def read_key_overrides(store: Connection, name: str) -> dict[str, dict[str, int]]:
+    """Return an operator's limits by stored key, in order. The limiter ignores corrupt ones too."""
+    found, redis_key = {}, root_key(store.key_prefix, "key_overrides") + name
+    with store.translate_errors():
+        for key, text in store.client.hscan_iter(redis_key, count=1000):
+            with contextlib.suppress(ValueError, TypeError):
+                found[key] = dict(json.loads(text))
+    return dict(sorted(found.items()))
+
+
+def read_overridden_keys(store: Connection, quota: StoredBucket) -> Iterator[StoredBucket]:
+    buckets = (f"{quota.id}\t{key}" for key in read_key_overrides(store, quota.id))
+    while some := list(islice(buckets, _KEYS_AT_ONCE)):
+        yield from read_buckets(store, some, of_fleets=[quota.id] if quota.of_fleet else [])

@@ -18,6 +18,7 @@ from acctsched.fleets.schedules import SLOTS_PER_SCHEDULE
 from acctsched.fleets.stored import StoredFleet
 from acctsched.fleets.stored_accounts import StoredAccount
 from acctsched.limits.quota import name_and_key
+from acctsched.limits.stored import Limit
 from acctsched.storage.connection import SILENT_STEPS
 
 AccountState = Literal["new", "ok", "failing", "parked"]
@@ -47,7 +48,8 @@ class Counts(NamedTuple):
     held_until: int = 0
     short_bucket: str | None = None
     waitlisted: int = 0
-    waitlist_buckets: Sequence[str] = ()
+    waitlist_quotas: Sequence[str] = ()
+    waitlist_lag: int = 0
     is_paused: bool = False
     needs_copy: bool = False
     schedules: int = 0
@@ -207,7 +209,7 @@ class AccountStatus:
     stale: bool
     #: What its last success asked for with `next_in`.
     next_in: timedelta | None
-    #: None while it is parked.
+    #: None while it is parked. While it is `waitlisted`, its turn there decides instead.
     next_due: datetime | None
     #: Why it is parked.
     parked: str | None
@@ -239,7 +241,7 @@ class AccountStatus:
             failures=record.failures,
             failed_at=to_datetime(record.failed_at),
             failing_since=to_datetime(first_failure),
-            stale=account.is_stale,
+            stale=is_stale(account),
             next_in=timedelta(milliseconds=record.interval) or None,
             next_due=None if is_parked else to_datetime(max(account.next_due, record.not_before)),
             parked=mask_stored(account.parked),
@@ -270,6 +272,16 @@ class Waitlisted:
             return None
         quota, key = name_and_key(account.waits_for_bucket)
         return cls(quota, mask_stored(key), account.accounts_ahead, key)
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """When the quota of an account on a waitlist can serve it, if no other caller comes first."""
+
+    #: The limit that decides it, or None if the quota could serve it now.
+    limit: Limit | None
+    #: None while that depends on calls in flight whose length is not known.
+    at: datetime | None
 
 
 @dataclass(frozen=True)
@@ -368,9 +380,11 @@ class FleetStatus:
     quota: str | None
     quotas: list[str]
     short_quota: str | None
-    #: The accounts that `take` has put off, and the quotas that they, or many of them, wait for.
+    #: The accounts that `take` has put off, and the quotas that they wait for.
     waitlisted: int
     waitlist_quotas: list[str]
+    #: How long, beyond a step, any of them has been left there after its quota could serve it.
+    waitlist_lag: timedelta
     paced: bool
     #: "open" while only probes are made, and "recovering" while calls return gradually.
     breaker: Literal["closed", "open", "recovering"]
@@ -429,7 +443,8 @@ class FleetStatus:
             quotas=quotas,
             short_quota=counts.short_bucket and name_and_key(counts.short_bucket)[0],
             waitlisted=counts.waitlisted,
-            waitlist_quotas=_quota_names(counts.waitlist_buckets),
+            waitlist_quotas=list(counts.waitlist_quotas),
+            waitlist_lag=timedelta(milliseconds=counts.waitlist_lag),
             paced=bool(fleet.number("paced")),
             breaker="closed" if not allowance else "open" if allowance == 1 else "recovering",
             held_until=to_datetime(counts.held_until) if counts.held_until > counts.now else None,
@@ -451,6 +466,12 @@ class FleetStatus:
     def of_unsaved(cls, fleet: StoredFleet, now: int, default_queue: str) -> "FleetStatus":
         counts = Counts(now, ages=Ages(0, 0, 0, []))
         return cls.of(fleet, counts, default_queue)
+
+
+def is_stale(account: StoredAccount) -> bool:
+    """Freshness also counts an account whose first call `take` has put off, so lists must too."""
+    is_put_off = account.waits_for_bucket is not None and account.record.last_success is None
+    return account.is_stale or is_put_off
 
 
 def _quota_names(buckets: Iterable[str]) -> list[str]:
@@ -480,7 +501,7 @@ def _waits_for(fleet: StoredFleet, counts: Counts) -> WaitsFor | None:
     is_moving = (
         counts.now - (fleet.instant("progress") or 0) <= fleet.store.tick + fleet.store.lease
     )
-    is_behind = counts.overdue_slots or counts.lag
+    is_behind = counts.overdue_slots or counts.lag or counts.waitlist_lag
     reasons: list[tuple[WaitsFor, object]] = [
         ("pause", counts.is_paused),
         ("copy", counts.needs_copy),

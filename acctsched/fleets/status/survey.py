@@ -7,6 +7,7 @@ from itertools import pairwise, starmap
 from typing import Any
 
 from acctsched.core.checks import check_count
+from acctsched.core.durations import to_datetime
 from acctsched.core.secrets import mask_secrets, mask_stored
 from acctsched.fleets.records import Record, cause_of
 from acctsched.fleets.schedules import SLOTS_PER_SCHEDULE
@@ -16,13 +17,17 @@ from acctsched.fleets.status.models import (
     Balance,
     Cause,
     Counts,
+    Forecast,
     Freshness,
     Reading,
     RunningBatch,
     Sample,
+    Waitlisted,
+    is_stale,
 )
 from acctsched.fleets.stored import StoredFleet
 from acctsched.fleets.stored_accounts import StoredAccount, parked_accounts
+from acctsched.limits.quota import bucket_of
 from acctsched.storage.connection import Connection, FleetChanged, by_name
 
 IDS_OF_A_CAUSE = 5
@@ -84,6 +89,14 @@ class Survey:
         return {
             fleet.name: Balance.of(_sizes(fleet, reply["sizes"]), fleet.slots)
             for fleet, reply in self._ask("read_sizes")
+        }
+
+    def forecast(self, place: Waitlisted) -> dict[str, Forecast]:
+        """Return when that place is served, for each fleet that has accounts on that waitlist."""
+        bucket = bucket_of(place.quota, place.exact_key)
+        return {
+            fleet.name: Forecast(reply.get("limit"), to_datetime(reply.get("at")))
+            for fleet, reply in self._ask("read_forecast", bucket=bucket, ahead=place.ahead)
         }
 
     def _ask(self, script: str, **named: Any) -> Iterator[tuple[StoredFleet, dict[str, Any]]]:
@@ -155,7 +168,7 @@ def _causes(fleet: StoredFleet, reply: dict[str, Any], exact: bool) -> Iterator[
 def _stalest(reply: dict[str, Any]) -> list[StoredAccount]:
     """The script's candidates may be fresh or parked, and may come twice."""
     accounts = (StoredAccount.load(row, reply["now"]) for row in reply["accounts"])
-    stale = {each.key: each for each in accounts if each.is_stale}
+    stale = {each.key: each for each in accounts if is_stale(each)}
     return sorted(
         stale.values(),
         key=lambda each: -1 if each.record.last_success is None else each.record.last_success,

@@ -1,8 +1,16 @@
 -- args: fleet, ages (whether to read them too)
 -- Returns the fields of Counts in fleets/status/models.py.
 -- include: fleets/survey
--- include: fleets/admission
 -- include: fleets/ages
+-- include: limits/quota
+
+-- Loading admission's libraries would be much of this script's time, so that is left until the layout has changed.
+local awaits_copy = false
+if fleet.wanted_slots ~= fleet.slots or fleet.wanted_placement ~= fleet.placement
+  or (fleet.wanted_cron or '') ~= (fleet.cron or '') then
+-- include: fleets/admission
+  awaits_copy = needs_copy()
+end
 
 local overdue = redis.call('ZCOUNT', ns.turns, '-inf', step - 1)
 for _, slot in ipairs(redis.call('ZRANGEBYSCORE', ns.sweeps, '-inf', step - 1)) do
@@ -10,10 +18,30 @@ for _, slot in ipairs(redis.call('ZRANGEBYSCORE', ns.sweeps, '-inf', step - 1)) 
     overdue = overdue + 1
   end
 end
+
+-- The waitlist is in order of quota, so one read for each quota passes over all its keys.
+local function waitlist_quotas()
+  local names, from = {}, '-'
+  while true do
+    local member = redis.call('ZRANGEBYLEX', ns.waitlist, from, '+', 'LIMIT', 0, 1)[1]
+    if not member then return names end
+    append(names, string.match(member, '^[^\1\t]*'))
+    from = '[' .. names[#names] .. '\n'
+  end
+end
+
+-- A look stays planned until it finds nothing to release. Those that a change of limits has set to zero have no date.
+local function waitlist_lag()
+  local first = redis.call('ZRANGEBYSCORE', ns.waitlist_checks, '(0', now, 'WITHSCORES', 'LIMIT', 0, 1)[2]
+  return math.max(0, now - (first or now) - args.tick)
+end
+
+local waitlisted = redis.call('HLEN', ns.waitlisted)
 return answer({lag = lag(), overdue_slots = overdue, failing = redis.call('ZCARD', ns.failing),
   parked = redis.call('HLEN', ns.parked), running = redis.call('ZCARD', ns.leases), stuck = redis.call('SCARD', ns.stuck),
-  held_until = hold_ends(), is_paused = is_paused() and true, needs_copy = needs_copy(),
+  held_until = hold_ends(), is_paused = is_paused() and true, needs_copy = awaits_copy,
   schedules = redis.call('HLEN', ns.schedule_sizes), next_in = redis.call('HLEN', ns.next_in),
   turns_per_step = tostring(schedules.turns_per_step()),
-  waitlisted = redis.call('HLEN', ns.waitlisted), waitlist_buckets = redis.call('ZRANGE', ns.waitlist_checks, 0, 19),
+  waitlisted = waitlisted > 0 and waitlisted or nil, waitlist_quotas = waitlisted > 0 and waitlist_quotas() or nil,
+  waitlist_lag = waitlisted > 0 and waitlist_lag() or nil,
   short_bucket = (quotas.shortest() or {}).id, ages = args.ages and read_ages()})
