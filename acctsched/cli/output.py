@@ -7,6 +7,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
+from typing import Any
 
 import click
 
@@ -61,9 +62,9 @@ def print_text_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def print_facts(facts: dict[str, str]) -> None:
-    width = max(map(len, facts))
+    width = max(len(printable(label)) for label in facts)
     for label, fact in facts.items():
-        click.echo(f"{click.style(label.ljust(width), bold=True)}  {printable(fact)}")
+        click.echo(f"{click.style(printable(label).ljust(width), bold=True)}  {printable(fact)}")
 
 
 def print_json(value: object) -> None:
@@ -85,14 +86,18 @@ def print_json_array(items: Iterable[object]) -> None:
     click.echo("\n]")
 
 
+def shown_fields(value: Any) -> dict[str, Any]:
+    """A dataclass's fields, without those that its repr hides, as they may hold a secret."""
+    return {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.repr}
+
+
 def _as_json(value: object) -> object:
     if isinstance(value, datetime):
         return value.isoformat()
     if isinstance(value, timedelta):
         return value.total_seconds()
     if dataclasses.is_dataclass(value):
-        shown = (field.name for field in dataclasses.fields(value) if field.repr)
-        return {name: getattr(value, name) for name in shown}
+        return shown_fields(value)
     raise TypeError(f"{type(value).__name__} has no JSON form")
 
 

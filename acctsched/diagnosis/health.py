@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Literal
 
 from acctsched.diagnosis.notes import SILENT_TICKS, is_ticking, many_parked_note
-from acctsched.diagnosis.wording import span
+from acctsched.diagnosis.wording import counted, span
 from acctsched.fleets.records import FEW_PARKED
 
 if TYPE_CHECKING:
@@ -144,16 +144,23 @@ def _job_waits(
 
 def _is_not_taken(fleet: FleetStatus, report: Status, workers: Sequence[WorkerStatus]) -> bool:
     longest_wait = SILENT_TICKS * report.tick
-    # A quota or a breaker explains a wait only while some worker could take the work.
-    is_unattended = fleet.waits_for in ("quota", "breaker") and not workers_of(fleet, workers)
-    # A tick is added because lag counts from the end of the step in which the work fell due.
+    # A quota, a breaker or a waitlist explains a wait only while some worker could take the work.
+    is_explained = fleet.waits_for in ("quota", "breaker") or bool(
+        fleet.waitlisted and fleet.waits_for in (None, "worker")
+    )
+    is_unattended = is_explained and not workers_of(fleet, workers)
     return (
         (fleet.waits_for in ("worker", "backlog", "copy") or is_unattended)
-        and fleet.lag + report.tick > longest_wait
+        and (_due_for(fleet, report) > longest_wait or (is_unattended and fleet.waitlisted > 0))
         and all(
             report.now - at > longest_wait for at in (fleet.last_progress, fleet.released_at) if at
         )
     )
+
+
+def _due_for(fleet: FleetStatus, report: Status) -> timedelta:
+    # A tick is added because lag counts from the end of the step in which the work fell due.
+    return max(fleet.lag, fleet.waitlist_lag) + report.tick
 
 
 def _no_tick_fault(report: Status, workers: Sequence[WorkerStatus], queue: str) -> str:
@@ -170,7 +177,10 @@ def _no_tick_fault(report: Status, workers: Sequence[WorkerStatus], queue: str) 
 
 
 def _not_taken_fault(fleet: FleetStatus, report: Status, workers: Sequence[WorkerStatus]) -> str:
-    fault = f"{fleet.name} has had work due for {span(fleet.lag + report.tick)}, and none is taken."
+    fault = f"{fleet.name} has had work due for {span(_due_for(fleet, report))}, and none is taken."
+    if fleet.waitlisted and not fleet.lag:
+        waiting = counted(fleet.waitlisted, "account")
+        fault = f"{fleet.name} has {waiting} on a waitlist that no worker attends."
     if able := workers_of(fleet, workers):
         return (
             f"{fault} Queue {fleet.queue} is not moving: look at {names_of(able)}, which may be"

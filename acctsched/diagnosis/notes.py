@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from acctsched.core.durations import format_duration
+from acctsched.diagnosis.quotas import quota_in_words, quota_label, quotas_named, waitlist_note
 from acctsched.diagnosis.wording import counted, distance, moment, span
 
 if TYPE_CHECKING:
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
 
     from acctsched.control.status import Status
     from acctsched.fleets.status.models import AccountStatus, FleetStatus
-    from acctsched.limits.stored import QuotaStatus
 
 # With a limit of two, a health check that runs once a tick sees an outage within three.
 SILENT_TICKS = 2
@@ -33,6 +33,7 @@ FLEET_WAITS = {
 ACCOUNT_WAITS = {
     "parked": "being unparked",
     "own_retry_after": "the end of its RetryAfter, or of a call from before a move or removal",
+    "waitlist": "its turn on a waitlist",
     "pause": "the end of its fleet's pause",
     "copy": "its fleet to be copied to a new period or placement",
     "retry_after": "the end of a RetryAfter that holds its whole fleet",
@@ -72,8 +73,10 @@ def notes_on(fleets: Iterable[FleetStatus], report: Status) -> list[str]:
     notes = clock_notes(report)
     for fleet in fleets:
         notes += _hindrances(fleet, report)
-        if fleet.lag and (wait := _wait(fleet, report)):
-            notes.append(f"{fleet.name} is {span(fleet.lag)} behind and {wait}")
+        if (lag := max(fleet.lag, fleet.waitlist_lag)) and (wait := _wait(fleet, report)):
+            notes.append(f"{fleet.name} is {span(lag)} behind and {wait}")
+        if waiting := waitlist_note(fleet):
+            notes.append(f"{waiting} `acctsched limit` shows the limits and the most crowded keys.")
         if fleet.has_many_parked:
             notes.append(many_parked_note(fleet))
         if fleet.stuck:
@@ -120,12 +123,6 @@ def refresh_all_note(fleet: FleetStatus, now: datetime) -> str | None:
     return None
 
 
-def limits_in_words(quota: QuotaStatus) -> str:
-    in_flight = f"{quota.in_flight:,} in flight" if quota.in_flight else None
-    origin = "set by an operator" if quota.overridden else None
-    return ", ".join(filter(None, [quota.rate, in_flight, origin]))
-
-
 def _hindrances(fleet: FleetStatus, report: Status) -> Iterator[str]:
     if fleet.problem:
         yield f"{fleet.name}: {fleet.problem}"
@@ -133,7 +130,9 @@ def _hindrances(fleet: FleetStatus, report: Status) -> Iterator[str]:
         end = f" until {moment(fleet.paused_until, report.now)}" if fleet.paused_until else ""
         yield f"{fleet.name} is paused{end}: {fleet.paused}"
     if fleet.held_until:
-        scope = f" for quota {fleet.quota}" if fleet.quota else ""
+        quotas = report.fleet_quotas.get(fleet.name, ())
+        held = [quota_label(each.name, each.key) for each in quotas if each.held_until]
+        scope = f" for {quotas_named(held)}" if held else ""
         yield (
             f"{fleet.name} is held until {moment(fleet.held_until, report.now)}:"
             f" a handler raised RetryAfter{scope}."
@@ -145,9 +144,8 @@ def _hindrances(fleet: FleetStatus, report: Status) -> Iterator[str]:
 def _wait(fleet: FleetStatus, report: Status) -> str | None:
     match fleet.waits_for:
         case "quota":
-            limits = (limits_in_words(each) for each in report.quotas if each.name == fleet.quota)
             return (
-                f"waits for quota {fleet.quota} ({next(limits, '')})."
+                f"waits for {_short_quota(fleet, report)}."
                 " `acctsched plan` says what it needs, and `acctsched limit` changes it."
             )
         case "worker":
@@ -157,12 +155,22 @@ def _wait(fleet: FleetStatus, report: Status) -> str | None:
     return None
 
 
+def _short_quota(fleet: FleetStatus, report: Status) -> str:
+    quotas = report.fleet_quotas.get(fleet.name, ())
+    short = [each for each in quotas if each.name == fleet.short_quota]
+    # A fleet may name several keys of one quota, and the one that is free last holds it back.
+    quota = max(short, key=lambda each: each.free_at or report.now, default=None)
+    return f"quota {quota_in_words(quota) if quota else fleet.short_quota}"
+
+
 def account_waits_for(account: AccountStatus, fleet: FleetStatus, now: datetime) -> str | None:
     """What keeps the account from its next call, as a key of ACCOUNT_WAITS."""
     if account.next_due is None:
         return "parked"
     if account.running:
         return None
+    if account.waitlisted:
+        return "waitlist" if fleet.waits_for in (None, *_QUEUEING) else fleet.waits_for
     if account.not_before and account.not_before > now:
         return "own_retry_after"
     return None if account.next_due > now and fleet.waits_for in _QUEUEING else fleet.waits_for

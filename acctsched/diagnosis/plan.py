@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +14,8 @@ from typing import TYPE_CHECKING
 
 from acctsched.core.durations import format_duration
 from acctsched.diagnosis.health import workers_of
-from acctsched.diagnosis.wording import counted, span
+from acctsched.diagnosis.quotas import fleets_by_bucket, quota_label, quotas_named
+from acctsched.diagnosis.wording import counted, listed, span
 
 if TYPE_CHECKING:
     from acctsched.control.status import Status
@@ -21,7 +24,7 @@ if TYPE_CHECKING:
     from acctsched.limits.stored import QuotaStatus
 
 ONE_PROCESS_POOLS = ("thread", "gevent", "eventlet")
-LIMIT_NAMES = {"processes": "Worker processes", "rate": "Quota rate", "in_flight": "Quota places"}
+_QUOTA_LIMITS = {"rate": "rate", "cap": "cap", "in_flight": "places"}
 # A cron's shortest gap is sought among this many of its turns.
 _CRON_TURNS = 200
 
@@ -33,6 +36,18 @@ class Limit:
     name: str
     available: float
     needed: float
+    #: The quota that it is a limit of, and any key of that.
+    quota: str | None = None
+    key: str | None = None
+    #: A cap's calls and its window. `available` and `needed` are still calls a second.
+    cap: int | None = None
+    window: timedelta | None = None
+
+    @property
+    def words(self) -> str:
+        if self.quota is None:
+            return "worker processes"
+        return f"{_QUOTA_LIMITS[self.name]} of quota {quota_label(self.quota, self.key)}"
 
     @property
     def load(self) -> float:
@@ -65,18 +80,23 @@ class Plan:
     bulk: int
     calls_per_second: float
     quota: str | None
+    quotas: list[str]
+    #: The accounts that `take` has put off, and for which quotas. No limit here accounts for them.
+    waitlisted: int
+    waitlist_quotas: list[str]
     limits: list[Limit]
     #: The shortest period. It is None until a call is measured, or if no worker can run the fleet.
     achievable: timedelta | None
     limited_by: str | None
+    #: The limit with the highest load, whose name that is.
+    bottleneck: Limit | None
     fits: bool | None
 
 
 def plans_for(report: Status, workers: Sequence[WorkerStatus]) -> dict[str, Plan]:
     """Each fleet's plan, by name, allowing for the fleets that share its workers and quotas."""
     report = replace(report, fleets=[_at_busiest(fleet, report.tick) for fleet in report.fleets])
-    quota_limits = {quota.name: _quota_limits(quota, report.fleets) for quota in report.quotas}
-    limits = {fleet.name: quota_limits.get(fleet.quota or "", []) for fleet in report.fleets}
+    limits = _limits_by_fleet(report)
     able = {fleet.name: workers_of(fleet, workers) for fleet in report.fleets}
     # A fleet that its quota slows needs fewer processes, which leaves more for the others.
     busy = {
@@ -117,6 +137,16 @@ def plan_supposing(
 
 
 def verdict_on(plan: Plan) -> str:
+    verdict = _verdict_on_limits(plan)
+    if not plan.waitlisted:
+        return verdict
+    return (
+        f"{verdict} That leaves out `take`, which has {counted(plan.waitlisted, 'account')}"
+        f" waiting for {quotas_named(plan.waitlist_quotas)}."
+    )
+
+
+def _verdict_on_limits(plan: Plan) -> str:
     wanted = format_duration(plan.wanted)
     if plan.call_time is None or plan.limited_by is None:
         return "no call has been measured yet. Ask again once a worker has run it."
@@ -129,8 +159,12 @@ def verdict_on(plan: Plan) -> str:
         return f"its schedules fit, at {load:.0%} load."
     if plan.fits:
         return f"{wanted} fits. The shortest achievable period is about {span(plan.achievable)}."
-    short = [LIMIT_NAMES[limit.name].lower() for limit in plan.limits if limit.load > 1]
-    cause = f"It is short of {' and '.join(short)}." if short else "One call takes that long."
+    short = [
+        each.words for each in sorted(plan.limits, key=lambda each: -each.load) if each.load > 1
+    ]
+    cause = f"It is short of {short[0]}." if short else "One call takes that long."
+    if short[1:]:
+        cause = f"It is most short of {short[0]}, and also of {listed(short[1:])}."
     if plan.is_mixed:
         return f"its schedules do not fit, at {load:.0%} load. {cause}"
     return f"{wanted} does not fit; about {span(plan.achievable)} is achievable. {cause}"
@@ -176,14 +210,28 @@ def _at_busiest(fleet: FleetStatus, tick: timedelta) -> FleetStatus:
     """Give a cron fleet its shortest gap for a period, since its mean hides busy hours."""
     if fleet.cron is None:
         return fleet
+    gaps = [later - earlier for earlier, later in pairwise(_turns_of(fleet.cron))]
+    return _with_period(fleet, max(tick, min(gaps, default=fleet.every)))
+
+
+@functools.lru_cache(maxsize=64)
+def _turns_of(cron: str) -> tuple[timedelta, ...]:
     from acctsched.core.cron import CronRule, next_match
 
     # The walk is in UTC, so that a clock change does not shorten a day.
-    rule, matches = CronRule(fleet.cron, "UTC"), [0]
+    rule, matches = CronRule(cron, "UTC"), [0]
     while len(matches) < _CRON_TURNS and (match := next_match(rule, matches[-1])):
         matches.append(match)
-    gaps = [timedelta(milliseconds=later - earlier) for earlier, later in pairwise(matches[1:])]
-    return _with_period(fleet, max(tick, min(gaps, default=fleet.every)))
+    return tuple(timedelta(milliseconds=match) for match in matches[1:])
+
+
+def _calls_per_second_over(window: timedelta, fleet: FleetStatus) -> float:
+    """A cron's quiet hours make up for its busy ones, if a cap's window has both."""
+    turns = _turns_of(fleet.cron) if fleet.cron and not (fleet.scheduled or fleet.next_in) else ()
+    if not turns or turns[-1] - turns[0] < window:
+        return _calls_per_second(fleet)
+    most = max(bisect_left(turns, turn + window) - at for at, turn in enumerate(turns))
+    return _calls_per_second(fleet) * min(1, most * fleet.every / window)
 
 
 def _burst(fleet: FleetStatus, limits: list[Limit], tick: timedelta) -> Burst:
@@ -191,7 +239,14 @@ def _burst(fleet: FleetStatus, limits: list[Limit], tick: timedelta) -> Burst:
     if fleet.call_time is not None and all(limit.available for limit in limits):
         calls, seconds = accounts / _accounts_per_call(fleet), fleet.call_time.total_seconds()
         costs = {"processes": seconds / fleet.concurrency, "rate": 1, "in_flight": seconds}
-        longest = max(seconds, *(calls * costs[limit.name] / limit.available for limit in limits))
+
+        def time_under(limit: Limit) -> float:
+            if limit.cap and limit.window:
+                # A cap serves a whole window's calls at once.
+                return (math.ceil(calls / limit.cap) - 1) * limit.window.total_seconds()
+            return calls * costs[limit.name] / limit.available
+
+        longest = max(seconds, *map(time_under, limits))
         takes = math.ceil(round(longest / tick.total_seconds(), 6)) * tick
     return Burst(accounts, fleet.slots * tick, takes)
 
@@ -199,7 +254,7 @@ def _burst(fleet: FleetStatus, limits: list[Limit], tick: timedelta) -> Burst:
 def _plan(fleet: FleetStatus, limits: list[Limit], tick: timedelta) -> Plan:
     achievable = tightest = None
     if fleet.call_time is None:
-        limits = [limit for limit in limits if limit.name == "rate"]
+        limits = [limit for limit in limits if limit.name in ("rate", "cap")]
     elif (tightest := max(limits, key=lambda limit: limit.load)).available:
         achievable = max(fleet.every * tightest.load, fleet.call_time, tick)
     return Plan(
@@ -214,9 +269,13 @@ def _plan(fleet: FleetStatus, limits: list[Limit], tick: timedelta) -> Plan:
         bulk=fleet.bulk,
         calls_per_second=_calls_per_second(fleet),
         quota=fleet.quota,
+        quotas=fleet.quotas,
+        waitlisted=fleet.waitlisted,
+        waitlist_quotas=fleet.waitlist_quotas,
         limits=limits,
         achievable=achievable,
         limited_by=tightest.name if tightest else None,
+        bottleneck=tightest,
         fits=None if tightest is None else achievable is not None and achievable <= fleet.every,
     )
 
@@ -245,13 +304,30 @@ def _processes_wanted(fleet: FleetStatus) -> float:
     return _calls_at_once(fleet) / fleet.concurrency
 
 
-def _quota_limits(quota: QuotaStatus, fleets: list[FleetStatus]) -> list[Limit]:
-    sharing = [each for each in fleets if each.quota == quota.name]
-    limits = []
+def _limits_by_fleet(report: Status) -> dict[str, list[Limit]]:
+    fleets = {fleet.name: fleet for fleet in report.fleets}
+    quotas = {each.bucket: each for each in (*report.quotas, *report.fixed_keys)}
+    limits = {
+        bucket: _quota_limits(quotas[bucket], [fleets[name] for name in names if name in fleets])
+        for bucket, names in fleets_by_bucket(report).items()
+    }
+    return {
+        name: [limit for each in report.fleet_quotas.get(name, ()) for limit in limits[each.bucket]]
+        for name in fleets
+    }
+
+
+def _quota_limits(quota: QuotaStatus, sharing: list[FleetStatus]) -> list[Limit]:
+    limit, limits = functools.partial(Limit, quota=quota.name, key=quota.key), []
     if quota.usable_rate:
-        limits.append(Limit("rate", quota.usable_rate, sum(map(_calls_per_second, sharing))))
+        limits.append(limit("rate", quota.usable_rate, sum(map(_calls_per_second, sharing))))
+    if quota.usable_cap:
+        cap = quota.windows["cap"]
+        window = timedelta(milliseconds=cap.window)
+        needed = sum(_calls_per_second_over(window, each) for each in sharing)
+        limits.append(limit("cap", quota.usable_cap, needed, cap=cap.calls, window=window))
     if quota.in_flight:
-        limits.append(Limit("in_flight", quota.in_flight, sum(map(_calls_at_once, sharing))))
+        limits.append(limit("in_flight", quota.in_flight, sum(map(_calls_at_once, sharing))))
     return limits
 
 

@@ -27,7 +27,7 @@ def test_limits_are_listed_overridden_one_by_one_and_reset(cli, recorded):
     assert limits(cli.json("limit api --rate 100/m")) == ("100/m", 10, True)
     assert limits(cli.json("limit api --in-flight 5")) == ("100/m", 5, True)
     for command in ("limit", "status"):
-        assert "api 100/m 0 of 5 operator - shop" in " ".join(cli.output(command).split())
+        assert "api 0 of 100/m - 0 of 5 - - operator shop" in " ".join(cli.output(command).split())
     cli.output("limit api --reset")
     assert list(map(limits, cli.json("limit"))) == [("60/m", 10, False)]
 
@@ -38,7 +38,13 @@ def test_limits_are_listed_overridden_one_by_one_and_reset(cli, recorded):
         ("api --rate fast", 2, "2500/m"),
         ("api --in-flight 0", 2, "--in-flight"),
         ("api --rate 1/s --reset", 2, "does not go with"),
+        ("api --cap 1/s --reset", 2, "does not go with"),
+        ("api --cap 5", 2, "A cap is a whole number"),
+        (f"api --rate 1/s --key {'k' * 257}", 2, "256 bytes"),
         ("--reset", 2, "Name the quota"),
+        ("--key a", 2, "Name the quota"),
+        ("--end-hold", 2, "Name the quota"),
+        ("apj --end-hold", 1, "Did you mean 'api'?"),
         ("apj --rate 1/s", 1, "Did you mean 'api'?"),
         ("apj", 1, "Did you mean 'api'?"),
     ],

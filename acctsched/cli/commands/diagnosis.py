@@ -4,6 +4,7 @@ import math
 
 import click
 
+from acctsched.cli.commands.limit import print_quotas
 from acctsched.cli.commands.values import DURATION, as_bad_usage
 from acctsched.cli.output import (
     json_option,
@@ -14,11 +15,11 @@ from acctsched.cli.output import (
     say_each,
 )
 from acctsched.cli.project import Project, optional_fleet_argument
-from acctsched.core.durations import duration_ms, whole_steps
+from acctsched.control.status import Status
+from acctsched.core.durations import duration_ms, format_duration, whole_steps
 from acctsched.diagnosis.doctor import check_setup
 from acctsched.diagnosis.health import VERDICTS, Health, check_health
 from acctsched.diagnosis.plan import (
-    LIMIT_NAMES,
     Limit,
     Plan,
     burst_note,
@@ -26,8 +27,11 @@ from acctsched.diagnosis.plan import (
     plans_for,
     verdict_on,
 )
+from acctsched.diagnosis.quotas import quota_rows
 from acctsched.diagnosis.wording import counted, mid_sentence
 from acctsched.errors import StoreUnavailable
+
+MOST_KEYS = 3
 
 
 @click.command()
@@ -91,6 +95,21 @@ def plan(
         if number:
             say()
         _print_plan(each)
+    _print_unplanned(report, plans, only_awaited=fleet_name is not None)
+
+
+def _print_unplanned(report: Status, plans: list[Plan], *, only_awaited: bool) -> None:
+    awaited = {name for plan in plans for name in plan.waitlist_quotas}
+    planned = {name for fleet in report.fleets for name in fleet.quotas}
+    quotas = [
+        quota
+        for quota in report.quotas
+        if quota.name in awaited or not (only_awaited or quota.name in planned)
+    ]
+    if quotas:
+        say()
+        say("Only your code knows what it will `take`, so these have no plan. Their use now:")
+        print_quotas(quota_rows(quotas, report, most_keys=MOST_KEYS))
 
 
 def _print_plan(plan: Plan) -> None:
@@ -106,11 +125,16 @@ def _print_plan(plan: Plan) -> None:
             f"{plan.call_time.total_seconds() * 1000:,.1f} ms,"
             f" {plan.concurrency:,} at once in a process{lists}"
         )
-    print_facts(facts | {LIMIT_NAMES[limit.name]: _needs(limit) for limit in plan.limits})
+    print_facts(
+        facts | {each.words[0].upper() + each.words[1:]: _needs(each) for each in plan.limits}
+    )
 
 
 def _needs(limit: Limit) -> str:
-    scale, unit = (60, " calls a minute") if limit.name == "rate" else (1, "")
-    needed, available = math.ceil(round(limit.needed * scale, 6)), round(limit.available * scale, 1)
+    scale, unit = (60.0, " calls a minute") if limit.name == "rate" else (1, "")
+    if limit.window:
+        scale, unit = limit.window.total_seconds(), f" calls in {format_duration(limit.window)}"
+    needed = math.ceil(round(limit.needed * scale, 6))
+    available = limit.cap or round(limit.available * (60 if limit.name == "rate" else 1), 1)
     load = f" ({limit.load:.0%} load)" if limit.available else ""
     return f"needs {needed:,}{unit}, has {available:,}{load}"

@@ -9,6 +9,7 @@ from acctsched.cli.commands.errors import account_facts
 from acctsched.cli.output import json_option, print_json_array, print_text_table, say, say_each
 from acctsched.cli.project import Project, optional_fleet_argument
 from acctsched.diagnosis.notes import notes_on
+from acctsched.diagnosis.quotas import place_in_words
 from acctsched.diagnosis.wording import distance
 
 if TYPE_CHECKING:
@@ -41,12 +42,14 @@ def stale(project: Project, fleet_name: str | None, limit: int, as_json: bool) -
 
 
 def _row(fleet_name: str, account: AccountStatus, now: datetime) -> list[str]:
+    next_due = distance(account.next_due, now) if account.next_due else "-"
+    waiting = f"Waits for {place_in_words(account.waitlisted)}." if account.waitlisted else None
     return [
         fleet_name,
         str(account.id),
         account.state,
         distance(account.last_success, now) if account.last_success else "never",
-        distance(account.next_due, now) if account.next_due else "-",
+        "in its turn" if waiting else next_due,
         account.schedule,
-        account.error or "",
+        " ".join(filter(None, [waiting, account.error])),
     ]

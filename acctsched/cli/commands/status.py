@@ -18,6 +18,7 @@ from acctsched.cli.output import (
     printable,
     say,
     say_each,
+    shown_fields,
 )
 from acctsched.cli.project import Project, optional_fleet_argument
 from acctsched.core.durations import format_duration
@@ -28,6 +29,7 @@ from acctsched.diagnosis.notes import (
     other_schedules_note,
     refresh_all_note,
 )
+from acctsched.diagnosis.quotas import quota_rows
 from acctsched.diagnosis.wording import counted, mid_sentence, moment, span
 from acctsched.errors import StoreUnavailable
 
@@ -51,6 +53,7 @@ HEADINGS = [
 
 
 WATCH_SECONDS = 2
+MOST_KEYS = 3
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class Overview:
     report: Status
     #: Each fleet's latest sample, unless it is too old to describe the present.
     throughput: dict[str, Sample]
-    #: The fleet to show, with its quota and no jobs, or None to show everything.
+    #: The fleet to show, with its quotas and no jobs, or None to show everything.
     only: str | None
 
     @classmethod
@@ -66,9 +69,10 @@ class Overview:
         survey, report = scheduler.survey(only), scheduler.status(freshness=True)
         if only is not None:
             fleets = [each for each in report.fleets if each.name == only]
-            used = [fleet.quota for fleet in fleets]
+            used = [name for fleet in fleets for name in (*fleet.quotas, *fleet.waitlist_quotas)]
             quotas = [each for each in report.quotas if each.name in used]
-            report = replace(report, fleets=fleets, quotas=quotas)
+            keys = [each for each in report.fleet_quotas.get(only, ()) if each.key is not None]
+            report = replace(report, fleets=fleets, quotas=quotas, fixed_keys=keys)
         oldest = report.now - (SILENT_TICKS + 1) * report.tick
         throughput = {
             name: sample
@@ -95,7 +99,7 @@ class Overview:
             {**vars(fleet), "throughput": self.throughput.get(fleet.name)}
             for fleet in self.report.fleets
         ]
-        return {**vars(self.report), "fleets": fleets, "notes": self.notes()}
+        return {**shown_fields(self.report), "fleets": fleets, "notes": self.notes()}
 
 
 @click.command()
@@ -145,7 +149,7 @@ def _print_overview(overview: Overview) -> None:
         say("No fleets or jobs yet. Name the module that declares them with -I.")
     if report.quotas:
         say()
-        print_quotas(report.quotas, report)
+        print_quotas(quota_rows(report.quotas, report, most_keys=MOST_KEYS))
     if report.jobs.total and not overview.only:
         if report.fleets:
             say()

@@ -35,6 +35,7 @@ def _check_cron(expression: str) -> None:
     parse_cron(expression, "UTC", both_days=False)
 
 
+CAP = Checked("cap", lambda text: parse_rate(text, "cap"))
 CRON = Checked("expression", _check_cron)
 DURATION = Checked("duration", parse_duration)
 RATE = Checked("rate", parse_rate)

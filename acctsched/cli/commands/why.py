@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import dataclasses
 import json
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -8,11 +7,12 @@ from typing import TYPE_CHECKING
 import click
 
 from acctsched.cli.commands.id_arguments import TakesIds, parsed_ids
-from acctsched.cli.output import json_option, print_facts, print_json, say_each
+from acctsched.cli.output import json_option, print_facts, print_json, say_each, shown_fields
 from acctsched.cli.project import Project, fleet_argument
 from acctsched.core.durations import format_duration
 from acctsched.core.secrets import safe_text
-from acctsched.diagnosis.notes import ACCOUNT_WAITS, account_waits_for, limits_in_words, notes_on
+from acctsched.diagnosis.notes import ACCOUNT_WAITS, account_waits_for, notes_on
+from acctsched.diagnosis.quotas import place_in_words, quota_in_words, turn_in_words
 from acctsched.diagnosis.wording import moment
 
 if TYPE_CHECKING:
@@ -33,8 +33,14 @@ def why(project: Project, fleet_name: str, account_id: str, as_json: bool) -> No
     report, fleet_status = project.scheduler.status(), fleet.status()
     notes = notes_on([fleet_status], report)
     waits_for = account_waits_for(account, fleet_status, report.now)
+    place = account.waitlisted
+    forecast = (
+        project.scheduler.survey(fleet.name).forecast(place).get(fleet.name) if place else None
+    )
     if as_json:
-        fields = dataclasses.asdict(account)
+        fields = shown_fields(account) | {"forecast": forecast}
+        if place:
+            fields["next_due"] = forecast and forecast.at
         print_json({"fleet": fleet.name, **fields, "waits_for": waits_for, "notes": notes})
         return
     facts = {
@@ -46,18 +52,21 @@ def why(project: Project, fleet_name: str, account_id: str, as_json: bool) -> No
         + (", its own" if account.has_own_schedule else ", the fleet's"),
         "Slot": f"{account.slot} of {account.slots}",
         "Last success": moment(account.last_success, report.now),
-        "Next due": moment(account.next_due, report.now),
+        "Next due": turn_in_words(forecast, report.now)
+        if place
+        else moment(account.next_due, report.now),
     }
     if account.next_in:
         facts["Next in"] = f"{format_duration(account.next_in)}, as its last success asked"
     if waits_for:
         facts["Waits for"] = ACCOUNT_WAITS[waits_for]
+    if place:
+        facts["Waitlist"] = f"for {place_in_words(place, forecast)}"
     if waits_for == "own_retry_after":
         facts["Not before"] = moment(account.not_before, report.now)
     facts |= _history(account, report.now)
-    for quota in report.quotas:
-        if quota.name == fleet_status.quota:
-            facts["Quota"] = f"{quota.name} ({limits_in_words(quota)})"
+    if quotas := report.fleet_quotas.get(fleet.name):
+        facts["Quotas" if quotas[1:] else "Quota"] = "; ".join(map(quota_in_words, quotas))
     print_facts(facts)
     say_each(notes)
 
