@@ -48,6 +48,15 @@ groups:
           summary: "{{ $labels.fleet }} is {{ $value | humanizeDuration }} behind its schedule."
           runbook: docs/operations.md#acctschedfleetlagging
 
+      - alert: AcctschedCapNearlyUsed
+        expr: acctsched_quota_used{limit="cap"} / acctsched_quota_limit > 0.9 and acctsched_quota_window_seconds >= 3600
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Quota {{ $labels.quota }} has used {{ $value | humanizePercentage }} of its cap."
+          runbook: docs/operations.md#acctschedcapnearlyused
+
       - alert: AcctschedBreakerOpen
         expr: acctsched_fleet_breaker_open == 1
         for: 5m

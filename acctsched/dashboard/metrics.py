@@ -1,4 +1,4 @@
-"""Prometheus metrics, read from Redis at each scrape. Only a fleet's name varies in a label."""
+"""Prometheus metrics, read from Redis at each scrape. No label ever holds a key or an id."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from acctsched import AcctschedError, Scheduler
+from acctsched.diagnosis.quotas import keys_by_quota
 from acctsched.fleets.status.models import Freshness
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
     from acctsched.control.status import Status
     from acctsched.fleets.status.models import FleetStatus
+    from acctsched.limits.stored import QuotaStatus
 
 logger = logging.getLogger("acctsched.dashboard")
 
@@ -27,6 +29,8 @@ _FLEET_METRICS = {
     "stale_accounts": "Accounts whose turn, plus a step, has passed with no success.",
     "failing_accounts": "Accounts whose latest call failed.",
     "parked_accounts": "Accounts left out until they are unparked.",
+    "waitlisted_accounts": "Accounts that take has put off, and that wait for their turn.",
+    "waitlist_lag_seconds": "How long, beyond a step, one has waited since it could be served.",
     "fresh_ratio": "Share of accounts that are not stale.",
     "age_p50_seconds": "Median age of the accounts' data.",
     "age_p99_seconds": "99th percentile of the age of the accounts' data.",
@@ -47,6 +51,20 @@ _FLEET_METRICS = {
     "refreshed_total": "Calls that succeeded.",
     "failed_total": "Calls that failed.",
 }
+_LIMIT_METRICS = {
+    "limit": "The cost that a rate or cap allows in its window, or the calls allowed in flight.",
+    "window_seconds": "The window of a rate or cap.",
+    "used": "The cost taken in the last window, or the calls in flight. Keys are left out.",
+    "key_used_ratio": "The highest share of this limit that a crowded or fixed key has used.",
+    "limiting": "1 while this limit keeps a take of the quota, or of such a key, waiting.",
+}
+_QUOTA_METRICS = {
+    "waiting": "Callers and accounts that wait for the quota itself.",
+    "waiting_for_keys": "Accounts on waitlists for its keys.",
+    "held": "1 while a RetryAfter holds the whole quota.",
+    "overridden": "1 while an operator's limits are in force.",
+    "key_overrides": "Keys that an operator has given limits of their own.",
+}
 _JOB_METRICS = {
     "pending": "Jobs with a turn to come.",
     "overdue": "Jobs due a step ago or more, and not started.",
@@ -65,6 +83,7 @@ class Metrics(Collector):
         try:
             status, workers = self._scheduler.status(freshness=True), self._scheduler.workers()
             read = [*_scheduler_metrics(status, len(workers)), *_fleet_metrics(status.fleets)]
+            read += _quota_metrics(status)
         except AcctschedError as error:
             logger.warning("Metrics cannot be read. %s", error)
             read = []
@@ -84,6 +103,43 @@ def _fleet_metrics(fleets: list[FleetStatus]) -> Iterator[Metric]:
             if (value := values[name]) is not None:
                 family.add_metric([fleet], value)
         yield family
+
+
+def _quota_metrics(status: Status) -> Iterator[Metric]:
+    families = {
+        name: GaugeMetricFamily(f"acctsched_quota_{name}", meaning, labels=labels)
+        for metrics, labels in ((_LIMIT_METRICS, ["quota", "limit"]), (_QUOTA_METRICS, ["quota"]))
+        for name, meaning in metrics.items()
+    }
+    fixed_keys = keys_by_quota(status)
+    for quota in status.quotas:
+        keys = [*quota.crowded, *fixed_keys[quota.name]]
+        for limit, figures in _limit_figures(quota, keys).items():
+            for name, value in figures.items():
+                families[name].add_metric([quota.name, limit], value)
+        for name in _QUOTA_METRICS:
+            value = quota.held_until is not None if name == "held" else getattr(quota, name)
+            families[name].add_metric([quota.name], value)
+    yield from families.values()
+
+
+def _limit_figures(quota: QuotaStatus, keys: list[QuotaStatus]) -> dict[str, dict[str, float]]:
+    limits, of_keys = _uses(quota), list(map(_uses, keys))
+    for name, figures in limits.items():
+        shares = (each[name]["used"] / each[name]["limit"] for each in of_keys if name in each)
+        figures["key_used_ratio"] = max(shares, default=0)
+        figures["limiting"] = any(each.limited_by == name for each in (quota, *keys))
+    return limits
+
+
+def _uses(quota: QuotaStatus) -> dict[str, dict[str, float]]:
+    uses: dict[str, dict[str, float]] = {}
+    for name, (calls, window) in quota.windows.items():
+        used = quota.rate_used if name == "rate" else quota.cap_used
+        uses[name] = {"limit": calls, "window_seconds": window / 1000, "used": used}
+    if quota.in_flight:
+        uses["in_flight"] = {"limit": quota.in_flight, "used": quota.running}
+    return uses
 
 
 def _scheduler_metrics(status: Status, workers: int) -> Iterator[Metric]:
@@ -108,6 +164,8 @@ def _figures(fleet: FleetStatus) -> dict[str, float | None]:
         "accounts": fleet.accounts,
         "failing_accounts": fleet.failing,
         "parked_accounts": fleet.parked,
+        "waitlisted_accounts": fleet.waitlisted,
+        "waitlist_lag_seconds": _seconds(fleet.waitlist_lag),
         "period_seconds": _seconds(fleet.every),
         "scheduled_accounts": fleet.scheduled,
         "schedules": fleet.schedules,

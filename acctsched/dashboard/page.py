@@ -13,6 +13,7 @@ from acctsched import AcctschedError, Fleet, Scheduler
 from acctsched.dashboard.charts import Chart, charts_of
 from acctsched.dashboard.heat_map import HeatMap, heat_map_of
 from acctsched.diagnosis.notes import is_ticking, needs_attention
+from acctsched.diagnosis.quotas import QuotaRow, quota_rows
 from acctsched.errors import IncompatibleStore
 from acctsched.storage.connection import SILENT_STEPS
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
         AccountStatus,
         Cause,
         FleetStatus,
+        Forecast,
         Freshness,
         ScheduleStatus,
     )
@@ -32,6 +34,7 @@ JOBS_PER_PAGE = 15
 MOST_CAUSES = 8
 MOST_SCHEDULES = 8
 MOST_LISTED = 5
+MOST_QUOTAS = 8
 # Reading more than these would slow every update, so it is done only on request.
 MOST_SLOTS_UNASKED = 2000
 MOST_SCHEDULES_UNASKED = 500
@@ -86,6 +89,8 @@ class Detail:
     stale: list[AccountStatus]
     #: The account that was looked up, or why there is none.
     account: AccountStatus | str | None
+    #: When that account is called, if it is on a waitlist.
+    forecast: Forecast | None
 
 
 @dataclass(frozen=True)
@@ -99,6 +104,8 @@ class Page:
     refusal: str | None
     fleets_paging: Paging
     detail: Detail | None
+    quotas: list[QuotaRow]
+    more_quotas: int
     jobs: list[JobStatus]
     jobs_paging: Paging
 
@@ -115,7 +122,7 @@ def read_page(scheduler: Scheduler, query: Query) -> Page:
     detail, refusal = None, None
     if card := cards.get(query.fleet or next(iter(cards), "")):
         try:
-            detail = _read_detail(fleets[card.status.name], card, status, query)
+            detail = _read_detail(scheduler, fleets[card.status.name], card, status, query)
         except IncompatibleStore as error:
             # A fleet whose stored layout differs from its code must not hide the other fleets.
             refusal = str(error)
@@ -131,6 +138,8 @@ def read_page(scheduler: Scheduler, query: Query) -> Page:
         refusal=refusal,
         fleets_paging=paging,
         detail=detail,
+        quotas=_quota_rows(status, card.status if card else None),
+        more_quotas=len(status.quotas[MOST_QUOTAS:]),
         jobs=_read_jobs(scheduler, jobs_paging),
         jobs_paging=jobs_paging,
     )
@@ -145,11 +154,27 @@ def _trouble_first(fleet: FleetStatus) -> tuple[bool, bool, bool, str]:
     return not needs_attention(fleet), not fleet.overdue_slots, not fleet.failing, fleet.name
 
 
-def _read_detail(fleet: Fleet, card: Card, status: Status, query: Query) -> Detail:
+def _quota_rows(status: Status, fleet: FleetStatus | None) -> list[QuotaRow]:
+    """If they are many, keep the chosen fleet's quotas and those that hold work back."""
+    own = [*fleet.quotas, *fleet.waitlist_quotas] if fleet else []
+    ranked = sorted(
+        status.quotas,
+        key=lambda each: (each.name not in own, not (each.limited_by or each.crowded)),
+    )
+    # They are shown by name, so that rows do not swap places at every update.
+    shown = sorted(ranked[:MOST_QUOTAS], key=lambda each: each.name)
+    return quota_rows(shown, status, most_keys=MOST_LISTED)
+
+
+def _read_detail(
+    scheduler: Scheduler, fleet: Fleet, card: Card, status: Status, query: Query
+) -> Detail:
     causes = fleet.causes()
     draw = query.all_slots or min(card.status.slots, card.status.accounts) <= MOST_SLOTS_UNASKED
     may_list = query.all_slots or card.status.schedules <= MOST_SCHEDULES_UNASKED
     stale = min(MOST_LISTED, card.freshness.stale)
+    account = _look_up(fleet, query.account) if query.account else None
+    place = None if account is None or isinstance(account, str) else account.waitlisted
     return Detail(
         card=card,
         charts=charts_of(fleet.history()),
@@ -158,7 +183,8 @@ def _read_detail(fleet: Fleet, card: Card, status: Status, query: Query) -> Deta
         causes=causes[:MOST_CAUSES],
         more_causes=len(causes[MOST_CAUSES:]),
         stale=fleet.stale(stale) if stale else [],
-        account=_look_up(fleet, query.account) if query.account else None,
+        account=account,
+        forecast=scheduler.survey(fleet.name).forecast(place).get(fleet.name) if place else None,
     )
 
 

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from acctsched.core.secrets import mask_secrets
 from acctsched.diagnosis.notes import FLEET_WAITS, other_schedules_note, refresh_all_note
+from acctsched.diagnosis.quotas import place_in_words, quotas_named, turn_in_words, waitlist_note
 from acctsched.diagnosis.wording import counted, distance, mid_sentence, span, utc
 
 NOTHING = "\N{EN DASH}"
@@ -48,9 +49,13 @@ FILTERS: dict[str, Callable[..., str | None]] = {
     "mid_sentence": mid_sentence,
     "other_schedules": other_schedules_note,
     "percent": percent,
+    "place": place_in_words,
+    "quotas": quotas_named,
     "refresh_all": refresh_all_note,
     "relative": relative,
     "tone": tone,
+    "turn": turn_in_words,
     "utc": utc,
     "wait": lambda reason: FLEET_WAITS[reason],
+    "waitlist": waitlist_note,
 }

@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+from acctsched import Quota
 from acctsched.dashboard import create_app
 from tests.dashboard.reading import series_of, text_of
 from tests.support.fleets import failing, new_scheduler
@@ -42,11 +43,11 @@ def test_series_do_not_grow_with_accounts_errors_or_time(client, sim, recorded):
 
 
 def test_alerts_use_metrics_that_exist_and_each_metric_is_documented(client, sim, recorded):
-    recorded([1], every="1m")
+    recorded([1], every="1m", quota=Quota("api", rate="5/s"))
     sim.tick()
     names = {key[0] for key in series_of(client)}
     rules = re.findall(r"expr: (.*)", (DOCS / "alerts.yml").read_text())
-    assert len(rules) == 7
+    assert len(rules) == 8
     assert set(re.findall(r"acctsched_\w+", " ".join(rules))) <= names
     assert names <= set(re.findall(r"acctsched_\w+", (DOCS / "dashboard.md").read_text()))
 
