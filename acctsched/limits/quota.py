@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from acctsched.core.checks import check_count, check_name
-from acctsched.core.durations import duration_ms, format_ms
+from acctsched.core.durations import duration_ms
 from acctsched.errors import InvalidInput
 
 _RATE = re.compile(r"\s*(\d{1,9})\s*/\s*(\d{0,6})\s*([smhd])\s*")
@@ -21,7 +21,10 @@ class Rate(NamedTuple):
     window: int
 
     def __str__(self) -> str:
-        return f"{self.calls}/{re.sub('^1(?=[smhd]$)', '', format_ms(self.window))}"
+        """Spell it so that `parse_rate` reads it back."""
+        unit = next(unit for unit in "dhms" if self.window % duration_ms(f"1{unit}") == 0)
+        count = self.window // duration_ms(f"1{unit}")
+        return f"{self.calls}/{'' if count == 1 else count}{unit}"
 
 
 def parse_rate(text: str, kind: str = "rate") -> Rate:

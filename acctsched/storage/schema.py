@@ -124,7 +124,7 @@ FLEET_FIELDS = _names(
     "batch_size last_lane catch_ups catch_up_step seed",  # how the next claim is chosen
     "stalls stalled_until slow_share_used_until",  # limits on calls that time out or fail slowly
     "paced_step paced_left paced_next",  # see fleets/refresh/lua/lib/pacing.lua
-    "limit_changes waitlist_seen_at waitlist_yields_until",  # when the waitlist is looked at
+    "limit_changes waitlist_reset_at waitlist_seen_at waitlist_yields_until",  # see releases.lua
     "line_yields_to served_turn succeeded_at",  # when the line of put-off accounts must yield
     "evidence repeats repeats_step threshold unconfirmed breaker_probes",  # the breaker's verdict
     # The breaker limits calls in rounds. See limits/lua/lib/breaker.lua.

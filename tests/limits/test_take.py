@@ -330,3 +330,9 @@ def test_a_block_that_starts_late_is_counted_from_its_real_start(redis_server):
 
     asyncio.run(main())
     assert most_in_any_window(starts, 1) == 2
+
+
+@pytest.mark.parametrize("text", ["100/90s", "5/25h", "1/61m"])
+def test_a_window_need_not_be_one_round_unit(scheduler, sim, text):
+    take(scheduler, Quota("api", rate=text, cap=text))
+    assert (scheduler.quota("api").rate, scheduler.quota("api").cap) == (text, text)

@@ -2,11 +2,11 @@
 -- if a hold, breaker or quota keeps it waiting, because each tick then moves those on.
 -- args: fleet
 -- Returns that step, or nil if nothing is to come. An early step is harmless.
+-- include: fleets/layout
 -- include: limits/quota
 
 -- A copy may wait for the clock, so it counts from when it is wanted.
-local wants_copy = fleet.wanted_slots ~= fleet.slots or fleet.wanted_placement ~= fleet.placement
-  or (fleet.wanted_cron or '') ~= (fleet.cron or '')
+local wants_copy = wants_other_layout()
 local wants_quota = false
 for _, bucket in ipairs(quotas) do wants_quota = wants_quota or bucket.shares.number('waits:' .. args.fleet) > 0 end
 if wants_quota or wants_copy or fleet.copy or is_leased('copier')

@@ -3,14 +3,7 @@
 -- include: fleets/survey
 -- include: fleets/ages
 -- include: limits/quota
-
--- Loading admission's libraries would be much of this script's time, so that is left until the layout has changed.
-local awaits_copy = false
-if fleet.wanted_slots ~= fleet.slots or fleet.wanted_placement ~= fleet.placement
-  or (fleet.wanted_cron or '') ~= (fleet.cron or '') then
--- include: fleets/admission
-  awaits_copy = needs_copy()
-end
+-- include: fleets/layout
 
 local overdue = redis.call('ZCOUNT', ns.turns, '-inf', step - 1)
 for _, slot in ipairs(redis.call('ZRANGEBYSCORE', ns.sweeps, '-inf', step - 1)) do
@@ -30,16 +23,16 @@ local function waitlist_quotas()
   end
 end
 
--- A look stays planned until it finds nothing to release. Those that a change of limits has set to zero have no date.
+-- A look stays planned until it finds nothing to release. A change of limits makes all due, with a score of zero.
 local function waitlist_lag()
-  local first = redis.call('ZRANGEBYSCORE', ns.waitlist_checks, '(0', now, 'WITHSCORES', 'LIMIT', 0, 1)[2]
-  return math.max(0, now - (first or now) - args.tick)
+  local first = tonumber(redis.call('ZRANGE', ns.waitlist_checks, 0, 0, 'WITHSCORES')[2] or now)
+  return math.max(0, now - (first > 0 and first or number('waitlist_reset_at')) - args.tick)
 end
 
 local waitlisted = redis.call('HLEN', ns.waitlisted)
 return answer({lag = lag(), overdue_slots = overdue, failing = redis.call('ZCARD', ns.failing),
   parked = redis.call('HLEN', ns.parked), running = redis.call('ZCARD', ns.leases), stuck = redis.call('SCARD', ns.stuck),
-  held_until = hold_ends(), is_paused = is_paused() and true, needs_copy = awaits_copy,
+  held_until = hold_ends(), is_paused = is_paused() and true, needs_copy = needs_copy(),
   schedules = redis.call('HLEN', ns.schedule_sizes), next_in = redis.call('HLEN', ns.next_in),
   turns_per_step = tostring(schedules.turns_per_step()),
   waitlisted = waitlisted > 0 and waitlisted or nil, waitlist_quotas = waitlisted > 0 and waitlist_quotas() or nil,

@@ -1,20 +1,11 @@
 -- Decides which due work may start: a pause, copy, hold, breaker or quota can each keep it waiting.
 -- include: fleets/due_work
+-- include: fleets/layout
 -- include: limits/breaker
 -- include: limits/head_start
--- exports: COPY, needs_copy, is_stalled, startable_work
+-- exports: COPY, is_stalled, startable_work
 
 local COPY = -2
-
--- A copy would lose track of a stuck call, so the old layout stays in use until that call ends. It would
--- also lose track of who has had a cron's turn, so it waits for the end of that.
-local function needs_copy()
-  return fleet.wanted_ids == fleet.ids
-    and (fleet.wanted_slots ~= fleet.slots or fleet.wanted_placement ~= fleet.placement
-      or (fleet.wanted_cron or '') ~= (fleet.cron or ''))
-    and redis.call('EXISTS', ns.stuck) == 0
-    and not schedules.is_in_spread(math.max(slot_count, (fleet.wanted_cron or '') ~= '' and number('wanted_slots') or 0))
-end
 
 -- A fleet is stalled after two timeouts in a row that each blocked a process. It then gets only one process.
 local function is_stalled() return number('stalls') >= 2 end

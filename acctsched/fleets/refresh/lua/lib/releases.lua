@@ -84,6 +84,7 @@ function releases.are_due(has_other_work)
   -- No look is planned further ahead than a window or a hold, unless the clock was wrong.
   if changes ~= (fleet.limit_changes or '0') or number('waitlist_seen_at') > now + MAX_STEPS_BACK * args.tick then
     set_field('limit_changes', changes)
+    set_field('waitlist_reset_at', now)
     redis.call('ZUNIONSTORE', ns.waitlist_checks, 1, ns.waitlist_checks, 'WEIGHTS', 0)
   end
   set_field('waitlist_seen_at', now)
