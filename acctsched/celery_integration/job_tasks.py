@@ -30,7 +30,7 @@ from acctsched.core.secrets import describe_error
 from acctsched.jobs.holder import claim_own_run
 from acctsched.jobs.messages import RunRef, end_runs, publish
 from acctsched.jobs.run import JobRun
-from acctsched.limits.retry_after import RetryAfter
+from acctsched.limits.retry_after import RetryAfter, ungrouped
 from acctsched.runtime.host import Runtime
 from acctsched.runtime.timeouts import CallTimeout
 from acctsched.runtime.watchdog import watchdog
@@ -203,13 +203,12 @@ def _run_body(job_run: JobRun, attempt: _Attempt, request: Any, body: Callable[[
     except Retry as retry:
         _expect_retry(job_run, request, retry)
         raise
-    except RetryAfter as delay:
-        if not job_run.timed_out:
-            job_run.put_off(delay)
-            raise Ignore from None
     except CallTimeout as timeout:
         job_run.end(timeout)
     except BaseException as error:
+        if isinstance(delay := ungrouped(error), RetryAfter) and not job_run.timed_out:
+            job_run.put_off(delay)
+            raise Ignore from None
         _end_by_exception(job_run, attempt, request, error)
         raise
     if job_run.timed_out:

@@ -1,6 +1,7 @@
 """One claimed run of a job: its task's body is timed, and its outcome is noted once."""
 
 import contextlib
+import functools
 import logging
 import math
 import time
@@ -71,26 +72,20 @@ class CurrentRun:
     attempt: int
 
 
-_current: ContextVar[Claim | None] = ContextVar("acctsched_run", default=None)
+_current: ContextVar["JobRun | None"] = ContextVar("acctsched_run", default=None)
 
 
 def current_run() -> CurrentRun | None:
     """Return the run in progress inside a job's task, and None anywhere else."""
-    if (claim := _current.get()) is None:
+    if (run := _current.get()) is None:
         return None
+    claim = run.claim
     turn = None if claim.turn is False else to_datetime(claim.turn)
     return CurrentRun(claim.name, turn, claim.attempt)
 
 
 def taker_of_run() -> Taker | None:
-    """Tell `take` of the run in progress. One that was tried before goes ahead of newcomers."""
-    if (claim := _current.get()) is None:
-        return None
-    return (
-        Taker(Standing("job_again"), claim.turn or 1)
-        if claim.attempt > 1
-        else Taker(Standing("job"))
-    )
+    return run.taker if (run := _current.get()) else None
 
 
 def failure_details(error: BaseException) -> dict[str, str]:
@@ -128,12 +123,18 @@ class JobRun:
         #: The error, once its time has run out. It stands whatever the body does after that.
         self.timed_out: str | None = None
 
+    @functools.cached_property
+    def taker(self) -> Taker:
+        """What `take` needs to know of it. A run that was tried before goes ahead of newcomers."""
+        kind: Literal["returning", "new"] = "returning" if self.claim.attempt > 1 else "new"
+        return Taker(Standing(kind, run_id=self.claim.run_id))
+
     def enforce_soft_limit(self, error: Callable[[], Exception]) -> None:
         """Raise this at the soft time limit, as Celery would for a message of the run's own."""
         self._soft_limit_error = error
 
     def call(self, body: Callable[[], Any]) -> Any:
-        outer = _current.set(self.claim)
+        outer = _current.set(self)
         try:
             return self._timer.call(self, body)
         finally:

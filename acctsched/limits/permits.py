@@ -16,7 +16,7 @@ from acctsched.storage.connection import Connection, FleetChanged, by_name
 _POLL_SECONDS = 0.02
 
 
-class Grant(NamedTuple):
+class PermitRun(NamedTuple):
     """The permits from one request. `first` and `spacing` are milliseconds by Redis's clock."""
 
     granted: int = 0
@@ -59,7 +59,7 @@ def take_permits(
     within: int,
     unused: Sequence[Permit] = (),
     late: Sequence[Permit] = (),
-) -> Grant:
+) -> PermitRun:
     counts = {"running": running, "wanted": wanted, "concurrency": concurrency, "within": within}
     earlier = {"unused": _as_rows(unused), "late": _as_rows(late)}
     reply = by_name(
@@ -67,7 +67,7 @@ def take_permits(
     )
     reply |= {name: float(reply.get(name, 0)) for name in ("first", "spacing")}
     reply["alarm"] = Alarm.load(reply.get("alarm"))
-    return Grant(**reply)
+    return PermitRun(**reply)
 
 
 def _as_rows(permits: Sequence[Permit]) -> list[tuple[float, float, int]]:
@@ -176,7 +176,7 @@ class QuotaPermits:
             self._used = 0
         return max(0, self._permits[0].due - now) if self._permits else None
 
-    def _ask(self, wanted: int, within: float) -> Grant:
+    def _ask(self, wanted: int, within: float) -> PermitRun:
         with self._asking:
             with self._using:
                 running = self._in_flight() + min(len(self._permits), self._concurrency())
@@ -195,7 +195,7 @@ class QuotaPermits:
                     late=[self._late.pop() for _ in range(len(self._late))],
                 )
             except (StoreUnavailable, FleetChanged):
-                return Grant()
+                return PermitRun()
             now = time.monotonic()
             self._reported, self._reported_at = running + grant.granted, now
             with self._using:

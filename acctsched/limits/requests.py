@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 from acctsched.errors import AcctschedError, InvalidInput
 from acctsched.limits.quota import AnyQuota, Quota, name_and_key
 from acctsched.limits.retry_after import LONGEST_DELAY, Refusal, RetryAfter
-from acctsched.limits.takers import Standing
+from acctsched.limits.takers import Standing, Taker
 from acctsched.runtime.host import Runtime
 from acctsched.storage.connection import Connection
 
@@ -77,13 +77,15 @@ class Request:
     quotas: list[AnyQuota]
     cost: float
     deadline: float
+    taker: Taker
     standing: Standing
     reply: Reply
     since: int | None = None
-    ticket: str | None = None
+    #: Its id among waiters.
+    waiter: str | None = None
     #: The bucket among whose waiters it is.
     waits_in: str | None = None
-    #: The buckets in which it needs no place.
+    #: The buckets in which it runs on the place that its call has through its fleet.
     lent: dict[str, bool] | None = None
     is_over: bool = False
     is_counted: bool = False
@@ -110,7 +112,7 @@ class TakeRequests:
     def __init__(self, store: Connection) -> None:
         self._store, self.clock, self._pid = store, store.clock, os.getpid()
         self._holder = secrets.token_hex(6)
-        self._tickets = itertools.count()
+        self._numbers = itertools.count()
         self._inbox: queue.SimpleQueue[Request | Callable[[], None]] = queue.SimpleQueue()
         # Whoever adds the one item to this dict starts the thread. That needs no lock.
         self._thread: dict[None, threading.Thread] = {}
@@ -231,10 +233,11 @@ class TakeRequests:
         if request.is_over:
             return
         request.is_over = True
+        _return_lent(request)
         self._count_as_waiting(request, is_waiting=False)
         if not isinstance(grant, Grant):
-            if request.waits_in and request.ticket:
-                pending.gone.append((request.waits_in, request.ticket))
+            if request.waits_in and request.waiter:
+                pending.gone.append((request.waits_in, request.waiter))
             return
         if held_for is None:
             pending.unused.append(grant.receipt)
@@ -266,6 +269,7 @@ class TakeRequests:
             self._note_unsure(sent)
             for request in sent.takes:
                 self._count_as_waiting(request, is_waiting=False)
+                _return_lent(request)
             replies = [*(request.reply for request in sent.takes), *replies]
             for reply in replies:
                 # Each caller gets its own exception, as raising one adds to its traceback.
@@ -292,12 +296,14 @@ class TakeRequests:
             names.update(each.quota.name for each in request.quotas)
             if held:
                 counts.update((bucket, held[bucket]) for bucket in buckets if bucket in held)
-            if not request.ticket:
-                request.ticket = f"{self._holder}{next(self._tickets):09}|{request.cost}"
+            if request.taker.fleet_buckets:
+                _borrow(request, buckets)
+            if not request.waiter:
+                request.waiter = f"{self._holder}{next(self._numbers):09}|{request.cost}"
             wait = max(0, round((request.deadline - now) * 1000))
             caller = callers.setdefault(request.standing, len(callers) + 1)
             state = request.since or False, request.waits_in or False, request.lent or False
-            rows.append((buckets, request.cost, wait, request.ticket, caller, *state))
+            rows.append((buckets, request.cost, wait, request.waiter, caller, *state))
         others = [*sent.changed, *(each[0] for each in (*sent.holds, *sent.gone))]
         others += (bucket for each in (*sent.unused, *sent.late) for bucket in each[0])
         names.update(bucket.partition("\t")[0] for bucket in others)
@@ -317,7 +323,11 @@ class TakeRequests:
         }
 
     def _caller_fields(self, standing: Standing) -> dict[str, Any]:
-        fields: dict[str, Any] = {"kind": standing.kind, "namespace": standing.namespace or False}
+        fields: dict[str, Any] = {
+            "kind": standing.kind,
+            "namespace": standing.namespace or False,
+            "run_id": standing.run_id or False,
+        }
         if standing.spare_places is not None:
             spare = standing.spare_places - self._waiting_accounts[standing.namespace]
             fields |= {"spare_places": spare, "is_only_place": not standing.spare_places}
@@ -327,11 +337,13 @@ class TakeRequests:
         """Note the script's answers, and return the replies of the takes that it has settled."""
         answered_at, now, settled = self.clock.monotonic(), found["now"], []
         for request, (verdict, time_ms, *rest) in zip(takes, found["answers"], strict=True):
+            if verdict != _GRANTED:
+                _return_lent(request)
             if verdict == _WAIT:
                 request.waits_in, request.since = rest[0], request.since or now
                 self._count_as_waiting(request, is_waiting=True)
                 ask_at = answered_at + time_ms / 1000
-                heapq.heappush(self._waiting, (ask_at, next(self._tickets), request))
+                heapq.heappush(self._waiting, (ask_at, next(self._numbers), request))
                 continue
             self._count_as_waiting(request, is_waiting=False)
             request.waits_in = None
@@ -350,6 +362,19 @@ class TakeRequests:
             receipt = buckets, request.cost, now + time_ms, now + starts_in + good_for
             request.reply.value = Grant(starts, expires, places, receipt)
         return settled
+
+
+def _borrow(request: Request, buckets: list[str]) -> None:
+    """A call would otherwise wait for a place that it holds itself, through its fleet."""
+    taker = request.taker
+    free = [each for each in buckets if each in taker.fleet_buckets and each not in taker.lent]
+    taker.lent.update(free)
+    request.lent = dict.fromkeys(free, True)
+
+
+def _return_lent(request: Request) -> None:
+    request.taker.lent.difference_update(request.lent or ())
+    request.lent = None
 
 
 def _refusal(verdict: int, amount: int, bucket: str, limit: Any, *, cost: float) -> Exception:

@@ -28,7 +28,7 @@ class RetryAfter(Exception):
 
     #: This is set when `take` has raised it.
     refusal: Refusal | None = None
-    #: Whether the hold that its scope asks for has been stored.
+    #: Whether a take that it has passed through has stored the hold that its scope asks for.
     is_held = False
 
     def __init__(
@@ -70,3 +70,12 @@ class RetryAfter(Exception):
     def wait_ms(self, now: int) -> int:
         """Return the wait from `now` on the scheduler's clock, which this host's may not be."""
         return max(1, min(self._ms - now if self._is_instant else self._ms, LONGEST_DELAY))
+
+
+def ungrouped(error: BaseException) -> BaseException:
+    """A task group wraps its errors. If all are RetryAfter, return the longest."""
+    if not isinstance(error, BaseExceptionGroup):
+        return error
+    inner = list(map(ungrouped, error.exceptions))
+    requests = [each for each in inner if isinstance(each, RetryAfter)]
+    return max(requests, key=lambda each: each.delay) if requests == inner else error

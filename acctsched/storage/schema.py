@@ -34,7 +34,10 @@ ROOT_KEYS = _names(
     "recent=recent: day=day:",  # lists: a fleet's readings, by step and by five minutes
     "quota=quota:",  # hash, for each bucket: QUOTA_FIELDS
     "in_flight=in_flight:",  # hash: a bucket's calls in flight and their deadline, by holder
-    "waiters=waiters: waiter_deadlines=waiter_deadlines:",  # see limits/lua/lib/waiters.lua
+    # These four sorted sets are for each bucket. See limits/lua/lib/waiters.lua.
+    "waiters=waiters: waiters_due=waiters_due:",
+    "reservations=reservations: reservations_due=reservations_due:",
+    "changed_limits",  # sorted set: the latest buckets whose limits or hold were changed, in order
     "key_overrides=key_overrides:",  # hash: an operator's limits for a quota's keys, as JSON
     "crowded=crowded:",  # sorted set: a quota's most crowded keys, by until when
     "taken_quotas",  # sorted set: the quotas that `take` has used, by when it last did
@@ -95,7 +98,6 @@ META_FIELDS = _names(
     "format tick owner",  # what every script checks first
     "last_tick undispatched_since",  # when a tick last began, and one that has not finished
     "moved",  # how many accounts have been moved between fleets
-    "limit_changes",  # how many times a limit has been changed or a hold ended early
     "used lost_at",  # whether workers have used this store, and when they last found it empty
     "job_counter job_table restored_job_table",  # the last job's number, and job tables' ids
 )
@@ -124,7 +126,7 @@ FLEET_FIELDS = _names(
     "batch_size last_lane catch_ups catch_up_step seed",  # how the next claim is chosen
     "stalls stalled_until slow_share_used_until",  # limits on calls that time out or fail slowly
     "paced_step paced_left paced_next",  # see fleets/refresh/lua/lib/pacing.lua
-    "limit_changes waitlist_reset_at waitlist_seen_at waitlist_yields_until",  # see releases.lua
+    "seen_change waitlist_reset_at waitlist_seen_at waitlist_yields_until",  # see releases.lua
     "line_yields_to served_turn succeeded_at",  # when the line of put-off accounts must yield
     "evidence repeats repeats_step threshold unconfirmed breaker_probes",  # the breaker's verdict
     # The breaker limits calls in rounds. See limits/lua/lib/breaker.lua.
@@ -140,11 +142,11 @@ QUOTA_FIELDS = _names(
     "set_calls set_window set_cap set_cap_window set_in_flight has_key_overrides",  # overrides
     # These are in every bucket's hash.
     "next last_cost rate_log cap_log",  # see limits/lua/lib/limiter.lua
-    "waiters_until crowded_until",  # until when it may have waiters, and anyone that is put off
-    "waiter_cost",  # the cost of each waiter, if all have the same
-    "newcomers_until",  # until when it may have waiters that are not fleets' calls under way
-    "released_until place_time",  # that, for accounts from a waitlist; how long a place is held
-    "jobs_back_at jobs_cost others_back_at",  # the time for the next caller that is put off
+    "waiters_until reservations_until",  # until when it may have any
+    "waiters_cost reservations_cost",  # the cost of each, if all have the same
+    "newcomers_until",  # until when it may have waiters that are not calls under way
+    "crowded_until place_time",  # until when anyone is put off; how long a place is held
+    "next_told",  # the time to tell the next caller that is put off with no reservation
     "short_until starved",  # until when fleets find it short, and whether in_flight is used up
     "level used: waits: lot:",  # how fleets share it
     _PROVIDER,

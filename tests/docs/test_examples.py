@@ -59,6 +59,10 @@ STUBS = {
     "docs/django.md": django_names,
     "docs/fastapi.md": fastapi_names,
     "docs/fleets.md": lambda _: {"query": [SimpleNamespace(id=each) for each in IDS]},
+    "docs/limits.md": lambda _: {
+        "load": AsyncMock(return_value=SimpleNamespace(host="a", url="")),
+        "client": AsyncMock(),
+    },
     "docs/providers.md": lambda _: {
         "pull_changes": AsyncMock(return_value="a cursor"),
         "fetch_prices": dict.fromkeys,

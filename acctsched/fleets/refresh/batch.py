@@ -38,7 +38,7 @@ from acctsched.fleets.refresh.turns import Turns
 from acctsched.fleets.refresh.wakeups import send_wakeups_in_background
 from acctsched.fleets.stored import StoredFleet
 from acctsched.limits.permits import Permit, QuotaPermits, hold_calls
-from acctsched.limits.retry_after import RetryAfter
+from acctsched.limits.retry_after import RetryAfter, ungrouped
 from acctsched.limits.take import store_hold
 from acctsched.limits.takers import Standing, Taker
 from acctsched.runtime.host import Runtime
@@ -242,7 +242,7 @@ class Batch:
     # Noting how calls end
 
     def end(self, at: int, payload: Any, error: BaseException | None) -> None:
-        members = self._lists.pop(at, None) or [(at, payload)]
+        members, error = self._lists.pop(at, None) or [(at, payload)], error and ungrouped(error)
         # A Park for a whole list counts as a failure, so that shorter lists find whose it is.
         is_shared_park = isinstance(error, Park) and len(members) > 1
         for position, account in members:
@@ -358,8 +358,8 @@ class Batch:
             else:
                 has_other_work = claim.leaves_work or self._started < len(claim.ids)
                 spare_places = self._definition.calls_at_once // 2 if has_other_work else None
-                standing = Standing("account", namespace, spare_places)
-            self._takers[at] = Taker(standing, None, claim.tickets, self._fleet.buckets)
+                standing = Standing("new", namespace, spare_places)
+            self._takers[at] = Taker(standing, claim.waiters, self._fleet.buckets)
         return self._takers[at]
 
     def stop_starting_if_held(self, request: RetryAfter) -> None:
@@ -369,6 +369,10 @@ class Batch:
     def _is_held_by(self, request: RetryAfter) -> bool:
         scope = request.scope
         return scope == "quota" if isinstance(scope, str) else scope.bucket in self._fleet.buckets
+
+    def _store_hold(self, request: RetryAfter) -> bool:
+        store_hold(self._runtime, request)
+        return True  # A lease takes an empty reply for its loss.
 
     def _put_off(self, at: int, request: RetryAfter, group: int) -> Outcome:
         """`group` is how many accounts the request is for, as a bulk list shares its takes."""
@@ -381,11 +385,18 @@ class Batch:
             made_no_request = at in self._takers and not self._takers[at].has_taken
             if made_no_request and self._permits and at in self.permit_of:
                 self._permits.refund(self.permit_of.pop(at))
-            return _waitlisted(key, record, request.refusal.bucket, request.refusal.cost, group)
+            return _waitlisted(
+                key,
+                record,
+                request.refusal.bucket,
+                request.refusal.cost,
+                group,
+                not made_no_request,
+            )
         if not isinstance(request.scope, str):
-            self._lease.use(functools.partial(store_hold, self._runtime, request), extends=False)
+            self._lease.use(functools.partial(self._store_hold, request), extends=False)
             if not self._is_held_by(request):
-                return _waitlisted(key, record, request.scope.bucket, 1, group)
+                return _waitlisted(key, record, request.scope.bucket, 1, group, True)
             due = self._now() + delay
         # A thousand calls in flight may all get the same refusal, and one hold serves them all.
         elif request.scope == "quota" and due > self._held_until + 20:
@@ -618,9 +629,17 @@ class Batch:
             )
 
 
-def _waitlisted(key: str, record: Record, bucket: str, cost: float, group: int) -> Outcome:
+def _waitlisted(
+    key: str, record: Record, bucket: str, cost: float, group: int, was_served: bool
+) -> Outcome:
     """The detail is a `need` of fleets/lua/lib/waitlist.lua."""
-    return Outcome(key, "waitlisted", record._replace(not_before=0), f"{bucket}\1{cost}\1{group}")
+    return Outcome(
+        key,
+        "waitlisted",
+        record._replace(not_before=0),
+        f"{bucket}\1{cost}\1{group}",
+        int(was_served),
+    )
 
 
 @functools.lru_cache(maxsize=1024)

@@ -21,7 +21,7 @@ from acctsched.fleets.account import Checkpoint, Park
 from acctsched.fleets.definition import Handler
 from acctsched.fleets.refresh.batch import Batch, Call
 from acctsched.fleets.refresh.event_loop import EventLoop, TaskRunner, current_runner
-from acctsched.limits.retry_after import RetryAfter
+from acctsched.limits.retry_after import RetryAfter, ungrouped
 from acctsched.limits.takers import Taker, find_taker, finding_taker
 from acctsched.runtime.host import Host
 from acctsched.runtime.timeouts import GRACE_SECONDS, REPEAT_SECONDS, CallTimeout, Interrupter
@@ -376,7 +376,7 @@ class CoroutinePool(CallPool):
                     if call.batch.checkpoints:
                         await call.batch.finish_checkpoints(call.at)
             except BaseException as error:
-                failure = error
+                failure = ungrouped(error)
             if isinstance(failure, RetryAfter) and (
                 failure.scope == "quota" or failure.quota_to_hold
             ):

@@ -35,6 +35,7 @@ class Outcome(NamedTuple):
     record: Record
     #: When to try again, why the account is parked, or what it needs of a bucket.
     detail: int | str = ""
+    #: A failure's cause. For "waitlisted", it is 1 if the call has used the bucket.
     cause: int = 0
 
 
@@ -55,8 +56,8 @@ class Claim:
     lane: str | None = None
     #: Whether more of the fleet's work was due.
     leaves_work: bool = False
-    #: For accounts from the waitlist: their tickets among each bucket's waiters.
-    tickets: dict[str, list[str]] = field(default_factory=dict)
+    #: For accounts from the waitlist: their ids among each bucket's waiters.
+    waiters: dict[str, list[str]] = field(default_factory=dict)
     #: The texts of its accounts' own schedules, by number.
     schedules: dict[int, str] = field(default_factory=dict)
     #: When the sweep began that a range is part of. It is None for an extra sweep.
@@ -173,8 +174,8 @@ def claim_batch(
         leaves_work=wakeups.has_work,
         schedules=dict(by_name(head.get("schedules", ()))),  # type: ignore[arg-type]
     )
-    for bucket, waiter_ticket in head.get("tickets", ()):
-        claim.tickets.setdefault(bucket, []).append(waiter_ticket)
+    for bucket, waiter in head.get("waiters", ()):
+        claim.waiters.setdefault(bucket, []).append(waiter)
     if "next_in" in found:
         _fill_with_next_in(claim, fleet, **by_name(found["next_in"]))
     elif head["slot"] == INDIVIDUAL:

@@ -32,7 +32,7 @@ local declared = not of_fleet and of_takes or nil
 
 local function count_between(waitlist, from, to) return redis.call('ZLEXCOUNT', waitlist, '[' .. from, '(' .. to) end
 
-local function count_waiters(id) return redis.call('ZCOUNT', root.waiter_deadlines .. id, '(' .. now, '+inf') end
+local function count_waiters(id) return redis.call('ZCOUNT', root.waiters_due .. id, now - 1000, '+inf') end
 
 -- Returns how many accounts wait for the bucket and for its keys, and the waitlists that have the latter, longest first.
 local function read_waitlists()

@@ -5,7 +5,7 @@
 
 local quota = limiter.open_quota(args.quota)
 record_format()
-limiter.note_change()
+limiter.note_change(args.quota)
 
 for field, value in pairs(not quota.fields.calls and args.limits or {}) do quota.set(field, value) end
 if args.taken and not quota.fields.taken then

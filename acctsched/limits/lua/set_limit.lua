@@ -12,14 +12,17 @@ if not (quota.fields.calls or quota.fields.taken) then
 end
 record_format()
 if args.limits.cap then use_latest_format() end
-limiter.note_change()
 
 if not args.key then
+  local is_changed = args.reset
+  for field, value in pairs(args.limits) do is_changed = is_changed or quota.number('set_' .. field) ~= value end
+  if is_changed then limiter.note_change(args.quota) end
   if args.reset then quota.delete('set_calls', 'set_window', 'set_cap', 'set_cap_window', 'set_in_flight') end
   for field, value in pairs(args.limits) do quota.set('set_' .. field, value) end
   return 1
 end
 
+limiter.note_change(args.quota .. '\t' .. args.key)
 local overrides = root.key_overrides .. args.quota
 local limits = not args.reset and decode_table(redis.call('HGET', overrides, args.key)) or {}
 for field, value in pairs(args.limits) do limits[field] = value end

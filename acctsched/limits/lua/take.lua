@@ -2,8 +2,8 @@
 -- args: holder, slack (how late the process may start a call), quotas ({name: the limits in its code}),
 --   new (the names that it has not used before), held ({bucket: its places}), place_times ({bucket: how long
 --   those that it has just freed were held}), holds ([bucket, delay]), unused and late ([buckets, cost, at, latest]),
---   gone ([bucket, ticket]), callers, takes ([buckets, cost, wait, ticket, caller's index, since, waits_in, lent])
--- A caller is {kind, namespace, spare_places}, as Standing in takers.py. `waits_in` is the bucket among whose waiters
+--   gone ([bucket, waiter]), callers, takes ([buckets, cost, wait, waiter, caller's index, since, waits_in, lent])
+-- A caller is a Standing of takers.py, with `is_only_place`. `waits_in` is the bucket among whose waiters
 -- the take is, and `lent` lists buckets in which it needs no place. Both may be false.
 -- Returns JSON: {now, answers}, with a row for each take. Its times count from `now`.
 --   [GRANTED, at, good_for, the buckets in which it has taken a place]
@@ -20,12 +20,14 @@ local NO_WAIT = math.min(2, clock.longest_wait)
 local LONGEST_SILENCE, PLACE_POLL = 1000, 4
 -- Callers that may never come back are spread over no longer than this.
 local LONGEST_SPREAD = 600000
+-- As a time of arrival, this is before all others.
+local FIRST = -1
 
 record_format()
 for name, declared in pairs(args.quotas) do
   local quota = limiter.open_quota(name)
   if args.new[name] or not quota.fields.taken then
-    if quota.fields.taken and quota.fields.taken ~= args.new[name] and args.new[name] then limiter.note_change() end
+    if quota.fields.taken and quota.fields.taken ~= args.new[name] and args.new[name] then limiter.note_change(name) end
     quota.set('taken', args.new[name] or cjson.encode(declared))
   end
   redis.call('ZADD', root.taken_quotas, now, name)
@@ -50,7 +52,7 @@ end
 for _, hold in ipairs(args.holds) do
   local bucket, ends = open(hold[1]), now + hold[2] + clock.rounding
   limiter.hold(bucket, ends)
-  waiters.note_crowded(bucket, ends)
+  note_crowded(bucket, ends)
 end
 for _, unused in ipairs(args.unused) do
   for _, id in ipairs(unused[1]) do limiter.give_back(open(id), unused[2], unused[3], unused[4]) end
@@ -60,26 +62,29 @@ for _, late in ipairs(args.late) do
 end
 for _, gone in ipairs(args.gone) do waiters.leave(open(gone[1]), gone[2]) end
 
--- Returns when to come back. Each caller gets a time of its own, so that they are not woken in a crowd.
-local function own_time(bucket, caller, cost, at)
-  if caller.namespace then return at end
-  local is_job, limits = caller.kind ~= 'other', bucket.limits
-  local field = is_job and 'jobs_back_at' or 'others_back_at'
-  local following = limiter.number(bucket, field)
-  if is_job and limits.cap > 0 then
-    local promised = following > now and limiter.number(bucket, 'jobs_cost') or 0
-    at = math.max(at, (limiter.earliest(bucket, cost, promised)))
-    limiter.set(bucket, 'jobs_cost', promised + cost)
-  end
-  if is_job or following < at + LONGEST_SPREAD then at = math.max(at, following) end
+local function reservation_of(caller, cost) return string.format('run:%s|%.14g', caller.run_id, cost) end
+
+-- Returns a time of its own for a caller that has no reservation, so that such callers are not woken in a crowd.
+local function spread(bucket, cost, at)
+  local following, limits = limiter.number(bucket, 'next_told'), bucket.limits
+  if following < at + LONGEST_SPREAD then at = math.max(at, following) end
   local place_share = limits.in_flight > 0 and math.max(100, limiter.number(bucket, 'place_time')) / limits.in_flight or 0
-  limiter.set(bucket, field, at + math.max(cost * limits.spacing, place_share))
+  limiter.set(bucket, 'next_told', at + math.max(cost * limits.spacing, place_share))
   return at
 end
 
+-- A fleet's account is released from its waitlist later. Nobody knows when a place will be free, so none is reserved.
 local function put_off(bucket, caller, cost, at, limit)
-  at = own_time(bucket, caller, cost, at)
-  waiters.note_crowded(bucket, at)
+  if caller.run_id and limit ~= 'in_flight' then
+    -- A run that has had its turn goes to the back, or one that never finishes would starve the others.
+    local since = caller.kind == 'returning' and FIRST or now
+    local ahead = select(2, reservations.ahead_of(bucket, nil, since, cost))
+    if caller.kind ~= 'new' then at = math.max(at, (limiter.earliest(bucket, cost, ahead))) end
+    reservations.join(bucket, reservation_of(caller, cost), since, at)
+  elseif not caller.namespace then
+    at = spread(bucket, cost, at)
+  end
+  note_crowded(bucket, at)
   return {PUT_OFF, math.max(1, math.ceil(at - now)), bucket.id, limit}
 end
 
@@ -91,8 +96,8 @@ local function behind_waitlist(buckets, caller, cost)
     local count = redis.call('ZLEXCOUNT', waitlist, '[' .. bucket.id .. '\1', '(' .. bucket.id .. '\2')
     if count > 0 then
       local at, limit = limiter.earliest(bucket, cost, count * cost)
-      local place_at = waiters.place_at(bucket, count) or 0
-      return put_off(bucket, caller, cost, math.max(at, place_at), place_at > at and 'in_flight' or limit)
+      local free_at = place_at(bucket, count) or 0
+      return put_off(bucket, caller, cost, math.max(at, free_at), free_at > at and 'in_flight' or limit)
     end
   end
 end
@@ -129,7 +134,7 @@ local function grant(buckets, cost, lent, at)
   local good_for, placed, is_passing = math.huge, false, false
   for _, bucket in ipairs(buckets) do
     local slack = args.slack > bucket.limits.good_for and has_room_for_slack(bucket) and args.slack
-    good_for, is_passing = math.min(good_for, slack or bucket.limits.good_for), is_passing or bucket.has_waiters
+    good_for, is_passing = math.min(good_for, slack or bucket.limits.good_for), is_passing or bucket.is_passed
   end
   if is_passing then
     at = 0
@@ -142,17 +147,23 @@ local function grant(buckets, cost, lent, at)
       placed = placed or {}
       append(placed, bucket.id)
     end
-    if bucket.state.others_back_at and at <= now and not bucket.has_waiters then limiter.set(bucket, 'others_back_at', 0) end
+    if bucket.state.next_told and at <= now and not bucket.is_passed then limiter.set(bucket, 'next_told', 0) end
   end
   return {GRANTED, at - now, good_for, placed}
 end
 
 -- Returns the bucket that has a take wait longest by time, until when and by which limit; and then any bucket
 --   that has no place for it, with the number of waiters that are ahead of it there.
-local function obstacles(buckets, cost, ticket, since, lent)
+local function obstacles(buckets, cost, waiter, since, lent, is_new)
   local binding, at, limit, full, ahead_in_full = nil, 0, nil, nil, 0
   for _, bucket in ipairs(buckets) do
-    local count, ahead = waiters.ahead_of(bucket, ticket, since, cost)
+    local count, ahead = waiters.ahead_of(bucket, waiter, since, cost)
+    -- Calls that are under way, or have had their wait, would lose work behind those that have yet to come back.
+    if is_new then
+      local reserved, reserved_cost = reservations.ahead_of(bucket, nil, since, cost)
+      count, ahead = count + reserved, ahead + reserved_cost
+    end
+    bucket.is_passed = count > 0
     local earliest, reason = limiter.earliest(bucket, cost, ahead)
     if earliest > at or not binding then binding, at, limit = bucket, earliest, reason end
     if bucket.limits.in_flight > 0 and not (lent and lent[bucket.id]) then
@@ -163,17 +174,16 @@ local function obstacles(buckets, cost, ticket, since, lent)
   return binding, at, limit, full, ahead_in_full
 end
 
-local function answer(ids, cost, wait, ticket, caller, since, waits_in, lent)
+local function answer(ids, cost, wait, waiter, caller, since, waits_in, lent)
   local buckets = {}
   for i, id in ipairs(ids) do buckets[i] = open(id) end
-  local is_new_account = caller.kind == 'account' and not waits_in
+  local is_new_account = caller.kind == 'new' and caller.namespace and not waits_in
   local refusal = too_costly(buckets, cost) or is_new_account and behind_waitlist(buckets, caller, cost)
   if refusal then return refusal end
-  for _, bucket in ipairs(caller.kind == 'job_again' and not waits_in and buckets or {}) do
-    if bucket.state.jobs_cost then limiter.set(bucket, 'jobs_cost', math.max(0, limiter.number(bucket, 'jobs_cost') - cost)) end
-  end
+  for _, bucket in ipairs(caller.run_id and not waits_in and buckets or {}) do reservations.leave(bucket, reservation_of(caller, cost)) end
+  if caller.kind == 'returning' then since = FIRST end
 
-  local binding, at, limit, full, ahead = obstacles(buckets, cost, waits_in and ticket, since, lent)
+  local binding, at, limit, full, ahead = obstacles(buckets, cost, waits_in and waiter, since, lent, caller.kind == 'new')
   -- While other accounts could run, only the fleet's spare places wait for a key.
   local lacks_spare_place = is_new_account and caller.spare_places and caller.spare_places < 1
   local horizon = lacks_spare_place and caller.is_only_place and binding.key and NO_WAIT or HORIZON
@@ -182,7 +192,7 @@ local function answer(ids, cost, wait, ticket, caller, since, waits_in, lent)
 
   local back_at = is_wasteful and at - NO_WAIT / 2 or at - 0.8 * HORIZON
   if full and at <= now + math.min(HORIZON, wait) then
-    binding, limit, at = full, 'in_flight', waiters.place_at(full, ahead)
+    binding, limit, at = full, 'in_flight', place_at(full, ahead)
     back_at = now + math.min(wait, math.max(PLACE_POLL, 2 * ahead / full.limits.in_flight))
     if wait <= 0 then return put_off(binding, caller, cost, at, limit) end
   elseif at > now + wait then
@@ -193,16 +203,16 @@ local function answer(ids, cost, wait, ticket, caller, since, waits_in, lent)
     caller.spare_places = caller.spare_places - 1
   end
   back_at = math.min(math.max(back_at, now + 1), now + LONGEST_SILENCE)
-  waiters.join(binding, ticket, since, back_at)
-  if caller.kind ~= 'underway' then limiter.set(binding, 'newcomers_until', math.max(back_at + 100, limiter.number(binding, 'newcomers_until'))) end
+  waiters.join(binding, waiter, since, back_at)
+  if caller.kind ~= 'underway' or not caller.namespace then limiter.set(binding, 'newcomers_until', math.max(back_at + 100, limiter.number(binding, 'newcomers_until'))) end
   return {WAIT, math.ceil(back_at - now), binding.id}
 end
 
 local answers = {}
 for i, take in ipairs(args.takes) do
-  local ticket, waits_in = take[4], take[7]
-  answers[i] = answer(take[1], take[2], take[3], ticket, args.callers[take[5]], take[6] or now, waits_in, take[8])
-  if waits_in and not (answers[i][1] == WAIT and answers[i][3] == waits_in) then waiters.leave(open(waits_in), ticket) end
+  local waiter, waits_in = take[4], take[7]
+  answers[i] = answer(take[1], take[2], take[3], waiter, args.callers[take[5]], take[6] or now, waits_in, take[8])
+  if waits_in and not (answers[i][1] == WAIT and answers[i][3] == waits_in) then waiters.leave(open(waits_in), waiter) end
 end
 for bucket in pairs(with_places) do limiter.lease_places(bucket, args.holder) end
 limiter.save_all()

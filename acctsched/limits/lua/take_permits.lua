@@ -37,7 +37,7 @@ if not worth_waiting then count = 0 end
 local function has_room(at, calls)
   for _, bucket in ipairs(quotas) do
     for _, log in ipairs(limiter.logs(bucket)) do
-      if usage_log.room_at(log, calls) > at then return false end
+      if usage_log.room_at(log, calls + (bucket.ahead or 0)) > at then return false end
     end
   end
   return true

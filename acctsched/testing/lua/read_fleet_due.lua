@@ -29,8 +29,7 @@ elseif fleet.pass_from or redis.call('EXISTS', ns.pending_ranges, ns.sweeps, ns.
 else
   note_first(1, ns.turns, ns.next_in_turns, ns.coming_turns)
   note_first(args.tick, ns.retry, ns.requested, ns.slow, ns.waitlist_checks)
-  local changes = redis.call('HGET', meta, META.limit_changes) or '0'
-  if changes ~= (fleet.limit_changes or '0') and redis.call('EXISTS', ns.waitlist_checks) == 1 then return step end
+  if limiter.last_change() ~= number('seen_change') and redis.call('EXISTS', ns.waitlist_checks) == 1 then return step end
   if provider.number('sweep_delay_ends') > now then note(provider.number('sweep_delay_ends'), args.tick) end
 end
 return due < math.huge and due

@@ -44,6 +44,7 @@ end
 
 function waitlist.add(keys, entries)
   if not keys[1] then return end
+  use_latest_format()
   waitlist.remove(keys)
   local members, fields, is_known = {}, {}, {}
   for i, key in ipairs(keys) do

@@ -4,7 +4,7 @@
 --   full), bulk, only (a slot, or INDIVIDUAL: take nothing if the oldest work is elsewhere)
 -- Returns {wakeups, claim, and one of irregular, irregular with range, or next_in}. Only `wakeups` is always there.
 --   claim = {now, slot (or INDIVIDUAL, or COPY), deaths, batch_size, has_cursors, lane, schedules (numbers and texts),
---     tickets (for accounts from the waitlist)}
+--     waiters (for accounts from the waitlist)}
 --   irregular = {keys, records, parked, and elsewhere, or unswept and owed_turns}: parallel lists for the claim's irregular accounts
 --   range = {sweep, shared, low, high, entries, pages, left_out (tokens), began or, for an extra sweep, asked_at}
 --   next_in = {keys, entries, turn}, with each list as one text
@@ -55,9 +55,9 @@ local function claim_due_set(item)
 end
 
 local function claim_releases(item)
-  local keys, entries, tickets = releases.take(math.min(size_after(0), math.max(MAX_INDIVIDUAL, args.bulk)), item.has_other_work)
-  local batch, count, reply = claim_keys(keys, WAITLIST, entries)
-  batch.tickets = tickets
+  local taken = releases.take(math.min(size_after(0), math.max(MAX_INDIVIDUAL, args.bulk)), item.has_other_work)
+  local batch, count, reply = claim_keys(taken.keys, WAITLIST, taken.entries)
+  batch.waiters = taken.waiters
   return batch, count, reply
 end
 
@@ -237,5 +237,5 @@ set_field('last_lane', batch.lane or '')
 if is_stalled() then set_field('stalled_until', now + number('timeout') + 3000) end
 reply.wakeups = plan_wakeups()
 reply.claim = by_name({now = now, slot = batch.slot or INDIVIDUAL, deaths = batch.deaths, batch_size = batch_size(),
-  has_cursors = redis.call('EXISTS', cursors), lane = batch.lane, schedules = schedule_texts(batch), tickets = batch.tickets})
+  has_cursors = redis.call('EXISTS', cursors), lane = batch.lane, schedules = schedule_texts(batch), waiters = batch.waiters})
 return by_name(reply)

@@ -92,7 +92,9 @@ local function store_outcomes()
         first_due = math.min(first_due, tonumber(detail))
       elseif verdict == 'waitlisted' and not is_parked then
         redis.call('HSETNX', ns.unfinished, key, batch.began)
-        redis.call('HSETNX', ns.waiting_since, key, batch.turn)
+        -- An account that has had its turn goes to the back, or one that never finishes would starve the others.
+        local has_had_turn = batch.lane == WAITLIST and cause == '1'
+        redis.call(has_had_turn and 'HSET' or 'HSETNX', ns.waiting_since, key, has_had_turn and now + 1 or batch.turn)
         append(waitlisted, key)
         append(entries, waitlist.entry(detail, tonumber(redis.call('HGET', ns.waiting_since, key))))
       elseif verdict ~= 'skipped' then
@@ -225,14 +227,14 @@ elseif args.unstarted[1] then
   if batch.lane == RETRY then note_retries(requeued) end
 end
 
-if batch.tickets and not args.running[1] then releases.end_tickets(batch.tickets) end
+if batch.waiters and not args.running[1] then releases.end_waiters(batch.waiters) end
 if next(holders) then
   for key, holder in pairs(holders) do set_holder(key, holder) end
   call_in_chunks('SADD', ns.stuck, args.stuck)
   write_batch(args.holder, {keys = args.running, stuck = args.stuck, reported = args.number,
     slot = batch.slot, sweep = batch.sweep, lane = batch.lane, turn = batch.turn, probe = batch.probe,
     worker = batch.worker, began = batch.began, stuck_since = args.stuck[1] and (batch.stuck_since or now),
-    is_in_line = batch.is_in_line, tickets = batch.tickets, deaths = math.max(batch.deaths, args.deaths)})
+    is_in_line = batch.is_in_line, waiters = batch.waiters, deaths = math.max(batch.deaths, args.deaths)})
 end
 if schedules.are_used() and not is_leased('copier') and redis.call('EXISTS', ns.reschedules) == 1 then
   -- The next tick makes any changes that this leaves.

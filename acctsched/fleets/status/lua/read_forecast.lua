@@ -18,10 +18,10 @@ for _, other in ipairs(redis.call('SMEMBERS', root.waitlists)) do
     accounts = accounts + math.min(count, args.ahead)
   end
 end
-local takes = math.floor(accounts / group) + redis.call('ZCOUNT', root.waiter_deadlines .. bucket.id, '(' .. now, '+inf')
+local takes = math.floor(accounts / group) + redis.call('ZCOUNT', root.waiters_due .. bucket.id, now - 1000, '+inf')
 
 local at, limit = limiter.earliest(bucket, cost, takes * cost)
 limiter.places(bucket, true)
-local place_at, is_measured = waiters.place_at(bucket, takes)
-if place_at and at <= (is_measured and place_at or now) then return answer({limit = 'in_flight', at = is_measured and place_at}) end
+local free_at, is_measured = place_at(bucket, takes)
+if free_at and at <= (is_measured and free_at or now) then return answer({limit = 'in_flight', at = is_measured and free_at}) end
 return answer({limit = at > now and limit, at = math.ceil(math.max(at, now))})

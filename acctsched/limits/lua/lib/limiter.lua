@@ -15,6 +15,9 @@ local LATE_SHARE = 0.6
 local LONGEST_CAP_MARGIN, FOR_EVER = 1000, 1e9
 -- Fleets book permits up to about a second ahead.
 local BOOKED_AHEAD = 1100
+-- A caller that comes late may make up for this much of a rate.
+local LONGEST_CATCH_UP = 100
+local MOST_CHANGES = 1000
 
 local limiter = {}
 local quotas, buckets = {}, {}
@@ -120,7 +123,21 @@ function limiter.save_all()
 end
 
 -- Waitlists plan by the limits and holds, so they must learn when one is lifted.
-function limiter.note_change() redis.call('HINCRBY', meta, META.limit_changes, 1) end
+function limiter.note_change(id)
+  redis.call('ZADD', root.changed_limits, limiter.last_change() + 1, id)
+  redis.call('ZREMRANGEBYRANK', root.changed_limits, 0, -MOST_CHANGES - 1)
+end
+
+function limiter.last_change() return tonumber(redis.call('ZRANGE', root.changed_limits, -1, -1, 'WITHSCORES')[2] or 0) end
+
+-- Returns the buckets that have changed since the change `seen`, or nil if that may be any.
+function limiter.changed_since(seen)
+  local ids = redis.call('ZRANGEBYSCORE', root.changed_limits, '(' .. seen, '+inf')
+  for _, id in ipairs(ids) do
+    if not string.find(id, '\t') then return nil end
+  end
+  return #ids < MOST_CHANGES and ids or nil
+end
 
 -- A hold on a quota also holds each of its keys.
 function limiter.hold_ends(bucket)
@@ -131,7 +148,7 @@ end
 function limiter.hold(bucket, ends) set(bucket, 'hold_until', math.max(stored_number(bucket, 'hold_until'), ends)) end
 
 function limiter.end_hold(bucket)
-  if stored_number(bucket, 'hold_until') > now then limiter.note_change() end
+  if stored_number(bucket, 'hold_until') > now then limiter.note_change(bucket.id) end
   if bucket.state.hold_until then set(bucket, 'hold_until', 0) end
   limiter.save(bucket)
 end
@@ -155,7 +172,7 @@ end
 function limiter.earliest(bucket, cost, ahead)
   local limits, hold_ends = bucket.limits, limiter.hold_ends(bucket)
   local at, reason = now, 'rate'
-  if limits.spacing > 0 then at = math.max(limiter.next_start(bucket), now - limits.good_for / 2) end
+  if limits.spacing > 0 then at = math.max(limiter.next_start(bucket), now - math.min(limits.good_for / 2, LONGEST_CATCH_UP)) end
   if hold_ends > at then at, reason = hold_ends, 'hold' end
   at = at + ahead * limits.spacing
   for _, log in ipairs(limiter.logs(bucket)) do

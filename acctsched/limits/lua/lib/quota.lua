@@ -7,17 +7,17 @@
 -- exports: quotas, provider, hold_ends, is_on_hold
 
 -- `quotas` lists the fleet's buckets, and has this library's functions. A bucket's `shares` is the hash in
--- which fleets note their use of it.
+-- which fleets note their use of it. That is apart from a key's own hash, which expires.
 local quotas = {spacing = 0}
 for id in string.gmatch(fleet.quota or '', '[^\n]+') do
   local bucket = limiter.open(id)
-  bucket.shares = bucket.key and open_hash(root.quota .. id, QUOTA_FIELDS) or bucket.quota
+  bucket.shares = bucket.key and open_hash(root.quota .. id .. '\t', QUOTA_FIELDS) or bucket.quota
   quotas.spacing = math.max(quotas.spacing, bucket.limits.spacing)
   append(quotas, bucket)
 end
 -- This hash has what is known of the provider's refusals. A fleet with no quota keeps its own, and its own hold.
 local provider = quotas[1] and quotas[1].shares or fleet_hash
-local TICKET = 'fleet:' .. args.fleet .. '|1'
+local RESERVATION = 'fleet:' .. args.fleet .. '|1'
 
 local function hold_ends()
   local ends = quotas[1] and 0 or number('hold_until')
@@ -69,7 +69,7 @@ function quotas.note_use(bucket, calls)
   local before = math.min(shares.number(field), (least or math.huge) + 4 * slack_calls(bucket) * steps_per_call())
   shares.set(field, before + calls * steps_per_call())
   shares.set('level', least or shares.number(field))
-  waiters.leave(bucket, TICKET)
+  reservations.leave(bucket, RESERVATION)
 end
 
 -- Notes whether this fleet wants a bucket. A fleet that starts waiting is set level with the others.
@@ -77,7 +77,7 @@ local function note_demand_for(bucket, is_wanted)
   local shares, field = bucket.shares, 'waits:' .. args.fleet
   if not is_wanted then
     if shares.number(field) > 0 then shares.set(field, 0) end
-    return waiters.leave(bucket, TICKET)
+    return reservations.leave(bucket, RESERVATION)
   end
   if shares.number(field) <= now then
     local level = least_used_by_others(shares) or shares.number('level')
@@ -127,19 +127,16 @@ function quotas.is_ahead_of_others()
   return false
 end
 
--- Returns when to look again if takes are waiting for a bucket and the fleet must let them go first, or else nil.
+-- Returns when to look again if others are waiting for a bucket and the fleet must let them go first, or else nil.
+-- It notes their cost in the bucket's `ahead`.
 function quotas.yields_until(bucket)
-  local count, ahead = waiters.ahead_of(bucket, TICKET, now, 1)
-  local at = count > 0 and math.max(limiter.earliest(bucket, 1, ahead), waiters.place_at(bucket, count) and now + 60 or 0)
+  local count, ahead = reservations.all_ahead_of(bucket, RESERVATION, 1)
+  bucket.ahead = ahead
+  local at = count > 0 and math.max(limiter.earliest(bucket, 1, ahead), place_at(bucket, count) and now + 60 or 0)
   if not at or at <= now + math.min(50, clock.longest_wait) then return nil end
-  at = math.ceil(math.min(at, now + 500))
-  -- The fleet takes its turn among other callers. It starts no more calls while only calls that are under way wait.
-  if math.max(limiter.number(bucket, 'newcomers_until'), limiter.number(bucket, 'released_until')) > now then
-    waiters.join(bucket, TICKET, now, at)
-    limiter.set(bucket, 'newcomers_until', math.max(at, limiter.number(bucket, 'newcomers_until')))
-    limiter.save(bucket)
-  end
-  return at
+  reservations.join(bucket, RESERVATION, now, at)
+  limiter.save(bucket)
+  return math.ceil(math.max(at - math.min(500, clock.longest_wait), math.min(at, now + 100)))
 end
 
 -- Returns until when no batch is to be claimed, so that no process sleeps long for a permit.

@@ -202,7 +202,9 @@ local function add_releases(work)
   local has_other_work = work[1] ~= nil
   work.has_releases = releases.are_due(has_other_work)
   if not work.has_releases then return end
-  local yields = fleet.last_lane == WAITLIST or math.abs(number('waitlist_yields_until') - now - 30000) < 30000
+  -- A yield of over a minute was set on a wrong clock.
+  local yields_for = number('waitlist_yields_until') - now
+  local yields = fleet.last_lane == WAITLIST or (yields_for > 0 and yields_for < 60000)
   append(work, {slot = INDIVIDUAL, due_set = WAITLIST, accounts = 1, has_other_work = has_other_work,
     since = yields and FIRST_RUN_PLACE - 2 or -0.5})
 end

@@ -1,20 +1,27 @@
 -- Releases accounts from the waitlist just before their bucket can serve them, so that each is woken once. A
--- released account gets a ticket among the bucket's waiters, which keeps its share for it until its `take`.
+-- released account joins the bucket's waiters at once, which keeps its share for it until its `take`. Until then,
+-- the waitlist has a reservation for its first account.
 -- include: fleets/records
--- include: limits/waiters
+-- include: limits/quota
 -- exports: releases
 
 -- An account is released this long before its time, or the shorter time if it would keep a place from other work.
 local LEAD, SHORT_LEAD = math.min(600, clock.longest_wait), math.min(20, clock.longest_wait)
 -- Nothing announces a free place, so a full bucket is looked at this often.
 local PLACE_POLL = 250
--- A released call starts within a second, and a ticket has this long on top for the handler to reach its `take`.
-local TICKET_TIME = 1500
+-- A released call starts within a second, and its handler has the rest of this time to reach its `take`.
+local TIME_TO_TAKE = 1500
 local MOST_CHECKED, PAGE = 50, 5
 
 local releases = {}
 
-local function open(id) return limiter.open(id, limiter.limits_of_takes(string.match(id, '^[^\t]*'))) end
+local function own_bucket(id)
+  for _, bucket in ipairs(quotas) do
+    if bucket.id == id then return bucket end
+  end
+end
+
+local function open(id) return own_bucket(id) or limiter.open(id, limiter.limits_of_takes(string.match(id, '^[^\t]*'))) end
 
 -- Returns how many accounts may wait in their places for up to LEAD.
 local function spare_places(has_other_work) return has_other_work and math.floor(number('concurrency') / 2) or math.huge end
@@ -23,28 +30,28 @@ local function lead_for(bucket, spare)
   return (spare == math.huge or waiters.ahead_of(bucket, nil, now, 1) < spare) and LEAD or SHORT_LEAD
 end
 
--- Other callers would keep the waiters from ever being few enough. Among them, the waitlist goes to the front, with half.
-local function is_shared(bucket) return limiter.number(bucket, 'newcomers_until') > now end
+local function reservation_for(cost) return string.format('waitlist:%s|%.14g', args.fleet, cost) end
 
--- Returns nil if a take can be released now, after `released` others in this script, and otherwise when to look again.
-local function blocked_until(bucket, cost, released, lead)
-  local count, ahead = 2 * released, 2 * released * cost
-  if not is_shared(bucket) then count, ahead = waiters.ahead_of(bucket, nil, now, cost) end
+-- Returns nil if a take can be released now, and otherwise when to look again and when it could be served.
+local function blocked_until(bucket, cost, since, lead)
+  local count, ahead = reservations.all_ahead_of(bucket, reservation_for(cost), cost, since)
   -- An account whose cost no longer fits is called, so that it fails with the reason.
   for _, limit in ipairs(bucket.limits.windows) do cost = math.min(cost, limit.most) end
   local at = limiter.earliest(bucket, cost, ahead)
   -- Looking again when half of the time is used up releases several at once, and leaves the bucket no gap.
   if at > now + lead then
-    return math.ceil(number('concurrency') > 1 and math.max(at - LEAD, now + math.min(at - now, LEAD) / 2) or at - lead)
+    return math.ceil(number('concurrency') > 1 and math.max(at - LEAD, now + math.min(at - now, LEAD) / 2) or at - lead), at
   end
-  local place_at, is_measured = waiters.place_at(bucket, count)
-  if not place_at or (is_measured and place_at <= now + lead) or (is_shared(bucket) and released == 0) then return nil end
-  return now + PLACE_POLL
+  local free_at, is_measured = place_at(bucket, count)
+  if not free_at or (is_measured and free_at <= now + lead) then return nil end
+  return now + PLACE_POLL, now + PLACE_POLL
 end
 
-local function check_at(bucket, at, cost)
+-- `served_at` is when the first account could be served, if it is to have a reservation.
+local function check_at(bucket, at, cost, served_at)
   redis.call('ZADD', ns.waitlist_checks, at, bucket.id)
-  waiters.note_crowded(bucket, at + waitlist.count(bucket.id) * cost * bucket.limits.pace)
+  if served_at and not own_bucket(bucket.id) then reservations.join(bucket, reservation_for(cost), now, served_at) end
+  note_crowded(bucket, at + waitlist.count(bucket.id) * cost * bucket.limits.pace)
   limiter.save(bucket)
 end
 
@@ -70,8 +77,9 @@ local function is_ready(id, spare)
     return false
   end
   local bucket, cost = open(id), entry and select(2, waitlist.parse(entry)) or 1
-  local at = not entry and now + PLACE_POLL or blocked_until(bucket, cost, 0, lead_for(bucket, spare))
-  if at then check_at(bucket, at, cost) end
+  local at, served_at = now + PLACE_POLL, nil
+  if entry then at, served_at = blocked_until(bucket, cost, nil, lead_for(bucket, spare)) end
+  if at then check_at(bucket, at, cost, served_at) end
   return not at
 end
 
@@ -80,12 +88,16 @@ local function due_buckets() return redis.call('ZRANGEBYSCORE', ns.waitlist_chec
 -- Returns whether any account can be released.
 function releases.are_due(has_other_work)
   if redis.call('EXISTS', ns.waitlist_checks) == 0 then return false end
-  local changes = redis.call('HGET', meta, META.limit_changes) or '0'
-  -- No look is planned further ahead than a window or a hold, unless the clock was wrong.
-  if changes ~= (fleet.limit_changes or '0') or number('waitlist_seen_at') > now + MAX_STEPS_BACK * args.tick then
-    set_field('limit_changes', changes)
-    set_field('waitlist_reset_at', now)
-    redis.call('ZUNIONSTORE', ns.waitlist_checks, 1, ns.waitlist_checks, 'WEIGHTS', 0)
+  local last_change, seen = limiter.last_change(), number('seen_change')
+  local is_clock_back = number('waitlist_seen_at') > now + MAX_STEPS_BACK * args.tick
+  if last_change ~= seen or is_clock_back then
+    local changed = not is_clock_back and last_change > seen and limiter.changed_since(seen)
+    for _, id in ipairs(changed or {}) do redis.call('ZADD', ns.waitlist_checks, 'XX', 'LT', now, id) end
+    if not changed then
+      redis.call('ZUNIONSTORE', ns.waitlist_checks, 1, ns.waitlist_checks, 'WEIGHTS', 0)
+      set_field('waitlist_reset_at', now)
+    end
+    set_field('seen_change', last_change)
   end
   set_field('waitlist_seen_at', now)
   for _, id in ipairs(due_buckets()) do
@@ -102,41 +114,52 @@ function releases.next_check()
   return at and math.ceil(math.max(at, now + 1) / grid) * grid
 end
 
--- Takes up to about `size` accounts off the waitlist. Returns their keys, their entries, and [bucket, ticket] pairs.
-function releases.take(size, has_other_work)
-  local keys, entries, tickets, spare = {}, {}, {}, spare_places(has_other_work)
-  for _, id in ipairs(due_buckets()) do
-    if #keys >= size then break end
-    local bucket, released, taken, again, cost = open(id), 0, 0, nil, 1
-    local first_keys, first_entries = first_unleased(id, size - #keys)
-    while first_keys[taken + 1] and not again do
-      local group
-      cost, group = select(2, waitlist.parse(first_entries[taken + 1]))
-      again = blocked_until(bucket, cost, released, lead_for(bucket, spare))
-      if not again then
-        local ticket = string.format('%s%04d|%.14g', args.holder, #tickets, cost)
-        waiters.join(bucket, ticket, is_shared(bucket) and 0 or now, now + TICKET_TIME)
-        append(tickets, {id, ticket})
-        for i = taken + 1, math.min(taken + group, #first_keys) do
-          keys[#keys + 1], entries[#keys + 1] = first_keys[i], first_entries[i]
-        end
-        released, taken = released + 1, taken + group
+-- Adds to `taken` what one bucket can serve, up to `size` accounts in all. Returns how many takes that is.
+local function release_from(bucket, taken, size, spare)
+  local keys, entries = first_unleased(bucket.id, size - #taken.keys)
+  local cost = entries[1] and select(2, waitlist.parse(entries[1])) or 1
+  local first_reservation = reservation_for(cost)
+  -- Among waiters, all that go now have the reservation's place, so the waitlist gets up to LEAD in each turn.
+  local since = reservations.since(bucket, first_reservation) or now
+  local next_at, released, again, served_at = 1, 0, nil, nil
+  while keys[next_at] and not again do
+    local group
+    cost, group = select(2, waitlist.parse(entries[next_at]))
+    again, served_at = blocked_until(bucket, cost, since, lead_for(bucket, spare))
+    if not again then
+      reservations.leave(bucket, first_reservation)
+      for i = next_at, math.min(next_at + group - 1, #keys) do
+        append(taken.keys, keys[i])
+        append(taken.entries, entries[i])
       end
+      released, next_at = released + 1, next_at + group
+      -- The call needs a permit of this bucket first, which would wait for the call's own waiter.
+      if own_bucket(bucket.id) then break end
+      local waiter = string.format('%s%04d|%.14g', args.holder, #taken.waiters, cost)
+      waiters.join(bucket, waiter, since, now + TIME_TO_TAKE)
+      append(taken.waiters, {bucket.id, waiter})
     end
-    if released > 0 and blocked_until(bucket, 0, 0, SHORT_LEAD) then spare = spare - released end
-    if released > 0 then limiter.set(bucket, 'released_until', now + TICKET_TIME) end
-    if released > 0 and is_shared(bucket) then
-      again = math.ceil(math.max(again or now, now + 2 * released * cost * bucket.limits.spacing))
-    end
-    check_at(bucket, again or (released > 0 and now or now + PLACE_POLL), cost)
   end
-  waitlist.remove(keys)
-  return keys, entries, tickets
+  check_at(bucket, again or (released > 0 and now or now + PLACE_POLL), cost, served_at)
+  return released
 end
 
--- The calls that these tickets were for have ended, so what they did not use, and their places, are free for others.
-function releases.end_tickets(tickets)
-  for _, pair in ipairs(tickets) do
+-- Takes up to about `size` accounts off the waitlist. Returns {keys, entries, waiters ([bucket, id] pairs)}.
+function releases.take(size, has_other_work)
+  local taken, spare = {keys = {}, entries = {}, waiters = {}}, spare_places(has_other_work)
+  for _, id in ipairs(due_buckets()) do
+    if #taken.keys >= size then break end
+    local bucket = open(id)
+    local released = release_from(bucket, taken, size, spare)
+    if released > 0 and blocked_until(bucket, 0, now, SHORT_LEAD) then spare = spare - released end
+  end
+  waitlist.remove(taken.keys)
+  return taken
+end
+
+-- The calls of these waiters have ended, so what they did not use, and their places, are free for others.
+function releases.end_waiters(pairs_of_ids)
+  for _, pair in ipairs(pairs_of_ids) do
     local bucket = open(pair[1])
     if waiters.leave(bucket, pair[2]) or bucket.limits.in_flight > 0 then
       redis.call('ZADD', ns.waitlist_checks, 'XX', now, bucket.id)
