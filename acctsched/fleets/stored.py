@@ -101,7 +101,7 @@ class StoredFleet:
     def redis_key(self, name: str) -> str:
         return self.key_start + NAMESPACE_KEYS[name]
 
-    @property
+    @functools.cached_property
     def buckets(self) -> list[str]:
         """The buckets that each of its calls takes from."""
         return text.split("\n") if (text := self.fields.get("quota")) else []

@@ -142,10 +142,11 @@ class TakeRequests:
         held_for = None if began is None else self.clock.monotonic() - began
         self._post(lambda: self._end(request, held_for, reply))
 
-    def hold(self, quota: AnyQuota, delay: int, reply: Reply) -> None:
+    def hold(self, quotas: list[AnyQuota], delay: int, reply: Reply) -> None:
         def add() -> None:
-            self._note_quota(quota.quota)
-            self._round.holds.append((quota.bucket, delay))
+            for each in quotas:
+                self._note_quota(each.quota)
+                self._round.holds.append((each.bucket, delay))
             self._round.replies.append(reply)
 
         self._post(add)

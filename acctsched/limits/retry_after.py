@@ -49,13 +49,15 @@ class RetryAfter(Exception):
             self._ms = seconds_or_duration_ms(delay, "The delay")
 
     def __str__(self) -> str:
+        seconds = -(-self.delay // timedelta(seconds=1))
+        advice = f"Try again in {format_ms(1000 * seconds)}."
         if not self.refusal:
-            return super().__str__()
+            return advice
         name, key = name_and_key(self.refusal.bucket)
         subject = f"Quota {name!r}" if key is None else f"A key of quota {name!r}"
         limit = self.refusal.limit
         state = "is on hold" if limit == "hold" else f"is at its {limit} limit"
-        return f"{subject} {state}. Try again in {format_ms(self._ms)}."
+        return f"{subject} {state}. {advice}"
 
     @property
     def delay(self) -> timedelta:

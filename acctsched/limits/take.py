@@ -87,7 +87,7 @@ class Take:
                 if (late_by := self._began - grant.expires) <= _LATEST_SECONDS:
                     if late_by > 0:
                         requests.note_late_start(grant, late_by)
-                    taker.note_grant()
+                    taker.used.update(grant.receipt[0])
                     return
                 requests.end(request, began=None)
             raise StoreUnavailable("Redis's answers to take come too late to use.")
@@ -99,7 +99,9 @@ class Take:
 
     def _new_request(self, deadline: float, loop: asyncio.AbstractEventLoop | None) -> Request:
         taker = self._taker
-        request = Request(self._quotas, self._cost, deadline, taker, taker.standing, Reply(loop))
+        request = Request(
+            self._quotas, self._cost, deadline, taker, taker.standing_for(self._quotas), Reply(loop)
+        )
         for each in self._quotas if taker.waiters else ():
             with contextlib.suppress(KeyError, IndexError):
                 request.waiter, request.waits_in = taker.waiters[each.bucket].pop(0), each.bucket
@@ -113,12 +115,18 @@ class Take:
         assert isinstance(request.reply.value, Grant)
         hold = ended = None
         # The hold goes first, or the next waiter would start as soon as this place is free.
-        if isinstance(error, RetryAfter) and error.quota_to_hold:
-            hold = _send_hold(self._runtime, error, loop)
+        if isinstance(error, RetryAfter) and (held := self._quotas_to_hold(error)):
+            hold = _send_hold(self._runtime, held, error, loop)
         if request.reply.value.places or request.lent:
             ended = Reply(loop)
             TakeRequests.of(self._runtime).end(request, began=self._began, reply=ended)
         return _answers(error, hold, ended)
+
+    def _quotas_to_hold(self, request: RetryAfter) -> list[AnyQuota]:
+        """In a fleet's call, the scope "quota" stands for the fleet's quotas, which it holds."""
+        if request.scope == "quota" and not self._taker.standing.namespace:
+            return self._quotas
+        return [request.quota_to_hold] if request.quota_to_hold else []
 
 
 def _answers(error: BaseException | None, hold: Reply | None, ended: Reply | None) -> Steps:
@@ -133,7 +141,7 @@ def _answers(error: BaseException | None, hold: Reply | None, ended: Reply | Non
 def store_hold(runtime: Runtime, request: RetryAfter) -> None:
     """Hold the quota or key that is the scope of `request`, unless a take has done that."""
     if request.quota_to_hold:
-        reply = _send_hold(runtime, request, None)
+        reply = _send_hold(runtime, [request.quota_to_hold], request, None)
         reply.wait()
         if isinstance(reply.value, Exception):
             raise reply.value
@@ -141,11 +149,13 @@ def store_hold(runtime: Runtime, request: RetryAfter) -> None:
 
 
 def _send_hold(
-    runtime: Runtime, request: RetryAfter, loop: asyncio.AbstractEventLoop | None
+    runtime: Runtime,
+    quotas: list[AnyQuota],
+    request: RetryAfter,
+    loop: asyncio.AbstractEventLoop | None,
 ) -> Reply:
-    assert request.quota_to_hold
     requests, reply = TakeRequests.of(runtime), Reply(loop)
-    requests.hold(request.quota_to_hold, request.wait_ms(runtime.store.clock.estimate()), reply)
+    requests.hold(quotas, request.wait_ms(runtime.store.clock.estimate()), reply)
     return reply
 
 

@@ -43,8 +43,11 @@ class InlineHost(Host):
         self._clock = clock
         self._order = itertools.count()
 
-    def run_messages(self, runtime: Runtime) -> None:
-        while self.messages:
+    def run_messages(self, runtime: Runtime, until: int | None = None) -> None:
+        """Takes that wait move the clock, and work could go on for ever, so it stops in time."""
+        tick = runtime.store.tick
+        last = (self._clock() // tick + 1) * tick - 1 if until is None else until
+        while self.messages and self._clock() <= last:
             self.messages.popleft()(runtime)
             ProcessResources.of(runtime).drain()
 

@@ -58,6 +58,8 @@ class Simulation:
     def __init__(self, scheduler: Scheduler, client: redis.Redis, start: int) -> None:
         settings = scheduler.settings
         self._now = start
+        # A take that waits can move the clock into a step, which then has yet to get its tick.
+        self._is_tick_owed = False
         self._host = InlineHost(lambda: self._now)
         self._deployed = contextlib.ExitStack()
         self._store = Connection(
@@ -78,10 +80,11 @@ class Simulation:
         started = self._host.started = []
         following = self._next_step()
         self._run_until(following - 1)
-        self._now = max(self._now, following)
+        self._now, self._is_tick_owed = max(self._now, following), False
         detect_data_loss(self._runtime)
         tick = run_tick(self._runtime)
         started += tick.jobs
+        self._host.run_messages(self._runtime)
         self._run_until(self._now)
         return dataclasses.replace(tick, jobs=started)
 
@@ -96,7 +99,7 @@ class Simulation:
 
     def skip(self, duration: Duration) -> None:
         """Let time pass with nothing running, as in an outage."""
-        self._now += duration_ms(duration)
+        self._now, self._is_tick_owed = self._now + duration_ms(duration), False
         self._host.messages.clear()
         self._store.client.zremrangebyscore(
             root_key(self._store.key_prefix, "alarms"), "-inf", self._now
@@ -123,10 +126,11 @@ class Simulation:
         publish_definitions(self._runtime)
 
     def _move_clock(self, milliseconds: int) -> None:
+        self._is_tick_owed |= self._now + milliseconds >= self._next_step()
         self._now += milliseconds
 
     def _next_step(self) -> int:
-        return (self._now // self._store.tick + 1) * self._store.tick
+        return (self._now // self._store.tick + (not self._is_tick_owed)) * self._store.tick
 
     def _pass_idle_steps(self, last_step: int) -> None:
         """Move the clock on, to just before the next step that needs a tick.
@@ -137,7 +141,7 @@ class Simulation:
         tick, timers = self._store.tick, self._host.timers
         needs_tick = min(last_step, timers[0][0] // tick) if timers else last_step
         steps = range(self._now // tick + 1, needs_tick)
-        if not steps or self._host.messages:
+        if not steps or self._host.messages or self._is_tick_owed:
             return
         idle = find_idle(self._runtime, steps)
         if instants := idle.instants_in_history(tick, last_step):
@@ -157,12 +161,12 @@ class Simulation:
 
     def _run_until(self, end: int) -> None:
         timers = self._host.timers
-        self._host.run_messages(self._runtime)
-        while timers and timers[0][0] <= end:
+        self._host.run_messages(self._runtime, end)
+        while timers and timers[0][0] <= end and self._now <= end:
             at, _, deliver = heapq.heappop(timers)
             self._now = max(self._now, at)
             deliver(self._runtime)
-            self._host.run_messages(self._runtime)
+            self._host.run_messages(self._runtime, end)
 
     def _close(self) -> None:
         self._deployed.close()

@@ -241,3 +241,36 @@ def test_an_override_of_one_key_leaves_the_plans_for_other_keys(scheduler, recor
     assert len(shop.minutes_of(99)) == 3
     [checks] = store.client.scan_iter(f"{store.root}*:waitlist_checks")
     assert store.client.zcount(checks, 0, 3_600_000) <= 1
+
+
+@pytest.mark.parametrize("app_rate", ["100/s", "18/m"])
+def test_accounts_take_turns_on_a_key_that_is_their_second_take(scheduler, sim, app_rate):
+    app, key, served = Quota("app", rate=app_rate), Quota("host", rate="15/m").per("a"), Counter()
+
+    @scheduler.fleet("shop", every="1m")
+    async def shop(account):
+        async with scheduler.take(app):
+            pass
+        async with scheduler.take(key):
+            served[account.id] += 1
+
+    shop.add(range(40))
+    sim.advance("9m")
+    assert len(served) == 40
+    assert max(served.values()) - min(served.values()) <= 2
+
+
+@pytest.mark.parametrize("in_job", [False, True])
+def test_outside_a_fleet_the_scope_quota_holds_those_of_the_take(scheduler, sim, in_job):
+    key = Quota("host", rate="10/s").per("a")
+
+    @scheduler.app.task(shared=False)
+    def send():
+        with scheduler.take(key):
+            raise RetryAfter("1h", scope="quota")
+
+    sim.deploy(scheduler)
+    with contextlib.suppress(RetryAfter):
+        scheduler.call_soon(send) if in_job else send()
+    sim.tick()
+    assert scheduler.quota("host", key="a").limited_by == "hold"

@@ -24,8 +24,6 @@ from acctsched.fleets.records import DIED, UNREADABLE, Record, cause_of, safe_si
 from acctsched.fleets.refresh import batch_sizes
 from acctsched.fleets.refresh.batch_sizes import BATCH_SECONDS, REPORT_SECONDS, SLOW_SECONDS
 from acctsched.fleets.refresh.claims import (
-    REQUESTED,
-    WAITLIST,
     Claim,
     Outcome,
     Report,
@@ -351,15 +349,11 @@ class Batch:
     def taker_of(self, at: int) -> Taker:
         """Return what `take` needs to know of the call that begins at this position."""
         if at not in self._takers:
-            claim, namespace = self._claim, self._fleet.key_start
-            # These calls have had their wait, or somebody is waiting for them.
-            if claim.lane in (WAITLIST, REQUESTED):
-                standing = Standing("underway", namespace)
-            else:
-                has_other_work = claim.leaves_work or self._started < len(claim.ids)
-                spare_places = self._definition.calls_at_once // 2 if has_other_work else None
-                standing = Standing("new", namespace, spare_places)
-            self._takers[at] = Taker(standing, claim.waiters, self._fleet.buckets)
+            claim, fleet = self._claim, self._fleet
+            has_other_work = claim.leaves_work or self._started < len(claim.ids)
+            spare_places = self._definition.calls_at_once // 2 if has_other_work else None
+            standing = Standing("new", fleet.key_start, spare_places)
+            self._takers[at] = Taker(standing, claim.passes, claim.waiters, fleet.buckets)
         return self._takers[at]
 
     def stop_starting_if_held(self, request: RetryAfter) -> None:
@@ -380,19 +374,13 @@ class Batch:
         key, record, delay = claim.key(at), claim.record(at), request.wait_ms(now)
         due = now + delay
         self.stop_starting_if_held(request)
-        if request.refusal:
+        if refusal := request.refusal:
+            taker = self._takers.get(at)
             # A call that was granted nothing has made no request, so another can have its permit.
-            made_no_request = at in self._takers and not self._takers[at].has_taken
-            if made_no_request and self._permits and at in self.permit_of:
+            if taker and not taker.used and self._permits and at in self.permit_of:
                 self._permits.refund(self.permit_of.pop(at))
-            return _waitlisted(
-                key,
-                record,
-                request.refusal.bucket,
-                request.refusal.cost,
-                group,
-                not made_no_request,
-            )
+            had_turn = not taker or taker.has_had_turn_in(refusal.bucket)
+            return _waitlisted(key, record, refusal.bucket, refusal.cost, group, had_turn)
         if not isinstance(request.scope, str):
             self._lease.use(functools.partial(self._store_hold, request), extends=False)
             if not self._is_held_by(request):
@@ -630,7 +618,7 @@ class Batch:
 
 
 def _waitlisted(
-    key: str, record: Record, bucket: str, cost: float, group: int, was_served: bool
+    key: str, record: Record, bucket: str, cost: float, group: int, had_turn: bool
 ) -> Outcome:
     """The detail is a `need` of fleets/lua/lib/waitlist.lua."""
     return Outcome(
@@ -638,7 +626,7 @@ def _waitlisted(
         "waitlisted",
         record._replace(not_before=0),
         f"{bucket}\1{cost}\1{group}",
-        int(was_served),
+        int(had_turn),
     )
 
 

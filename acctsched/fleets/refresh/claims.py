@@ -1,5 +1,6 @@
 """A batch's requests to Redis: claiming it, renewing its lease, and storing its report."""
 
+import functools
 import json
 import re
 import secrets
@@ -14,6 +15,7 @@ from acctsched.fleets.records import UNREADABLE, Record
 from acctsched.fleets.refresh.batch_sizes import MAX_AT_ONCE
 from acctsched.fleets.refresh.wakeups import Wakeups
 from acctsched.fleets.stored import StoredFleet
+from acctsched.limits.quota import name_and_key
 from acctsched.runtime.lease import process_name
 from acctsched.storage.connection import by_name
 from acctsched.storage.schema import NAMESPACE_KEYS
@@ -35,7 +37,7 @@ class Outcome(NamedTuple):
     record: Record
     #: When to try again, why the account is parked, or what it needs of a bucket.
     detail: int | str = ""
-    #: A failure's cause. For "waitlisted", it is 1 if the call has used the bucket.
+    #: A failure's cause. For "waitlisted", it is 1 if the call has had its turn.
     cause: int = 0
 
 
@@ -89,6 +91,14 @@ class Claim:
     def starts_with_crasher(self) -> bool:
         """Whether its first account has killed or blocked a process since it last succeeded."""
         return 0 in self.records and self.records[0].alone
+
+    @functools.cached_property
+    def passes(self) -> Literal["none", "quotas", "all"]:
+        """The waitlists that its calls need not join. Somebody is waiting for a requested call."""
+        if self.lane != WAITLIST:
+            return "all" if self.lane == REQUESTED else "none"
+        is_for_quotas = self.waiters and all(name_and_key(each)[1] is None for each in self.waiters)
+        return "quotas" if is_for_quotas else "all"
 
     def key(self, at: int) -> str:
         return self._prefix + self.entries[at][:-1] if self._prefix else self.entries[at]

@@ -4,6 +4,7 @@ The slots of accounts' own schedules count as one, as they can be many and small
 """
 
 import contextlib
+import math
 import time
 from dataclasses import replace
 
@@ -65,7 +66,7 @@ class _Refresh:
         self._runtime, self._code, self._fleet, self._summary = runtime, code, fleet, summary
         self._caller, self._patience = caller, patience
         self._resources = ProcessResources.of(runtime)
-        self._ends = time.monotonic() + runtime.time_slice
+        self._ends = runtime.store.clock.monotonic() + runtime.time_slice
         self._replaceable = runtime.host.replaces_process()
         self._batches: set[Batch] = set()
         self._task_is_running = True
@@ -226,10 +227,10 @@ class _Refresh:
         return sum(batch.calls_in_flight for batch in self._batches.copy())
 
     def _has_time(self) -> bool:
-        return time.monotonic() < self._ends and not self._runtime.host.is_stopping()
+        return self._runtime.store.clock.monotonic() < self._ends and not self._runtime.host.is_stopping()
 
     def _wind_up(self) -> None:
-        self._ends = 0
+        self._ends = -math.inf
         for batch in self._batches.copy():
             batch.stop_starting()
 

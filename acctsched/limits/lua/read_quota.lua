@@ -65,7 +65,9 @@ local function read(id, waiting)
     limit = waiting > 0 and (limits.spacing > 0 and 'rate' or limits.cap > 0 and 'cap' or 'in_flight') or nil
   end
   return {id = id, now = now, calls = limits.calls, window = limits.window, cap = limits.cap, cap_window = limits.cap_window,
-    in_flight = limits.in_flight, spacing = limits.spacing, cap_pace = cap_pace, running = running, rate_used = used.rate,
+    in_flight = limits.in_flight, spacing = limits.spacing, cap_pace = cap_pace, running = running,
+    -- The log also has the margin, and takes that are about to start.
+    rate_used = used.rate and math.min(used.rate, limits.calls),
     cap_used = used.cap, waiting = waiting, limited_by = limit, free_at = math.ceil(free_at),
     hold_ends = limiter.hold_ends(bucket), has_override = bucket.has_override}
 end
