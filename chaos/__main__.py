@@ -14,7 +14,7 @@ from chaos.judging.history import History
 from chaos.rig.faults import KINDS
 from chaos.rig.run import run
 from chaos.rig.site import CONTENDERS
-from chaos.sabotage import SABOTAGE
+from chaos.sabotage import SABOTAGE, named
 from tests.support import ledger
 
 
@@ -28,10 +28,10 @@ def main():
     parser.add_argument(
         "--break",
         dest="broken",
-        type=int,
+        type=named,
         nargs="+",
         choices=SABOTAGE,
-        help="break each of these guarantees, and succeed only if its check fails",
+        help="break each of these guarantees or limits, and succeed only if its check fails",
     )
     parser.add_argument("--keep", type=Path, help="a new folder for the ledgers and logs")
     options = parser.parse_args()
@@ -73,7 +73,7 @@ def report(histories):
     show("acctsched, in all", figures.in_all(ours))
     show("acctsched, seconds to recover", figures.recovery_by_kind(ours))
     found = {number: list(check(ours)) for number, check in CHECKS.items()}
-    show("Violations", {f"guarantee {number}": len(each) for number, each in found.items()})
+    show("Violations", {f"check {number}": len(each) for number, each in found.items()})
     for number, violations in found.items():
         for line in violations[:10]:
             print(f"{number}: {line}")

@@ -39,6 +39,7 @@ FLEETS = {
     "broken": _fleet(PERIOD, 30, restless=0),
     "stuck": _fleet(PERIOD, 30, restless=0),
     "plans": _fleet(PERIOD, 100, restless=20),
+    "tenants": _fleet(PERIOD, 75, restless=0),
 }
 # Accounts of the fleet "broken", and of the threaded fleet "stuck".
 RAISES, HANGS, DIES = 1, 6, 11
@@ -52,6 +53,28 @@ BROKEN = {
     ("stuck", OVERRUNS): "Timed out",
     ("stuck", NEVER_RETURNS): "Timed out",
 }
+
+# What the provider of the fleet "tenants" allows each tenant: a cost, in so many seconds.
+WINDOWS = {"rate": (10, 1), "cap": (22, 5)}
+# These accounts are one tenant, whose cap allows about 70% of what they need. The others are a
+# tenant each, and also take one of the locks.
+CROWD, CROWDED_TENANT = range(30, 75), "crowd"
+LOCKS = 3
+# One in so many of the app's own tasks holds its lock for longer than the lease.
+LONG_HOLDS = 7
+
+
+def tenant_of(account_id):
+    return CROWDED_TENANT if account_id in CROWD else account_id
+
+
+def cost_of(account_id):
+    return 1 + account_id % 3
+
+
+def is_crowded(subject):
+    """Such an account is called when its key can serve it, and not at each turn."""
+    return subject[0] == "tenants" and subject[1] in CROWD
 
 
 class AccountSchedule(NamedTuple):
@@ -103,6 +126,7 @@ OWN_TASKS = {
     "rate limit": OwnTask(3, 7, 0, {"rate_limit": "1/s"}),
     "soft limit": OwnTask(1, 7, 30, {"soft_time_limit": 1}),
     "hard limit": OwnTask(1, 4, 30, {"time_limit": HARD_LIMIT}),
+    "lock": OwnTask(1, 1, 0, {}),
 }
 
 # Two environments run the same code on one Redis. Only Celery's global_keyprefix differs.

@@ -52,7 +52,24 @@ SABOTAGE = {
             "now, args.name)": "now + 60000, args.name)",
         },
     ),
+    12: (
+        "the waitlist serves whoever came last",
+        {"'ZRANGEBYLEX', ns.waitlist, from, to": "'ZREVRANGEBYLEX', ns.waitlist, to, from"},
+    ),
+    "windows": (
+        "every take is counted as a cost of one",
+        {"limiter.spend(bucket, cost, at, math.max": "limiter.spend(bucket, 1, at, math.max"},
+    ),
+    "locks": (
+        "a place in flight keeps the deadline that it was taken with",
+        {"for id in pairs(args.held) do note": "for id in pairs(args.place_times) do note"},
+    ),
 }
+
+
+def named(text):
+    """A guarantee goes by its number, and a check of the limits by a word."""
+    return int(text) if text.isdecimal() else text
 
 
 def merges_environments():
@@ -66,7 +83,7 @@ def apply(guarantee):
 
     def sabotaged(script):
         source = sound(script)
-        for old, new in SABOTAGE[int(guarantee)][1].items():
+        for old, new in SABOTAGE[named(guarantee)][1].items():
             source = source.replace(old, new)
         return source
 

@@ -17,6 +17,7 @@ OVER = 80
 # Accounts of the fleet "plans".
 UPGRADED, ADAPTIVE = 1, 3
 STAGING_ACCOUNT = 10_020
+LONE_TENANT = 2
 
 
 class Ledger:
@@ -31,11 +32,13 @@ class Ledger:
             self.add(group, list(ids))
         self.add("plain", [STAGING_ACCOUNT], owner=plan.STAGING, environment=plan.STAGING)
         self.add_accounts_with_schedules()
+        self.add_tenants()
+        self.add_locks()
         self.final = self.note(
             "final",
             OVER,
             members={group: list(ids) for group, ids in members.items()}
-            | {"plans": [UPGRADED, ADAPTIVE]},
+            | {"plans": [UPGRADED, ADAPTIVE], "tenants": [LONE_TENANT, *plan.CROWD]},
             schedules=[[UPGRADED, "Every 5s"], [ADAPTIVE, "Every 9s"]],
             errors=[[*subject, reason] for subject, reason in plan.BROKEN.items()],
             job_errors={"failing": "ValueError: no disk"},
@@ -89,6 +92,28 @@ class Ledger:
         for member, steps in turns.items():
             for since, turn in itertools.pairwise([None, *steps]):
                 self.call(turn + 0.1, "plans", member, since, next_in={12: 19, 32: 4}.get(turn))
+
+    def add_tenants(self):
+        """The crowd is served in a ring, two a second. Another account has a key of its own."""
+        self.add("tenants", [LONE_TENANT])
+        self.note("edit", 0.5, action="add", group="tenants", ids=list(plan.CROWD), began=0.4)
+        self.lone_requests = [self.request(at + 0.2, LONE_TENANT) for at in range(2, OVER, 15)]
+        ring = zip(range(2, 2 * OVER), itertools.cycle(plan.CROWD))
+        self.crowd_requests = [self.request(half / 2, member) for half, member in ring]
+        self.call(1, "tenants", plan.CROWD[-1], ok=False)
+        self.put_off = self.notes[-1]
+        self.put_off["error"] = "RetryAfter"
+
+    def request(self, at, member, cost=2, **facts):
+        tenant = plan.tenant_of(member)
+        return self.note("request", at, id=member, tenant=tenant, cost=cost, **facts)
+
+    def add_locks(self):
+        """A handler waits for a task that holds lock 0 from 20 to 24."""
+        self.call(20, "lock", 0, seconds=4, holder="task", asked=20, pid=4)
+        self.call(24.1, "lock", 0, holder="handler", asked=23.5)
+        for key in range(plan.LOCKS):
+            self.call(65, "lock", key, holder="handler", asked=65)
 
     def edit_plan(self, action, member, at, **facts):
         facts |= {"group": "plans", "ids": [member], "began": at - 0.1}
@@ -210,7 +235,30 @@ def run_in_the_other_environment(call, environment):
     return lambda ledger: ledger.calls[call][0].update(environment=environment)
 
 
+def pass_over_an_account(ledger):
+    for note in ledger.crowd_requests:
+        if note["id"] == plan.CROWD[0]:
+            note["id"] = plan.CROWD[1]
+
+
+def leave_the_crowded_key_idle(ledger):
+    for note in ledger.crowd_requests:
+        if 62 < note["at"] < 70:
+            ledger.notes.remove(note)
+
+
+def hold_a_lock_twice(ledger):
+    ledger.call(23.5, "lock", 0, holder="task", asked=23.5, pid=5)
+
+
 WRONGS = {
+    "starved": (12, pass_over_an_account),
+    "waitlist stuck": (12, leave_the_crowded_key_idle),
+    "held up by the crowd": (12, lambda ledger: ledger.notes.remove(ledger.lone_requests[2])),
+    "over a rate": ("windows", lambda ledger: ledger.request(33.1, LONE_TENANT, cost=9)),
+    "over a cap": ("windows", lambda ledger: ledger.crowd_requests[50].update(cost=5)),
+    "lock held twice": ("locks", hold_a_lock_twice),
+    "lock never given back": ("locks", lambda ledger: ledger.erase(("lock", 1, 65))),
     "late": (1, lambda ledger: ledger.move(0, 30, to=34)),
     "lost": (2, lambda ledger: ledger.drop(30)),
     "repeated": (2, lambda ledger: ledger.call(31, since=30)),
@@ -333,6 +381,42 @@ def test_a_claim_may_end_only_with_its_lease(kind, began, broken):
     assert ledger.broken() == broken
 
 
+@pytest.mark.parametrize(
+    ("kind", "began", "ended", "pid", "broken"),
+    [
+        ("freeze worker", 20.1, 24, 4, set()),
+        ("cut off worker", 20.1, 24, 4, set()),
+        ("cut off worker", 22, 26, 4, {"locks"}),
+        ("cut off worker", 20.1, 24, 9, {"locks"}),
+        ("drop connections", 20.1, 20.2, 4, {"locks"}),
+        ("freeze broker", 20.1, 24, 4, {"locks"}),
+    ],
+)
+def test_only_a_holder_cut_off_past_its_lease_may_lose_its_lock(kind, began, ended, pid, broken):
+    hold_a_lock_twice(ledger := Ledger())
+    ledger.note("fault", ended, kind=kind, began=began, pids=[pid])
+    assert ledger.broken() == broken
+
+
+@pytest.mark.parametrize(("thawed", "broken"), [(33.1, set()), (32.9, {"windows"})])
+def test_a_freeze_excuses_only_a_request_that_it_held_back(thawed, broken):
+    ledger = Ledger()
+    ledger.request(33.1, LONE_TENANT, cost=9, pid=6)
+    ledger.note("fault", thawed, kind="freeze worker", began=29, pids=[6])
+    assert ledger.broken() == broken
+
+
+@pytest.mark.parametrize(("error", "broken"), [("StoreUnavailable", set()), ("RetryAfter", {12})])
+def test_only_a_failure_may_send_an_account_to_the_back_of_the_waitlist(error, broken):
+    ledger = Ledger()
+    for note in ledger.crowd_requests[1:]:
+        if note["id"] == plan.CROWD[0]:
+            ledger.notes.remove(note)
+    ledger.call(30, "tenants", plan.CROWD[0], ok=False)
+    ledger.notes[-1]["error"] = error
+    assert ledger.broken() == broken
+
+
 def test_an_outage_of_the_main_environment_excuses_nothing_in_the_second():
     ledger = Ledger()
     ledger.erase(("plain", STAGING_ACCOUNT, 30))
@@ -350,6 +434,9 @@ def test_an_outage_of_the_main_environment_excuses_nothing_in_the_second():
         (lambda ledger: ledger.batched.pop("in_batch"), "in a batch"),
         (lambda ledger: ledger.upgrade.update(ids=[]), "no schedule was changed by reschedule"),
         (lambda ledger: [note.pop("next_in", None) for note in ledger.notes], "next_in"),
+        (lambda ledger: ledger.put_off.pop("error"), "waitlist"),
+        (lambda ledger: ledger.calls["lock", 0, 24][0].update(asked=24.1), "one lock at once"),
+        (lambda ledger: ledger.calls["lock", 0, 20][0].update(at=23), "longer than the lease"),
     ],
 )
 def test_a_run_must_meet_its_conditions(spoil, complaint):

@@ -1,6 +1,7 @@
 """A run passes only if it really met the conditions that it is meant to be made under."""
 
 from chaos import plan
+from chaos.judging import limits
 from chaos.judging.own_tasks import hard_limits
 
 
@@ -23,3 +24,15 @@ def unmet(history):
         yield "no call used next_in"
     if not any(hard_limits(history)):
         yield "no task reached its hard time limit"
+    yield from _unmet_by_limits(history)
+
+
+def _unmet_by_limits(history):
+    crowd = (call for member in plan.CROWD for call in history.calls["tenants", member])
+    if not any(call.error == "RetryAfter" for call in crowd):
+        yield "no account went on the crowded key's waitlist"
+    if not any(limits.waits_for_the_other_kind(history)):
+        yield "no handler and task ever wanted one lock at once"
+    holds = (hold for key in range(plan.LOCKS) for hold in history.calls["lock", key])
+    if not any(hold.end - hold.start > plan.LEASE for hold in holds):
+        yield "no lock was held for longer than the lease"

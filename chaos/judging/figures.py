@@ -5,7 +5,7 @@ import statistics
 from collections import Counter, defaultdict
 
 from chaos import plan
-from chaos.judging import guarantees, own_tasks
+from chaos.judging import guarantees, limits, own_tasks
 from chaos.judging.turns import extra_calls, lateness, owed_turns
 
 COMPARED = [("plain", member) for member in plan.FLEETS["plain"].steady]
@@ -47,6 +47,7 @@ def in_all(history):
         "tasks of the app's own": kinds["guest"],
         "of those, judged in a calm": len([*own_tasks.sent_in_a_calm(history, guarantees.SETTLED)]),
         "hard time limits reached": len([*own_tasks.hard_limits(history)]),
+        **_limits(history),
         "calls in the second environment": len(history.staging.notes["start"]),
         "reports collected": history.notes["collected"][0]["reports"],
         "calls repeated": _repeats(history, guarantees.timed_subjects(history)),
@@ -73,6 +74,23 @@ def recovery_by_kind(history):
         dues = range(int(fault.ended) - plan.PERIOD, int(fault.ended) + 1)
         waits[fault.kind].append(max(0, max(done_by_due[due] for due in dues) - fault.ended))
     return {f"{kind} ({len(each)})": _spread(each) for kind, each in sorted(waits.items())}
+
+
+def _limits(history):
+    served = limits.crowd_requests(history)
+    fullest = {
+        name: f"{max((used for _, used in limits.window_totals(served, s)), default=0)} of {most}"
+        for name, (most, s) in plan.WINDOWS.items()
+    }
+    return {
+        "requests under keyed limits": len(history.notes["request"]),
+        "of those, on the crowded key": len(served),
+        "calls of its accounts": sum(len(history.calls["tenants", each]) for each in plan.CROWD),
+        "its fullest windows": fullest,
+        "holds of a lock": sum(len(history.calls["lock", key]) for key in range(plan.LOCKS)),
+        "of those, after the other kind's": len([*limits.waits_for_the_other_kind(history)]),
+        "double holds, those allowed included": len([*limits.double_holds(history)]),
+    }
 
 
 def _repeats(history, subjects):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from itertools import pairwise, takewhile
 
 from chaos import plan
-from chaos.judging import environments, own_tasks, schedules
+from chaos.judging import environments, limits, own_tasks, schedules
 from chaos.judging.history import CUTS, KILLS
 from chaos.judging.turns import BATCH, extra_calls, lateness, owed_turns
 
@@ -157,6 +157,17 @@ def nothing_unattended(history):
                 yield f"health said {answer} in the {during} at {note['at']}: {note['problems']}"
 
 
+def fair(history):
+    yield from limits.starved_accounts(history)
+    yield from limits.idle_crowded_key(history, calms(history))
+    yield from limits.accounts_held_up_by_the_crowd(history, calm_turns(history))
+
+
+def one_holder_at_a_time(history):
+    yield from limits.locks_held_twice(history)
+    yield from limits.locks_never_given_back(history, calms(history))
+
+
 CHECKS = {
     1: on_time,
     2: never_early_or_lost,
@@ -169,11 +180,21 @@ CHECKS = {
     9: claimed_or_not_run,
     10: own_work_only,
     11: nothing_unattended,
+    12: fair,
+    "windows": limits.exceeded_windows,
+    "locks": one_holder_at_a_time,
 }
+
+
+def calms(history):
+    """The end of each calm, by which everything has settled, as (from, to)."""
+    ends = [note["at"] for note in history.notes["health"] if note["during"] == "calm"]
+    return [(end - SETTLED, end) for end in ends]
 
 
 def timed_subjects(history):
     accounts = [subject for subject in history.accounts() if subject[0] != "changing"]
+    accounts = [subject for subject in accounts if not plan.is_crowded(subject)]
     return accounts + [("recurring", note["id"]) for note in history.notes["series"]]
 
 
@@ -191,7 +212,7 @@ def calm_turns(history):
 def overlaps(history):
     for subject, calls in history.calls.items():
         longest = calls[0] if calls else None
-        for call in calls[1:] if subject[0] != "guest" else ():
+        for call in calls[1:] if subject[0] not in ("guest", "lock") else ():
             if call.start < longest.end:
                 yield subject, longest, call
             longest = max(longest, call, key=lambda each: each.end)
@@ -202,7 +223,8 @@ def reruns(history):
     for subject, calls in history.calls.items():
         actions = {edit.action for edit in history.edits.get(subject, ())}
         is_edited = actions - {"add", "reschedule"}
-        if subject[0] not in ("guest", "changing", "broken") and not is_edited:
+        is_timed = subject[0] not in ("guest", "lock", "changing", "broken")
+        if is_timed and not is_edited and not plan.is_crowded(subject):
             cut = (pair for pair in pairwise(calls) if pair[0].ok is None)
             yield from ((subject, call, max(0, again.start - call.end)) for call, again in cut)
 
@@ -280,7 +302,7 @@ def _is_too_old(history, subject, refresh, call):
     was_removed = _was_removed(history, subject, success.start, call.start)
     if was_removed or _may_run_again(history, success):
         return False
-    if subject[0] in ("changing", "quick"):
+    if subject[0] in ("changing", "quick") or plan.is_crowded(subject):
         return call.since is None
     if subject[0] == "plans":
         return (call.since or 0) < schedules.earliest_sweep(history, subject, first.start - BATCH)

@@ -12,7 +12,7 @@ import traceback
 
 from acctsched import AcctschedError, Quota, Scheduler
 from chaos import ledger, plan, sabotage
-from chaos.workloads import own_tasks
+from chaos.workloads import own_tasks, tenants
 from chaos.workloads.common import new_app, refresh_plain, release
 
 sabotage.apply(os.environ.get("CHAOS_BREAK"))
@@ -25,7 +25,7 @@ if "CHAOS_SENTRY_DSN" in os.environ:
 
 app = new_app("shop", ledger.environment())
 scheduler = Scheduler(app)
-own_tasks.add_to(app)
+own_tasks.add_to(app, scheduler)
 
 logger = logging.getLogger(__name__)
 # If an interrupted call left this held, or logging's lock, the process's other calls would hang.
@@ -111,6 +111,12 @@ async def plans(account):
         if next_in:
             account.next_in(f"{next_in}s")
         fail_now_and_then()
+
+
+@fleet("tenants")
+async def limited(account):
+    with call("tenants", account):
+        await tenants.call_provider(scheduler, account.id)
 
 
 @fleet("broken", timeout="1s", retries=0)
