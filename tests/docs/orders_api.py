@@ -2,13 +2,18 @@
 
 import json
 import threading
-from collections import defaultdict
+import time
+from collections import Counter, defaultdict
 from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
 PAGE_SIZE = 2
+
+
+def tenant_of(account):
+    return f"tenant-{account // 100}"
 
 
 class Request(NamedTuple):
@@ -24,14 +29,29 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         api = self.server
-        account = int(self.headers["Authorization"].removeprefix("Bearer token-"))
+        account = int(urlsplit(self.path).path.split("/")[2])
         [after] = map(int, parse_qs(urlsplit(self.path).query).get("after", [0]))
         api.requests.append(Request(account, after, api.clock(), self.client_address[1]))
         status, headers = api.refusals.pop((account, after), (200, {}))
+        if self.headers["Authorization"] != f"Bearer {api.token_of(tenant_of(account))['access']}":
+            status = 401
         orders = api.orders[account][after : after + PAGE_SIZE]
         cursor = after + len(orders)
         page = {"orders": orders, "cursor": cursor, "has_more": cursor < len(api.orders[account])}
-        body = json.dumps(page if status == 200 else {}).encode()
+        self._answer(status, page, headers)
+
+    def do_POST(self):
+        """A refresh token works once."""
+        api = self.server
+        given = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["refresh"]
+        tenant = given.partition(":")[0]
+        with api.renewing:
+            is_good = given == api.token_of(tenant)["refresh"]
+            api.renewals[tenant] += is_good
+        self._answer(200 if is_good else 400, api.token_of(tenant), {})
+
+    def _answer(self, status, content, headers):
+        body = json.dumps(content if status == 200 else {}).encode()
         self.send_response(status)
         for name, value in {**headers, "Content-Length": len(body)}.items():
             self.send_header(name, value)
@@ -50,6 +70,11 @@ class OrdersApi(ThreadingHTTPServer):
         self.requests = []
         self.orders = defaultdict(list)
         self.refusals = {}
+        self.renewals, self.renewing = Counter(), threading.Lock()
+
+    def token_of(self, tenant):
+        name = f"{tenant}:{self.renewals[tenant]}"
+        return {"access": f"{name}:a", "refresh": f"{name}:r", "expires_at": time.time() + 3600}
 
     def refuse_once(self, account, status, headers=None, after=0):
         self.refusals[account, after] = status, headers or {}
