@@ -466,6 +466,16 @@ def test_a_refresh_dates_from_the_failed_call_whose_checkpoint_it_went_on_from(
     assert (6 not in ledger.broken()) == is_sound
 
 
+@pytest.mark.parametrize(("error", "is_sound"), [("RetryAfter", True), ("ValueError", False)])
+def test_a_refresh_may_date_from_a_call_that_was_put_off(error, is_sound):
+    ledger = Ledger()
+    ledger.move(LONE_TENANT, 47, to=49, group="tenants")
+    ledger.calls["tenants", LONE_TENANT, 32][1].update(ok=False, error=error)
+    ledger.calls["tenants", LONE_TENANT, 47][0]["since"] = 17
+    ledger.calls["tenants", LONE_TENANT, 62][0]["since"] = 32
+    assert (6 not in ledger.broken()) == is_sound
+
+
 def test_a_change_of_schedule_cancels_next_in():
     ledger = Ledger()
     ledger.edit_plan("reschedule", ADAPTIVE, 15, schedule="slow")

@@ -89,7 +89,7 @@ def safe_since(history):
                 refresh = [*unfinished, call]
             if call.ok and not _may_run_again(history, call):
                 unfinished = []
-            elif call.may_have_checkpointed:
+            elif call.may_have_checkpointed or call.error == "RetryAfter":
                 unfinished = [*unfinished, call]
 
 
