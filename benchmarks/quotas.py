@@ -64,15 +64,15 @@ def saturate(deployment, name, most, seconds):
 def crowd(deployment, workload):
     fleet = load_paused(deployment, "crowded", workload.CROWD_ACCOUNTS)
     fleet.resume()
-    ends, period = time.time() + 3.5 * workload.CROWD_PERIOD, workload.CROWD_PERIOD
+    began, period = time.time(), workload.CROWD_PERIOD
     others, worst = workload.CROWD_ACCOUNTS * 2 // 3, 1
     # An account is fresh if it has succeeded since the sample of a period and a step ago.
     samples = {}
-    for second in range(round(ends - time.time())):
-        due = ends - 3.5 * period + second
+    for second in range(round(2.4 * period)):
+        due = began + second
         wait_for(lambda due=due: time.time() >= due, "the next sample")
         samples[second] = bytes(workload.successes)
-        if earlier := samples.pop(second - period - 2, None):
+        if earlier := samples.pop(second - period - 1, None):
             now = samples[second]
             same = sum(
                 (int.from_bytes(now[start::3]) ^ int.from_bytes(earlier[start::3]))

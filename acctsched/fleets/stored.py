@@ -106,7 +106,7 @@ class StoredFleet:
         """The buckets that each of its calls takes from."""
         return text.split("\n") if (text := self.fields.get("quota")) else []
 
-    @property
+    @functools.cached_property
     def key_start(self) -> str:
         """What the Redis keys of its accounts begin with."""
         return f"{self.store.root}{self.namespace}:"

@@ -127,6 +127,8 @@ made_here: weakref.WeakValueDictionary[str, Quota] = weakref.WeakValueDictionary
 
 def stored_key(key: Key) -> str:
     """Check a key, and escape it, so that it holds none of the separators that scripts use."""
+    if type(key) is int and 0 <= key < 2**64:
+        return str(key)  # Most keys are such ids, and need no check.
     if isinstance(key, int) and not isinstance(key, bool) and key.bit_length() < 8 * MOST_KEY_BYTES:
         key = str(int(key))
     if not isinstance(key, str):
@@ -152,7 +154,7 @@ def name_and_key(bucket: str) -> tuple[str, str | None]:
 def checked_quotas(quotas: Iterable[Any], what: str) -> list[AnyQuota]:
     """Return the quotas, each once."""
     for each in (listed := list(quotas)):
-        if not isinstance(each, AnyQuota):
+        if not isinstance(each, (Quota, QuotaKey)):
             raise InvalidInput(
                 f'{what} must be a Quota, such as Quota("plaid", rate="2500/m"), or its per(key),'
                 f" not {type(each).__name__}."

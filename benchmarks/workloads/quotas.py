@@ -9,7 +9,7 @@ from benchmarks.workloads.ledger import FIRST_ID, Ledger, note, shared_bytes
 KEYS = 10_000
 CROWD_ACCOUNTS = 300_000
 # A third of the accounts share one key, and it allows a hundredth of the calls that they need.
-CROWD_PERIOD = 20
+CROWD_PERIOD = 50
 CROWD_RATE = CROWD_ACCOUNTS // 3 // CROWD_PERIOD // 100
 
 ROOMY = Quota("roomy", rate="1000/s")

@@ -227,7 +227,10 @@ class _Refresh:
         return sum(batch.calls_in_flight for batch in self._batches.copy())
 
     def _has_time(self) -> bool:
-        return self._runtime.store.clock.monotonic() < self._ends and not self._runtime.host.is_stopping()
+        return (
+            self._runtime.store.clock.monotonic() < self._ends
+            and not self._runtime.host.is_stopping()
+        )
 
     def _wind_up(self) -> None:
         self._ends = -math.inf

@@ -88,7 +88,7 @@ local function put_off(bucket, caller, cost, at, limit)
   return {PUT_OFF, math.max(1, math.ceil(at - now)), bucket.id, limit}
 end
 
--- A fleet's account that has done nothing yet goes behind those of its fleet that are waiting for a bucket.
+-- A fleet's account that is new to a bucket goes behind those of its fleet that are waiting for it.
 local function behind_waitlist(buckets, caller, cost)
   local waitlist = caller.namespace .. NAMESPACE_KEYS.waitlist
   if caller.has_waitlist == nil then caller.has_waitlist = redis.call('EXISTS', waitlist) == 1 end
@@ -204,7 +204,9 @@ local function answer(ids, cost, wait, waiter, caller, since, waits_in, lent)
   end
   back_at = math.min(math.max(back_at, now + 1), now + LONGEST_SILENCE)
   waiters.join(binding, waiter, since, back_at)
-  if caller.kind ~= 'underway' or not caller.namespace then limiter.set(binding, 'newcomers_until', math.max(back_at + 100, limiter.number(binding, 'newcomers_until'))) end
+  if caller.kind ~= 'underway' or not caller.namespace then
+    limiter.set(binding, 'newcomers_until', math.max(back_at + 100, limiter.number(binding, 'newcomers_until')))
+  end
   return {WAIT, math.ceil(back_at - now), binding.id}
 end
 
