@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 import uuid
 from collections import deque
 from collections.abc import Callable
@@ -38,6 +39,8 @@ class InlineHost(Host):
         self.timers: list[tuple[int, int, Delivery]] = []
         #: The names of the jobs that alarms have started.
         self.started: list[str] = []
+        #: The latest instant that a waiting take has moved the clock to.
+        self.waited_until = -math.inf
         self.app: Any = None
         self.tasks: Callable[[], dict[str, Any]] = dict
         self._clock = clock
@@ -47,7 +50,7 @@ class InlineHost(Host):
         """Takes that wait move the clock, and work could go on for ever, so it stops in time."""
         tick = runtime.store.tick
         last = (self._clock() // tick + 1) * tick - 1 if until is None else until
-        while self.messages and self._clock() <= last:
+        while self.messages and self.waited_until <= last:
             self.messages.popleft()(runtime)
             ProcessResources.of(runtime).drain()
 

@@ -127,7 +127,7 @@ class Simulation:
 
     def _move_clock(self, milliseconds: int) -> None:
         self._is_tick_owed |= self._now + milliseconds >= self._next_step()
-        self._now += milliseconds
+        self._host.waited_until = self._now = self._now + milliseconds
 
     def _next_step(self) -> int:
         return (self._now // self._store.tick + (not self._is_tick_owed)) * self._store.tick
@@ -162,7 +162,7 @@ class Simulation:
     def _run_until(self, end: int) -> None:
         timers = self._host.timers
         self._host.run_messages(self._runtime, end)
-        while timers and timers[0][0] <= end and self._now <= end:
+        while timers and timers[0][0] <= end and self._host.waited_until <= end:
             at, _, deliver = heapq.heappop(timers)
             self._now = max(self._now, at)
             deliver(self._runtime)

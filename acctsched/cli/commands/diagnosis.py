@@ -1,6 +1,7 @@
 """The commands that print the verdicts of `acctsched.diagnosis`."""
 
 import math
+from typing import TYPE_CHECKING
 
 import click
 
@@ -15,7 +16,6 @@ from acctsched.cli.output import (
     say_each,
 )
 from acctsched.cli.project import Project, optional_fleet_argument
-from acctsched.control.status import Status
 from acctsched.core.durations import duration_ms, format_duration, whole_steps
 from acctsched.diagnosis.doctor import check_setup
 from acctsched.diagnosis.health import VERDICTS, Health, check_health
@@ -30,6 +30,9 @@ from acctsched.diagnosis.plan import (
 from acctsched.diagnosis.quotas import quota_rows
 from acctsched.diagnosis.wording import counted, mid_sentence
 from acctsched.errors import StoreUnavailable
+
+if TYPE_CHECKING:
+    from acctsched.control.status import Status
 
 MOST_KEYS = 3
 
@@ -98,7 +101,7 @@ def plan(
     _print_unplanned(report, plans, only_awaited=fleet_name is not None)
 
 
-def _print_unplanned(report: Status, plans: list[Plan], *, only_awaited: bool) -> None:
+def _print_unplanned(report: "Status", plans: list[Plan], *, only_awaited: bool) -> None:
     awaited = {name for plan in plans for name in plan.waitlist_quotas}
     planned = {name for fleet in report.fleets for name in fleet.quotas}
     quotas = [
