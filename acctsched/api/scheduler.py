@@ -486,7 +486,7 @@ class Scheduler(Scheduling):
         return [table.unsaved_job(job, now) for job in missing]
 
     def _statuses(self, jobs: Iterable[table.StoredJob]) -> Iterator[JobStatus]:
-        return statuses_of(jobs, self._runtime().host)
+        return statuses_of(jobs, self._runtime())
 
     def _stored_job(self, name: str) -> table.StoredJob:
         names = [str(name)]

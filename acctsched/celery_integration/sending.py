@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -80,8 +80,8 @@ class Publisher:
         self._app: Any = app
         self._settings, self._store = settings, store
 
-    def route_of(self, policy: Policy) -> Route:
-        return route_of(self._app, policy, self._announced_queue(policy))
+    def route_of(self, policy: Policy, announced: Mapping[str, str] | None = None) -> Route:
+        return route_of(self._app, policy, self._announced_queue(policy, announced))
 
     def time_limits_of(self, policy: Policy) -> TimeLimits:
         return time_limits_of(self._app.tasks.get(policy.task), policy)
@@ -198,8 +198,12 @@ class Publisher:
             **{name: routed.get(name) for name in ("queue", "exchange", "routing_key", "priority")},
         )
 
-    def _announced_queue(self, policy: Policy) -> str | None:
+    def _announced_queue(
+        self, policy: Policy, known: Mapping[str, str] | None = None
+    ) -> str | None:
         """For a task that this process lacks, return the queue that its own code names."""
         if policy.task in self._app.tasks or "queue" in (policy.options or ()):
             return None
-        return announced_queue(self._store, policy.task)
+        return (
+            announced_queue(self._store, policy.task) if known is None else known.get(policy.task)
+        )

@@ -18,8 +18,8 @@ from acctsched.jobs.definition import (
     load_timing,
     timeout_of,
 )
-from acctsched.jobs.table import StoredJob
-from acctsched.runtime.host import Host
+from acctsched.jobs.table import StoredJob, announced_queues
+from acctsched.runtime.host import Runtime
 
 JobState = Literal["pending", "running", "done", "error", "paused"]
 
@@ -115,12 +115,14 @@ class JobStatus:
         )
 
 
-def statuses_of(jobs: Iterable[StoredJob], host: Host) -> Iterator[JobStatus]:
+def statuses_of(jobs: Iterable[StoredJob], runtime: Runtime) -> Iterator[JobStatus]:
+    host, announced = runtime.host, functools.cache(lambda: announced_queues(runtime.store))
+
     @functools.lru_cache(maxsize=1024)
     def policy_fields_of(policy_text: str) -> dict[str, Any]:
         policy = load_policy(policy_text)
         timeout = timeout_of(policy, host.time_limits_of(policy)) if policy.track else None
-        return _fields_of(policy, host.route_of(policy).queue, timeout)
+        return _fields_of(policy, host.route_of(policy, announced()).queue, timeout)
 
     return (JobStatus.of(job, policy_fields_of) for job in jobs)
 

@@ -128,6 +128,13 @@ def undispatched_since(store: Connection) -> int | None:
     return int(store.read_meta("undispatched_since")[0] or 0) or None
 
 
+def announced_queues(store: Connection) -> dict[str, str]:
+    """Return `announced_queue` for every task that has one."""
+    with store.translate_errors():
+        found = store.client.hgetall(store.root + JOB_KEYS["routes"])
+    return {str(task): str(queue) for task, queue in found.items()}
+
+
 def announced_queue(store: Connection, task: str) -> str | None:
     """The queue that a task's own code names, as told by the workers that have it."""
     with store.translate_errors():

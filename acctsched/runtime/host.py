@@ -48,7 +48,8 @@ class Host(Protocol):
     def run_messages(self, runtime: Runtime) -> None:
         """Run what has been sent, if this host has no workers to do that."""
 
-    def route_of(self, policy: Policy) -> Route: ...
+    def route_of(self, policy: Policy, announced: Mapping[str, str] | None = None) -> Route:
+        """A caller with many tasks gives the `announced` queues, which saves a read for each."""
 
     def time_limits_of(self, policy: Policy) -> TimeLimits: ...
 

@@ -5,7 +5,7 @@ import itertools
 import math
 import uuid
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -76,7 +76,7 @@ class InlineHost(Host):
     def send_in_background(self, send: Callable[[], object]) -> None:
         send()
 
-    def route_of(self, policy: Policy) -> Route:
+    def route_of(self, policy: Policy, announced: Mapping[str, str] | None = None) -> Route:
         return route_of(self.app, policy)
 
     def time_limits_of(self, policy: Policy) -> TimeLimits:
