@@ -38,6 +38,7 @@ from acctsched.errors import AcctschedError, InvalidInput, NotFound, unknown_nam
 from acctsched.fleets.definition import FleetCode, FleetDefinition, Handler
 from acctsched.fleets.fleet import Fleet
 from acctsched.fleets.ids import IdType
+from acctsched.fleets.refresh.wrappers import Wrapper, check_wrapper
 from acctsched.fleets.schedules import Cron
 from acctsched.fleets.slots import Placement
 from acctsched.fleets.status.survey import Survey
@@ -78,6 +79,7 @@ from acctsched.limits.takers import find_taker
 from acctsched.runtime.host import Runtime
 
 Hook = TypeVar("Hook", bound=Callable[[], object])
+AnyWrapper = TypeVar("AnyWrapper", bound=Wrapper)
 
 
 # The app keeps its scheduler in this attribute.
@@ -194,6 +196,12 @@ class Scheduler(Scheduling):
         check_runnable(hook, "A shutdown hook", may_await=True)
         self._mount.hooks.shutdown.append(hook)
         return hook
+
+    def around_call(self, wrapper: AnyWrapper) -> AnyWrapper:
+        """Put the context manager `wrapper(fleet_name, account)` around each call of a handler."""
+        check_wrapper(wrapper)
+        self._mount.hooks.wrappers.append(wrapper)
+        return wrapper
 
     def get_fleet(self, name: str) -> Fleet:
         """A fleet that is declared here, or else stored in Redis."""

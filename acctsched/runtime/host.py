@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from acctsched.fleets.definition import FleetCode
     from acctsched.fleets.refresh.resources import ProcessResources
     from acctsched.fleets.refresh.wakeups import Wakeups
+    from acctsched.fleets.refresh.wrappers import Wrapper
     from acctsched.jobs.definition import Job, Policy, TimeLimits
     from acctsched.jobs.lanes import Route
     from acctsched.jobs.messages import RunMessage, RunRef
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 class Hooks:
     startup: list[Callable[[], object]] = field(default_factory=list)
     shutdown: list[Callable[[], object]] = field(default_factory=list)
+    wrappers: list[Wrapper] = field(default_factory=list)
 
 
 class Host(Protocol):

@@ -120,6 +120,7 @@ FLEET_FIELDS = _names(
     "copier copier_until copy syncer syncer_until",  # the two leased roles, and the copy's name
     "created accounts refreshed failed moved_away call_us timed_calls",  # counts, and call time
     "removals",  # how many swaps have removed accounts, so that a batch can tell if any has
+    "parks",  # how many times an operator has parked accounts, for the same purpose
     "announced progress read_at",  # when it was last declared, worked on, and given a reading
     "paused paused_until resumed source_error",  # what status reports
     "moved_calls_end",  # when the calls must have ended that a move left in another fleet

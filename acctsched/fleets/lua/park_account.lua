@@ -5,6 +5,7 @@
 -- include: fleets/directory
 
 refuse_during_copy()
+if args.reason then set_field('parks', number('parks') + 1) end
 local members = 0
 for _, given in ipairs(args.keys) do
   local key = locate(given)
