@@ -17,7 +17,7 @@ from acctsched.storage.schema import FORMAT_VERSION
 # A backup's version is at least its store's format, so an older release refuses what it misreads.
 VERSION = FORMAT_VERSION
 # Version 1 allows no further field in a snapshot, so each of these has a list of its own.
-LISTED_APART = ("began", "failing_since", "next_in", "backs_off", "owed_turn")
+LISTED_APART = ("began", "failing_since", "next_in", "backs_off", "owed_turn", "requested")
 _KIND = "acctsched backup"
 _GZIP = b"\x1f\x8b"
 _LONGEST_LINE = 50_000_000

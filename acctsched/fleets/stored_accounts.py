@@ -24,6 +24,7 @@ class StoredAccount(NamedTuple):
     schedule: str | None
     stale_after: int | None
     failing_since: str | None
+    requested: int
     waits_for_bucket: str | None
     accounts_ahead: int
     read_at: int

@@ -68,7 +68,8 @@ NAMESPACE_KEYS = _names(
     "records parked",  # hashes, by key: its record; why it is parked
     "irregular=flagged",  # sorted set: the keys in records, parked or leased_accounts, in order
     "by_age=aged",  # sorted set: the accounts that have a record and are not parked, stalest first
-    "failing_since",  # hash: the first failure of each account that has failed more than once
+    "failing_since",  # sorted set: failing accounts, by their first failure since a success
+    "open_requests",  # sorted set: those whose call for a `refresh_now` has not ended
     "failing tracebacks",  # sorted set and hash: failing accounts by cause; a traceback by cause
     "retry requested=asked rerun slow",  # sorted sets: the four due sets
     "unfinished",  # hash: when each refresh began that is taking several calls

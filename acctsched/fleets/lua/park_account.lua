@@ -14,6 +14,7 @@ for _, given in ipairs(args.keys) do
     if args.reason then
       if own_record(key) then give_own_record(key) end
       waitlist.remove({key})
+      redis.call('ZREM', ns.open_requests, key)
       redis.call('HSET', ns.parked, key, args.reason)
       redis.call('ZADD', ns.irregular, 0, key)
     else

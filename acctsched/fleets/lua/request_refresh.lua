@@ -16,6 +16,8 @@ if args.force and not_before > now then
   redis.call('HSET', ns.records, key, with_not_before(record, not_before))
 end
 redis.call('ZADD', ns.requested, 'NX', now, key)
-local is_stopped = redis.call('HEXISTS', ns.parked, key) == 1 or (is_paused() and not fleet.paused_until)
+local is_parked = redis.call('HEXISTS', ns.parked, key) == 1
+if not is_parked then redis.call('ZADD', ns.open_requests, 'NX', now, key) end
+local is_stopped = is_parked or (is_paused() and not fleet.paused_until)
 local can_run = math.max(now, not_before, hold_ends(), number('paused_until'))
 return by_name({can_run = not is_stopped and can_run, wakeups = plan_wakeups(true)})

@@ -28,6 +28,8 @@ class AccountSnapshot(NamedTuple):
     backs_off: str | None = None
     # The turn of an earlier schedule that its next call stands for.
     owed_turn: str | None = None
+    # When `refresh_now` asked for the call that is `due`.
+    requested: str | None = None
 
     def dump(self) -> dict[str, Any]:
         return {name: value for name, value in self._asdict().items() if value is not None}

@@ -561,13 +561,6 @@ class Batch:
             next_in=self._turns.next_in_lists(
                 [at for at in planned if at not in troubled], self._now
             ),
-            failing_since={
-                claim.key(at): record.failed_at
-                for at in troubled
-                if (record := claim.records.get(at))
-                and record.failures == 1
-                and record.failed_at is not None
-            },
             succeeded=succeeded,
             failed=failed,
             put_off=verdicts["put_off"],

@@ -120,8 +120,6 @@ class Report:
     cursors: dict[str, str] = field(default_factory=dict)
     #: The parallel lists `keys`, `intervals` and `turns` of the successes that called `next_in`.
     next_in: dict[str, list[str]] = field(default_factory=lambda: {"keys": []})
-    #: The first failure of each account that has now failed for the second time.
-    failing_since: dict[str, int] = field(default_factory=dict)
     succeeded: int = 0
     failed: int = 0
     put_off: int = 0

@@ -215,6 +215,8 @@ class AccountStatus:
     parked: str | None
     #: Whether a worker has it under a lease at this moment.
     running: bool
+    #: True from `refresh_now` until the call that it asked for has ended.
+    requested: bool
     cursor: Any
     #: The end of its own RetryAfter, while that lasts.
     not_before: datetime | None
@@ -246,6 +248,7 @@ class AccountStatus:
             next_due=None if is_parked else to_datetime(max(account.next_due, record.not_before)),
             parked=mask_stored(account.parked),
             running=account.running,
+            requested=bool(account.requested),
             not_before=to_datetime(record.not_before)
             if record.not_before > account.read_at
             else None,

@@ -46,7 +46,8 @@ local function read_accounts(keys)
       append(accounts, {key, record, redis.call('HGET', ns.parked, key), not is_unleased(key),
         awaits_first_run(key, record) and now or next_due(key, wanted_slot), redis.call('HGET', cursors, token_of(key)),
         slot, schedules.number_of(slot) > 0 and schedules.of(slot).text or false, stale_after(key, record),
-        redis.call('HGET', ns.failing_since, key), entry and (waitlist.parse(entry)) or false,
+        redis.call('ZSCORE', ns.failing_since, key), redis.call('ZSCORE', ns.open_requests, key) and 1 or 0,
+        entry and (waitlist.parse(entry)) or false,
         entry and waitlist.ahead_of(key, entry) or 0})
     end
   end

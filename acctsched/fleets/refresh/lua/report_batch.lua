@@ -6,6 +6,7 @@
 -- Returns the wake-ups, or nil if the lease is lost.
 -- include: fleets/wakeups
 -- include: fleets/reschedules
+-- include: fleets/failures
 
 local OUTCOME_FIELDS = 6
 
@@ -55,6 +56,16 @@ end
 -- This has the start of each refresh that has ended after taking several calls.
 local began_earlier = {}
 
+-- An account that has been requested again since its claim is still to get that call.
+local function end_requests(keys)
+  if not keys[1] or redis.call('EXISTS', ns.open_requests) == 0 then return end
+  local ended = {}
+  for i, is_due in ipairs(get_scores(ns.requested, keys)) do
+    if not is_due then append(ended, keys[i]) end
+  end
+  call_in_chunks('ZREM', ns.open_requests, ended)
+end
+
 local function store_outcomes()
   -- An account that succeeds in its slot's latest sweep needs no record, as the slot's times are right for
   -- it.
@@ -63,7 +74,7 @@ local function store_outcomes()
   local any_unfinished = redis.call('EXISTS', ns.unfinished) == 1
   local served, slow, not_slow, first_due = {}, {}, {}, math.huge
   local records, irregular, failing, retry, healed, no_retry, dropped = {}, {}, {}, {}, {}, {}, {}
-  local waitlisted, entries = {}, {}
+  local waitlisted, entries, answered = {}, {}, {}
   local stored, by_age, any_parked = {}, {}, redis.call('EXISTS', ns.parked) == 1
   for i = 2, OUTCOME_FIELDS * args.outcomes, OUTCOME_FIELDS do
     local key, verdict, record, detail, cause, last_success = unpack(ARGV, i, i + OUTCOME_FIELDS - 1)
@@ -83,7 +94,8 @@ local function store_outcomes()
         if not is_parked then append(by_age, age_score(key, last_success), key) end
       end
       if verdict == 'ok' then append(healed, key) end
-      if verdict == 'failed' or verdict == 'failed_apart' then append(failing, cause, key) end
+      if verdict ~= 'skipped' and verdict ~= 'waitlisted' then append(answered, key) end
+      if verdict == 'failed' or verdict == 'failed_apart' then append(failing, {key = key, cause = cause, record = record}) end
       if verdict == 'put_off' then
         redis.call('HSETNX', ns.unfinished, key, batch.began)
         if redis.call('HSETNX', ns.waiting_since, key, batch.turn) == 0 then
@@ -110,26 +122,20 @@ local function store_outcomes()
       if has_retry then append(retry, detail, key) else append(no_retry, key) end
     end
   end
+  note_failures(failing)
+  note_successes(healed)
+  end_requests(answered)
   next_in.cancel(stored)
   waitlist.remove(stored)
   waitlist.add(waitlisted, entries)
   call_in_chunks('HSET', ns.records, records)
   call_in_chunks('ZADD', ns.irregular, irregular)
-  call_in_chunks('ZADD', ns.failing, failing)
   call_in_chunks('ZADD', ns.retry, retry)
   call_in_chunks('HDEL', ns.records, dropped)
   call_in_chunks('ZREM', ns.irregular, dropped)
   call_in_chunks('ZADD', ns.by_age, by_age)
   call_in_chunks('ZREM', ns.by_age, dropped)
-  call_in_chunks('ZREM', ns.failing, healed)
-  for _, hash in ipairs(healed[1] and {ns.failing_since, ns.owed_turns} or {}) do
-    if redis.call('EXISTS', hash) == 1 then call_in_chunks('HDEL', hash, healed) end
-  end
-  local failing_since = {}
-  for key, instant in pairs(args.failing_since) do
-    if still_owns(batch, key) then append(failing_since, key, instant) end
-  end
-  call_in_chunks('HSET', ns.failing_since, failing_since)
+  if healed[1] and redis.call('EXISTS', ns.owed_turns) == 1 then call_in_chunks('HDEL', ns.owed_turns, healed) end
   call_in_chunks('ZREM', ns.retry, no_retry)
   if any_unfinished then call_in_chunks('HDEL', ns.unfinished, healed) end
   call_in_chunks('ZADD', ns.slow, slow)

@@ -4,6 +4,7 @@
 -- schema: META_FIELDS
 -- exports: meta, prefix, args, refuse, names_of, root, META, clock, now, step, MAX_STEPS_BACK, SILENT_STEPS
 -- exports: record_format, use_latest_format, read_hash, open_hash, by_name, decode_table, append, call_in_chunks, get_many
+-- exports: get_scores
 
 local meta = KEYS[1]
 local prefix = string.sub(meta, 1, -5)
@@ -124,12 +125,16 @@ local function call_in_chunks(command, name, list)
   end
 end
 
-local function get_many(name, fields)
+local function read_in_chunks(command, name, fields)
   local values = {}
   for i = 1, #fields, 4000 do
-    for j, value in ipairs(redis.call('HMGET', name, unpack(fields, i, math.min(i + 3999, #fields)))) do
+    for j, value in ipairs(redis.call(command, name, unpack(fields, i, math.min(i + 3999, #fields)))) do
       values[i + j - 1] = value
     end
   end
   return values
 end
+
+local function get_many(hash, fields) return read_in_chunks('HMGET', hash, fields) end
+
+local function get_scores(set, members) return read_in_chunks('ZMSCORE', set, members) end

@@ -13,7 +13,8 @@ local function read_snapshot(key, record)
     cause = redis.call('ZSCORE', ns.failing, key), due = due,
     cursor = redis.call('HGET', cursors, token_of(key)), began = redis.call('HGET', ns.unfinished, key),
     backs_off = due and backoff_ends(key) == tonumber(due) and '1',
-    failing_since = redis.call('HGET', ns.failing_since, key), owed_turn = redis.call('HGET', ns.owed_turns, key),
+    failing_since = redis.call('ZSCORE', ns.failing_since, key), owed_turn = redis.call('HGET', ns.owed_turns, key),
+    requested = due and redis.call('ZSCORE', ns.open_requests, key),
     next_in = next_in.has(key)
       and string.format('%.0f', (redis.call('ZSCORE', ns.next_in_turns, key) or step) * args.tick)}
 end
@@ -45,7 +46,8 @@ local function write_snapshots(snapshots)
     if snapshot.due then redis.call('ZADD', due_set_for(snapshot), snapshot.due, key) end
     if snapshot.cursor then redis.call('HSET', cursors, token_of(key), snapshot.cursor) end
     if snapshot.began then redis.call('HSET', ns.unfinished, key, snapshot.began) end
-    if snapshot.failing_since then redis.call('HSET', ns.failing_since, key, snapshot.failing_since) end
+    if snapshot.failing_since then redis.call('ZADD', ns.failing_since, snapshot.failing_since, key) end
+    if snapshot.requested then redis.call('ZADD', ns.open_requests, snapshot.requested, key) end
     if snapshot.owed_turn then redis.call('HSET', ns.owed_turns, key, snapshot.owed_turn) end
   end
 end
