@@ -12,5 +12,5 @@ redis.call('HSET', cursors, token_of(args.key), args.cursor)
 -- hide what changed in between.
 if redis.call('HSETNX', ns.unfinished, args.key, batch.began) == 1 then give_own_record(args.key) end
 -- The provider has served this account, so it leaves the line.
-end_waiting({args.key})
+line.remove({args.key})
 return 1

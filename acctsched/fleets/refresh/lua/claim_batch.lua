@@ -18,9 +18,9 @@ local paced_share = math.huge
 -- After one death the work goes out in groups, and after two singly, so that a further death has one suspect.
 local function size_after(deaths)
   if deaths > 0 then return deaths == 1 and args.group or 1 end
-  if breaker_is_open() then return 1 end
+  if breaker.is_open() then return 1 end
   local lists = math.ceil(math.min(math.max(batch_size(), args.room), paced_share) / args.bulk)
-  return math.min(lists, allowance_left() or lists) * args.bulk
+  return math.min(lists, breaker.allowance_left() or lists) * args.bulk
 end
 
 local function claim_keys(keys, due_set, scores)
@@ -49,7 +49,7 @@ local function claim_due_set(item)
   local deaths = item.due_set == RERUN and select(2, unleased_keys(RERUN, 1))[1]
   local size = math.min(size_after(deaths or 0), MAX_INDIVIDUAL)
   local keys, scores
-  if item.is_in_line then keys, scores = first_in_line(size) else keys, scores = unleased_keys(item.due_set, size, deaths) end
+  if item.is_in_line then keys, scores = line.first(size) else keys, scores = unleased_keys(item.due_set, size, deaths) end
   for i = #keys, math.min(#keys, most_in_list(keys[1])) + 1, -1 do keys[i], scores[i] = nil, nil end
   return claim_keys(keys, item.due_set, scores)
 end
@@ -118,7 +118,7 @@ local function span_of_batch(slot, deaths, skipped, is_extra)
   if is_extra then return math.min(size, MAX_IRREGULAR) end
   local total = tonumber(redis.call('HGET', ns.sizes, slot) or 0)
   if skipped >= total then return 0 end
-  local may_widen = deaths == 0 and not allowance_left()
+  local may_widen = deaths == 0 and not breaker.allowance_left()
   return math.min(may_widen and math.ceil(size * total / (total - skipped)) or size, MAX_LOOKED_UP)
 end
 
@@ -183,7 +183,7 @@ end
 local function claim(work)
   local item = work[1]
   local is_urgent = item.due_set == REQUESTED or item.due_set == RERUN
-  local probe = breaker_is_open() and (is_checking() or not is_urgent) and pick_probe(first_slot_in(work))
+  local probe = breaker.is_open() and (breaker.is_checking() or not is_urgent) and breaker.pick_probe(first_slot_in(work))
   if probe then return claim_keys({probe}, RETRY, {now}) end
   if item.due_set == WAITLIST then return claim_releases(item) end
   if item.due_set == NEXT_IN then return claim_next_in(item.turn) end
@@ -212,7 +212,7 @@ recover_expired_batches()
 local latest_yield = math.max(now + 1, hold_ends())
 if number('line_yields_to') > latest_yield then set_field('line_yields_to', latest_yield) end
 
-local work = args.room > 0 and fill_line() and startable_work(1) or {}
+local work = args.room > 0 and line.fill() and startable_work(1) or {}
 if not (work[1] and is_wanted(work[1].slot)) then return by_name({wakeups = plan_wakeups()}) end
 
 if work[1].slot == COPY then
@@ -220,18 +220,18 @@ if work[1].slot == COPY then
   return by_name({wakeups = plan_wakeups(), claim = by_name({now = now, slot = COPY, deaths = 0, batch_size = 0})})
 end
 
-local is_paced = pacing.covers(work[1]) and not breaker_is_open()
+local is_paced = pacing.covers(work[1]) and not breaker.is_open()
 if is_paced then paced_share = pacing.share() end
 local batch, count, reply = claim(work)
 if is_paced then
   pacing.note_claimed(count)
   batch.paced = count
 end
-batch.probe, batch.is_in_line = breaker_is_open() or nil, work[1].is_in_line
+batch.probe, batch.is_in_line = breaker.is_open() or nil, work[1].is_in_line
 batch.turn = (batch.range or batch.score) and math.floor(math.min(work[1].since, now)) or now
 batch.worker, batch.began = args.worker, now
 set_field('progress', now)
-take_allowance(batch, math.ceil(count / args.bulk))
+breaker.take_allowance(batch, math.ceil(count / args.bulk))
 write_batch(args.holder, batch)
 set_field('last_lane', batch.lane or '')
 if is_stalled() then set_field('stalled_until', now + number('timeout') + 3000) end

@@ -25,8 +25,8 @@ if args.calls > 0 then
   set_field('call_us', math.floor(number('call_us') * (1 - weight) + args.busy_us / args.calls * weight + 0.5))
   set_field('timed_calls', number('timed_calls') + args.calls)
 end
-return_allowance(batch, args.calls + #args.running)
-note_calls(args, batch.probe)
+breaker.return_allowance(batch, args.calls + #args.running)
+breaker.note_calls(args, batch.probe)
 if args.stalls > 0 or number('stalls') > 0 then
   set_field('stalls', args.succeeded > 0 and 0 or number('stalls') + args.stalls)
   -- Another batch may have been claimed just before the fleet counted as stalled.
@@ -99,7 +99,7 @@ local function store_outcomes()
       if verdict == 'put_off' then
         redis.call('HSETNX', ns.unfinished, key, batch.began)
         if redis.call('HSETNX', ns.waiting_since, key, batch.turn) == 0 then
-          delay_sweeps_for(tonumber(detail), tonumber(redis.call('HGET', ns.waiting_since, key)), slot_of(key))
+          sweep_delay.begin(tonumber(detail), tonumber(redis.call('HGET', ns.waiting_since, key)), slot_of(key))
         end
         first_due = math.min(first_due, tonumber(detail))
       elseif verdict == 'waitlisted' and not is_parked then
@@ -122,8 +122,8 @@ local function store_outcomes()
       if has_retry then append(retry, detail, key) else append(no_retry, key) end
     end
   end
-  note_failures(failing)
-  note_successes(healed)
+  failures.add(failing)
+  failures.clear(healed)
   end_requests(answered)
   next_in.cancel(stored)
   waitlist.remove(stored)
@@ -140,8 +140,8 @@ local function store_outcomes()
   if any_unfinished then call_in_chunks('HDEL', ns.unfinished, healed) end
   call_in_chunks('ZADD', ns.slow, slow)
   if not_slow[1] and redis.call('EXISTS', ns.slow) == 1 then call_in_chunks('ZREM', ns.slow, not_slow) end
-  end_waiting(served)
-  note_retries(retry)
+  line.remove(served)
+  line.note_retries(retry)
   if first_due < math.huge then draw_lot(first_due) end
 end
 
@@ -188,7 +188,7 @@ local function store_cursors()
 end
 
 update_line_priority()
-if batch.is_in_line then judge_sweep_delay(args.succeeded > 0, args.put_off > 0) end
+if batch.is_in_line then sweep_delay.judge(args.succeeded > 0, args.put_off > 0) end
 if batch.lane == SLOW and not args.running[1] and batch.keys[1] then charge_slow_share() end
 if batch.lane == WAITLIST and number('concurrency') == 1 then
   -- Calls that wait between their takes may have a quarter of a process's time ahead of other work.
@@ -230,7 +230,7 @@ elseif args.unstarted[1] then
     if batch.lane ~= NEXT_IN or next_in.has(key) then append(unstarted, key) end
   end
   local requeued = requeue(unstarted, batch.lane, function(key) return scores[key] end)
-  if batch.lane == RETRY then note_retries(requeued) end
+  if batch.lane == RETRY then line.note_retries(requeued) end
 end
 
 if batch.waiters and not args.running[1] then releases.end_waiters(batch.waiters) end

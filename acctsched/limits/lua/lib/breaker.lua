@@ -7,17 +7,18 @@
 -- `allowance` is the number of calls that may start in each round of half a step: 0 for no limit (closed), 1
 -- for a probe (checking or open), and doubling from 2 while it recovers. `unconfirmed` is 1 during a check.
 -- include: fleets/records
--- exports: breaker_is_open, is_checking, allowance_left, take_allowance, return_allowance, note_calls, pick_probe
+-- exports: breaker
 
+local breaker = {}
 local THRESHOLD, THRESHOLD_IN_RECOVERY, SUCCESS_WEIGHT = 50, 8, 24
 -- From this much evidence on, the step's failures of accounts that were failing already count too.
 local LEAST_EVIDENCE = 5
 local MOST_CANARIES, SAMPLE_SIZE, PROBES_IN_CHECK = 8, 12, 7
 
-local function breaker_is_open() return number('allowance') == 1 end
+function breaker.is_open() return number('allowance') == 1 end
 
 -- Release 0.1.0 stored `unconfirmed` for an open breaker, and never `allowance_after_check`.
-local function is_checking() return number('unconfirmed') == 1 and fleet.allowance_after_check ~= nil end
+function breaker.is_checking() return number('unconfirmed') == 1 and fleet.allowance_after_check ~= nil end
 
 local function start_round(allowance)
   local half = args.tick / 2
@@ -35,7 +36,7 @@ local function next_allowance(allowance)
 end
 
 -- Returns how many calls may still start in this round, or nil if the breaker is closed.
-local function allowance_left()
+function breaker.allowance_left()
   if number('allowance') == 0 then return nil end
   if now >= number('round_ends') or now < number('round_ends') - args.tick then
     start_round(next_allowance(number('allowance')))
@@ -43,14 +44,14 @@ local function allowance_left()
   return number('allowance') > 0 and number('allowance_left') or nil
 end
 
-local function take_allowance(batch, calls)
-  if not allowance_left() then return end
-  set_field('allowance_left', allowance_left() - calls)
+function breaker.take_allowance(batch, calls)
+  if not breaker.allowance_left() then return end
+  set_field('allowance_left', breaker.allowance_left() - calls)
   batch.allowed, batch.round = calls, number('round')
 end
 
 -- Gives back the calls that a batch was allowed and did not make, as when its sweep skipped accounts.
-local function return_allowance(batch, calls)
+function breaker.return_allowance(batch, calls)
   if batch.probe or batch.round ~= number('round') then return end
   set_field('allowance_left', number('allowance_left') + math.max(0, batch.allowed - calls))
 end
@@ -95,7 +96,7 @@ local function note_check_probe(is_up)
   set_field('threshold', THRESHOLD_IN_RECOVERY)
 end
 
-local function note_calls(report, was_probe)
+function breaker.note_calls(report, was_probe)
   if number('breaker') == 0 then return end
   -- A successful probe replaces all canaries, because the others last succeeded before the failures began.
   if report.canary then keep_canary(report.canary, was_probe) end
@@ -105,8 +106,8 @@ local function note_calls(report, was_probe)
     set_field('round_ok', number('round_ok') + answered)
     set_field('round_calls', number('round_calls') + answered + report.failed)
   end
-  if not breaker_is_open() then return weigh_calls(report) end
-  if was_probe and is_checking() and answered + report.failed > 0 then note_check_probe(answered > 0) end
+  if not breaker.is_open() then return weigh_calls(report) end
+  if was_probe and breaker.is_checking() and answered + report.failed > 0 then note_check_probe(answered > 0) end
 end
 
 -- Returns the account's record if it may be called now.
@@ -157,7 +158,7 @@ end
 
 -- Probes 1, 2, 4, 8... are of canaries. Of the rest, every other one passes over new accounts,
 -- so that a large import of bad ids cannot hide a provider's return.
-local function pick_probe(open_slot)
+function breaker.pick_probe(open_slot)
   local count = number('breaker_probes') + 1
   set_field('breaker_probes', count)
   local is_odd = count % 2 == 1

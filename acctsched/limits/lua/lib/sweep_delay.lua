@@ -3,20 +3,21 @@
 -- for it, up to half a step. If it is refused even then, the fault is its own, and sweeps wait ever more
 -- rarely.
 -- include: limits/quota
--- exports: sweeps_wait_until, delay_sweeps_for, judge_sweep_delay
+-- exports: sweep_delay
 
+local sweep_delay = {}
 local MOST_STEPS_BETWEEN = 16
 
 local function step_of(instant) return math.floor(instant / args.tick) end
 
 -- Returns until when new sweeps must wait, or nil if they may open now.
-local function sweeps_wait_until()
+function sweep_delay.ends()
   local ends = provider.number('sweep_delay_ends')
   return ends > now and step_of(ends) == step and ends or nil
 end
 
 -- Plans a delay for an account of `slot` that is put off until `due` and has been waiting `since` that turn.
-local function delay_sweeps_for(due, since, slot)
+function sweep_delay.begin(due, since, slot)
   local ends, steps_too_soon = provider.number('sweep_delay_ends'), provider.number('next_sweep_delay') - step_of(due)
   if due - since < schedules.of(slot).period * args.tick or due % args.tick > args.tick / 2 or step_of(due) <= step
     or (steps_too_soon > 0 and steps_too_soon <= MOST_STEPS_BETWEEN) then return end
@@ -26,7 +27,7 @@ local function delay_sweeps_for(due, since, slot)
 end
 
 -- Learns from a batch of accounts in line. A refusal ends this step's delay and sets the gap until the next.
-local function judge_sweep_delay(has_success, is_refused)
+function sweep_delay.judge(has_success, is_refused)
   if has_success then provider.set('line_served_in', step) end
   if not is_refused or step_of(provider.number('sweep_delay_ends')) ~= step then return end
   local has_helped = provider.number('line_served_in') == step

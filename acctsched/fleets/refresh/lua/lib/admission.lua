@@ -32,14 +32,14 @@ local function startable_work(limit)
   if not is_paused() then
     work = due_work(limit)
     local never = math.huge
-    again = math.min(next_retry() or never, sweeps_wait_until() or never, pacing.waits_until() or never,
+    again = math.min(next_retry() or never, sweep_delay.ends() or never, pacing.waits_until() or never,
       not work.has_releases and releases.next_check() or never)
   end
   -- A fleet that waits out a provider's hold keeps its claim to a share of what comes after it.
   local waits_out_hold = work[1] and is_on_hold()
   if work[1] then
     local blocked_until = math.max(hold_ends(),
-      (allowance_left() or 1) <= 0 and number('round_ends') or 0,
+      (breaker.allowance_left() or 1) <= 0 and number('round_ends') or 0,
       is_stalled() and math.min(number('stalled_until'), now + number('timeout') + 3000) or 0)
     if blocked_until > now then work, again = {}, blocked_until end
   end

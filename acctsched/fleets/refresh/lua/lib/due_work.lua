@@ -59,7 +59,7 @@ local function add_retries(work)
   for _, other in ipairs(work) do
     if other.since >= 0 and other.since < number('line_yields_to') then return end
   end
-  local first = first_in_line(1)[1]
+  local first = line.first(1)[1]
   local place = first and redis.call('ZSCORE', ns.line, first) - 0.5
   if place and place < item.since then item.since, item.is_in_line = place, true end
 end
@@ -219,7 +219,7 @@ local function due_work(limit)
   local work = {}
   add_urgent(work)
   add_open_sweeps(work)
-  if not sweeps_wait_until() then
+  if not sweep_delay.ends() then
     add_due_turns(work, limit)
     add_next_in(work)
   end

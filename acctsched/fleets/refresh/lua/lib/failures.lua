@@ -1,10 +1,11 @@
 -- A run of failures lasts from an account's first failure until its next success. Meanwhile the account is in
 -- ns.failing, by its latest cause, and in ns.failing_since, by when the run began.
 -- include: fleets/records
--- exports: note_failures, note_successes
+-- exports: failures
 
+local failures = {}
 -- `failed` lists {key, cause, record (the new one)}. Call this before the new records are stored.
-local function note_failures(failed)
+function failures.add(failed)
   local keys, causes, starts = {}, {}, {}
   for i, each in ipairs(failed) do keys[i] = each.key end
   local was_failing, since = get_scores(ns.failing, keys), get_scores(ns.failing_since, keys)
@@ -21,7 +22,7 @@ local function note_failures(failed)
   call_in_chunks('ZADD', ns.failing_since, starts)
 end
 
-local function note_successes(keys)
+function failures.clear(keys)
   if not keys[1] or redis.call('EXISTS', ns.failing) == 0 then return end
   call_in_chunks('ZREM', ns.failing, keys)
   call_in_chunks('ZREM', ns.failing_since, keys)

@@ -2,12 +2,13 @@
 -- ns.waiting_since has the turn that each is still owed. Such an account is in ns.retry, and also in
 -- ns.put_off (with the same score) until it is due, and from then on in ns.line (scored by that turn).
 -- include: fleets/records
--- exports: note_retries, end_waiting, fill_line, first_in_line
+-- exports: line
 
+local line = {}
 local MOST_JOINING = 1000
 
 -- `retries` alternates times and keys, as they were added to ns.retry.
-local function note_retries(retries)
+function line.note_retries(retries)
   if not retries[1] or redis.call('EXISTS', ns.waiting_since) == 0 then return end
   local keys, put_off = {}, {}
   for i = 2, #retries, 2 do append(keys, retries[i]) end
@@ -18,7 +19,7 @@ local function note_retries(retries)
   call_in_chunks('ZADD', ns.put_off, put_off)
 end
 
-local function end_waiting(keys)
+function line.remove(keys)
   if not keys[1] or redis.call('EXISTS', ns.waiting_since) == 0 then return end
   call_in_chunks('HDEL', ns.waiting_since, keys)
   call_in_chunks('ZREM', ns.put_off, keys)
@@ -26,7 +27,7 @@ local function end_waiting(keys)
 end
 
 -- Moves accounts that are due into the line. Returns false if more are left, as its order is then incomplete.
-local function fill_line()
+function line.fill()
   local keys = redis.call('ZRANGEBYSCORE', ns.put_off, '-inf', now, 'LIMIT', 0, MOST_JOINING)
   local joining = {}
   for i, since in ipairs(get_many(ns.waiting_since, keys)) do
@@ -39,7 +40,7 @@ end
 
 -- Returns up to `wanted` accounts that no lease covers, and their scores in ns.retry. An account that has
 --   left ns.retry, as when it was claimed, is dropped from the line here.
-local function first_in_line(wanted)
+function line.first(wanted)
   local keys, scores, gone, page = {}, {}, {}, 50
   for offset = 0, MOST_SCANNED - 1, page do
     local waiting = redis.call('ZRANGE', ns.line, offset, offset + page - 1)

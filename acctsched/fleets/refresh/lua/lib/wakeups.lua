@@ -7,7 +7,7 @@
 local function plan_wakeups(may_send_extra)
   -- Each claim plans more wake-ups, so the work spreads until no process is free.
   local bound = 4 + redis.call('ZCARD', ns.leased_ranges)
-  if is_stalled() or breaker_is_open() or quotas.spacing > 250 then bound = 1 end
+  if is_stalled() or breaker.is_open() or quotas.spacing > 250 then bound = 1 end
   local work, again = startable_work(bound)
   local wanted = {}
   for _, item in ipairs(work) do
