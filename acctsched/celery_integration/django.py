@@ -1,6 +1,8 @@
 """Django's connections, in threads and processes that outlive any one request or task."""
 
+import contextlib
 import functools
+import importlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +21,19 @@ async def tidy_async_connections(*, after_failure: bool) -> None:
     """The async ORM works in one thread of asgiref's."""
     if db := _django_db():
         await sys.modules["asgiref.sync"].sync_to_async(_tidy_shared)(db, after_failure)
+
+
+def share_connections() -> None:
+    """Make the objects that connect to caches and databases, which do so only when first used.
+
+    Django keeps them in context variables, so each call would otherwise make and connect its own.
+    """
+    if db := _django_db():
+        for handler in (importlib.import_module("django.core.cache").caches, db.connections):
+            for alias in handler:
+                # A call that uses a faulty alias will report it.
+                with contextlib.suppress(Exception):
+                    handler[alias]
 
 
 def keep_pools_open(any_in_flight: Callable[[], bool]) -> None:

@@ -29,7 +29,13 @@ class CeleryHost(Publisher):
         return {name: getattr(queue, "name", queue) or "" for name, queue in queues.items()}
 
     def is_stopping(self) -> bool:
-        return this_process.is_retiring or worker_files.stopping().is_set()
+        return this_process.is_retiring or self.is_shutting_down()
+
+    def is_shutting_down(self) -> bool:
+        return worker_files.stopping().is_set()
+
+    def prepare_context(self) -> None:
+        django.share_connections()
 
     def tidy(self, *, after_failure: bool) -> None:
         # The next call will report a connection that is broken.

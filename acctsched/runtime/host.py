@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from acctsched.core.secrets import describe_error
 from acctsched.runtime.alarms import Alarm
+from acctsched.runtime.log import Throttle
 from acctsched.runtime.outbox import logger
 from acctsched.storage.connection import Connection
 
@@ -65,6 +66,14 @@ class Host(Protocol):
         """Whether the worker, or this process of it, is to start no more work."""
         return False
 
+    def is_shutting_down(self) -> bool:
+        """Whether the whole worker is stopping, rather than this process being replaced."""
+        return False
+
+    def prepare_context(self) -> None:
+        """Put a framework's connections in the current context, for the calls that copy it."""
+        return
+
     def tidy(self, *, after_failure: bool) -> None:
         """Let a framework look after this thread's database connections, between calls."""
         return
@@ -115,6 +124,11 @@ class Runtime:
     resources: ProcessResources | None = None
     #: None until this process has used `take`.
     takes: TakeRequests | None = None
+    #: It bounds this process's log lines and error reports over time.
+    throttle: Throttle = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.throttle = Throttle(self.store.clock)
 
     @property
     def time_slice(self) -> float:
