@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack
 
 from celery import Celery
 
@@ -78,6 +78,9 @@ from acctsched.limits.take import Take
 from acctsched.limits.takers import find_taker
 from acctsched.runtime.host import Runtime
 
+if TYPE_CHECKING:
+    from acctsched.api.aio import AsyncScheduler
+
 Hook = TypeVar("Hook", bound=Callable[[], object])
 AnyWrapper = TypeVar("AnyWrapper", bound=Wrapper)
 
@@ -105,6 +108,13 @@ class Scheduler(Scheduling):
         if (mounted := getattr(app, _ATTRIBUTE, None)) is None:
             raise NotFound("This Celery app has no scheduler. Add `scheduler = Scheduler(app)`.")
         return mounted  # type: ignore[no-any-return]
+
+    @property
+    def aio(self) -> "AsyncScheduler":
+        """The methods that use Redis, for async code to await."""
+        from acctsched.api.aio import AsyncScheduler  # That module is built from this class.
+
+        return AsyncScheduler(self)
 
     @property
     def settings(self) -> Settings:

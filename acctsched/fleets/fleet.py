@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from itertools import repeat
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from acctsched.core.durations import Duration, instant_ms, to_datetime
 from acctsched.core.lazy_code import check_runnable
@@ -39,6 +39,9 @@ from acctsched.runtime.host import Runtime
 from acctsched.storage.clients import address_of
 from acctsched.storage.connection import FleetChanged
 
+if TYPE_CHECKING:
+    from acctsched.fleets.aio import AsyncFleet
+
 Source = TypeVar("Source", bound=Callable[[], Iterable[Any]])
 # This declares the job that runs a source. It takes the fleet's name, interval, timeout and body.
 DeclareSource = Callable[[str, Duration, Duration | None, Callable[[], Any]], None]
@@ -67,6 +70,13 @@ class Fleet:
         self._members = Membership(self._lookup, self._wake_for_first_runs)
         self._declare_source = declare_source
         self._source: Callable[[], Iterable[Any]] | None = None
+
+    @property
+    def aio(self) -> "AsyncFleet":
+        """The methods that use Redis, for async code to await."""
+        from acctsched.fleets.aio import AsyncFleet  # That module is built from this class.
+
+        return AsyncFleet(self)
 
     @property
     def id_type(self) -> IdType:
@@ -202,6 +212,18 @@ class Fleet:
     def describe(self, account_id: AccountId) -> AccountStatus:
         """Return one account's state. Raise NotFound if it is not a member."""
         return self._on_member(account_id, _describe)
+
+    def describe_many(self, ids: Iterable[AccountId]) -> dict[AccountId, AccountStatus]:
+        """Return the state of those of `ids` that are members, by id and in the order given."""
+        check_id_collection(ids)
+        wanted = list(dict.fromkeys(map(self.check_id, ids)))
+
+        def describe_in(stored: StoredFleet) -> dict[AccountId, AccountStatus]:
+            found = stored_accounts.read_accounts(stored, list(map(stored.key_of, wanted)))
+            statuses = (AccountStatus.of(stored, each) for each in found)
+            return {status.id: status for status in statuses}
+
+        return self._lookup.on_last_layout(describe_in) or {}
 
     def errors(self, cause: str | None = None) -> Iterator[AccountStatus]:
         """The accounts whose latest call failed; with the id of a cause, those that share it."""

@@ -10,6 +10,8 @@ from acctsched.fleets.stored import StoredFleet
 from acctsched.storage.connection import by_name
 
 _AT_ONCE = 200
+# Redis may run a whole pipeline before it serves another client, so a pipeline is short too.
+_SCRIPTS_AT_ONCE = 5
 
 
 class StoredAccount(NamedTuple):
@@ -46,9 +48,19 @@ class StoredAccount(NamedTuple):
 def read_accounts(
     fleet: StoredFleet, keys: list[str], *, failing: bool = False
 ) -> list[StoredAccount]:
-    """Read those of `keys` that are members, or only those that are failing."""
-    reply = by_name(fleet.run("fleets/read_accounts", keys=keys, failing=failing))
-    return [StoredAccount.load(row, reply["now"]) for row in reply["accounts"]]
+    """Read those of `keys` that are members, or only those that are failing, in their order."""
+    common = {"fleet": fleet.name, "namespace": fleet.namespace, "failing": failing}
+    calls = [common | {"keys": keys[at : at + _AT_ONCE]} for at in range(0, len(keys), _AT_ONCE)]
+    accounts: list[StoredAccount] = []
+    for at in range(0, len(calls), _SCRIPTS_AT_ONCE):
+        for reply in fleet.store.run_each(
+            "fleets/read_accounts", calls[at : at + _SCRIPTS_AT_ONCE]
+        ):
+            if isinstance(reply, Exception):
+                raise reply
+            found = by_name(reply)
+            accounts += (StoredAccount.load(row, found["now"]) for row in found["accounts"])
+    return accounts
 
 
 def irregular_keys(fleet: StoredFleet) -> Iterator[list[str]]:
