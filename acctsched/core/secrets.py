@@ -5,10 +5,11 @@ import functools
 import re
 import traceback
 from collections.abc import Callable
+from types import TracebackType
 from typing import Any
 
-from acctsched.core.secret_names import mask_named, mask_named_in_code
-from acctsched.core.secret_shapes import mask_private_keys, mask_shapes, mask_user_info
+from acctsched.core.secret_names import is_secret_name, mask_named, mask_named_in_code
+from acctsched.core.secret_shapes import MASK, mask_private_keys, mask_shapes, mask_user_info
 
 _MAX_ERROR_LENGTH = 500
 _MAX_TRACEBACK_PART = 2000
@@ -38,9 +39,25 @@ def mask_secrets(text: str) -> str:
     masked: list[str] = []
     end = 0
     for frame in _FRAME.finditer(text):
-        masked += _mask(text[end : frame.start()]), frame[1], _mask(frame[3], mask_named_in_code)
+        masked += _mask(text[end : frame.start()]), frame[1], mask_code(frame[3])
         end = frame.end()
     return "".join([*masked, _mask(text[end:])])
+
+
+def mask_code(source: str) -> str:
+    return _mask(source, mask_named_in_code)
+
+
+def mask_data(value: Any) -> Any:
+    """Mask the texts in JSON-like data, and whatever a key names as a secret."""
+    if isinstance(value, dict):
+        return {
+            key: MASK if is_secret_name(str(key)) else mask_data(each)
+            for key, each in value.items()
+        }
+    if isinstance(value, list):
+        return list(map(mask_data, value))
+    return safe_text(value, _MAX_TRACEBACK_PART) if isinstance(value, str) else value
 
 
 def mask_stored(text: str | None) -> str | None:
@@ -64,13 +81,18 @@ def describe_error(error: BaseException) -> str:
     return safe_text(f"{name}: {message}" if message else name)
 
 
-def safe_traceback(error: BaseException) -> str:
-    """Return a masked traceback that begins at the user's own code."""
+def own_frames(error: BaseException) -> TracebackType | None:
+    """Return an exception's traceback from where the user's own code begins."""
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_CALLERS):
         frames = frames.tb_next
+    return frames
+
+
+def safe_traceback(error: BaseException) -> str:
+    """Return a masked traceback that begins at the user's own code."""
     copy = masked_error(error)
-    parts = traceback.format_exception(type(copy), copy, frames, limit=-_MOST_FRAMES)
+    parts = traceback.format_exception(type(copy), copy, own_frames(error), limit=-_MOST_FRAMES)
     return "\n".join(_safe_part(part.rstrip()) for part in parts)
 
 

@@ -11,6 +11,7 @@ from acctsched.core.secrets import describe_error
 from acctsched.runtime.alarms import Alarm
 from acctsched.runtime.log import Throttle
 from acctsched.runtime.outbox import logger
+from acctsched.runtime.tracing.spans import flush_traces
 from acctsched.storage.connection import Connection
 
 if TYPE_CHECKING:
@@ -139,6 +140,7 @@ class Runtime:
         """Finish the calls in flight and run the shutdown hooks, before the process exits."""
         if self.resources:
             self.resources.close()
+            flush_traces()
 
     def send_alarm(self, alarm: Alarm | None) -> None:
         if alarm:

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -51,6 +51,13 @@ class _Allowance:
     counted_at: float
     left_out: int = 0
 
+    def spend(self, rate: Rate, now: float) -> bool:
+        earned = max(0, now - self.counted_at) / rate.seconds
+        self.left, self.counted_at = min(rate.burst, self.left + earned), now
+        has_one = self.left >= 1
+        self.left -= has_one
+        return has_one
+
 
 class Throttle:
     """A token bucket for each key. Only the keys that were used last are remembered."""
@@ -58,6 +65,8 @@ class Throttle:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._allowances: dict[Hashable, _Allowance] = {}
+        # For each key, this logs the latest line that was left out.
+        self._unlogged: dict[Hashable, Callable[[int], None]] = {}
         # A signal handler may come here while its own thread has the lock.
         self._lock = threading.RLock()
 
@@ -68,18 +77,36 @@ class Throttle:
             allowance = self._allowances.pop(key, None) or _Allowance(rate.burst, now)
             self._allowances[key] = allowance
             if len(self._allowances) > _MOST_KEYS:
-                del self._allowances[next(iter(self._allowances))]
-            earned = max(0, now - allowance.counted_at) / rate.seconds
-            allowance.left, allowance.counted_at = min(rate.burst, allowance.left + earned), now
-            if allowance.left < 1:
+                del self._allowances[oldest := next(iter(self._allowances))]
+                self._unlogged.pop(oldest, None)
+            if not allowance.spend(rate, now):
                 allowance.left_out += 1
                 return None
-            allowance.left -= 1
             left_out, allowance.left_out = allowance.left_out, 0
             return left_out
 
     def log(self, key: Hashable, level: int, message: str, *args: object, **fields: object) -> None:
         """Log ten lines for `key` at once, and then one a minute that counts the rest."""
-        if (left_out := self.admit(key)) is not None:
-            note = f" ({left_out:,} more like this were not logged.)" if left_out else ""
-            log(level, message + note, *args, **fields)
+
+        def log_with_count(left_out: int) -> None:
+            log(level, message + self.note_on(left_out), *args, **fields)
+
+        with self._lock:
+            if (left_out := self.admit(key)) is None:
+                self._unlogged[key] = log_with_count
+            else:
+                self._unlogged.pop(key, None)
+                log_with_count(left_out)
+
+    def log_left_out(self) -> None:
+        """Log each key's latest line once it may be, or the end of a flood would go uncounted."""
+        with self._lock:
+            for key in list(self._unlogged):
+                allowance = self._allowances[key]
+                if allowance.spend(_LOG_RATE, self._clock.monotonic()):
+                    left_out, allowance.left_out = allowance.left_out, 0
+                    self._unlogged.pop(key)(left_out - 1)
+
+    @staticmethod
+    def note_on(left_out: int) -> str:
+        return f" ({left_out:,} more like this were not logged.)" if left_out else ""

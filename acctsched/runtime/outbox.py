@@ -1,6 +1,7 @@
 """Publishes and logs on behalf of threads that must not wait for the broker or a log handler."""
 
 import contextlib
+import contextvars
 import functools
 import logging
 import os
@@ -30,7 +31,9 @@ class Outbox:
         if self._actions.qsize() >= _MOST_WAITING:
             return
         if self._unstarted.acquire(blocking=False):
-            threading.Thread(target=self._run, name=self._name, daemon=True).start()
+            # Sentry would give the thread the tags of whichever call happened to start it.
+            run = functools.partial(contextvars.Context().run, self._run)
+            threading.Thread(target=run, name=self._name, daemon=True).start()
         now, done = time.monotonic(), threading.Event()
         busy_for = now - (self._busy_since or now)
         self._actions.put((action, done))

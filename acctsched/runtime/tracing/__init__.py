@@ -1,0 +1,1 @@
+"""Sentry and OpenTelemetry, for an app that has set them up. Neither is ever imported here."""
