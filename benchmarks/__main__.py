@@ -12,6 +12,7 @@ USUAL = [
     "quotas",
     "files",
     "operations",
+    "web",
     "untuned",
 ]
 # These run only when named.

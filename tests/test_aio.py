@@ -197,3 +197,50 @@ def test_a_forked_process_has_threads_of_its_own(redis_server):
     child.start()
     child.join()
     assert (child.exitcode, len(fleet)) == (0, 21)
+
+
+def test_a_cancelled_call_runs_only_if_it_had_begun(recorded):
+    fleet, begun, go_on = recorded().fleet, threading.Semaphore(0), threading.Event()
+
+    def slowly(account_id):
+        begun.release()
+        go_on.wait(10)
+        yield account_id
+
+    async def use():
+        calls = [asyncio.create_task(fleet.aio.add(slowly(each))) for each in range(20)]
+        for _ in range(8):
+            assert await asyncio.to_thread(begun.acquire, timeout=10)
+        for call in calls:
+            call.cancel()
+        go_on.set()
+        # Each thread must be free again for all of these to meet.
+        barrier = threading.Barrier(8, timeout=10)
+        await asyncio.gather(*(fleet.aio.members_among(iter_after(barrier)) for _ in range(8)))
+
+    def iter_after(barrier):
+        barrier.wait()
+        yield 0
+
+    run(use)
+    assert sorted(fleet) == list(range(8))
+
+
+def test_a_burst_of_requests_is_published_through_one_producer(redis_server, caplog):
+    scheduler = new_scheduler(broker_url=redis_server.url, broker_pool_limit=1)
+    fleets = [scheduler.fleet(f"shop{each}", every="1h")(print) for each in range(20)]
+    for fleet in fleets:
+        fleet.add(range(25))
+
+    async def use():
+        requests = [fleet.aio.refresh_now(each) for fleet in fleets for each in range(25)]
+        calls = [scheduler.aio.call_soon("report", each) for each in range(20)]
+        return await asyncio.wait_for(asyncio.gather(*requests, *calls), 60)
+
+    names = run(use)[500:]
+    assert all(each.requested for fleet in fleets for each in fleet.describe_many(fleet).values())
+    messages = redis_server.client.lrange("celery", 0, -1)
+    assert all(any(f"'{fleet.name}'".encode() in each for each in messages) for fleet in fleets)
+    assert sorted(scheduler.describe(name).args[0] for name in names) == list(range(20))
+    assert any(b"acctsched.tick" in each for each in messages)
+    assert caplog.messages == []

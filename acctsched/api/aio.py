@@ -1,7 +1,7 @@
 """The awaitable form of Scheduler."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import datetime
 
 from acctsched.api.scheduler import Scheduler
@@ -76,10 +76,10 @@ class AsyncScheduler(AsyncForm[Scheduler]):
             yield await self._run(lambda: stack.enter_context(self._blocking.bulk(dry_run=dry_run)))
             await self._run(stack.pop_all().close)
 
-    async def _run(self, action: Callable[[], Result]) -> Result:
+    def _run(self, action: Callable[[], Result]) -> Awaitable[Result]:
         def run_in_app() -> Result:
             # A @shared_task belongs to the current app, which Celery keeps for each thread.
             self._blocking.app.set_current()
             return action()
 
-        return await super()._run(run_in_app)
+        return super()._run(run_in_app)

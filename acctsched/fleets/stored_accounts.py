@@ -1,5 +1,6 @@
 """Single accounts in Redis: reading their state, and parking, retrying or requesting them."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
@@ -12,6 +13,8 @@ from acctsched.storage.connection import by_name
 _AT_ONCE = 200
 # Redis may run a whole pipeline before it serves another client, so a pipeline is short too.
 _SCRIPTS_AT_ONCE = 5
+# The regular accounts of a slot all have the same record.
+_load_record = functools.lru_cache(maxsize=256)(Record.load)
 
 
 class StoredAccount(NamedTuple):
@@ -34,7 +37,7 @@ class StoredAccount(NamedTuple):
     @classmethod
     def load(cls, reply: list[Any], now: int) -> "StoredAccount":
         key, record, parked, running, *rest = reply
-        return cls._make([key, Record.load(record), parked, bool(running), *rest, now])
+        return cls._make([key, _load_record(record), parked, bool(running), *rest, now])
 
     @property
     def is_stale(self) -> bool:

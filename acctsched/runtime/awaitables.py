@@ -1,30 +1,17 @@
 """Makes blocking methods awaitable, by running them on threads of acctsched's own."""
 
-import asyncio
-import contextvars
 import functools
-import os
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterable
 from itertools import islice
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-# This is below Celery's ten producers, so that the app's own publishing always finds one free.
-_THREADS = 8
+from acctsched.runtime.async_threads import run_on_thread
+
 _CHUNK = 200
 
 Blocking = TypeVar("Blocking")
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
-
-
-@functools.cache
-def _executor() -> ThreadPoolExecutor:
-    # The loop's default executor is not used, as the app may fill it with slow work.
-    return ThreadPoolExecutor(_THREADS, "acctsched-aio")
-
-
-os.register_at_fork(after_in_child=_executor.cache_clear)
 
 
 class AsyncForm(Generic[Blocking]):
@@ -36,9 +23,8 @@ class AsyncForm(Generic[Blocking]):
     def __repr__(self) -> str:
         return f"{self._blocking!r}.aio"
 
-    async def _run(self, action: Callable[[], Result]) -> Result:
-        run = contextvars.copy_context().run
-        return await asyncio.get_running_loop().run_in_executor(_executor(), run, action)
+    def _run(self, action: Callable[[], Result]) -> Awaitable[Result]:
+        return run_on_thread(action)
 
 
 class Stream(Generic[Result]):

@@ -14,39 +14,49 @@ local function turn_due(key)
   return due
 end
 
-local function next_due(key, wanted_slot)
-  local due = wanted_slot and next_turn(wanted_slot) * args.tick or turn_due(key)
-  due = not wanted_slot and backoff_ends(key) or due
-  if redis.call('ZSCORE', ns.rerun, key) then due = math.min(due, now) end
-  for _, due_set in ipairs({ns.requested, ns.retry, ns.slow}) do
-    due = math.min(due, tonumber(redis.call('ZSCORE', due_set, key) or due))
-  end
-  return due
-end
-
 local function awaits_first_run(key, record)
   return fleet.first_run == 'now' and record == '[null]' and join_state_of(key, read_slot(slot_of(key)).sweep) == NEW
 end
 
-local function stale_after(key, record)
-  if next_in.has(key) then return turn_due(key) + args.tick end
+local function stale_after(key, record, has_next_in)
+  if has_next_in then return turn_due(key) + args.tick end
   local last_success = last_success_of(record)
   return last_success ~= NEVER_SUCCEEDED and schedules.stale_after(slot_of(key), last_success)
 end
 
+-- Reads one Redis key for many accounts. Most of these Redis keys do not exist, in a fleet with no trouble.
+local function column(read, redis_key, names)
+  return redis.call('EXISTS', redis_key) == 1 and read(redis_key, names) or {}
+end
+
 -- Returns a row for each key that is a member, with the fields of StoredAccount in order.
-local function read_accounts(keys)
+local function read_accounts(home_keys)
+  local keys, tokens = {}, {}
+  for i, key in ipairs(home_keys) do keys[i], tokens[i] = locate(key), token_of(key) end
+  local parked, reschedules = column(get_many, ns.parked, keys), column(get_many, ns.reschedules, keys)
+  local own_cursors, next_ins = column(get_many, cursors, tokens), column(get_many, ns.next_in, tokens)
+  local failing_since = column(get_scores, ns.failing_since, keys)
+  local open_requests = column(get_scores, ns.open_requests, keys)
+  local reruns, requests = column(get_scores, ns.rerun, keys), column(get_scores, ns.requested, keys)
+  local retries, slow = column(get_scores, ns.retry, keys), column(get_scores, ns.slow, keys)
+  local entries = waitlist.read(keys)
+
+  local function next_due(i, wanted_slot)
+    local due = wanted_slot and next_turn(wanted_slot) * args.tick or slow[i] and backoff_ends(keys[i]) or turn_due(keys[i])
+    return math.min(due, reruns[i] and now or due, tonumber(requests[i] or due), tonumber(retries[i] or due),
+      tonumber(slow[i] or due))
+  end
+
   local accounts = {}
-  for _, given in ipairs(keys) do
-    local key = locate(given)
+  for i, key in ipairs(keys) do
     local record = read_record(key)
     if record then
-      local wanted_slot = schedules.are_used() and tonumber(redis.call('HGET', ns.reschedules, key) or '')
-      local slot, entry = wanted_slot or slot_of(key), waitlist.read({key})[1]
-      append(accounts, {key, record, redis.call('HGET', ns.parked, key), not is_unleased(key),
-        awaits_first_run(key, record) and now or next_due(key, wanted_slot), redis.call('HGET', cursors, token_of(key)),
-        slot, schedules.number_of(slot) > 0 and schedules.of(slot).text or false, stale_after(key, record),
-        redis.call('ZSCORE', ns.failing_since, key), redis.call('ZSCORE', ns.open_requests, key) and 1 or 0,
+      local wanted_slot, entry = schedules.are_used() and tonumber(reschedules[i] or ''), entries[i]
+      local slot = wanted_slot or slot_of(key)
+      append(accounts, {key, record, parked[i] or false, not is_unleased(key),
+        awaits_first_run(key, record) and now or next_due(i, wanted_slot), own_cursors[i] or false,
+        slot, schedules.number_of(slot) > 0 and schedules.of(slot).text or false, stale_after(key, record, next_ins[i]),
+        failing_since[i] or false, open_requests[i] and 1 or 0,
         entry and (waitlist.parse(entry)) or false,
         entry and waitlist.ahead_of(key, entry) or 0})
     end
