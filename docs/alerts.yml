@@ -1,5 +1,5 @@
 # Example Prometheus rules for the metrics of `acctsched dashboard`.
-# docs/operations.md leads from each alert to its fix.
+# Each alert's runbook leads to its fix.
 groups:
   - name: acctsched
     rules:
@@ -47,6 +47,15 @@ groups:
         annotations:
           summary: "{{ $labels.fleet }} is {{ $value | humanizeDuration }} behind its schedule."
           runbook: docs/operations.md#acctschedfleetlagging
+
+      - alert: AcctschedTooFewWorkers
+        expr: acctsched_queue_needed_processes > acctsched_queue_processes
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Queue {{ $labels.queue }} needs {{ $value }} worker processes, and has fewer."
+          runbook: docs/kubernetes.md#scaling
 
       - alert: AcctschedCapNearlyUsed
         expr: acctsched_quota_used{limit="cap"} / acctsched_quota_limit > 0.9 and acctsched_quota_window_seconds >= 3600

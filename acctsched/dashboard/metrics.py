@@ -12,7 +12,9 @@ from prometheus_client.registry import Collector
 
 from acctsched import AcctschedError, Scheduler
 from acctsched.diagnosis.quotas import keys_by_quota
+from acctsched.diagnosis.scaling import Needs, needs_of
 from acctsched.fleets.status.models import Freshness
+from acctsched.fleets.status.outages import fleets_in_outage
 
 if TYPE_CHECKING:
     from datetime import timedelta
@@ -84,6 +86,8 @@ class Metrics(Collector):
             status, workers = self._scheduler.status(freshness=True), self._scheduler.workers()
             read = [*_scheduler_metrics(status, len(workers)), *_fleet_metrics(status.fleets)]
             read += _quota_metrics(status)
+            outages = fleets_in_outage(self._scheduler._runtime().store, status.fleets)
+            read += _scaling_metrics(needs_of(status, workers, outages))
         except AcctschedError as error:
             logger.warning("Metrics cannot be read. %s", error)
             read = []
@@ -92,6 +96,15 @@ class Metrics(Collector):
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:
     return GaugeMetricFamily(f"acctsched_{name}", meaning, value)
+
+
+def _gauges(
+    name: str, meaning: str, labels: list[str], values: dict[tuple[str, ...], float]
+) -> Metric:
+    family = GaugeMetricFamily(f"acctsched_{name}", meaning, labels=labels)
+    for label_values, value in values.items():
+        family.add_metric(label_values, value)
+    return family
 
 
 def _fleet_metrics(fleets: list[FleetStatus]) -> Iterator[Metric]:
@@ -103,6 +116,33 @@ def _fleet_metrics(fleets: list[FleetStatus]) -> Iterator[Metric]:
             if (value := values[name]) is not None:
                 family.add_metric([fleet], value)
         yield family
+
+
+def _scaling_metrics(needs: Needs) -> Iterator[Metric]:
+    yield _gauges(
+        "fleet_needed_processes",
+        "Worker processes that the fleet could keep busy now, within its quotas.",
+        ["fleet"],
+        {(name,): needed for name, needed in needs.fleets.items()},
+    )
+    yield _gauges(
+        "fleet_lag_cause",
+        "1 while the fleet is behind for want of workers or of quota, or for some other cause.",
+        ["fleet", "cause"],
+        dict.fromkeys(needs.lag_causes.items(), 1),
+    )
+    yield _gauges(
+        "queue_needed_processes",
+        "Worker processes that the queue's fleets need, rounded up.",
+        ["queue"],
+        {(name,): queue.needed for name, queue in needs.queues.items()},
+    )
+    yield _gauges(
+        "queue_processes",
+        "Processes of the live workers that consume the queue.",
+        ["queue"],
+        {(name,): queue.processes for name, queue in needs.queues.items()},
+    )
 
 
 def _quota_metrics(status: Status) -> Iterator[Metric]:

@@ -27,6 +27,8 @@ ONE_PROCESS_POOLS = ("thread", "gevent", "eventlet")
 _QUOTA_LIMITS = {"rate": "rate", "cap": "cap", "in_flight": "places"}
 # A cron's shortest gap is sought among this many of its turns.
 _CRON_TURNS = 200
+# Each scrape of the metrics asks about every fleet's cron, and a walk takes milliseconds.
+_CRONS_KEPT = 2048
 
 
 @dataclass(frozen=True)
@@ -95,29 +97,36 @@ class Plan:
 
 def plans_for(report: Status, workers: Sequence[WorkerStatus]) -> dict[str, Plan]:
     """Each fleet's plan, by name, allowing for the fleets that share its workers and quotas."""
-    report = replace(report, fleets=[_at_busiest(fleet, report.tick) for fleet in report.fleets])
+    report = replace(report, fleets=[at_busiest(fleet, report.tick) for fleet in report.fleets])
     limits = _limits_by_fleet(report)
     able = {fleet.name: workers_of(fleet, workers) for fleet in report.fleets}
-    # A fleet that its quota slows needs fewer processes, which leaves more for the others.
-    busy = {
-        fleet.name: _processes_wanted(fleet) / max([1, *(each.load for each in limits[fleet.name])])
-        for fleet in report.fleets
-    }
+    busy = processes_kept_busy(report)
     busy_by_worker: defaultdict[str, float] = defaultdict(float)
     for fleet in report.fleets:
-        processes = _processes(fleet, able[fleet.name])
+        processes = processes_for(fleet.concurrency, able[fleet.name])
         for worker in able[fleet.name] if processes else ():
             busy_by_worker[worker.name] += (
-                busy[fleet.name] * _processes(fleet, [worker]) / processes
+                busy[fleet.name] * processes_for(fleet.concurrency, [worker]) / processes
             )
 
     def process_limit(fleet: FleetStatus) -> Limit:
         own = able[fleet.name]
         others = max(0, sum(busy_by_worker[worker.name] for worker in own) - busy[fleet.name])
-        return Limit("processes", _processes(fleet, own), _processes_wanted(fleet) + others)
+        return Limit(
+            "processes", processes_for(fleet.concurrency, own), _processes_wanted(fleet) + others
+        )
 
     return {
         fleet.name: _plan(fleet, [process_limit(fleet), *limits[fleet.name]], report.tick)
+        for fleet in report.fleets
+    }
+
+
+def processes_kept_busy(report: Status) -> dict[str, float]:
+    """The processes that each fleet has use for. One that its quotas slow has use for fewer."""
+    limits = _limits_by_fleet(report)
+    return {
+        fleet.name: _processes_wanted(fleet) / max([1, *(each.load for each in limits[fleet.name])])
         for fleet in report.fleets
     }
 
@@ -206,15 +215,19 @@ def _with_accounts(fleet: FleetStatus, accounts: int) -> FleetStatus:
     )
 
 
-def _at_busiest(fleet: FleetStatus, tick: timedelta) -> FleetStatus:
+def at_busiest(fleet: FleetStatus, tick: timedelta) -> FleetStatus:
     """Give a cron fleet its shortest gap for a period, since its mean hides busy hours."""
     if fleet.cron is None:
         return fleet
-    gaps = [later - earlier for earlier, later in pairwise(_turns_of(fleet.cron))]
-    return _with_period(fleet, max(tick, min(gaps, default=fleet.every)))
+    return _with_period(fleet, max(tick, _shortest_gap(fleet.cron) or fleet.every))
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=_CRONS_KEPT)
+def _shortest_gap(cron: str) -> timedelta | None:
+    return min((later - earlier for earlier, later in pairwise(_turns_of(cron))), default=None)
+
+
+@functools.lru_cache(maxsize=_CRONS_KEPT)
 def _turns_of(cron: str) -> tuple[timedelta, ...]:
     from acctsched.core.cron import CronRule, next_match
 
@@ -331,11 +344,11 @@ def _quota_limits(quota: QuotaStatus, sharing: list[FleetStatus]) -> list[Limit]
     return limits
 
 
-def _processes(fleet: FleetStatus, workers: Sequence[WorkerStatus]) -> int:
+def processes_for(concurrency: int, workers: Sequence[WorkerStatus]) -> int:
     # A fleet's concurrency is for a whole process, however many threads the pool has.
     return sum(
         1
-        if fleet.concurrency > 1 and any(pool in worker.pool for pool in ONE_PROCESS_POOLS)
+        if concurrency > 1 and any(pool in worker.pool for pool in ONE_PROCESS_POOLS)
         else worker.processes
         for worker in workers
     )

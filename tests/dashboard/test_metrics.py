@@ -32,14 +32,14 @@ def test_any_fleet_name_and_the_lack_of_a_tick_are_written_as_prometheus_reads_t
     assert "\n# TYPE acctsched_fleet_failed_total counter\n" in text
 
 
-def test_series_do_not_grow_with_accounts_errors_or_time(client, sim, recorded):
+def test_series_do_not_grow_with_accounts_errors_or_time(client, scheduler, sim, recorded):
     shop = recorded(range(3), every="2m", act=failing(1, 11, 12))
     sim.advance("4m")
     before = set(series_of(client))
     shop.fleet.add(range(20))
     sim.advance("6m")
     assert set(series_of(client)) == before
-    assert {key[1:] for key in before} == {(), ("shop",)}
+    assert {key[1:] for key in before} == {(), ("shop",), (scheduler.fleets()[0].status().queue,)}
 
 
 def test_alerts_use_metrics_that_exist_and_each_metric_is_documented(client, sim, recorded):
@@ -47,7 +47,7 @@ def test_alerts_use_metrics_that_exist_and_each_metric_is_documented(client, sim
     sim.tick()
     names = {key[0] for key in series_of(client)}
     rules = re.findall(r"expr: (.*)", (DOCS / "alerts.yml").read_text())
-    assert len(rules) == 8
+    assert len(rules) == 9
     assert set(re.findall(r"acctsched_\w+", " ".join(rules))) <= names
     assert names <= set(re.findall(r"acctsched_\w+", (DOCS / "dashboard.md").read_text()))
 
