@@ -43,6 +43,7 @@ class AsyncScheduler(AsyncForm[Scheduler]):
     status = awaitable(Scheduler.status)
     tick = awaitable(Scheduler.tick)
     waiting_queues = awaitable(Scheduler.waiting_queues)
+    listeners = awaitable(Scheduler.listeners)
     workers = awaitable(Scheduler.workers)
 
     async def now(self) -> datetime:

@@ -35,6 +35,9 @@ from acctsched.core.durations import (
 from acctsched.core.lazy_code import check_runnable, is_async
 from acctsched.core.secrets import mask_secrets
 from acctsched.errors import AcctschedError, InvalidInput, NotFound, unknown_name
+from acctsched.events.event import EventKind
+from acctsched.events.listener import Listener, listener_job, subscribe
+from acctsched.events.status import ListenerStatus, read_listeners
 from acctsched.fleets.definition import FleetCode, FleetDefinition, Handler
 from acctsched.fleets.fleet import Fleet
 from acctsched.fleets.ids import IdType
@@ -47,6 +50,7 @@ from acctsched.jobs import table
 from acctsched.jobs.definition import (
     CALL_PREFIX,
     CORRUPT,
+    LISTENER_PREFIX,
     Job,
     JobOptions,
     load_policy,
@@ -82,6 +86,7 @@ if TYPE_CHECKING:
     from acctsched.api.aio import AsyncScheduler
 
 Hook = TypeVar("Hook", bound=Callable[[], object])
+AnyListener = TypeVar("AnyListener", bound=Listener)
 AnyWrapper = TypeVar("AnyWrapper", bound=Wrapper)
 
 
@@ -235,6 +240,40 @@ class Scheduler(Scheduling):
         """Reads every fleet, or the one named, in one round trip for each question."""
         names = self._fleet_names() if fleet is None else [self.get_fleet(fleet).name]
         return Survey(self._runtime().store, names)
+
+    # Events
+
+    def on(
+        self,
+        kind: EventKind,
+        *,
+        fleet: Fleet | str | None = None,
+        job: str | None = None,
+        after: Duration | None = None,
+        timeout: Duration = "60s",
+        retries: int = 10,
+        queue: str | None = None,
+        max_backlog: int = 250_000,
+    ) -> Callable[[AnyListener], AnyListener]:
+        """Declare a listener. Workers call it at least once with each Event of this kind."""
+        name = fleet.name if isinstance(fleet, Fleet) else fleet
+        subscription = subscribe(kind, name, job, after, max_backlog)
+        options: JobOptions = {"timeout": timeout, "retries": retries}
+        if queue is not None:
+            check_name(queue, "queue")
+            options["options"] = {"queue": queue}
+
+        def declare(listener: AnyListener) -> AnyListener:
+            self._mount.add_listener(
+                listener_job(listener, subscription, options, self._mount.jobs)
+            )
+            return listener
+
+        return declare
+
+    def listeners(self) -> list[ListenerStatus]:
+        """Return each listener that a worker has declared, with its backlog and its error."""
+        return read_listeners(self._runtime().store)
 
     # Limits
 
@@ -428,7 +467,9 @@ class Scheduler(Scheduling):
         while True:
             job = self._stored_job(name)
             with _readable(name):
-                load_policy(job.policy)
+                is_listener = load_policy(job.policy).task.startswith(LISTENER_PREFIX)
+            if is_listener:
+                raise InvalidInput(f"Job {name!r} is a listener, which runs only for its events.")
             if start_manual_run(runtime, job):
                 return
 

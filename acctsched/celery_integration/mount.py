@@ -18,6 +18,7 @@ from acctsched.celery_integration.routing import own_queue, route_of
 from acctsched.celery_integration.settings import Settings
 from acctsched.celery_integration.tasks import add_tasks
 from acctsched.celery_integration.worker import WorkerHooks
+from acctsched.control.definitions import announce_definitions
 from acctsched.core.durations import duration_ms
 from acctsched.fleets.definition import FleetCode
 from acctsched.jobs.definition import Job, load_policy
@@ -35,6 +36,7 @@ class Mount:
         self.jobs: dict[str, Job] = {}
         self.hooks = Hooks()
         self._runtime: Runtime | None = None
+        self._is_simulated = False
         self._worker_hooks = WorkerHooks(
             app,
             self.fleets,
@@ -69,6 +71,12 @@ class Mount:
 
     def setting_faults(self) -> list[SettingFault]:
         return list(find_setting_faults(self._app, self.queues()))
+
+    def add_listener(self, job: Job) -> None:
+        self.jobs[job.name] = job
+        # A simulation's workers are running already, and must hear of what happens from now on.
+        if self._is_simulated:
+            announce_definitions(self.runtime())
 
     def _declares_work(self) -> bool:
         return bool(self.fleets or self.jobs)
@@ -106,10 +114,10 @@ class Mount:
     @contextlib.contextmanager
     def running_on(self, store: Connection, host: Host) -> Iterator[Runtime]:
         """Use another store and host for the length of the block, as a simulation does."""
-        real = self._runtime
+        before, self._is_simulated = (self._runtime, self._is_simulated), True
         runtime = self._runtime = Runtime(store, host, self.fleets, self.jobs, self.hooks)
         try:
             yield runtime
         finally:
             runtime.close()
-            self._runtime = real
+            self._runtime, self._is_simulated = before

@@ -28,11 +28,14 @@ from acctsched.celery_integration.replacements import end_replacement
 from acctsched.celery_integration.sending import rename_job_message, set_task_name
 from acctsched.control.tick import run_tick
 from acctsched.errors import InvalidInput
+from acctsched.events.delivery import deliver_in_background, listener_of
 from acctsched.fleets.refresh.task import run_refresh
+from acctsched.jobs.definition import LISTENER_PREFIX
+from acctsched.jobs.messages import RunRef
 from acctsched.runtime.host import Runtime
 from acctsched.runtime.outbox import logger
 
-# Workers that lack the handler forward a wake-up at most this many times.
+# Workers that lack a handler or listener forward its message at most this many times.
 _MOST_PASSES = 8
 # With no limit of its own, a tick would get the one that the app meant for its other tasks.
 _TICK_LIMITS = {"soft_time_limit": 600, "time_limit": 660}
@@ -76,9 +79,14 @@ def add_tasks(app: Celery, runtime: Callable[[], Runtime]) -> None:
     def refresh(task: Any, fleet: str, slot: int | None = None, ticket: int = 0) -> dict[str, Any]:
         if summary := run_refresh(runtime(), fleet, slot, ticket):
             return summary.result()
-        if task.request.retries < _MOST_PASSES and not task.request.called_directly:
-            task.signature_from_request(retries=task.request.retries + 1).apply_async()
+        _pass_on(task)
         return {"fleet": fleet, "slot": slot, "skipped": "this worker lacks the fleet's handler"}
+
+
+def _pass_on(task: Any) -> None:
+    """Send the current message again, in the hope of a worker that has its code."""
+    if task.request.retries < _MOST_PASSES and not task.request.called_directly:
+        task.signature_from_request(retries=task.request.retries + 1).apply_async()
 
 
 def _add_job_tasks(app: Celery, runtime: Callable[[], Runtime]) -> None:
@@ -107,6 +115,12 @@ def _add_job_tasks(app: Celery, runtime: Callable[[], Runtime]) -> None:
         **own_task_options(acks_late=False, Strategy=staticmethod(_receive_batches)),
     )
     def batch(carrier: Any, name: str, ref: str) -> dict[str, Any]:
+        if listener := listener_of(runtime(), name):
+            deliver_in_background(runtime(), listener, name, RunRef.load(ref))
+            return {"task": name}
+        if name.startswith(LISTENER_PREFIX):
+            _pass_on(carrier)
+            return {"task": name, "skipped": "this worker lacks the listener"}
         if task := carrier.app.tasks.get(name):
             wrap_task(carrier.app, task, runtime, carrier.request.hostname)
         return {"task": name, "runs": Batch(runtime(), carrier.request, task, ref).run()}

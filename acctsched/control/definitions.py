@@ -28,6 +28,8 @@ def announce_definitions(runtime: Runtime) -> None:
     )
     missing = announce_jobs(runtime)
     save_jobs(runtime, missing, declared=True, only="missing")
+    if any(job.listener for job in missing):
+        announce_jobs(runtime)  # Only a listener that is stored is given its lane.
     # A fleet that Redis had lost is refilled at once. A source that was just stored is due anyway.
     already_stored = runtime.jobs.keys() - {job.name for job in missing}
     if sources := [name for name in map(source_job, new_fleets) if name in already_stored]:

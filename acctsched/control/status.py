@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from acctsched.core.durations import to_datetime
+from acctsched.events.status import ListenerStatus, read_listeners
 from acctsched.fleets.status.models import FleetStatus
 from acctsched.fleets.status.survey import read_counts
 from acctsched.fleets.stored import unsaved_fleet
@@ -33,6 +34,7 @@ class Status:
     #: The keys that fleets name in `quota=`.
     fixed_keys: list[QuotaStatus]
     jobs: JobCounts
+    listeners: list[ListenerStatus]
     #: The quotas and keys that each call takes from, by fleet. It is not printed.
     fleet_quotas: dict[str, list[QuotaStatus]] = field(repr=False, compare=False)
 
@@ -70,6 +72,7 @@ def read_status(runtime: Runtime, *, freshness: bool) -> Status:
         quotas=[each for each in read.values() if each.key is None],
         fixed_keys=[each for each in read.values() if each.key is not None],
         jobs=JobCounts(**count_jobs(store)),
+        listeners=read_listeners(store) if outline["listeners"] else [],
         fleet_quotas={
             name: [read[each] for each in buckets.get(name, ())] for name in sorted(fleets)
         },

@@ -69,6 +69,25 @@ def data_loss_notes(report: Status) -> list[str]:
     ]
 
 
+def listener_notes(report: Status) -> list[str]:
+    notes = []
+    for each in report.listeners:
+        subject, waiting = f"Listener {each.name}", counted(each.waiting, "event")
+        if each.error:
+            notes.append(f"{subject} is failing, with {waiting} waiting. {each.error}")
+        elif each.paused:
+            notes.append(f"{subject} is paused, with {waiting} waiting.")
+        elif each.oldest and (lag := report.now - each.oldest) > SILENT_TICKS * report.tick:
+            notes.append(f"{subject} is {span(lag)} behind, with {waiting} waiting.")
+        if each.dropped_at and (report.now - each.dropped_at).days < 1:
+            notes.append(
+                f"{subject} has dropped {counted(each.dropped, 'event')}, the last"
+                f" {distance(each.dropped_at, report.now)}: its backlog was full, or their retries"
+                " ran out."
+            )
+    return notes
+
+
 def notes_on(fleets: Iterable[FleetStatus], report: Status) -> list[str]:
     notes = clock_notes(report)
     for fleet in fleets:

@@ -23,6 +23,8 @@ def keep_up(store: Connection, name: str, needs: list[str]) -> None:
             _review_schedules(fleet)
         if "reschedule" in needs:
             apply_waiting(fleet)
+        while "lasting_failures" in needs and fleet.run("fleets/record_lasting_failures"):
+            pass
 
 
 def _review_schedules(fleet: StoredFleet) -> None:

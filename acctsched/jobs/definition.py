@@ -3,7 +3,7 @@
 import functools
 import json
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, TypedDict
 
@@ -12,10 +12,12 @@ from acctsched.core.cron import CronRule
 from acctsched.core.durations import Duration, duration_ms, instant_ms
 from acctsched.core.json_text import encode, to_json
 from acctsched.errors import InvalidInput, unknown_name
-from acctsched.jobs.timing import Timing
+from acctsched.jobs.timing import Subscription, Timing
 
 # The generated names of `call_soon` and `call_later` begin with this.
 CALL_PREFIX = "~call-"
+# A listener's task is this and its name. It is no task of the app, and travels only in batches.
+LISTENER_PREFIX = "acctsched.listener:"
 MAX_ARGUMENT_BYTES = 256_000
 DEFAULT_TIMEOUT = 3_600_000
 # A task that has only a soft time limit gets this long after it to end.
@@ -23,7 +25,7 @@ _AFTER_SOFT_LIMIT = 60_000
 MAX_OPEN_RUNS = 100
 CORRUPT = "Its stored definition is corrupt, or its time zone unknown here. Cancel or replace it."
 
-_FORMAT_2_FIELDS = ("tz", "grace", "batch")
+_FORMAT_2_FIELDS = ("tz", "grace", "batch", "on")
 _OURS_TO_SET = (
     "args",
     "kwargs",
@@ -77,6 +79,8 @@ class Job(NamedTuple):
     timing: Timing
     # These are the timing, the policy and the arguments, as Redis stores them.
     texts: tuple[str, str, str]
+    # This is called with each event, if the timing is `on` events.
+    listener: Callable[[Any], object] | None = None
 
 
 def define_job(name: str, task: str, timing: Timing, options: JobOptions) -> Job:
@@ -96,6 +100,8 @@ def define_job(name: str, task: str, timing: Timing, options: JobOptions) -> Job
 def load_timing(text: str) -> Timing:
     """Like the other loaders, it may raise anything if the text is corrupt."""
     timing = Timing(**json.loads(text))
+    if timing.on:
+        return timing._replace(on=Subscription(*timing.on))
     return timing._replace(cron=CronRule(*timing.cron)) if timing.cron else timing
 
 

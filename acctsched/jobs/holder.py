@@ -65,9 +65,10 @@ def run_batch(
     *,
     execute: Execute,
     after_report: Callable[[], None] = lambda: None,
+    timer: RunTimer | None = None,
 ) -> int:
     """Work through a lane's oldest runs for a slice of time, and return how many were made."""
-    holder = _Holder(runtime, ref.lane, limits_of, after_report=after_report)
+    holder = _Holder(runtime, ref.lane, limits_of, after_report=after_report, timer=timer)
     began, count = time.monotonic(), 0
     # The runs' task ids differ only in their last digits, as making a UUID for each is slow.
     task_id = str(uuid.uuid4())[:-6]
@@ -119,10 +120,11 @@ class _Holder:
         *,
         reports_each: bool = False,
         after_report: Callable[[], None] = lambda: None,
+        timer: RunTimer | None = None,
     ) -> None:
         self._runtime, self._lane, self._limits_of = runtime, lane, limits_of
         self._reports_each, self._after_report = reports_each, after_report
-        self.timer = RunTimer(runtime)
+        self.timer = timer or RunTimer(runtime)
         self._name = secrets.token_hex(6)
         self._limits: dict[str, tuple[Policy, TimeLimits]] = {}
         # Both threads take from these two, which a deque allows without a lock.

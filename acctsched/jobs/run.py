@@ -175,10 +175,7 @@ class JobRun:
             self._time_out()
             self._note(self._outcome("stuck", self._failure({"worker": process_name()})))
         reason = f"Job {self.claim.name!r} has not ended after its timeout."
-        if self._timer.may_end_process:
-            retire_process(self._runtime, reason, self._goes_on)
-        else:
-            log_without_waiting(logging.ERROR, "%s This pool cannot stop it.", reason)
+        self._timer.give_up(reason, self._goes_on)
 
     def time_left(self) -> float:
         soft_deadline = self._soft_deadline if self._soft_limit_error else math.inf
@@ -249,6 +246,13 @@ class RunTimer:
             if self._interrupter.has_raised and self.may_end_process:
                 reason = f"Job {run.claim.name!r} was interrupted by its timeout."
                 retire_process(self._runtime, reason)
+
+    def give_up(self, reason: str, goes_on: Callable[[], bool]) -> None:
+        """Deal with a run that is stuck."""
+        if self.may_end_process:
+            retire_process(self._runtime, reason, goes_on)
+        else:
+            log_without_waiting(logging.ERROR, "%s This pool cannot stop it.", reason)
 
     def _time_left(self) -> float:
         return min(self._run.time_left() if self._run else math.inf, _LONGEST_TIMER_SECONDS)

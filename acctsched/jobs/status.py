@@ -89,6 +89,7 @@ class JobStatus:
             options = load_policy(job.policy).options
             timing = load_timing(job.timing)
             schedule, start = timing.in_words(), to_datetime(timing.at)
+            job = job._replace(pending=True) if timing.on else job
             args, kwargs = load_arguments(job.arguments)
         except Exception:
             schedule, start, args, kwargs, error = "", None, [], {}, CORRUPT

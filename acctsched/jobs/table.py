@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
-from acctsched.jobs.definition import CALL_PREFIX, Job, needs_format_2
-from acctsched.jobs.lanes import queue_of_lane
+from acctsched.jobs.definition import CALL_PREFIX, Job, load_policy, needs_format_2
+from acctsched.jobs.lanes import lane_of, queue_of_lane
 from acctsched.jobs.timing import Timing
 from acctsched.runtime.alarms import Alarm
 from acctsched.runtime.host import Runtime
 from acctsched.storage.connection import Connection, by_name
-from acctsched.storage.schema import JOB_KEYS
+from acctsched.storage.schema import JOB_KEYS, root_key
 
 # One script stores at most this much, which keeps it within a few milliseconds.
 _AT_ONCE = 250
@@ -83,8 +83,14 @@ def save_jobs(
 
 def announce_jobs(runtime: Runtime) -> list[Job]:
     """Note that a live worker has these jobs and tasks. Return the jobs that Redis lacks."""
-    tasks = runtime.host.task_queues()
-    missing = runtime.store.run("jobs/announce", jobs=list(runtime.jobs), tasks=tasks)
+    host, lanes = runtime.host, {}
+    tasks = host.task_queues()
+    for job in (each for each in runtime.jobs.values() if each.listener):
+        policy = load_policy(job.texts[1])
+        tasks[policy.task], lanes[job.name] = "", lane_of(policy, host.route_of(policy))
+    missing = runtime.store.run(
+        "jobs/announce", jobs=list(runtime.jobs), tasks=tasks, listeners=lanes
+    )
     return [runtime.jobs[name] for name in missing]
 
 
@@ -158,8 +164,10 @@ def pending_names(store: Connection) -> list[str]:
 
 
 def all_names(store: Connection) -> list[str]:
-    """Those pending in the order that they were first scheduled, then the others."""
-    return list(dict.fromkeys([*_due_names(store), *sorted(_scan(store, "ended"))]))
+    """Those pending in the order that they were first scheduled, then the others but listeners."""
+    with store.translate_errors():
+        listeners = set(store.client.hkeys(root_key(store.key_prefix, "listeners")))
+    return list(dict.fromkeys([*_due_names(store), *sorted(_scan(store, "ended") - listeners)]))
 
 
 def restore_jobs(
@@ -255,7 +263,7 @@ def _line(job: Job, known: int, delay: int) -> str:
 
 
 def _first_turn(timing: Timing, known: int, delay: int) -> str:
-    if timing.cron or timing.at is not None:
+    if timing.cron or timing.on or timing.at is not None:
         first = timing.first_due(known)
         return "" if first is None else f"{'c' if timing.cron else ''}{first}"
     if timing.at_once:

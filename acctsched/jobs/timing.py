@@ -15,8 +15,25 @@ _MOST_COUNTED = 10_000
 _HOUR, _DAY = 3_600_000, 86_400_000
 
 
+class Subscription(NamedTuple):
+    """The events that a listener gets. lua/lib/listeners.lua reads these fields by position."""
+
+    kind: str
+    #: The name of a fleet or job, or "" for any.
+    subject: str
+    after: int
+    max_backlog: int
+
+    def in_words(self) -> str:
+        of = f" of {self.subject}" if self.subject else ""
+        return f"On {self.kind}{of}" + (f", after {format_ms(self.after)}" if self.after else "")
+
+
 class Timing(NamedTuple):
-    """Once `at` an instant, `every` so often, or by `cron`. A series starts at `at`, if given."""
+    """Once `at` an instant, `every` so often, by `cron`, or `on` events.
+
+    A series starts at `at`, if given.
+    """
 
     at: int | None = None
     every: int | None = None
@@ -31,6 +48,7 @@ class Timing(NamedTuple):
     at_once: bool = False
     # An interval of whole days keeps its hour in this zone.
     tz: str | None = None
+    on: Subscription | None = None
 
     @classmethod
     def cron_of(
@@ -57,6 +75,8 @@ class Timing(NamedTuple):
         return bool(self.every or self.cron)
 
     def first_due(self, now: int) -> int | None:
+        if self.on:
+            return None
         if self.cron:
             return self.after(now, now)
         return self._unless_over(
@@ -102,6 +122,8 @@ class Timing(NamedTuple):
         return turns
 
     def in_words(self) -> str:
+        if self.on:
+            return self.on.in_words()
         if self.cron:
             words = [self.cron.in_words()]
             words += [f"from {_moment(self.at)}"] if self.at is not None else []

@@ -42,6 +42,9 @@ ROOT_KEYS = _names(
     "crowded=crowded:",  # sorted set: a quota's most crowded keys, by until when
     "taken_quotas",  # sorted set: the quotas that `take` has used, by when it last did
     "waitlists",  # set: the namespaces that have a waitlist
+    "listeners listener=listener:",  # hashes: each listener's subscription; LISTENER_FIELDS
+    # A list and two sorted sets, for each listener. See jobs/lua/lib/listeners.lua.
+    "events=events: open_events=open_events: retrying_events=retrying_events:",
 )
 
 # A fleet's accounts are under its random namespace, so that a copy can be swapped in at once.
@@ -61,6 +64,7 @@ NAMESPACE_KEYS = _names(
     "departed",  # hash, by token: the keys that an account had when it was removed in mid-call
     "next_in next_in_turns next_in_counts",  # see fleets/lua/lib/next_in.lua; the last is by slot
     "newcomers first_runs extra_sweeps",  # see fleets/refresh/lua/lib/extra_work.lua
+    "passes owed_to_refresh_all owed_to_cron",  # see fleets/refresh/lua/lib/passes.lua
     "pending_ranges=todo leased_ranges=held",  # sorted sets: the unfinished parts of open sweeps
     "leases batches",  # sorted set and hash, by holder: its deadline; its work
     "leased_accounts=busy",  # hash: the holder of each account that is leased outside a range
@@ -98,6 +102,7 @@ JOB_KEYS = _names(
 META_FIELDS = _names(
     "format tick owner",  # what every script checks first
     "last_tick undispatched_since",  # when a tick last began, and one that has not finished
+    "event_counter",  # the last event's number
     "moved",  # how many accounts have been moved between fleets
     "used lost_at",  # whether workers have used this store, and when they last found it empty
     "job_counter job_table restored_job_table",  # the last job's number, and job tables' ids
@@ -117,6 +122,7 @@ FLEET_FIELDS = _names(
     "scheduled_rate next_in_rate",  # their turns in a step, and how many more `next_in` makes
     "planned_in",  # the latest step in which a turn was planned
     "pass_began pass_ended pass_from pass_done",  # a `refresh_all`: its next slot, and its accounts
+    "latest_match",  # the step of the latest turn of its own cron that a sweep has opened for
     "first_step inherited",  # a copy's first turn, and its accounts' shared last success
     "copier copier_until copy syncer syncer_until",  # the two leased roles, and the copy's name
     "created accounts refreshed failed moved_away call_us timed_calls",  # counts, and call time
@@ -131,6 +137,7 @@ FLEET_FIELDS = _names(
     "seen_change waitlist_reset_at waitlist_seen_at waitlist_yields_until",  # see releases.lua
     "line_yields_to served_turn succeeded_at",  # when the line of put-off accounts must yield
     "evidence repeats repeats_step threshold unconfirmed breaker_probes",  # the breaker's verdict
+    "breaker_opened_at breaker_news",  # the second is "opened" or "closed", until it is logged
     # The breaker limits calls in rounds. See limits/lua/lib/breaker.lua.
     "allowance allowance_left allowance_after_check round round_ends round_ok round_calls",
     _IN_TRANSIT,
@@ -162,6 +169,12 @@ LANE_FIELDS = _names(
     "refuses_batches spacing",  # what the last worker said of the task, and of its rate limit
     "batching",  # whether the present backlog goes in batches
     _IN_TRANSIT,
+)
+
+LISTENER_FIELDS = _names(
+    "lane declared_at",  # that of its runs; when it was first stored
+    "dropped dropped_at",  # how many events it will never get, and when the last was dropped
+    "mark=mark:",  # for each fleet: see fleets/refresh/lua/lib/failures.lua
 )
 
 

@@ -17,10 +17,11 @@ from acctsched.celery_integration.names import RECEIPT_HEADER, RUN_HEADER
 from acctsched.celery_integration.receipt import Receipt
 from acctsched.celery_integration.routing import route_of, time_limits_of
 from acctsched.control.tick import run_tick
+from acctsched.events.delivery import deliver, listener_of
 from acctsched.fleets.refresh.resources import ProcessResources
 from acctsched.fleets.refresh.task import run_refresh
 from acctsched.fleets.refresh.wakeups import Wakeups
-from acctsched.jobs.definition import Policy, TimeLimits
+from acctsched.jobs.definition import LISTENER_PREFIX, Policy, TimeLimits
 from acctsched.jobs.holder import TaskTraits, run_batch
 from acctsched.jobs.lanes import Route
 from acctsched.jobs.messages import RunMessage, RunRef
@@ -69,8 +70,8 @@ class InlineHost(Host):
 
     def send_runs(self, messages: list[RunMessage]) -> dict[RunRef, str]:
         for message in messages:
-            deliver = self._deliver_batch if message.is_batch else self._deliver
-            self.messages.append(partial(deliver, message))
+            delivery = self._deliver_batch if message.is_batch else self._deliver
+            self.messages.append(partial(delivery, message))
         return {}
 
     def send_in_background(self, send: Callable[[], object]) -> None:
@@ -104,8 +105,11 @@ class InlineHost(Host):
             message = RunMessage(ref, claim.retries, job_run.policy, args, kwargs)
             with_claimed(job_run, self._deliver, message, runtime, job_run.task_id)
 
-        traits = TaskTraits(may_batch=batch.policy.task in self.tasks())
-        run_batch(runtime, batch.ref, traits, self.time_limits_of, execute=execute)
+        if listener := listener_of(runtime, batch.policy.task):
+            deliver(runtime, listener, batch.ref)
+        elif not batch.policy.task.startswith(LISTENER_PREFIX):
+            traits = TaskTraits(may_batch=batch.policy.task in self.tasks())
+            run_batch(runtime, batch.ref, traits, self.time_limits_of, execute=execute)
 
     def _deliver(self, message: RunMessage, runtime: Runtime, task_id: str | None = None) -> None:
         name = message.policy.task

@@ -6,6 +6,9 @@ from acctsched.storage.schema import JOB_KEYS, NAMESPACE_KEYS, ROOT, ROOT_KEYS
 
 _NAMESPACED = re.compile(r"([0-9a-f]{8}):(\w+)")
 _OF_A_FLEET = tuple(ROOT_KEYS[name] for name in ("cursors", "touched", "recent", "day"))
+_OF_A_LISTENER = tuple(
+    ROOT_KEYS[name] for name in ("listener", "events", "open_events", "retrying_events")
+)
 
 
 def leaked_keys(client, key_prefix):
@@ -21,6 +24,8 @@ def leaked_keys(client, key_prefix):
             return found[1] in namespaces and found[2] in NAMESPACE_KEYS.values()
         if key.startswith(_OF_A_FLEET):
             return ROOT_KEYS["fleet"] + name in keys
+        if key.startswith(_OF_A_LISTENER):
+            return client.hexists(root + ROOT_KEYS["listeners"], name)
         if key.startswith(JOB_KEYS["history"]):
             return client.hexists(root + JOB_KEYS["table"], name.partition(":")[2])
         listed = (*ROOT_KEYS.values(), *JOB_KEYS.values())

@@ -25,6 +25,7 @@ from acctsched.core.durations import format_duration
 from acctsched.diagnosis.notes import (
     SILENT_TICKS,
     data_loss_notes,
+    listener_notes,
     notes_on,
     other_schedules_note,
     refresh_all_note,
@@ -83,7 +84,8 @@ class Overview:
         return cls(report, throughput, only)
 
     def notes(self) -> list[str]:
-        return data_loss_notes(self.report) + notes_on(self.report.fleets, self.report)
+        report = self.report
+        return data_loss_notes(report) + notes_on(report.fleets, report) + listener_notes(report)
 
     def next_steps(self) -> list[str]:
         steps = []

@@ -1,6 +1,6 @@
 -- Reads all that a status needs before it can ask about each fleet and quota.
 -- args: taken_within
--- Returns {now, last_tick, lost_at, fleets, taken_quotas}. The last has the quotas that `take` has used within that
+-- Returns {now, last_tick, lost_at, fleets, listeners (a count), taken_quotas}. The last has the quotas that `take` has used within that
 --   time, and those that it has used and an operator has overridden.
 -- include: storage/store
 -- schema: QUOTA_FIELDS
@@ -19,4 +19,4 @@ for i = 1, #used, 2 do
 end
 local last_tick, lost_at = unpack(redis.call('HMGET', meta, META.last_tick, META.lost_at))
 return by_name({now = now, last_tick = tonumber(last_tick or ''), lost_at = tonumber(lost_at or ''),
-  fleets = redis.call('SMEMBERS', root.fleets), taken_quotas = taken})
+  fleets = redis.call('SMEMBERS', root.fleets), taken_quotas = taken, listeners = redis.call('HLEN', root.listeners)})

@@ -3,10 +3,11 @@
 -- Returns how many of them are members.
 -- include: fleets/records
 -- include: fleets/directory
+-- include: fleets/fleet_events
 
 refuse_during_copy()
 if args.reason then set_field('parks', number('parks') + 1) end
-local members = 0
+local members, parks = 0, {}
 for _, given in ipairs(args.keys) do
   local key = locate(given)
   if read_record(key) then
@@ -15,7 +16,7 @@ for _, given in ipairs(args.keys) do
       if own_record(key) then give_own_record(key) end
       waitlist.remove({key})
       redis.call('ZREM', ns.open_requests, key)
-      redis.call('HSET', ns.parked, key, args.reason)
+      if redis.call('HSET', ns.parked, key, args.reason) == 1 then append(parks, {key = key, error = args.reason}) end
       redis.call('ZADD', ns.irregular, 0, key)
     else
       redis.call('HDEL', ns.parked, key)
@@ -26,4 +27,5 @@ for _, given in ipairs(args.keys) do
     index_age(key)
   end
 end
+fleet_events.publish('account_parked', parks)
 return members

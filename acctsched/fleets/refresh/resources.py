@@ -1,12 +1,14 @@
-"""What refreshes keep for the life of a process: call pools, the event loop and hooks."""
+"""What a process keeps for its handlers and listeners: call pools, the event loop and hooks."""
 
+import asyncio
 import contextlib
 import inspect
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future
+from typing import Any, Protocol, TypeVar, cast
 
 from acctsched.core.lazy_code import await_fully, check_ran
 from acctsched.core.secrets import describe_error
@@ -27,6 +29,14 @@ _creating = threading.Lock()
 Caller = CallPool | InlineCaller
 
 
+class BackgroundWork(Protocol):
+    def is_live(self) -> bool:
+        """Whether it is busy with something that may still end in time."""
+
+
+Work = TypeVar("Work", bound=BackgroundWork)
+
+
 class ProcessResources:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -34,6 +44,7 @@ class ProcessResources:
         self._loop: EventLoop | None = None
         self._idle: dict[str, queue.LifoQueue[CallPool]] = {}
         self._pools: list[CallPool] = []
+        self._background: dict[str, BackgroundWork] = {}
         self._hooks_run = 0
         self._has_started = False
         #: These batches still have a lease. They may outlive their task.
@@ -48,7 +59,7 @@ class ProcessResources:
     @contextlib.contextmanager
     def caller_for(self, code: FleetCode, patience: float) -> Iterator[Caller | None]:
         """Lend the fleet's caller, or None if another task keeps it for longer than `patience`."""
-        self._start_up()
+        self.start_up()
         concurrency = code.definition.calls_at_once
         is_shared = code.definition.is_async or concurrency > 1
         if not is_shared and can_take_signals():
@@ -73,12 +84,39 @@ class ProcessResources:
         finally:
             self._idle[name].put(pool)
 
+    def start_up(self) -> None:
+        """Run those of the startup hooks that have not run in this process."""
+        with self._lock:
+            for hook in self._runtime.hooks.startup[self._hooks_run :]:
+                try:
+                    self._run_hook(hook)
+                except Exception as error:
+                    log_failure("A startup hook", describe_error(error), error)
+                    raise AcctschedError(
+                        f"A startup hook failed: {describe_error(error)}"
+                    ) from None
+                self._hooks_run += 1
+            self._has_started = True
+
+    def background_work(self, name: str, create: Callable[[], Work]) -> Work:
+        """Return the work of this name, which the process waits for before it exits."""
+        with self._lock:
+            if name not in self._background:
+                self._background[name] = create()
+        return cast(Work, self._background[name])
+
+    def start_on_loop(self, coroutine: Coroutine[Any, Any, Any]) -> Future[Any]:
+        with self._lock:
+            return asyncio.run_coroutine_threadsafe(coroutine, self._event_loop().loop)
+
     @property
     def loop_is_blocked(self) -> bool:
         return self._loop is not None and self._loop.is_blocked
 
     def has_live_calls(self, besides: Batch | None = None) -> bool:
         """Whether any call is in flight that may still end in time."""
+        if any(each.is_live() for each in self._background.copy().values()):
+            return True
         is_blocked = self.loop_is_blocked
         batches = self.batches - {besides}
         return any(each.has_live_calls and not (is_blocked and each.is_async) for each in batches)
@@ -108,19 +146,6 @@ class ProcessResources:
         if self._loop:
             self._loop.close()
         self._runtime.resources = None
-
-    def _start_up(self) -> None:
-        with self._lock:
-            for hook in self._runtime.hooks.startup[self._hooks_run :]:
-                try:
-                    self._run_hook(hook)
-                except Exception as error:
-                    log_failure("A startup hook", describe_error(error), error)
-                    raise AcctschedError(
-                        f"A startup hook failed: {describe_error(error)}"
-                    ) from None
-                self._hooks_run += 1
-            self._has_started = True
 
     def _run_hook(self, hook: Callable[[], Any]) -> None:
         if inspect.isawaitable(result := hook()):

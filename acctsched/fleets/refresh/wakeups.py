@@ -4,6 +4,7 @@ Scripts decide how many to send (lua/lib/wakeups.lua), and this module sends the
 """
 
 import functools
+import logging
 from typing import Any, NamedTuple
 
 from acctsched.errors import AcctschedError
@@ -12,6 +13,14 @@ from acctsched.runtime.alarms import Alarm
 from acctsched.runtime.host import Runtime
 from acctsched.runtime.outbox import logger
 from acctsched.storage.connection import by_name
+
+_BREAKER_LINES = {
+    "opened": (
+        logging.WARNING,
+        "The breaker of fleet %r has opened, as nearly all calls fail. Only probes are made now.",
+    ),
+    "closed": (logging.WARNING, "The breaker of fleet %r has closed. Calls are back to normal."),
+}
 
 
 class Wakeups(NamedTuple):
@@ -26,6 +35,8 @@ class Wakeups(NamedTuple):
     alarm: Alarm | None
     #: Whether any work could start, even if its wake-ups are in transit already.
     has_work: bool
+    #: "opened" or "closed", if the fleet's breaker has changed and that is yet to be logged.
+    breaker_news: str | None = None
 
     @classmethod
     def load(cls, fleet: str, reply: list[Any]) -> "Wakeups":
@@ -38,6 +49,7 @@ class Wakeups(NamedTuple):
             slots=[None if slot < 0 else slot for slot in found["slots"]],
             alarm=Alarm.load(found.get("alarm")),
             has_work="has_work" in found,
+            breaker_news=found.get("breaker_news"),
         )
 
 
@@ -79,6 +91,7 @@ def _run_ticks(runtime: Runtime, names: list[str]) -> tuple[list[Wakeups], dict[
 
 def send_wakeups(runtime: Runtime, *fleets: Wakeups) -> None:
     for wakeups in fleets:
+        _log_breaker(runtime, wakeups)
         runtime.send_alarm(wakeups.alarm)
     if sending := [wakeups for wakeups in fleets if wakeups.slots]:
         runtime.host.send_wakeups(sending)
@@ -86,5 +99,12 @@ def send_wakeups(runtime: Runtime, *fleets: Wakeups) -> None:
 
 def send_wakeups_in_background(runtime: Runtime, wakeups: Wakeups) -> None:
     """Use this while holding a lease, as a direct send could block until the lease expires."""
-    if wakeups.slots or wakeups.alarm:
+    if wakeups.slots or wakeups.alarm or wakeups.breaker_news:
         runtime.host.send_in_background(functools.partial(send_wakeups, runtime, wakeups))
+
+
+def _log_breaker(runtime: Runtime, wakeups: Wakeups) -> None:
+    if news := wakeups.breaker_news:
+        level, message = _BREAKER_LINES[news]
+        name = wakeups.fleet
+        runtime.throttle.log(("breaker", name, news), level, message, name, fleet=name)

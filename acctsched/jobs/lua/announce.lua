@@ -1,7 +1,10 @@
 -- Notes what a live worker has, and forgets what none has had for a day.
--- args: jobs (names that its code declares), tasks ({name: the queue that its code names, or ''})
+-- args: jobs (names that its code declares), tasks ({name: the queue that its code names, or ''}), listeners
+--   ({name: lane})
 -- Returns those jobs that Redis has lost.
 -- include: jobs/table
+
+local HOUR = 3600000
 
 for _, name in ipairs(args.jobs) do redis.call('ZADD', jobs.declared, 'XX', now, name) end
 local tasks, routes, unrouted = {}, {}, {}
@@ -19,4 +22,14 @@ redis.call('ZREMRANGEBYSCORE', jobs.tasks, '-inf', long_ago)
 for _, name in ipairs(redis.call('ZRANGEBYSCORE', jobs.declared, '-inf', long_ago, 'LIMIT', 0, 100)) do
   if redis.call('HEXISTS', jobs.table, name) == 0 then redis.call('ZREM', jobs.declared, name) end
 end
-return missing_jobs(args.jobs)
+for name, lane in pairs(args.listeners) do listeners.set_lane(name, lane) end
+-- A listener that has left the code is forgotten, unless events wait for it.
+for _, listener in ipairs(events.listeners()) do
+  local name = listener.name
+  if is_abandoned(name) and tonumber(stored.declared:get(name)) < now - HOUR and listeners.backlog_of(name) == 0 then
+    delete_job(read_job(name) or {name = name, member = ''})
+    listeners.remove(name)
+    stored.declared:set(name, nil)
+  end
+end
+return commit(missing_jobs(args.jobs))

@@ -20,12 +20,24 @@ local function may_claim_own(run)
   return not withhold(run)
 end
 
+-- An event that may have killed a process goes alone, so that a further death has one suspect.
+local function without_suspects(taken)
+  for i, run in ipairs(taken) do
+    if run.deaths > 0 then
+      for _ = math.max(2, i), #taken do make_ready(table.remove(taken)) end
+      break
+    end
+  end
+  return taken
+end
+
 local claimed = {}
 if args.run_id then
   local run = runs:get(args.run_id)
   if run and may_claim_own(run) then claimed, run.retries = {run}, args.retries end
 elseif is_batching(lane, 0) then
   claimed = take_ready(lane, batch_size(lane))
+  if lane.listener then claimed = without_suspects(claimed) end
 end
 
 local rows, retries_of_policy = {}, {}
@@ -38,7 +50,8 @@ for i, run in ipairs(claimed) do
   -- Only a run that may be retried needs its job's next turn.
   retries_of_policy[job.policy] = retries_of_policy[job.policy] or (decode_table(job.policy) or {}).retries or 0
   local next_turn = retries_of_policy[job.policy] ~= 0 and to_instant(stored.due:get(job.member))
-  rows[i] = {run.id, run.name, job.policy, args.run_id and '' or job.arguments, run.retries, run.failures,
+  local arguments = args.run_id and '' or run.event and '[[' .. run.event .. '],{}]' or job.arguments
+  rows[i] = {run.id, run.name, job.policy, arguments, run.retries, run.failures,
     run.tries, turn_of(run) or false, next_turn or false}
 end
 if rows[1] then note_holder(lane, args.holder, true) end

@@ -17,7 +17,10 @@ for i, text in ipairs(redis.call('LRANGE', history, 0, -1)) do
   if entry and entry.state == 'sent' and entry.task_id == args.task_id then
     entry.state, entry.error, entry.ended = state, args.error, now
     redis.call('LSET', history, i - 1, cjson.encode(entry))
-    if read_state(args.name).awaits_replacement then set_error(args.name, args.error, args.traceback) end
+    if read_state(args.name).awaits_replacement then
+      set_error(args.name, args.error, args.traceback)
+      note_job_outcome({name = args.name}, entry, true)
+    end
     if not open_lists:get(args.name) then start_expiry(args.name) end
   end
 end

@@ -41,7 +41,7 @@ local function finish(run, kind, started, ended, task_id, details)
     note_replacement(run.name, true)
     close_run(run)
   else
-    record_outcome(run, entry, details.traceback)
+    record_outcome(run, entry, details.traceback, details.at)
     if kind ~= 'stuck' then return retry_or_close(run, details.at) end
     run.worker, run.error, run.retry_at = details.worker, details.error, details.at
     set_state(run, 'stuck', new_deadline, args.holder)

@@ -13,4 +13,4 @@ if args.paused then return commit(by_name({alarm = false})) end
 unblock_runs(job.name)
 local was_due = stored.due:get(job.member) == 'inf'
 if was_due then stored.due:set(job.member, to_score(now)) end
-return commit(by_name({alarm = (was_due or changed_lanes[1]) and book_alarm(now) or false}))
+return commit(by_name({alarm = (was_due or changed_lanes[1] or listeners.has(job.name)) and book_alarm(now) or false}))

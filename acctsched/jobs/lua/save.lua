@@ -102,8 +102,10 @@ for _, job in ipairs(given) do
     if not old then
       write_job(job, counter)
       plan_turn(job, job.first)
+      if args.declared then listeners.note_timing(job.name, job.timing) end
     elseif not (old.timing == job.timing and old.policy == job.policy and old.arguments == job.arguments) then
       replace(job, old)
+      listeners.note_timing(job.name, job.timing)
     end
   end
 end

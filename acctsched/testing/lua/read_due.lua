@@ -14,6 +14,10 @@ end
 note_first(jobs.due, 1)
 for _, set in ipairs({jobs.resend, jobs.ended, root.alarms}) do note_first(set, args.tick) end
 
+for _, listener in ipairs(events.listeners()) do
+  if redis.call('EXISTS', root.events .. listener.name) == 1 and not read_state(listener.name).paused then due = step end
+end
+
 local fleets, is_stored = redis.call('SMEMBERS', root.fleets), {}
 for _, name in ipairs(fleets) do is_stored[name] = true end
 for _, name in ipairs(args.fleets) do

@@ -4,6 +4,7 @@
 -- Returns that step, or nil if nothing is to come. An early step is harmless.
 -- include: fleets/layout
 -- include: limits/quota
+-- include: fleets/fleet_events
 
 -- A copy may wait for the clock, so it counts from when it is wanted.
 local wants_copy = wants_other_layout()
@@ -22,6 +23,11 @@ local function note_first(unit, ...)
 end
 
 note_first(1, ns.reviews)
+for _, listener in ipairs(fleet_events.listeners_of('account_failing')) do
+  local since = listener.after
+    and redis.call('ZRANGEBYSCORE', ns.failing_since, now - listener.after - args.tick, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)[2]
+  if since then note(since + listener.after, args.tick) end
+end
 if is_paused() then
   if fleet.paused_until then note(number('paused_until'), args.tick) end
 elseif fleet.pass_from or redis.call('EXISTS', ns.pending_ranges, ns.sweeps, ns.rerun, ns.newcomers, ns.first_runs) > 0 then

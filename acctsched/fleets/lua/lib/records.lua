@@ -3,7 +3,7 @@
 -- include: fleets/sweeps
 -- include: fleets/next_in
 -- include: fleets/waitlist
--- exports: own_record, read_record, NEVER_SUCCEEDED, last_success_of, failed_at_of, not_before_of, with_not_before
+-- exports: own_record, read_record, NEVER_SUCCEEDED, last_success_of, error_of, failed_at_of, not_before_of, with_not_before
 -- exports: without_interval, RERUN, REQUESTED, RETRY, SLOW, FIRST_RUN, NEXT_IN, MOST_SCANNED, age_score, index_age
 -- exports: is_unleased, REMOVED, set_holder, give_own_record, lease_account, unindex_if_regular
 -- exports: backoff_ends, old_keys_in_use, forget_accounts, rename_account
@@ -29,7 +29,7 @@ local function own_record(key) return redis.call('HGET', ns.records, key) or nex
 local function read_record(key) return own_record(key) or implied_record(key) end
 
 -- Records are JSON arrays, with the fields of fleets/records.py's Record in order.
-local LAST_SUCCESS, FAILED_AT, NOT_BEFORE, INTERVAL = 1, 4, 6, 7
+local LAST_SUCCESS, ERROR, FAILED_AT, NOT_BEFORE, INTERVAL = 1, 3, 4, 6, 7
 -- As a score, this sorts before every real `last_success`.
 local NEVER_SUCCEEDED = -1
 
@@ -39,6 +39,7 @@ local function number_in(record, position)
 end
 
 local function last_success_of(record) return number_in(record, LAST_SUCCESS) or NEVER_SUCCEEDED end
+local function error_of(record) return (decode_table(record) or {})[ERROR] end
 local function failed_at_of(record) return number_in(record, FAILED_AT) end
 local function not_before_of(record) return number_in(record, NOT_BEFORE) or 0 end
 
@@ -130,7 +131,7 @@ end
 -- These name all that is stored by an account's key, but for its lease, any `next_in` and the waitlist.
 local HASHES = {'records', 'parked', 'unfinished', 'waiting_since', 'owed_turns', 'reschedules'}
 local SORTED_SETS = {'irregular', 'by_age', 'failing', 'failing_since', 'retry', 'requested', 'open_requests',
-  'rerun', 'slow', 'first_runs', 'put_off', 'line'}
+  'rerun', 'slow', 'first_runs', 'put_off', 'line', 'owed_to_refresh_all', 'owed_to_cron'}
 
 local function rename_account(key, new_key)
   local is_irregular = redis.call('ZSCORE', ns.irregular, key)

@@ -156,7 +156,10 @@ local function claim_range(slot)
   if high ~= pending.high then add_pending_range(high, pending.high, pending.deaths) end
 
   local state = read_slot(slot)
-  return {range = range, slot = slot, sweep = state.sweep, deaths = pending.deaths, removals = number('removals')},
+  local pass, served = passes.of_sweep(slot, is_extra), {}
+  for i, token in ipairs(pass and is_extra and left_out or {}) do served[i] = slot_prefix(slot) .. token end
+  return {range = range, slot = slot, sweep = state.sweep, deaths = pending.deaths, removals = number('removals'),
+      pass = pass, served = served[1] and served},
     count,
     {irregular = by_name({keys = keys, records = get_many(ns.records, keys), parked = get_many(ns.parked, keys),
       elsewhere = called_elsewhere(keys, is_extra)}),
@@ -193,7 +196,10 @@ local function claim(work)
     set_field('catch_ups', catch_ups_spent() + 1)
     set_field('catch_up_step', step)
   end
+  -- A copy of the fleet makes a pass begin again.
+  if item.is_extra and number('pass_from') == 0 then passes.begin('all', number('pass_began')) end
   if item.is_extra then set_field('pass_from', item.slot + 1) end
+  if item.turn then passes.note_turn(item.slot) end
   if item.turn or item.is_extra then open_sweep(item.slot, item.turn) end
   return claim_range(item.slot)
 end

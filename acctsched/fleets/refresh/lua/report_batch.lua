@@ -26,7 +26,12 @@ if args.calls > 0 then
   set_field('timed_calls', number('timed_calls') + args.calls)
 end
 breaker.return_allowance(batch, args.calls + #args.running)
-breaker.note_calls(args, batch.probe)
+local function last_error()
+  for i = OUTCOME_FIELDS * (args.outcomes - 1) + 2, 2, -OUTCOME_FIELDS do
+    if string.find(ARGV[i + 1], '^failed') then return error_of(ARGV[i + 2]) end
+  end
+end
+breaker.note_calls(args, batch.probe, last_error)
 if args.stalls > 0 or number('stalls') > 0 then
   set_field('stalls', args.succeeded > 0 and 0 or number('stalls') + args.stalls)
   -- Another batch may have been claimed just before the fleet counted as stalled.
@@ -55,6 +60,8 @@ end
 
 -- This has the start of each refresh that has ended after taking several calls.
 local began_earlier = {}
+-- This has the verdict of each outcome that is stored, by key.
+local verdicts = {}
 
 -- An account that has been requested again since its claim is still to get that call.
 local function end_requests(keys)
@@ -74,7 +81,7 @@ local function store_outcomes()
   local any_unfinished = redis.call('EXISTS', ns.unfinished) == 1
   local served, slow, not_slow, first_due = {}, {}, {}, math.huge
   local records, irregular, failing, retry, healed, no_retry, dropped = {}, {}, {}, {}, {}, {}, {}
-  local waitlisted, entries, answered = {}, {}, {}
+  local waitlisted, entries, answered, parks = {}, {}, {}, {}
   local stored, by_age, any_parked = {}, {}, redis.call('EXISTS', ns.parked) == 1
   for i = 2, OUTCOME_FIELDS * args.outcomes, OUTCOME_FIELDS do
     local key, verdict, record, detail, cause, last_success = unpack(ARGV, i, i + OUTCOME_FIELDS - 1)
@@ -82,6 +89,7 @@ local function store_outcomes()
     local is_outdated = verdict == 'skipped' and detail == '' and own_record(key)
     if still_owns(batch, key) and not is_outdated then
       append(stored, key)
+      verdicts[key] = verdict
       local is_parked = verdict == 'parked' or (any_parked and redis.call('HEXISTS', ns.parked, key) == 1)
       -- A refresh that took several calls dates from the first of them.
       local began = verdict == 'ok' and any_unfinished and tonumber(redis.call('HGET', ns.unfinished, key) or '')
@@ -113,7 +121,7 @@ local function store_outcomes()
         append(served, key)
       end
       if verdict == 'parked' then
-        redis.call('HSET', ns.parked, key, detail)
+        if redis.call('HSET', ns.parked, key, detail) == 1 then append(parks, {key = key, error = detail}) end
         index_age(key)
       end
       local is_slow = verdict == 'failed_apart'
@@ -124,6 +132,7 @@ local function store_outcomes()
   end
   failures.add(failing)
   failures.clear(healed)
+  fleet_events.publish('account_parked', parks)
   end_requests(answered)
   next_in.cancel(stored)
   waitlist.remove(stored)
@@ -242,6 +251,7 @@ if next(holders) then
     worker = batch.worker, began = batch.began, stuck_since = args.stuck[1] and (batch.stuck_since or now),
     is_in_line = batch.is_in_line, waiters = batch.waiters, deaths = math.max(batch.deaths, args.deaths)})
 end
+passes.note_report(batch, args, verdicts)
 if schedules.are_used() and not is_leased('copier') and redis.call('EXISTS', ns.reschedules) == 1 then
   -- The next tick makes any changes that this leaves.
   apply_reschedules(batch.keys or redis.call('HRANDFIELD', ns.reschedules, 100))

@@ -2,6 +2,7 @@
 -- args: fleet, declared (by the caller's own code)
 -- Returns {wakeups (unless no live worker has the handler), upkeep (what fleets/upkeep.py is to do first)}.
 -- include: fleets/wakeups
+-- include: fleets/failures
 -- include: fleets/ages
 -- include: fleets/readings
 
@@ -47,6 +48,7 @@ end
 
 local function needed_upkeep()
   local needs = {}
+  if failures.record_lasting() then append(needs, 'lasting_failures') end
   if last_planning() > step + MAX_STEPS_BACK then append(needs, 'replan') end
   if not schedules.are_used() then return needs end
   if redis.call('ZCOUNT', ns.reviews, '-inf', step) > 0 then append(needs, 'review') end
@@ -56,6 +58,8 @@ end
 
 local upkeep = needed_upkeep()
 recover_expired_batches()
+-- If no tick has run for so long, the workers have been down, and may have taken its wake-ups with them.
+if now - number('read_at') > SILENT_STEPS * args.tick then note_arrival(fleet_hash, number('sent')) end
 if not is_leased('copier') then drop_copy() end
 if schedules.are_used() then forget_departed() end
 take_reading()

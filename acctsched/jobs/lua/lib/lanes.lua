@@ -22,7 +22,7 @@ local lanes = {}
 local function open_lane(name)
   if not lanes[name] then
     lanes[name] = open_hash(jobs.lane .. name, LANE_FIELDS)
-    lanes[name].name = name
+    lanes[name].name, lanes[name].listener = name, listeners.of_lane(name)
   end
   return lanes[name]
 end
@@ -101,7 +101,9 @@ local function note_batching(lane, is_on)
 end
 
 -- Once batches have begun they take the whole backlog, as later messages for single runs would overtake it.
+-- Events never have messages of their own.
 local function is_batching(lane, backlog)
+  if lane.listener then return true end
   return (lane.number('batching') == 1 or backlog >= LEAST_BACKLOG) and own_lane(lane.name) ~= lane.name
     and lane.number('refuses_batches') == 0 and lane.number('run_time') < SLOW_RUN
 end

@@ -1,6 +1,6 @@
 -- What follows from each way in which a run can end.
 -- include: jobs/runs
--- exports: own_lane, task_of_lane, take_out_of_batches, add_to_history, note_replacement, record_outcome
+-- exports: own_lane, task_of_lane, take_out_of_batches, add_to_history, note_replacement, note_job_outcome, record_outcome
 -- exports: retry_or_close, note_interruption, note_death, has_expired, expire
 
 local HISTORY_LENGTH, MOST_DEATHS = 20, 3
@@ -13,8 +13,10 @@ local function own_lane(lane) return (string.gsub(lane, BATCH_SUFFIX .. '$', '')
 
 local function task_of_lane(lane) return string.match(lane, '\t([^\t]*)') end
 
--- The run gets messages of its own from now on. It must not be ready.
-local function take_out_of_batches(run) run.queue = own_lane(run.queue) end
+-- The run gets messages of its own from now on, unless it is an event. It must not be ready.
+local function take_out_of_batches(run)
+  if not run.event then run.queue = own_lane(run.queue) end
+end
 
 local function add_to_history(name, entry)
   local history = jobs.history .. name
@@ -29,12 +31,40 @@ local function note_replacement(name, is_awaited)
   write_state(name, state)
 end
 
+local function note_job_outcome(run, entry, is_final)
+  local state = read_state(run.name)
+  if entry.error and is_final then
+    events.record(events.listeners_of('job_failed', run.name),
+      {{job = run.name, error = entry.error, scheduled_for = turn_of(run)}})
+  elseif entry.state == 'done' and state.has_failed then
+    events.record(events.listeners_of('job_recovered', run.name), {{job = run.name, scheduled_for = turn_of(run)}})
+  else
+    return
+  end
+  state.has_failed = entry.error and true or nil
+  write_state(run.name, state)
+end
+
+-- A listener's own failures make no event, or a listener of `job_failed` would feed itself. Returns whether the
+-- listener is to keep its error, as other events are still failing.
+local function note_event_outcome(run, entry, is_final)
+  local retrying = listeners.retrying(run.name)
+  if entry.error and is_final then events.count_drops(run.name, 1) end
+  if entry.error or run.has_failed then
+    run.has_failed = true
+    retrying:set(run.id, entry.error and now or nil)
+  end
+  return not entry.error and read_state(run.name).error and retrying:query('ZCARD') > 0
+end
+
 -- `entry` is {state, error, started, ended, task_id}. A run whose job was replaced or cancelled changes nothing.
-local function record_outcome(run, entry, traceback)
+local function record_outcome(run, entry, traceback, retry_at)
   if not is_current(run) then return end
   entry.started, entry.ended = entry.started or run.started or now, entry.ended or now
   entry.task_id = entry.task_id or run.task_id
-  set_error(run.name, entry.error, traceback)
+  local note_outcome = run.event and note_event_outcome or note_job_outcome
+  local keeps_error = note_outcome(run, entry, not (retry_at and may_run_again(run)))
+  if not keeps_error then set_error(run.name, entry.error, traceback) end
   note_replacement(run.name, false)
   add_to_history(run.name, entry)
 end

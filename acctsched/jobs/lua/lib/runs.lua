@@ -11,7 +11,7 @@
 -- include: jobs/table
 -- include: storage/leases
 -- exports: runs, open_lists, ready_set, changed_lanes, note_lane_empty, set_state, make_ready, open_runs
--- exports: unblock_runs, open_run, close_run, drop_waiting_runs, is_current, may_run_again, turn_of
+-- exports: unblock_runs, open_run, open_event, close_run, drop_waiting_runs, is_current, may_run_again, turn_of
 
 local SET_OF_STATE = {sent = 'resend', stranded = 'resend', backing_off = 'resend', running = 'leases',
   stuck = 'leases'}
@@ -138,9 +138,23 @@ local function open_run(job, given)
   return run
 end
 
+-- `text` is an event from the backlog of the listener `job`.
+local function open_event(job, lane, text)
+  local event = decode_table(text)
+  if not (event and event.id) then return events.count_drops(job.name, 1) end
+  local run = {id = job.sequence .. event.id, name = job.name, event = text, queue = lane, due = event.at,
+    state = 'blocked', sends = 0, retries = 0, failures = 0, deaths = 0}
+  listeners.open(job.name):set(run.id, event.at)
+  make_ready(run)
+end
+
 local function close_run(run)
   leave_state(run)
   runs:set(run.id, nil)
+  if run.event then
+    if run.has_failed then listeners.retrying(run.name):set(run.id, nil) end
+    return listeners.open(run.name):set(run.id, nil)
+  end
   local others = pruned_run_ids(run.name)
   open_lists:set(run.name, others[1] and others)
   if others[1] then unblock_runs(run.name) else start_expiry(run.name) end
@@ -158,9 +172,10 @@ local function drop_waiting_runs(name)
   return dropped
 end
 
+-- An event stays owed to its listener through any change of that.
 local function is_current(run)
   local job = read_job(run.name)
-  return job and job.version == run.version
+  return job and (run.event ~= nil or job.version == run.version)
 end
 
 local function may_run_again(run) return is_current(run) and not run.is_last_try end

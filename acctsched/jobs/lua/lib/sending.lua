@@ -11,7 +11,7 @@ local function withhold(run)
   elseif not run.manual and is_abandoned(run.name) then
     set_state(run, 'stranded', now + args.tick)
   elseif not run.manual and read_state(run.name).paused then
-    set_state(run, 'blocked')
+    set_state(run, run.event and 'stranded' or 'blocked', now + args.tick)
   else
     return false
   end
@@ -75,9 +75,22 @@ local function send_runs(sends, lane, count)
   end
 end
 
+-- Keeps a batch or two of a listener's events ready. The rest take less memory in its list.
+local function open_events(lane)
+  local job = read_job(lane.listener)
+  if not job or ready_set(lane.name):query('ZCARD') >= MOST_AT_ONCE then return end
+  local state = read_state(job.name)
+  local texts = not (state.paused or is_abandoned(job.name)) and redis.call('LPOP', root.events .. job.name, MOST_AT_ONCE)
+  if not (texts and texts[1]) then return end
+  for _, text in ipairs(texts) do open_event(job, lane.name, text) end
+  state.runs = (state.runs or 0) + #texts
+  write_state(job.name, state)
+end
+
 -- Appends a row, with the fields of ReadyRun in order, for each message that the lane has room for.
 -- With `has_taker`, the batch that is running this script will claim again.
 local function add_sends(sends, lane, may_send_extra, has_taker)
+  if lane.listener then open_events(lane) end
   local ready = ready_set(lane.name)
   local backlog = ready:query('ZCARD')
   if backlog > 0 and #sends < MOST_AT_ONCE then
@@ -88,7 +101,7 @@ local function add_sends(sends, lane, may_send_extra, has_taker)
     local may_be_lost = math.abs(now - lane.number('started_at')) >= 2 * lane.number('spacing')
     if room <= 0 and may_send_extra and may_be_lost and first_ready(lane) and allow_extra_message(lane) then
       -- Only a run with its own message can be flagged for a task that no worker has.
-      room, in_batches = 1, in_batches and has_live_worker(task_of_lane(lane.name))
+      room, in_batches = 1, in_batches and (lane.listener or has_live_worker(task_of_lane(lane.name)))
     end
     if room > 0 then
       local send = in_batches and send_batches or send_runs
@@ -104,8 +117,14 @@ local function add_sends(sends, lane, may_send_extra, has_taker)
   return sends
 end
 
+local function open_events_of(name)
+  local lane = listeners.lane_of(name)
+  if lane then open_events(open_lane(lane)) end
+end
+
 local function sends_of_changed_lanes(lane, has_taker)
   local sends = lane and add_sends({}, lane, false, has_taker) or {}
+  for _, name in ipairs(events.notified) do open_events_of(name) end
   for _, name in ipairs(changed_lanes) do
     if not (lane and lane.name == name) then add_sends(sends, open_lane(name)) end
   end
@@ -114,6 +133,7 @@ end
 
 local function sends_of_all_lanes(may_send_extra, is_left_out)
   local sends = {}
+  for _, listener in ipairs(events.listeners()) do open_events_of(listener.name) end
   for _, name in ipairs(redis.call('SMEMBERS', jobs.lanes)) do
     if not (is_left_out and is_left_out[name]) then add_sends(sends, open_lane(name), may_send_extra) end
   end

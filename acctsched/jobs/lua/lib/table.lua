@@ -2,6 +2,7 @@
 -- it. A member of jobs.due is the job's sequence number and name, so that ties go in order of scheduling.
 -- include: runtime/alarms
 -- include: storage/buffers
+-- include: jobs/listeners
 -- schema: JOB_KEYS
 -- exports: jobs, stored, NEVER, DAY, to_score, to_instant, name_of, read_job, load_jobs, write_job
 -- exports: read_state, write_state, is_abandoned, missing_jobs, task_of, has_live_worker, unknown_task_error
@@ -69,7 +70,7 @@ local function write_job(job, counter, kept_sequence)
   stored.table:set(job.name, job)
 end
 
--- Only a job that has run or been paused has a state: {paused, runs, skipped, error, traceback}.
+-- Only a job that has run or been paused has a state: {paused, runs, skipped, error, traceback, has_failed}.
 local function read_state(name) return stored.states:get(name) or {} end
 
 local function write_state(name, state)
@@ -136,4 +137,5 @@ local function delete_job(job)
     stored[key]:set(job.name, nil)
   end
   redis.call('DEL', jobs.history .. job.name)
+  if string.find(job.timing or '', '"on"', 1, true) then listeners.remove(job.name) end
 end

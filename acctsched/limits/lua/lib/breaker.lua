@@ -7,6 +7,7 @@
 -- `allowance` is the number of calls that may start in each round of half a step: 0 for no limit (closed), 1
 -- for a probe (checking or open), and doubling from 2 while it recovers. `unconfirmed` is 1 during a check.
 -- include: fleets/records
+-- include: fleets/fleet_events
 -- exports: breaker
 
 local breaker = {}
@@ -19,6 +20,28 @@ function breaker.is_open() return number('allowance') == 1 end
 
 -- Release 0.1.0 stored `unconfirmed` for an open breaker, and never `allowance_after_check`.
 function breaker.is_checking() return number('unconfirmed') == 1 and fleet.allowance_after_check ~= nil end
+
+-- From "opened" to "closed" is one outage, however often a recovery fails in between.
+local function note_opened(error)
+  if fleet.breaker_opened_at then return end
+  set_field('breaker_opened_at', now)
+  set_field('breaker_news', 'opened')
+  fleet_events.publish('breaker_opened', {{error = error, since = now}})
+end
+
+local function note_closed()
+  if not fleet.breaker_opened_at then return end
+  set_field('breaker_news', 'closed')
+  fleet_events.publish('breaker_closed', {{since = number('breaker_opened_at')}})
+  fleet_hash.delete('breaker_opened_at')
+end
+
+-- Returns the change that the caller is to log, if any.
+function breaker.take_news()
+  local news = fleet.breaker_news
+  if news then fleet_hash.delete('breaker_news') end
+  return news
+end
 
 local function start_round(allowance)
   local half = args.tick / 2
@@ -37,11 +60,13 @@ end
 
 -- Returns how many calls may still start in this round, or nil if the breaker is closed.
 function breaker.allowance_left()
-  if number('allowance') == 0 then return nil end
-  if now >= number('round_ends') or now < number('round_ends') - args.tick then
+  local is_round_over = now >= number('round_ends') or now < number('round_ends') - args.tick
+  if number('allowance') > 0 and is_round_over then
     start_round(next_allowance(number('allowance')))
   end
-  return number('allowance') > 0 and number('allowance_left') or nil
+  if number('allowance') > 0 then return number('allowance_left') end
+  -- A deploy that switches the breaker off closes it too.
+  note_closed()
 end
 
 function breaker.take_allowance(batch, calls)
@@ -87,16 +112,18 @@ local function weigh_calls(report)
 end
 
 -- During a check each failed probe starts a new round, so that the next probe follows at once.
-local function note_check_probe(is_up)
+local function note_check_probe(is_up, read_error)
   if not is_up and number('breaker_probes') < PROBES_IN_CHECK then return start_round(1) end
   set_field('unconfirmed', 0)
   if is_up then return start_round(number('allowance_after_check')) end
   set_field('evidence', 0)
   set_field('repeats', 0)
   set_field('threshold', THRESHOLD_IN_RECOVERY)
+  note_opened(read_error())
 end
 
-function breaker.note_calls(report, was_probe)
+-- `read_error` returns the error of one of the report's failures.
+function breaker.note_calls(report, was_probe, read_error)
   if number('breaker') == 0 then return end
   -- A successful probe replaces all canaries, because the others last succeeded before the failures began.
   if report.canary then keep_canary(report.canary, was_probe) end
@@ -107,7 +134,7 @@ function breaker.note_calls(report, was_probe)
     set_field('round_calls', number('round_calls') + answered + report.failed)
   end
   if not breaker.is_open() then return weigh_calls(report) end
-  if was_probe and breaker.is_checking() and answered + report.failed > 0 then note_check_probe(answered > 0) end
+  if was_probe and breaker.is_checking() and answered + report.failed > 0 then note_check_probe(answered > 0, read_error) end
 end
 
 -- Returns the account's record if it may be called now.

@@ -1,18 +1,26 @@
 -- A run of failures lasts from an account's first failure until its next success. Meanwhile the account is in
 -- ns.failing, by its latest cause, and in ns.failing_since, by when the run began.
 -- include: fleets/records
+-- include: fleets/fleet_events
 -- exports: failures
 
 local failures = {}
+local MOST_AT_ONCE = 500
+
 -- `failed` lists {key, cause, record (the new one)}. Call this before the new records are stored.
 function failures.add(failed)
-  local keys, causes, starts = {}, {}, {}
+  if not failed[1] then return end
+  local keys, causes, starts, begun, listeners = {}, {}, {}, {}, {}
+  for _, listener in ipairs(fleet_events.listeners_of('account_failing')) do
+    if not listener.after then append(listeners, listener) end
+  end
   for i, each in ipairs(failed) do keys[i] = each.key end
   local was_failing, since = get_scores(ns.failing, keys), get_scores(ns.failing_since, keys)
   for i, each in ipairs(failed) do
     append(causes, each.cause, each.key)
     if not was_failing[i] then
       append(starts, now, each.key)
+      if listeners[1] then append(begun, {key = each.key, error = error_of(each.record), since = now}) end
     elseif not since[i] then
       -- Release 0.1.0 stored only the time of the latest failure.
       append(starts, failed_at_of(own_record(each.key)) or now, each.key)
@@ -20,10 +28,64 @@ function failures.add(failed)
   end
   call_in_chunks('ZADD', ns.failing, causes)
   call_in_chunks('ZADD', ns.failing_since, starts)
+  fleet_events.record(listeners, begun)
 end
 
+-- Only a tick finds that a run has lasted, so this goes by the last tick too. The two events then come in pairs.
+local function record_recoveries(listener, ended)
+  local last_tick, lasted = tonumber(redis.call('HGET', meta, META.last_tick) or now), {}
+  for _, run in ipairs(ended) do
+    if not listener.after or run.since <= last_tick - listener.after then
+      append(lasted, {key = run.key, since = run.since})
+    end
+  end
+  fleet_events.record({listener}, lasted)
+end
+
+-- These accounts have succeeded. Call this before their new records are stored.
 function failures.clear(keys)
   if not keys[1] or redis.call('EXISTS', ns.failing) == 0 then return end
+  local listeners, ended = fleet_events.listeners_of('account_recovered'), {}
+  for i, was_failing in ipairs(listeners[1] and get_scores(ns.failing, keys) or {}) do
+    if was_failing then
+      local record = own_record(keys[i])
+      local since = tonumber(redis.call('ZSCORE', ns.failing_since, keys[i]) or failed_at_of(record) or now)
+      append(ended, {key = keys[i], since = since})
+    end
+  end
+  for _, listener in ipairs(listeners) do record_recoveries(listener, ended) end
   call_in_chunks('ZREM', ns.failing, keys)
   call_in_chunks('ZREM', ns.failing_since, keys)
+end
+
+-- A listener has heard of every run that began up to its mark for the fleet, so accounts store nothing for it.
+-- Returns whether more runs are left.
+local function record_lasting_for(listener, last_tick)
+  local hash, field = root.listener .. listener.name, events.FIELDS.mark .. args.fleet
+  local mark, declared_at = unpack(redis.call('HMGET', hash, field, events.FIELDS.declared_at))
+  local from, to = tonumber(mark or (declared_at or now) - listener.after), last_tick - listener.after
+  -- A mark that is ahead of the clock was set on a wrong one.
+  if from >= to then return from > now and redis.call('HSET', hash, field, to) and false end
+  local last = redis.call('ZRANGEBYSCORE', ns.failing_since, from + 1, to, 'WITHSCORES', 'LIMIT', MOST_AT_ONCE, 1)[2]
+  local found, lasting = redis.call('ZRANGEBYSCORE', ns.failing_since, from + 1, last or to, 'WITHSCORES'), {}
+  for i = 1, #found, 2 do
+    local key = found[i]
+    if redis.call('ZSCORE', ns.failing, key) and redis.call('HEXISTS', ns.parked, key) == 0 then
+      append(lasting, {key = key, error = error_of(own_record(key)), since = tonumber(found[i + 1])})
+    end
+  end
+  redis.call('HSET', hash, field, last or to)
+  fleet_events.record({listener}, lasting)
+  return last ~= nil
+end
+
+-- Records `account_failing` for some of the runs that have now lasted a listener's `after`. Returns whether to
+-- call this again.
+function failures.record_lasting()
+  local has_more = false
+  for _, listener in ipairs(fleet_events.listeners_of('account_failing')) do
+    local last_tick = listener.after and tonumber(redis.call('HGET', meta, META.last_tick) or now)
+    if last_tick and record_lasting_for(listener, last_tick) then has_more = true end
+  end
+  return has_more
 end

@@ -1,0 +1,1 @@
+"""Events and their listeners. A listener is a job whose runs are its events."""

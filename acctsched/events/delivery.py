@@ -1,0 +1,140 @@
+"""Calls a listener for a batch of its events, which are claimed and reported as any job's runs.
+
+On a worker that happens on the listener's own thread, so that a slow one holds up no task.
+"""
+
+import contextvars
+import functools
+import inspect
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from acctsched.core.lazy_code import await_fully, check_ran, is_async
+from acctsched.core.secrets import describe_error
+from acctsched.events.event import Event, load_event
+from acctsched.events.listener import Listener
+from acctsched.fleets.refresh.resources import ProcessResources
+from acctsched.jobs.definition import LISTENER_PREFIX, TimeLimits
+from acctsched.jobs.holder import TaskTraits, run_batch
+from acctsched.jobs.messages import RunRef
+from acctsched.jobs.run import JobRun, RunTimer
+from acctsched.limits.retry_after import RetryAfter, ungrouped
+from acctsched.runtime.host import Runtime
+from acctsched.runtime.log import log_now
+from acctsched.runtime.outbox import Outbox
+from acctsched.runtime.retirement import retire_process
+
+
+def listener_of(runtime: Runtime, task: str) -> Listener | None:
+    """Return the listener that a job's task stands for, if this process has it."""
+    job = runtime.jobs.get(task.removeprefix(LISTENER_PREFIX))
+    return job.listener if job and task.startswith(LISTENER_PREFIX) else None
+
+
+def deliver_in_background(runtime: Runtime, listener: Listener, task: str, ref: RunRef) -> None:
+    """Call this from the task that a batch's message has started."""
+    resources = ProcessResources.of(runtime)
+    resources.start_up()
+    thread = resources.background_work(task, lambda: _ListenerThread(runtime, listener))
+    runtime.host.protect_calls(resources.has_live_calls)
+    thread.add(ref)
+
+
+def deliver(
+    runtime: Runtime, listener: Listener, ref: RunRef, timer: RunTimer | None = None
+) -> None:
+    resources = ProcessResources.of(runtime)
+    resources.start_up()
+
+    def tidy(*, after_failure: bool) -> None:
+        if is_async(listener):
+            resources.start_on_loop(runtime.host.tidy_async(after_failure=after_failure))
+        else:
+            runtime.host.tidy(after_failure=after_failure)
+
+    def execute(job_run: JobRun, args: list[Any], _: dict[str, Any]) -> None:
+        event = load_event(args[0])
+        try:
+            call = functools.partial(_call, resources, listener, event, job_run)
+            contextvars.copy_context().run(job_run.call, call)
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt) and not timer:
+                raise  # A test's own thread has been interrupted.
+            _end_by_error(runtime, job_run, event, ungrouped(error))
+            tidy(after_failure=True)
+        else:
+            job_run.end()
+
+    tidy(after_failure=False)
+    runtime.host.prepare_context()
+    traits = TaskTraits(may_batch=True)
+    run_batch(runtime, ref, traits, lambda _: TimeLimits(), execute=execute, timer=timer)
+    tidy(after_failure=False)
+
+
+def _call(resources: ProcessResources, listener: Listener, event: Event, job_run: JobRun) -> None:
+    result = listener(event)
+    if inspect.isawaitable(result):
+        awaiting = resources.start_on_loop(await_fully(result, "The listener"))
+        try:
+            result = awaiting.result(job_run.time_left())
+        except TimeoutError:
+            if not awaiting.done():
+                job_run.reach_limit()
+            raise
+        finally:
+            awaiting.cancel()
+    if isinstance(result, RetryAfter):
+        raise result
+    check_ran(result, "The listener")
+
+
+def _end_by_error(runtime: Runtime, job_run: JobRun, event: Event, error: BaseException) -> None:
+    if isinstance(error, RetryAfter) and not job_run.timed_out:
+        job_run.put_off(error)
+        return
+    job_run.end(error)
+    name, reason = job_run.claim.name, job_run.timed_out or describe_error(error)
+    has_retry = job_run.claim.failures < job_run.policy.retries
+    # An event that is dropped has its own bound, or the lines of earlier tries would hide it.
+    if runtime.throttle.admit((name, has_retry)) is not None:
+        outcome = (
+            "It will be tried again." if has_retry else "It has no retry left, and is dropped."
+        )
+        fields = {"listener": name, "fleet": event.fleet, "account_id": event.account_id}
+        message = "Listener %r failed on event %s: %s %s"
+        log_now(logging.ERROR, message, name, event.id, reason, outcome, error=error, **fields)
+
+
+class _ListenerThread(RunTimer):
+    """Works through one listener's messages in turn. It cannot interrupt a call, only time it."""
+
+    def __init__(self, runtime: Runtime, listener: Listener) -> None:
+        super().__init__(runtime)
+        # The watchdog must stay off, as the process runs the app's own tasks meanwhile.
+        self._is_replaceable, self.may_end_process = self.may_end_process, False
+        self._listener = listener
+        self._messages = Outbox("acctsched-listener")
+        self._added = self._ended = 0
+
+    def add(self, ref: RunRef) -> None:
+        self._added += 1
+        self._messages.put(functools.partial(self._deliver, ref))
+
+    def is_live(self) -> bool:
+        job_run = self._run
+        return self._ended < self._added and not (job_run and job_run.is_stuck)
+
+    def give_up(self, reason: str, goes_on: Callable[[], bool]) -> None:
+        if self._is_replaceable:
+            retire_process(self._runtime, reason)
+        else:
+            super().give_up(reason, goes_on)
+
+    def _deliver(self, ref: RunRef) -> None:
+        try:
+            if not self._runtime.host.is_stopping():
+                deliver(self._runtime, self._listener, ref, self)
+        finally:
+            self._ended += 1

@@ -1,0 +1,79 @@
+"""Listeners on real workers."""
+
+import pytest
+
+from tests.support.shops import ids_noted, scheduler_of
+from tests.support.waiting import wait_for
+
+SHOP = """
+import asyncio, os, signal, time
+from acctsched import *
+from ledger import note
+
+@scheduler.fleet("shop", every="2s")
+def shop(account):
+    note(event="call", id=account.id)
+
+@scheduler.on("account_parked", {options})
+{kind} tell(event):
+    note(event="told", id=event.account_id, event_id=event.id)
+    {body}
+    note(event="done", id=event.account_id)
+"""
+
+
+def start(deployment, body, *worker_options, kind="def", options="", processes=1):
+    deployment.write("shop", SHOP.format(body=body, kind=kind, options=options))
+    worker = deployment.worker(*worker_options, processes=processes)
+    deployment.beat()
+    scheduler = scheduler_of(deployment)
+    scheduler.get_fleet("shop").add(range(20))
+    return worker, scheduler, scheduler.get_fleet("shop")
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "pool"),
+    [("def", "time.sleep(50)", "prefork"), ("async def", "await asyncio.sleep(50)", "solo")],
+)
+def test_a_slow_listener_holds_up_no_refresh_even_in_one_process(deployment, kind, body, pool):
+    _, scheduler, shop = start(deployment, body, "-P", pool, kind=kind)
+    for each in (1, 2, 3):
+        shop.park(each)
+    wait_for(lambda: ids_noted(deployment, event="told"), "the listener's call")
+    before = len(ids_noted(deployment, event="call", id=0))
+    wait_for(lambda: len(ids_noted(deployment, event="call", id=0)) >= before + 3, "three turns")
+    assert (ids_noted(deployment, event="done"), scheduler.listeners()[0].waiting) == ([], 3)
+
+
+def test_a_hung_listener_is_flagged_and_its_process_replaced(deployment):
+    body = "time.sleep(500 * (event.account_id == 1))"
+    worker, scheduler, shop = start(deployment, body, options="timeout='1s', retries=0")
+    shop.park(1)
+    wait_for(lambda: scheduler.listeners()[0].error == "Timed out after 1s.", "the flag")
+    shop.park(2)
+    deployment.wait_for_output(worker, "will be replaced")
+    wait_for(lambda: ids_noted(deployment, event="done") == [2], "the next event")
+    wait_for(lambda: scheduler.listeners()[0].waiting == 0, "the end of the hung run")
+    assert scheduler.listeners()[0].dropped == 1
+
+
+def test_an_event_that_kills_its_process_takes_no_other_with_it(deployment):
+    body = "event.account_id == 10 and os.kill(os.getpid(), signal.SIGKILL)"
+    _, scheduler, shop = start(deployment, body)
+    scheduler.pause(name := scheduler.listeners()[0].name)
+    for each in range(20):
+        shop.park(each)
+    scheduler.resume(name)
+    wait_for(lambda: scheduler.listeners()[0].waiting == 0, "every event to be settled", 60)
+    assert set(ids_noted(deployment, event="done")) == set(range(20)) - {10}
+    assert scheduler.listeners()[0].dropped == 1
+    assert len({note["event_id"] for note in deployment.notes(event="told", id=10)}) == 1
+
+
+def test_a_warm_shutdown_waits_for_a_listener(deployment):
+    worker, scheduler, shop = start(deployment, "time.sleep(2)")
+    shop.park(1)
+    wait_for(lambda: ids_noted(deployment, event="told"), "the listener's call")
+    worker.terminate()
+    worker.wait(30)
+    assert (ids_noted(deployment, event="done"), scheduler.listeners()[0].waiting) == ([1], 0)
