@@ -56,6 +56,10 @@ SABOTAGE = {
         "the waitlist serves whoever came last",
         {"'ZRANGEBYLEX', ns.waitlist, from, to": "'ZREVRANGEBYLEX', ns.waitlist, to, from"},
     ),
+    13: (
+        "an event is dropped when its listener fails",
+        {"then return retry_or_close(run, details.at)": "then return close_run(run)"},
+    ),
     "windows": (
         "every take is counted as a cost of one",
         {"limiter.spend(bucket, cost, at, math.max": "limiter.spend(bucket, 1, at, math.max"},

@@ -62,12 +62,17 @@ class Ledger:
         self.batched = self.note("start", 1, token="b", group="once", id="burst", in_batch=True)
         self.note("end", 1.1, token="b", ok=True)
         self.collected = self.note("collected", OVER, reports={"Sentry": 9, "OpenTelemetry": 9})
+        self.hear(1, 1.3, "account_failing", ("broken", plan.RAISES))
         self.note("seed", 0)
         self.note("over", OVER)
 
     def note(self, event, at, **facts):
         self.notes.append({"event": event, "at": at, "pid": 1, **facts})
         return self.notes[-1]
+
+    def hear(self, number, at, kind, subject):
+        facts = {"kind": kind, "happened": at, "group": subject[0], "id": subject[1]}
+        return self.note("heard", at + 1, event_id=f"{at * 1000:013.0f}-{number:010d}", **facts)
 
     def note_status(self, owner, accounts, jobs):
         counts = {"accounts": {"plain": accounts}, "jobs": jobs, "job_owners": [owner] * jobs}
@@ -474,6 +479,27 @@ def test_a_refresh_may_date_from_a_call_that_was_put_off(error, is_sound):
     ledger.calls["tenants", LONE_TENANT, 47][0]["since"] = 17
     ledger.calls["tenants", LONE_TENANT, 62][0]["since"] = 32
     assert (6 not in ledger.broken()) == is_sound
+
+
+@pytest.mark.parametrize(
+    ("heard", "is_sound"),
+    [
+        ([(2, 15.4, "account_failing"), (3, 30.4, "account_recovered")], True),
+        ([(2, 15.4, "account_failing")], False),
+        ([(2, 30.4, "account_recovered")], False),
+        ([(3, 15.4, "account_failing"), (4, 30.4, "account_recovered")], False),
+        (
+            [(2, 15.4, "account_failing"), (3, 16, "account_failing"), (4, 30.4, "account_recovered")],
+            False,
+        ),
+    ],
+)
+def test_a_run_of_failures_must_be_heard_of_once_at_each_end(heard, is_sound):
+    ledger = Ledger()
+    ledger.calls["plain", 0, 30][0]["failures"] = 1
+    for number, at, kind in heard:
+        ledger.hear(number, at, kind, ("plain", 0))
+    assert (13 not in ledger.broken()) == is_sound
 
 
 def test_a_change_of_schedule_cancels_next_in():

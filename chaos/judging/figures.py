@@ -29,6 +29,7 @@ def side_by_side(history):
 
 def in_all(history):
     calm = list(guarantees.calm_turns(history))
+    heard = history.notes["heard"]
     one_offs = [history.calls["once", note["id"]] for note in history.notes["planned"]]
     kinds = Counter(group for (group, _), calls in history.calls.items() for _ in calls)
     edits = ((subject, edit) for subject, each in history.edits.items() for edit in each)
@@ -48,6 +49,8 @@ def in_all(history):
         "of those, judged in a calm": len([*own_tasks.sent_in_a_calm(history, guarantees.SETTLED)]),
         "hard time limits reached": len([*own_tasks.hard_limits(history)]),
         **_limits(history),
+        "events heard": dict(Counter({n["event_id"]: n["kind"] for n in heard}.values())),
+        "of those, repeated": len(heard) - len({note["event_id"] for note in heard}),
         "calls in the second environment": len(history.staging.notes["start"]),
         "reports collected": history.notes["collected"][0]["reports"],
         "calls repeated": _repeats(history, guarantees.timed_subjects(history)),

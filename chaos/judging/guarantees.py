@@ -5,7 +5,7 @@ from collections import defaultdict
 from itertools import pairwise, takewhile
 
 from chaos import plan
-from chaos.judging import environments, limits, own_tasks, schedules
+from chaos.judging import environments, events, limits, own_tasks, schedules
 from chaos.judging.history import CUTS, KILLS
 from chaos.judging.turns import BATCH, extra_calls, lateness, owed_turns
 
@@ -181,6 +181,7 @@ CHECKS = {
     10: own_work_only,
     11: nothing_unattended,
     12: fair,
+    13: events.lost_events,
     "windows": limits.exceeded_windows,
     "locks": one_holder_at_a_time,
 }

@@ -36,6 +36,8 @@ class Call:
     checkpointed: bool = False
     # The seconds that it gave to `next_in`.
     next_in: int | None = None
+    # The failures that its account had stored.
+    failures: int = 0
 
 
 class Fault(NamedTuple):
@@ -156,6 +158,7 @@ class History:
         for note in sorted(self.notes["start"], key=lambda note: note["at"]):
             subject = note["group"], note["id"]
             call = Call(note["at"], note["pid"], note.get("since"), next_in=note.get("next_in"))
+            call.failures = note.get("failures", 0)
             call.checkpointed = note["token"] in checkpoints
             call.may_have_checkpointed = note["token"] in tries
             if end := ends.get(note["token"]):

@@ -9,8 +9,10 @@ import signal
 import threading
 import time
 import traceback
+import typing
 
 from acctsched import AcctschedError, Quota, Scheduler
+from acctsched.events.event import EventKind
 from chaos import ledger, plan, sabotage
 from chaos.workloads import own_tasks, tenants
 from chaos.workloads.common import new_app, refresh_plain, release
@@ -42,7 +44,7 @@ def since(account):
 
 
 def call(name, account, **facts):
-    return ledger.call(name, account.id, since=since(account), **facts)
+    return ledger.call(name, account.id, since=since(account), failures=account.failures, **facts)
 
 
 def save_rows(account, count=1):
@@ -58,7 +60,7 @@ def fail_now_and_then():
 
 @fleet("plain")
 def plain(account):
-    refresh_plain(account.id, since=since(account))
+    refresh_plain(account.id, since=since(account), failures=account.failures)
     save_rows(account)
 
 
@@ -181,3 +183,24 @@ def burst(label, seconds):
 for name, (interval, _) in plan.RECURRING.items():
     when = {"cron": "* * * * *"} if name == "cron" else {"every": f"{interval}s"}
     scheduler.job(name, args=[name, ledger.environment()], **when)(recurring)
+
+
+def note_event(event):
+    fail_now_and_then()
+    group, member = ("job", event.job) if event.job else (event.fleet, event.account_id)
+    facts = {"event_id": event.id, "kind": event.kind, "happened": event.at.timestamp()}
+    ledger.note("heard", group=group, id=member, **facts)
+
+
+def hear(event):
+    time.sleep(0.02)
+    note_event(event)
+
+
+async def hear_on_the_loop(event):
+    await asyncio.sleep(0.02)
+    note_event(event)
+
+
+for kind in typing.get_args(EventKind) if ledger.environment() == plan.MAIN else ():
+    scheduler.on(kind)(hear_on_the_loop if kind == "account_recovered" else hear)
