@@ -12,6 +12,7 @@ USUAL = [
     "quotas",
     "files",
     "operations",
+    "events",
     "web",
     "untuned",
 ]

@@ -83,3 +83,11 @@ groups:
         annotations:
           summary: "Failing jobs: {{ $value }}."
           runbook: docs/operations.md#acctschedjobsfailing
+
+      - alert: AcctschedEventsDropped
+        expr: increase(acctsched_listener_dropped_total[1h]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Listener {{ $labels.listener }} has dropped events."
+          runbook: docs/events.md#when-a-listener-fails

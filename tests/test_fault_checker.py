@@ -181,6 +181,7 @@ def overlap_an_asked_call(ledger):
 
 def call_a_parked_account(ledger):
     ledger.note("edit", 20, action="park", group="plain", ids=[0], began=20)
+    ledger.hear(2, 20, "account_parked", ("plain", 0))
 
 
 def kill_a_call_at_the_hard_limit(ledger):
@@ -489,7 +490,11 @@ def test_a_refresh_may_date_from_a_call_that_was_put_off(error, is_sound):
         ([(2, 30.4, "account_recovered")], False),
         ([(3, 15.4, "account_failing"), (4, 30.4, "account_recovered")], False),
         (
-            [(2, 15.4, "account_failing"), (3, 16, "account_failing"), (4, 30.4, "account_recovered")],
+            [
+                (2, 15.4, "account_failing"),
+                (3, 16, "account_failing"),
+                (4, 30.4, "account_recovered"),
+            ],
             False,
         ),
     ],

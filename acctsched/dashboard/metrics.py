@@ -74,6 +74,11 @@ _JOB_METRICS = {
     "running": "Runs in progress.",
     "failing": "Jobs whose latest run failed, or that no worker declares.",
 }
+_LISTENER_METRICS = {
+    "waiting": "Events that the listener has yet to handle.",
+    "lag_seconds": "Age of the oldest of them.",
+    "dropped_total": "Events dropped as its backlog was full or their retries ran out.",
+}
 
 
 class Metrics(Collector):
@@ -85,7 +90,7 @@ class Metrics(Collector):
         try:
             status, workers = self._scheduler.status(freshness=True), self._scheduler.workers()
             read = [*_scheduler_metrics(status, len(workers)), *_fleet_metrics(status.fleets)]
-            read += _quota_metrics(status)
+            read += [*_quota_metrics(status), *_listener_metrics(status)]
             outages = fleets_in_outage(self._scheduler._runtime().store, status.fleets)
             read += _scaling_metrics(needs_of(status, workers, outages))
         except AcctschedError as error:
@@ -107,15 +112,33 @@ def _gauges(
     return family
 
 
-def _fleet_metrics(fleets: list[FleetStatus]) -> Iterator[Metric]:
-    figures = {fleet.name: _figures(fleet) for fleet in fleets}
-    for name, meaning in _FLEET_METRICS.items():
+def _families(
+    label: str, meanings: dict[str, str], figures: dict[str, dict[str, float | None]]
+) -> Iterator[Metric]:
+    """`figures` has each metric's value, for each value of the label."""
+    for name, meaning in meanings.items():
         kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-        family = kind(f"acctsched_fleet_{name}", meaning, labels=["fleet"])
-        for fleet, values in figures.items():
+        family = kind(f"acctsched_{label}_{name}", meaning, labels=[label])
+        for each, values in figures.items():
             if (value := values[name]) is not None:
-                family.add_metric([fleet], value)
+                family.add_metric([each], value)
         yield family
+
+
+def _fleet_metrics(fleets: list[FleetStatus]) -> Iterator[Metric]:
+    return _families("fleet", _FLEET_METRICS, {fleet.name: _figures(fleet) for fleet in fleets})
+
+
+def _listener_metrics(status: Status) -> Iterator[Metric]:
+    figures: dict[str, dict[str, float | None]] = {
+        each.name: {
+            "waiting": each.waiting,
+            "lag_seconds": _seconds(status.now - (each.oldest or status.now)),
+            "dropped_total": each.dropped,
+        }
+        for each in status.listeners
+    }
+    return _families("listener", _LISTENER_METRICS, figures)
 
 
 def _scaling_metrics(needs: Needs) -> Iterator[Metric]:

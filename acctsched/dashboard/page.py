@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, ClassVar
 from acctsched import AcctschedError, Fleet, Scheduler
 from acctsched.dashboard.charts import Chart, charts_of
 from acctsched.dashboard.heat_map import HeatMap, heat_map_of
-from acctsched.diagnosis.notes import is_ticking, needs_attention
+from acctsched.diagnosis.notes import is_ticking, listener_notes, needs_attention
 from acctsched.diagnosis.quotas import QuotaRow, quota_rows
 from acctsched.errors import IncompatibleStore
 from acctsched.storage.connection import SILENT_STEPS
@@ -98,6 +98,7 @@ class Page:
     query: Query
     status: Status
     ticking: bool
+    listener_notes: list[str]
     workers: int
     cards: list[Card]
     #: Why the chosen fleet cannot be shown.
@@ -133,6 +134,7 @@ def read_page(scheduler: Scheduler, query: Query) -> Page:
         query=query,
         status=status,
         ticking=is_ticking(status, within=SILENT_STEPS),
+        listener_notes=listener_notes(status),
         workers=len(scheduler.workers()),
         cards=[cards[each.name] for each in shown],
         refusal=refusal,

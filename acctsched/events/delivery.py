@@ -6,12 +6,10 @@ On a worker that happens on the listener's own thread, so that a slow one holds 
 import contextvars
 import functools
 import inspect
-import logging
 from collections.abc import Callable
 from typing import Any
 
 from acctsched.core.lazy_code import await_fully, check_ran, is_async
-from acctsched.core.secrets import describe_error
 from acctsched.events.event import Event, load_event
 from acctsched.events.listener import Listener
 from acctsched.fleets.refresh.resources import ProcessResources
@@ -20,8 +18,8 @@ from acctsched.jobs.holder import TaskTraits, run_batch
 from acctsched.jobs.messages import RunRef
 from acctsched.jobs.run import JobRun, RunTimer
 from acctsched.limits.retry_after import RetryAfter, ungrouped
+from acctsched.runtime.failures import report_failure
 from acctsched.runtime.host import Runtime
-from acctsched.runtime.log import log_now
 from acctsched.runtime.outbox import Outbox
 from acctsched.runtime.retirement import retire_process
 
@@ -95,16 +93,14 @@ def _end_by_error(runtime: Runtime, job_run: JobRun, event: Event, error: BaseEx
         job_run.put_off(error)
         return
     job_run.end(error)
-    name, reason = job_run.claim.name, job_run.timed_out or describe_error(error)
-    has_retry = job_run.claim.failures < job_run.policy.retries
-    # An event that is dropped has its own bound, or the lines of earlier tries would hide it.
-    if runtime.throttle.admit((name, has_retry)) is not None:
-        outcome = (
-            "It will be tried again." if has_retry else "It has no retry left, and is dropped."
-        )
-        fields = {"listener": name, "fleet": event.fleet, "account_id": event.account_id}
-        message = "Listener %r failed on event %s: %s %s"
-        log_now(logging.ERROR, message, name, event.id, reason, outcome, error=error, **fields)
+    name, is_last_try = job_run.claim.name, job_run.claim.failures >= job_run.policy.retries
+    # A last try has its own subject, or the bound on earlier ones would hide that it is dropped.
+    subject = f"The last try of listener {name!r}" if is_last_try else f"Listener {name!r}"
+    about = {"fleet": event.fleet, "account_id": event.account_id, "job": event.job}
+    tags = {field: value for field, value in about.items() if value is not None}
+    failure = TimeoutError(job_run.timed_out) if job_run.timed_out else error
+    failure = failure.with_traceback(error.__traceback__)
+    report_failure(runtime.throttle, subject, failure, listener=name, event_id=event.id, **tags)
 
 
 class _ListenerThread(RunTimer):

@@ -301,7 +301,7 @@ class Fleet:
         def unpark_in(stored: StoredFleet) -> int:
             parked = stored_accounts.parked_accounts(stored).items()
             keys = [key for key, why in parked if number is None or number == cause_of(why)]
-            return stored_accounts.park(stored, keys, None)
+            return stored_accounts.unpark(stored, keys)
 
         return self._lookup.on_layout(unpark_in, create=True)
 
@@ -342,14 +342,12 @@ class Fleet:
 
     def park(self, account_id: AccountId, reason: str = "Parked by an operator.") -> None:
         """Leave an account out of every refresh until `unpark`."""
-        self._on_member(
-            account_id,
-            lambda stored, key: stored_accounts.park(stored, [key], safe_text(str(reason))),
-        )
+        park = functools.partial(stored_accounts.park, reason=safe_text(str(reason)))
+        self._runtime().send_alarm(self._on_member(account_id, park).alarm)
 
     def unpark(self, account_id: AccountId) -> None:
         """Let a parked account be refreshed again, from its next turn."""
-        self._on_member(account_id, lambda stored, key: stored_accounts.park(stored, [key], None))
+        self._on_member(account_id, lambda stored, key: stored_accounts.unpark(stored, [key]))
 
     def pause(
         self, reason: str = "Paused by an operator.", *, until: datetime | None = None

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from acctsched.fleets.records import Record
 from acctsched.fleets.refresh.wakeups import Wakeups
 from acctsched.fleets.stored import StoredFleet
+from acctsched.runtime.alarms import Alarm
 from acctsched.storage.connection import by_name
 
 _AT_ONCE = 200
@@ -126,10 +127,21 @@ def parked_accounts(fleet: StoredFleet) -> dict[str, str]:
     return dict(fleet.scan("parked"))
 
 
-def park(fleet: StoredFleet, keys: Sequence[str], reason: str | None) -> int:
-    """Park accounts, or with no reason unpark them. Return how many are members."""
+class Parked(NamedTuple):
+    #: The tick to send, for a listener to hear of it soon.
+    alarm: Alarm | None
+
+
+def park(fleet: StoredFleet, key: str, reason: str) -> Parked | None:
+    """Return None if it is no member."""
+    reply = by_name(fleet.run("fleets/park_account", keys=[key], reason=reason))
+    return Parked(Alarm.load(reply.get("alarm"))) if reply["members"] else None
+
+
+def unpark(fleet: StoredFleet, keys: Sequence[str]) -> int:
+    """Return how many are members."""
     return sum(
-        fleet.run("fleets/park_account", keys=keys[start : start + _AT_ONCE], reason=reason)
+        by_name(fleet.run("fleets/park_account", keys=keys[start : start + _AT_ONCE]))["members"]
         for start in range(0, len(keys), _AT_ONCE)
     )
 

@@ -72,7 +72,7 @@ NAMESPACE_KEYS = _names(
     "records parked",  # hashes, by key: its record; why it is parked
     "irregular=flagged",  # sorted set: the keys in records, parked or leased_accounts, in order
     "by_age=aged",  # sorted set: the accounts that have a record and are not parked, stalest first
-    "failing_since",  # sorted set: failing accounts, by their first failure since a success
+    "failing_since=failure_runs",  # sorted set: failing accounts, by their first failure
     "open_requests",  # sorted set: those whose call for a `refresh_now` has not ended
     "failing tracebacks",  # sorted set and hash: failing accounts by cause; a traceback by cause
     "retry requested=asked rerun slow",  # sorted sets: the four due sets

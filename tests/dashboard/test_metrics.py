@@ -42,12 +42,15 @@ def test_series_do_not_grow_with_accounts_errors_or_time(client, scheduler, sim,
     assert {key[1:] for key in before} == {(), ("shop",), (scheduler.fleets()[0].status().queue,)}
 
 
-def test_alerts_use_metrics_that_exist_and_each_metric_is_documented(client, sim, recorded):
+def test_alerts_use_metrics_that_exist_and_each_metric_is_documented(
+    client, scheduler, sim, recorded
+):
+    scheduler.on("account_failing")(print)
     recorded([1], every="1m", quota=Quota("api", rate="5/s"))
     sim.tick()
     names = {key[0] for key in series_of(client)}
     rules = re.findall(r"expr: (.*)", (DOCS / "alerts.yml").read_text())
-    assert len(rules) == 9
+    assert len(rules) == 10
     assert set(re.findall(r"acctsched_\w+", " ".join(rules))) <= names
     assert names <= set(re.findall(r"acctsched_\w+", (DOCS / "dashboard.md").read_text()))
 
@@ -74,3 +77,14 @@ def test_a_fleet_at_odds_with_its_code_does_not_hide_the_others(sim, recorded):
     text = text_of(client.get("/"))
     assert "Fleet 'changed' is stored with ids=int" in text
     assert "2 accounts every 15m" in text
+
+
+def test_a_listeners_backlog_and_drops_are_exported_and_shown(client, scheduler, sim, recorded):
+    scheduler.on("account_failing", max_backlog=2)(print)
+    scheduler.pause(name := scheduler.listeners()[0].name)
+    recorded([1, 2, 3], act=failing(1, 2, 3))
+    sim.advance("5m")
+    series = series_of(client)
+    figures = ("waiting", "lag_seconds", "dropped_total")
+    assert [series[f"acctsched_listener_{each}", name] for each in figures] == [2, 180, 1]
+    assert "has dropped 1 event" in client.get("/").text

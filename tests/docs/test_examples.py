@@ -18,8 +18,8 @@ from acctsched import Account, Scheduler
 from acctsched.testing import simulate
 from tests.docs.manual import PAGES, code_blocks, fenced_blocks
 
-# test_http_recipe.py and test_testing_page.py take every block of theirs.
-RUN_ELSEWHERE = {"docs/http-recipe.md", "docs/testing.md"}
+# Each of these pages has a test file of its own, which takes every block.
+RUN_ELSEWHERE = {"docs/events.md", "docs/http-recipe.md", "docs/testing.md"}
 LANGUAGES = {"python", "sh", "yaml", "text", "mermaid", ""}
 STATED_RESULT = re.compile(r"^(\w.*\))  # (\d+|\[.*?\])", re.MULTILINE)
 IDS = [1, 2]

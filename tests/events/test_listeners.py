@@ -12,6 +12,7 @@ from acctsched.diagnosis.health import check_health
 from acctsched.diagnosis.notes import listener_notes
 from acctsched.errors import InvalidInput
 from tests.support.fleets import failing, minute_of, new_scheduler
+from tests.support.waiting import wait_for
 
 
 def park_each(fleet, ids):
@@ -63,7 +64,9 @@ def test_a_failed_event_is_tried_again_with_its_id_and_holds_up_no_other(schedul
     assert listener_notes(scheduler.status()) == []
 
 
-def test_an_event_whose_retries_run_out_is_counted_as_dropped(scheduler, recorded, sim, heard):
+def test_an_event_whose_retries_run_out_is_counted_and_logged(
+    scheduler, recorded, sim, heard, caplog
+):
     @scheduler.on("account_failing", retries=1)
     def broken(event):
         raise SystemExit("no")
@@ -75,6 +78,10 @@ def test_an_event_whose_retries_run_out_is_counted_as_dropped(scheduler, recorde
     assert (failed.waiting, failed.dropped, minute_of(failed.dropped_at)) == (0, 1, 2)
     assert len(events) == 1
     assert "dropped 1 event" in " ".join(listener_notes(scheduler.status()))
+    lines = wait_for(
+        lambda: [each for each in caplog.records if "last try" in each.getMessage()], "it"
+    )
+    assert [(each.account_id, each.event_id) for each in lines] == [(1, events[0].id)]
 
 
 def test_retry_after_puts_an_event_off_without_failing_it(scheduler, recorded, sim):

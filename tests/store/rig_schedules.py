@@ -14,8 +14,9 @@ _TEXTS = {None: None} | {plan: Schedule.of(plan.given, TICK, "a plan").text for 
 # A fleet whose own schedule is a cron keeps these two even when it is empty.
 _OF_A_CRON = {"schedules", "reviews"}
 _OF_SCHEDULES = {"catch_ups", "coming_turns", "directory", "schedule_numbers", "schedule_sizes"}
-_HASHES = ("records", "parked", "unfinished", "waiting_since", "failing_since", "reschedules")
+_HASHES = ("records", "parked", "unfinished", "waiting_since", "reschedules")
 _SORTED_SETS = ("by_age", "failing", "retry", "requested", "rerun", "slow", "first_runs")
+_SORTED_SETS += ("failing_since", "open_requests")
 
 
 class ScheduleRig(Rig):

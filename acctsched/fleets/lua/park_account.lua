@@ -1,9 +1,10 @@
 -- Parks accounts. With no reason it unparks them.
 -- args: fleet, namespace, keys, reason
--- Returns how many of them are members.
+-- Returns {members (how many of them are), alarm}.
 -- include: fleets/records
 -- include: fleets/directory
 -- include: fleets/fleet_events
+-- include: runtime/alarms
 
 refuse_during_copy()
 if args.reason then set_field('parks', number('parks') + 1) end
@@ -28,4 +29,4 @@ for _, given in ipairs(args.keys) do
   end
 end
 fleet_events.publish('account_parked', parks)
-return members
+return by_name({members = members, alarm = events.due_at() and alarm_for(events.due_at())})
