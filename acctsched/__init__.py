@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from acctsched.bundled import app as app
     from acctsched.bundled import scheduler as scheduler
     from acctsched.errors import AcctschedError as AcctschedError
+    from acctsched.events.event import Event as Event
     from acctsched.fleets.account import Account as Account
     from acctsched.fleets.account import Park as Park
     from acctsched.fleets.fleet import Fleet as Fleet
@@ -25,6 +26,7 @@ _MODULES = {
     "Account": "fleets.account",
     "AcctschedError": "errors",
     "Cron": "fleets.schedules",
+    "Event": "events.event",
     "Fleet": "fleets.fleet",
     "Park": "fleets.account",
     "Quota": "limits.quota",

@@ -17,5 +17,11 @@ class Customer(Base):
     __tablename__ = "customer"
 
     id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str]
     active: Mapped[bool] = mapped_column(default=True)
+    # This stands for the customer's token at a provider. Without it, each sync fails.
+    connected: Mapped[bool] = mapped_column(default=True)
     refreshed_at: Mapped[datetime | None] = mapped_column(DateTime(timezone=True))
+    # The listeners in tasks.py write these two.
+    notice: Mapped[str | None] = mapped_column(index=True)
+    notice_at: Mapped[datetime | None] = mapped_column(DateTime(timezone=True))
