@@ -34,6 +34,8 @@ class AccountOwner(Protocol):
 
     def turn_of(self, account: "Account") -> datetime | None: ...
 
+    def should_stop(self, account: "Account") -> bool: ...
+
 
 def next_in_ms(duration: Duration) -> int:
     # Handlers call this for each account, mostly with a timedelta that is plainly in range.
@@ -68,6 +70,7 @@ class Account:
         "_interval",
         "_owner",
         "_scheduled_for",
+        "_should_stop",
         "cursor",
         "failures",
         "id",
@@ -118,6 +121,21 @@ class Account:
     def scheduled_for(self, value: datetime | None) -> None:
         self._set_in_test("scheduled_for", value)
 
+    @property
+    def should_stop(self) -> bool:
+        """Whether a long call should return early, to go on later from its cursor.
+
+        It is True once the call has timed out, the worker is shutting down, the fleet is paused,
+        or the account is parked or removed. A test can set it.
+        """
+        if self._owner:
+            return self._owner.should_stop(self)
+        return getattr(self, "_should_stop", False)
+
+    @should_stop.setter
+    def should_stop(self, value: bool) -> None:
+        self._set_in_test("should_stop", value, advice="Return or raise to end the call.")
+
     def next_in(self, duration: Duration) -> None:
         """If this call succeeds, make the next turn this long after its start, for once."""
         if self._owner:
@@ -138,7 +156,7 @@ class Account:
         else:
             raise cause if isinstance(cause, BaseException) else RuntimeError(cause)
 
-    def _set_in_test(self, name: str, value: object) -> None:
+    def _set_in_test(self, name: str, value: object, advice: str = "Call account.next_in.") -> None:
         if self._owner:
-            raise AttributeError(f"A handler cannot set account.{name}. Call account.next_in.")
+            raise AttributeError(f"A handler cannot set account.{name}. {advice}")
         setattr(self, f"_{name}", value)

@@ -8,6 +8,9 @@ from typing import NamedTuple
 class Clock:
     """Redis's own clock. A simulation puts a manual one in its place."""
 
+    #: Whether time stands still while a process works, so that no change may take time to notice.
+    stands_still = False
+
     def reading(self) -> dict[str, int] | None:
         """Return the `clock` of storage/lua/lib/store.lua, or None to let the script read it."""
         return None

@@ -23,6 +23,7 @@ SILENT_STEPS = 3
 
 # These scripts use the lease client, because the heartbeat runs them or waits for them.
 _LEASE_SCRIPTS = {
+    "fleets/read_stops",
     *("fleets/renew_batch", "fleets/report_batch", "limits/take_permits", "limits/take"),
     *("fleets/renew_copy", "fleets/lease_sync", "jobs/renew_run", "jobs/finish_runs"),
 }

@@ -31,6 +31,8 @@ _DAY, _MOMENT_SECONDS = 86_400_000, 0.004
 class _ManualClock(Clock):
     """It is exact, and stands still while a process works or sleeps, unless that is in `take`."""
 
+    stands_still = True
+
     def __init__(self, now: Callable[[], int], move: Callable[[int], None]) -> None:
         self._now, self._move = now, move
 

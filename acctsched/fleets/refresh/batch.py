@@ -27,10 +27,12 @@ from acctsched.fleets.refresh.claims import (
     Claim,
     Outcome,
     Report,
+    read_stops,
     renew_batch,
     report_batch,
     save_checkpoint,
 )
+from acctsched.fleets.refresh.observer import Observer
 from acctsched.fleets.refresh.summary import RefreshSummary
 from acctsched.fleets.refresh.turns import Turns
 from acctsched.fleets.refresh.wakeups import send_wakeups_in_background
@@ -41,8 +43,10 @@ from acctsched.limits.take import store_hold
 from acctsched.limits.takers import Standing, Taker
 from acctsched.runtime.host import Runtime
 from acctsched.runtime.lease import Lease
-from acctsched.runtime.outbox import log_without_waiting
+from acctsched.runtime.log import log
 from acctsched.runtime.timeouts import GRACE_SECONDS
+from acctsched.runtime.tracing.spans import Tracer
+from acctsched.storage.connection import FleetChanged
 
 _CORRUPT_ID = "Its stored id is corrupt."
 _MOST_CURSOR_BYTES = 64_000
@@ -79,10 +83,13 @@ class Batch:
         blocks_task: bool,
         executor: Executor | None,
         permits: QuotaPermits | None = None,
+        tracer: Tracer | None = None,
     ) -> None:
         self._runtime, self._fleet, self._claim, self._summary = runtime, fleet, claim, summary
         self._definition = definition = code.definition
         self._blocks_task, self._executor = blocks_task, executor
+        self.fleet_name, self.wrappers = fleet.name, runtime.hooks.wrappers
+        self.observer = Observer(runtime.throttle, summary, tracer)
         self.timeout = definition.timeout_ms / 1000
         self.is_async, self.is_bulk = definition.is_async, bool(definition.bulk)
         #: Whether nothing else may run beside it, so that a process death has one suspect.
@@ -100,6 +107,8 @@ class Batch:
 
         self._problems: dict[int, _Failure | Outcome] = {}
         self._tracebacks: dict[int, str] = {}
+        self.timed_out: set[int] = set()
+        # These are the timeouts that count as failures.
         self._timeouts: set[int] = set()
         self.slow_failures: set[int] = set()
         # These calls have timed out on a thread, where nothing can interrupt them.
@@ -108,6 +117,14 @@ class Batch:
         self._shares: dict[int, float] = {}
         self._first_failures = 0.0
         self._held_until = 0
+        # Each account of a bulk list comes with the same request, which is logged once.
+        self._last_hold: RetryAfter | None = None
+
+        self._is_called_off = False
+        self._withdrawn: set[int] = set()
+        self._changes_seen = 0
+        #: These accounts have read a `should_stop` of True.
+        self.told_to_stop: set[int] = set()
 
         self._turns = Turns(fleet, definition, claim)
         self._next_in = self._turns.asked_for
@@ -255,10 +272,21 @@ class Batch:
 
     def time_out(self, at: int, *, goes_on: bool = False) -> None:
         """Fail a call. One that `goes_on` cannot be interrupted, so it is stuck at once."""
-        for position in self._positions_in(at):
-            self._note_timeout(position)
-            if goes_on:
-                self._uninterruptible.add(position)
+        positions = self._positions_in(at)
+        if goes_on:
+            self._uninterruptible.update(positions)
+        for position in positions:
+            self._note_timeout(position, group=len(positions))
+
+    def has_timed_out(self, payload: Any) -> bool:
+        if not self.timed_out:
+            return False
+        accounts = payload if isinstance(payload, list) else [payload]
+        return any(self._positions[account.id] in self.timed_out for account in accounts)
+
+    @property
+    def timeout_reason(self) -> str:
+        return f"Timed out after {format_ms(self._definition.timeout_ms)}."
 
     def fail(self, account: Account, cause: BaseException | str) -> None:
         self.note_problem(self._positions[account.id], cause)
@@ -275,12 +303,14 @@ class Batch:
         elif isinstance(cause, Park):
             reason = safe_text(str(cause))
             self._problems[at] = Outcome(claim.key(at), "parked", claim.record(at), reason)
-            self._summary.log_park(claim.ids[at], reason)
+            self.observer.note_park(claim.ids[at], reason)
         else:
             error = cause if isinstance(cause, BaseException) else None
             reason = describe_error(error) if error else safe_text(str(cause))
             self._problems[at] = _Failure(reason, fatal)
-            self._summary.log_failure(claim.ids[at], reason, error)
+            self.observer.note_failure(
+                claim.ids[at], reason, error, is_shared=group > 1, is_timeout=at in self._timeouts
+            )
             tracebacks = self._tracebacks
             if error and len(tracebacks) < _MOST_TRACEBACKS and cause_of(reason) not in tracebacks:
                 tracebacks[cause_of(reason)] = safe_traceback(error)[-_TRACEBACK_LENGTH:]
@@ -289,8 +319,8 @@ class Batch:
         if mostly_fails or len(self._problems) >= batch_sizes.MAX_FAILURES:
             self.stop_starting()
 
-    def _note_timeout(self, at: int, *, fatal: bool = False) -> None:
-        reason = f"Timed out after {format_ms(self._definition.timeout_ms)}."
+    def _note_timeout(self, at: int, *, fatal: bool = False, group: int = 1) -> None:
+        reason = self.timeout_reason
         has_advanced = (
             at in self._checkpointed
             and self.stored_cursors.get(at, "null") != self._checkpointed[at]
@@ -299,12 +329,14 @@ class Batch:
             # A long import has not failed. It goes on from its checkpoint at once.
             again = Outcome(self._claim.key(at), "skipped", self._claim.record(at), self._now())
             self._problems.setdefault(at, again)
-            return
-        self._timeouts.add(at)
-        self.slow_failures.add(at)
-        self.note_problem(at, reason)
+        else:
+            self._timeouts.add(at)
+            self.slow_failures.add(at)
+            self.note_problem(at, reason, group=group)
         if fatal:
             self._problems[at] = _Failure(reason, fatal)
+        # This comes last, as a call that sees it may end at once.
+        self.timed_out.add(at)
 
     def _now(self, moment: float | None = None) -> int:
         """Count from before the claim was asked for, so that no delay from then is short."""
@@ -317,6 +349,57 @@ class Batch:
     @functools.cached_property
     def _positions(self) -> dict[Any, int]:
         return {account_id: at for at, account_id in enumerate(self._claim.ids)}
+
+    # Stopping calls early
+
+    def should_stop(self, account: Account) -> bool:
+        at = self._positions[account.id]
+        if self._fleet.store.clock.stands_still and at in self.running:
+            self._read_stops([at])
+        stops_all = self._is_called_off or self._is_lease_over
+        if stops_all or at in self.timed_out or at in self._withdrawn:
+            self.told_to_stop.add(at)
+        return at in self.told_to_stop
+
+    def call_off(self) -> None:
+        """Start no more calls, and have those in flight read that they should stop."""
+        self._is_called_off = True
+        self.stop_starting()
+
+    def note_changes(self, changes: int) -> None:
+        """Look for removed and parked accounts if the fleet has new `changes` of those kinds."""
+        # Until all of its calls have started, it would miss the accounts of later ones.
+        if changes != self._changes_seen and not self.unstarted:
+            self._read_stops(list(self.running))
+
+    def put_off_if_stopped(self, at: int, payload: Any) -> None:
+        """A call that returns after it was told to stop has not finished, for any account."""
+        members = self._lists.get(at) or [(at, payload)]
+        if not any(position in self.told_to_stop for position, _ in members):
+            return
+        for position, account in members:
+            has_failed = position in self._problems and position not in self.timed_out
+            if not (has_failed or position in self._uninterruptible or self._is_lease_over):
+                self.note_cursor(position, account)
+                if self._new_cursors.pop(position, None):
+                    self.checkpoint(account, account.cursor)
+            self.note_problem(position, RetryAfter(0))
+
+    @property
+    def _is_lease_over(self) -> bool:
+        return self._lease.lost or time.monotonic() > self._lease.deadline
+
+    def _read_stops(self, positions: list[int]) -> None:
+        by_key = {self._claim.key(at): at for at in positions}
+        try:
+            stops = read_stops(self._fleet, self._claim.holder, list(by_key))
+        except FleetChanged:
+            self.call_off()
+            return
+        self._withdrawn.update(by_key[key] for key in stops.withdrawn)
+        self._changes_seen = stops.changes
+        if stops.is_paused:
+            self.call_off()
 
     # Turns
 
@@ -382,6 +465,9 @@ class Batch:
             had_turn = not taker or taker.has_had_turn_in(refusal.bucket)
             return _waitlisted(key, record, refusal.bucket, refusal.cost, group, had_turn)
         if not isinstance(request.scope, str):
+            if request is not self._last_hold:
+                self.observer.note_hold(claim.ids[at], request, delay)
+            self._last_hold = request
             self._lease.use(functools.partial(self._store_hold, request), extends=False)
             if not self._is_held_by(request):
                 return _waitlisted(key, record, request.scope.bucket, 1, group, True)
@@ -389,6 +475,7 @@ class Batch:
         # A thousand calls in flight may all get the same refusal, and one hold serves them all.
         elif request.scope == "quota" and due > self._held_until + 20:
             self._held_until = due
+            self.observer.note_hold(claim.ids[at], request, delay)
             # The account must be due just as the hold ends, or the next in line would pass it.
             hold = functools.partial(hold_calls, self._fleet.store, self._fleet.name, delay=delay)
             due = self._lease.use(hold, extends=False) or due
@@ -510,7 +597,7 @@ class Batch:
                 send_wakeups_in_background(self._runtime, wakeups)
             elif not was_lost:
                 message = "A lease of fleet %r was lost; its work runs again."
-                log_without_waiting(logging.WARNING, message, self._fleet.name)
+                log(logging.WARNING, message, self.fleet_name, fleet=self.fleet_name)
             self.is_settled = not report.running
 
     def next_report(

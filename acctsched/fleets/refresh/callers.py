@@ -1,10 +1,14 @@
 """The three ways to call a handler: inline, on threads, or on the event loop.
 
 Each takes calls from a Batch and tells it how they end. Only the batch talks to Redis.
+
+Every call gets a copy of a context. Inline that is the task's. A pool's runners start from an empty
+one, as they must not share what the task has, such as a web framework's database session.
 """
 
 import asyncio
 import contextlib
+import functools
 import queue
 import sys
 import threading
@@ -12,15 +16,14 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from concurrent.futures import Executor
+from contextvars import Context, copy_context
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from acctsched.core.lazy_code import await_fully, check_ran
-from acctsched.errors import InvalidInput
-from acctsched.fleets.account import Checkpoint, Park
 from acctsched.fleets.definition import Handler
 from acctsched.fleets.refresh.batch import Batch, Call
 from acctsched.fleets.refresh.event_loop import EventLoop, TaskRunner, current_runner
+from acctsched.fleets.refresh.invocation import Invoke, call_plain, invocation_for
 from acctsched.limits.retry_after import RetryAfter, ungrouped
 from acctsched.limits.takers import Taker, find_taker, finding_taker
 from acctsched.runtime.host import Host
@@ -41,9 +44,11 @@ class InlineCaller:
         # Outside a prefork pool, Ctrl-C is meant for the worker and is no failure of an account.
         self._not_failures = () if self._is_replaceable else (KeyboardInterrupt,)
         self.has_interrupted = False
+        host.prepare_context()
 
     def start(self, batch: Batch, calls: Iterator[Call]) -> None:
-        handler, running = self._handler, batch.running
+        invoke, handler = invocation_for(self._handler, batch)
+        running, told_to_stop = batch.running, batch.told_to_stop
         is_bulk, cursors = batch.is_bulk, batch.stored_cursors
 
         def time_left() -> float:
@@ -61,7 +66,9 @@ class InlineCaller:
         with interrupter.armed(), finding_taker(lambda: batch.taker_of(min(running, default=0))):
             for at, payload in calls:
                 try:
-                    call_plain(handler, payload)
+                    invoke(handler, copy_context(), payload)
+                    if told_to_stop:
+                        batch.put_off_if_stopped(at, payload)
                 except self._not_failures:
                     batch.drop_lease()
                     raise
@@ -87,26 +94,6 @@ class InlineCaller:
         return False
 
 
-def call_plain(handler: Handler, payload: Any) -> None:
-    result = handler(payload)
-    # A plain handler's checkpoint is saved already, though it can be awaited.
-    if result is not None and not isinstance(result, Checkpoint):
-        check_ran(result, "The handler")
-        _raise_if_outcome(result)
-
-
-def _raise_if_outcome(result: Any) -> None:
-    """A handler that returns RetryAfter or Park has not refreshed its account either."""
-    if _is_outcome(result):
-        raise result
-    if isinstance(result, list | tuple) and any(map(_is_outcome, result)):
-        raise InvalidInput("The handler returned a list of outcomes. Use account.fail for each.")
-
-
-def _is_outcome(value: Any) -> bool:
-    return issubclass(value if isinstance(value, type) else type(value), RetryAfter | Park)
-
-
 class Runner(Protocol):
     """A thread or asyncio task of a CallPool, which makes one call after another."""
 
@@ -118,6 +105,8 @@ class Runner(Protocol):
 @dataclass(eq=False, slots=True)
 class ActiveCall:
     batch: Batch
+    invoke: Invoke
+    handler: Handler
     at: int
     payload: Any
     deadline: float
@@ -152,7 +141,7 @@ class CallPool(ABC):
         self.outlives_task = outlives_task
         self._handler, self._host = handler, host
         self._active = 0
-        self._source: tuple[Batch, Iterator[Call]] | None = None
+        self._source: tuple[Iterator[Call], Batch, Invoke, Handler] | None = None
         # The runner and the heartbeat race to pop a call from here, and the winner decides its
         # outcome.
         self._in_flight: dict[ActiveCall, bool] = {}
@@ -177,7 +166,7 @@ class CallPool(ABC):
         """Start a runner for each free place. Each then takes from `calls` while there are any."""
         first_calls = []
         with self._changed:
-            self._source = batch, calls
+            self._source = calls, batch, *invocation_for(self._handler, batch)
             while self.free and (call := self._take()):
                 self._active += 1
                 first_calls.append(call)
@@ -245,9 +234,9 @@ class CallPool(ABC):
             self._changed.notify_all()
 
     def _take(self) -> ActiveCall | None:
-        if self._source and (taken := next(self._source[1], None)):
-            batch = self._source[0]
-            call = ActiveCall(batch, *taken, time.monotonic() + batch.timeout)
+        if self._source and (taken := next(self._source[0], None)):
+            (_, batch, invoke, handler), (at, payload) = self._source, taken
+            call = ActiveCall(batch, invoke, handler, at, payload, time.monotonic() + batch.timeout)
             self._in_flight[call] = True
             return call
         return None
@@ -298,7 +287,8 @@ class ThreadPool(CallPool):
             missing = max(0, self._active - self._threads)
             self._threads += missing
         for _ in range(missing):
-            threading.Thread(target=self._work, name="acctsched-call", daemon=True).start()
+            work = functools.partial(Context().run, self._work)
+            threading.Thread(target=work, name="acctsched-call", daemon=True).start()
 
     def _drop_runner(self) -> None:
         with self._changed:
@@ -307,6 +297,7 @@ class ThreadPool(CallPool):
 
     def _work(self) -> None:
         runner = _ThreadRunner()
+        self._host.prepare_context()
         # A greenlet's interrupt may come after the handler has returned. Its runner ends either
         # way.
         with contextlib.suppress(CallTimeout):
@@ -334,7 +325,9 @@ class ThreadPool(CallPool):
         if call.batch.permit_of:
             call.batch.note_start(call.at)
         try:
-            call_plain(self._handler, call.payload)
+            call.invoke(call.handler, copy_context(), call.payload)
+            if call.batch.told_to_stop:
+                call.batch.put_off_if_stopped(call.at, call.payload)
         except BaseException as error:
             return error
         return None
@@ -350,6 +343,8 @@ class CoroutinePool(CallPool):
         self._tidying: dict[bool, asyncio.Task[None]] = {}
         # The loop itself keeps only weak references to its tasks.
         self._tasks: set[asyncio.Task[None]] = set()
+        # Runners come and go, so they hand on their contexts, which hold a framework's connections.
+        self._idle_contexts: list[Context] = []
 
     def _start_runners(self, first_calls: list[ActiveCall]) -> None:
         self._loop.loop.call_soon_threadsafe(self._create_tasks, first_calls)
@@ -357,12 +352,18 @@ class CoroutinePool(CallPool):
     def _create_tasks(self, first_calls: list[ActiveCall]) -> None:
         for call in first_calls:
             runner = TaskRunner(self._loop)
-            runner.task = self._loop.loop.create_task(self._work(runner, call))
+            context = self._idle_contexts.pop() if self._idle_contexts else self._new_context()
+            work = self._work(runner, call, context)
+            runner.task = self._loop.loop.create_task(work, context=context)
             self._tasks.add(runner.task)
             runner.task.add_done_callback(self._tasks.discard)
 
-    async def _work(self, runner: TaskRunner, call: ActiveCall | None) -> None:
-        handler: Any = self._handler
+    def _new_context(self) -> Context:
+        context = Context()
+        context.run(self._host.prepare_context)
+        return context
+
+    async def _work(self, runner: TaskRunner, call: ActiveCall | None, context: Context) -> None:
         current_runner.set(runner)
         current = _CurrentCall()
         while call and self._assign(call, runner):
@@ -371,27 +372,34 @@ class CoroutinePool(CallPool):
                 if call.batch is not self._tidied_for or call.batch.permit_of:
                     await self._prepare(call)
                 try:
-                    _raise_if_outcome(await await_fully(await handler(call.payload), "The handler"))
+                    await call.invoke(call.handler, copy_context(), call.payload)
+                    if call.batch.told_to_stop:
+                        call.batch.put_off_if_stopped(call.at, call.payload)
                 finally:
                     if call.batch.checkpoints:
                         await call.batch.finish_checkpoints(call.at)
             except BaseException as error:
                 failure = ungrouped(error)
-            if isinstance(failure, RetryAfter) and (
-                failure.scope == "quota" or failure.quota_to_hold
+            if not (
+                await self._finish_raised(call, failure) if failure else self._finish(call, None)
             ):
-                # This outcome puts a hold in Redis at once, and the loop must not wait for that.
-                call.batch.stop_starting_if_held(failure)
-                finishing = self._loop.executor.submit(self._finish, call, failure)
-                if not await asyncio.wrap_future(finishing):
-                    return
-            elif not self._finish(call, failure):
                 return
-            if failure:
-                await self._tidy(after_failure=True)
             call = self._take_or_leave()
         if not self._active:
             await self._tidy(after_failure=False)
+        self._idle_contexts.append(context)
+
+    async def _finish_raised(self, call: ActiveCall, error: BaseException) -> bool:
+        if isinstance(error, RetryAfter) and (error.scope == "quota" or error.quota_to_hold):
+            # This outcome puts a hold in Redis at once, and the loop must not wait for that.
+            call.batch.stop_starting_if_held(error)
+            finishing = self._loop.executor.submit(self._finish, call, error)
+            goes_on = await asyncio.wrap_future(finishing)
+        else:
+            goes_on = self._finish(call, error)
+        if goes_on:
+            await self._tidy(after_failure=True)
+        return goes_on
 
     async def _prepare(self, call: ActiveCall) -> None:
         if call.batch is not self._tidied_for:

@@ -5,6 +5,7 @@ import json
 import re
 import secrets
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal, NamedTuple
@@ -212,6 +213,18 @@ def renew_batch(fleet: StoredFleet, holder: str) -> Literal["go", "stop"] | None
     """Return whether calls may go on starting, or None if the lease is lost."""
     reply: Literal["go", "stop"] | None = fleet.run("fleets/renew_batch", holder=holder)
     return reply
+
+
+class Stops(NamedTuple):
+    is_paused: bool
+    #: This rises whenever accounts are removed or parked.
+    changes: int
+    #: The keys that were asked about and have been removed or parked.
+    withdrawn: Sequence[str] = ()
+
+
+def read_stops(fleet: StoredFleet, holder: str | None = None, keys: Sequence[str] = ()) -> Stops:
+    return Stops(**by_name(fleet.run("fleets/read_stops", holder=holder, keys=list(keys))))
 
 
 def save_checkpoint(fleet: StoredFleet, claim: Claim, at: int, cursor: str) -> bool:

@@ -1,13 +1,11 @@
 """What one refresh task did, for its result and the log."""
 
-import functools
 import logging
 from dataclasses import dataclass, field
 from typing import Any
 
-from acctsched.core.secrets import masked_error, safe_traceback
 from acctsched.fleets.ids import AccountId
-from acctsched.runtime.outbox import log_outbox, log_without_waiting, logger
+from acctsched.runtime.log import log_now
 
 _MOST_NAMED = 10
 
@@ -30,22 +28,11 @@ class RefreshSummary:
         self.failed += failed
         self.put_off += put_off
 
-    def log_failure(self, account_id: AccountId, reason: str, error: BaseException | None) -> None:
-        """Log and list only the first few, so that an outage floods neither Flower nor the log."""
-        if len(self.failed_ids) < _MOST_NAMED:
+    def name_as_failed(self, account_id: AccountId) -> bool:
+        """Return whether it is among the first few, as an outage must flood no result or log."""
+        if has_room := len(self.failed_ids) < _MOST_NAMED:
             self.failed_ids.append(account_id)
-            subject = f"Account {account_id!r} of fleet {self.fleet!r}"
-            if error:
-                log_failure(subject, reason, error)
-            else:
-                # The heartbeat or a signal handler may be the one that found this failure.
-                log_outbox.put(functools.partial(log_failure, subject, reason, None))
-
-    def log_park(self, account_id: AccountId, reason: str) -> None:
-        self.parked += 1
-        if self.parked <= _MOST_NAMED:
-            message = "Account %r of fleet %r was parked by its handler: %s"
-            log_without_waiting(logging.WARNING, message, account_id, self.fleet, reason)
+        return has_room
 
     def result(self) -> dict[str, Any]:
         optional = ("put_off", "parked", "running", "copied")
@@ -53,14 +40,4 @@ class RefreshSummary:
 
 
 def log_failure(subject: str, reason: str, error: BaseException | None) -> None:
-    if not logger.isEnabledFor(logging.ERROR):
-        return
-    masked = masked_error(error) if error else None
-    exc_info = (type(masked), masked, masked.__traceback__) if masked else None
-    record = logger.makeRecord(
-        logger.name, logging.ERROR, __file__, 0, "%s failed: %s", (subject, reason), exc_info
-    )
-    if masked:
-        # Formatters print this in place of their own traceback, whose source lines are unmasked.
-        record.exc_text = safe_traceback(masked)
-    logger.handle(record)
+    log_now(logging.ERROR, "%s failed: %s", subject, reason, error=error)

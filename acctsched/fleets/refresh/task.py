@@ -8,11 +8,12 @@ import math
 import time
 from dataclasses import replace
 
+from acctsched.errors import AcctschedError
 from acctsched.fleets.definition import FleetCode
 from acctsched.fleets.members.relayout import copy_to_wanted_layout, keep_copy_lease
 from acctsched.fleets.refresh.batch import Batch
 from acctsched.fleets.refresh.batch_sizes import BATCH_SECONDS
-from acctsched.fleets.refresh.claims import WAITLIST, Claim, claim_batch
+from acctsched.fleets.refresh.claims import WAITLIST, Claim, claim_batch, read_stops
 from acctsched.fleets.refresh.resources import Caller, ProcessResources
 from acctsched.fleets.refresh.summary import RefreshSummary
 from acctsched.fleets.refresh.wakeups import send_wakeups, send_wakeups_in_background, wake_fleets
@@ -22,11 +23,14 @@ from acctsched.runtime.heartbeat import on_each_heartbeat
 from acctsched.runtime.host import Runtime
 from acctsched.runtime.retirement import retire_process
 from acctsched.runtime.timeouts import defer_exit_signals
+from acctsched.runtime.tracing.spans import Tracer
 from acctsched.runtime.watchdog import watchdog
 from acctsched.storage.connection import FleetChanged
 
 # This wait fits in the margin that a refresh task has beyond the timeout of one call.
 _CRASHER_WAIT_SECONDS = 30
+# The heartbeat asks this often whether running calls should stop.
+_STOP_CHECK_SECONDS = 1.0
 
 
 def run_refresh(
@@ -34,6 +38,7 @@ def run_refresh(
 ) -> RefreshSummary | None:
     """Run the oldest due work, whatever `slot` says. Return None if the handler is not here."""
     summary = RefreshSummary(name, slot)
+    runtime.throttle.log_left_out()
     fleet = find_fleet(runtime.store, name)
     if fleet is None:
         return summary
@@ -70,6 +75,8 @@ class _Refresh:
         self._replaceable = runtime.host.replaces_process()
         self._batches: set[Batch] = set()
         self._task_is_running = True
+        self._tracer = Tracer(runtime.throttle)
+        self._stops_checked_at = time.monotonic()
         # Whether it has claimed accounts from the waitlist.
         self._has_released = False
         self._permits = (
@@ -156,6 +163,7 @@ class _Refresh:
             blocks_task=not self._caller.outlives_task,
             executor=self._caller.executor,
             permits=self._permits,
+            tracer=self._tracer,
         )
         self._batches.add(batch)
         self._resources.batches.add(batch)
@@ -211,6 +219,7 @@ class _Refresh:
 
     def _finish(self) -> None:
         self._task_is_running = False
+        self._tracer.close()
         self._wind_up()
         if self._permits:
             self._permits.close()
@@ -237,6 +246,23 @@ class _Refresh:
         for batch in self._batches.copy():
             batch.stop_starting()
 
+    def _check_for_stops(self, batches: list[Batch]) -> None:
+        """One request serves all batches, unless accounts have been removed or parked."""
+        calls_off = self._runtime.host.is_shutting_down()
+        if not calls_off and time.monotonic() > self._stops_checked_at + _STOP_CHECK_SECONDS:
+            try:
+                stops = read_stops(self._fleet)
+                calls_off = stops.is_paused
+                for batch in batches:
+                    batch.note_changes(stops.changes)
+            except FleetChanged:
+                calls_off = True
+            except AcctschedError:
+                pass  # The renewal of a lease waits out an outage, and logs any other fault.
+            self._stops_checked_at = time.monotonic()
+        for batch in batches if calls_off else ():
+            batch.call_off()
+
     def _watch(self) -> bool:
         """Run on each heartbeat: time calls out, renew leases, and let finished batches go."""
         if self._runtime.host.is_stopping():
@@ -244,6 +270,8 @@ class _Refresh:
         was_running, batches = self._task_is_running, self._batches.copy()
         is_stuck = self._caller.watch()
         any_stuck = any([batch.watch() for batch in batches])  # noqa: C419
+        if busy := [batch for batch in batches if batch.running]:
+            self._check_for_stops(busy)
         if any_stuck and not self._caller.outlives_task and self._replaceable:
             # The call is in the task's own thread, so the task cannot end before it does.
             reason = f"A call of fleet {self._fleet.name!r} ignores its timeout."
