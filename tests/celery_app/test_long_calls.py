@@ -28,7 +28,9 @@ scheduler.fleet("async", **options)(on_the_loop)
 
 def test_calls_stop_for_a_park_a_removal_a_pause_and_a_shutdown(deployment):
     worker = OwnApp(deployment, STOPPING).start(processes=3)
-    inline, threads, on_loop = map(scheduler_of(deployment).get_fleet, ("inline", "threads", "async"))
+    inline, threads, on_loop = map(
+        scheduler_of(deployment).get_fleet, ("inline", "threads", "async")
+    )
     threads.add([1, 2])
     on_loop.add([3, 4, 5])
     wait_for(lambda: len(deployment.notes()) == 5, "the calls on pools")

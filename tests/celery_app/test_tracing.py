@@ -104,7 +104,9 @@ def run_fleets(deployment, collector, setup, read_spans):
         (span.attributes["fleet"], span.attributes["account_id"], span.error) for span in calls
     ) == Counter((kind, *each) for kind in KINDS for each in errors.items())
     assert all(spans[call.parent].name.endswith("acctsched.refresh") for call in calls)
-    requesters = [spans[span.parent].attributes for span in spans.values() if span.name == "request"]
+    requesters = [
+        spans[span.parent].attributes for span in spans.values() if span.name == "request"
+    ]
     assert {(kind, each) for kind in KINDS for each in "14"} <= {
         (each["fleet"], each["account_id"]) for each in requesters
     }
