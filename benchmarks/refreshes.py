@@ -5,6 +5,7 @@ from benchmarks.rig import quiet_worker, rig, show, show_ratio, show_redis_laten
 from benchmarks.sweeps import load_paused, seconds_per_pass
 
 FLEETS = "benchmarks.workloads.fleets"
+WRAPPED = f"{FLEETS},benchmarks.workloads.wrapped"
 
 
 def run():
@@ -27,6 +28,17 @@ def run():
             rate = count / seconds_per_pass(deployment, fleet)
             show_ratio(f"acctsched, {count:,} no-op accounts", rate, careful, 10, "careful batch")
         show_redis_latency(server, "sweeping")
+
+        for name in ("noop_async", "noop_threads"):
+            rate = 150_000 / seconds_per_pass(deployment, load_paused(deployment, name, 150_000))
+            show(
+                f"acctsched, 150,000 no-op accounts, {name.removeprefix('noop_')}", f"{rate:,.0f}/s"
+            )
+
+        deployment.kill(worker)
+        worker = quiet_worker(deployment, module=WRAPPED)
+        rate = count / seconds_per_pass(deployment, fleet)
+        show_ratio(f"{count:,} under an empty around_call", rate, careful, 3, "careful batch")
 
         deployment.kill(worker)
         quiet_worker(deployment, module=FLEETS, processes=4)

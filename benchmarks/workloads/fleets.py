@@ -12,6 +12,16 @@ def noop(account):
     marks[account.id - FIRST_ID] = 1
 
 
+@scheduler.fleet("noop_async", every="15s", catch_up=15, concurrency=100)
+async def noop_async(account):
+    marks[account.id - FIRST_ID] = 1
+
+
+@scheduler.fleet("noop_threads", every="15s", catch_up=15, concurrency=8)
+def noop_threads(account):
+    marks[account.id - FIRST_ID] = 1
+
+
 @scheduler.fleet("slow", every="1s")
 def slow(account):
     time.sleep(0.5)

@@ -126,7 +126,8 @@ def test_opentelemetry_gets_each_call_under_its_task(deployment, collector):
 
 def test_sentry_gets_each_call_under_its_task_and_each_failure_once(deployment, collector):
     run_fleets(deployment, collector, SENTRY, collector.sentry_spans)
-    events = collector.sentry_items("event")
+    # The SDK imports RedBeat, which then logs an error of its own, through Celery's logger.
+    events = [each for each in collector.sentry_items("event") if each["logger"] == "acctsched"]
     assert sorted(
         (event["tags"]["fleet"], event["tags"]["account_id"], text_of(event)) for event in events
     ) == sorted((kind, *each) for kind in KINDS for each in [("2", REFUSED), ("5", TIMED_OUT)])

@@ -579,6 +579,7 @@ class Batch:
     def close(self) -> None:
         """Break the cycle through `calls`, or ids would pile up until the cycle collector runs."""
         self.calls = iter(())
+        self.observer.close()
 
     def _report(self, stuck: set[int] | None = None) -> None:
         """Store what has ended, and hand back what has not begun. No call starts after this."""

@@ -129,6 +129,10 @@ class Observer:
         message = "Account %r of fleet %r put %s on hold for %s."
         self._warn("hold", account_id, message, held, format_ms(-(-delay // 1000) * 1000))
 
+    def close(self) -> None:
+        """Let go of the calls' exceptions, whose frames refer to the batch."""
+        self._calls.clear()
+
     def _warn(self, topic: str, account_id: AccountId, message: str, *args: object) -> None:
         fleet = self._fleet
         fields = {"fleet": fleet, "account_id": account_id}

@@ -43,10 +43,13 @@ class SentryParent:
 
     def __init__(self, sdk: Any) -> None:
         self.sdk, self.scopes = sdk, Scopes.in_use(sdk).fork()
-        self.scopes.isolation.clear_breadcrumbs()
+        for scope in self.scopes:
+            scope.clear_breadcrumbs()
         # Later releases of Sentry 2 can stream spans as Sentry 3 does, under this other name.
         current = self.scopes.current
-        self._span = getattr(current, "streamed_span", None) or current.span
+        self._span = span = getattr(current, "streamed_span", None) or current.span
+        # The SDK makes these up on first use, so threads that raced would each get their own.
+        self._ids = span and {"trace_id": span.trace_id, "parent_span_id": span.span_id}
         self._in_transaction = hasattr(self._span, "containing_transaction")
         self._is_open, self._closing = True, threading.Lock()
 
@@ -65,10 +68,9 @@ class SentryParent:
         span = self.sdk.tracing.Transaction(
             name=name,
             op=_OPERATION,
-            trace_id=parent.trace_id,
-            parent_span_id=parent.span_id,
             sampled=True,
             baggage=parent.containing_transaction.get_baggage(),
+            **self._ids,
         )
         span.description = name
         span.init_span_recorder(_MOST_SPANS)
