@@ -42,7 +42,7 @@ services:
     # Long enough for a call in flight to reach the default timeout.
     stop_grace_period: 70s
     healthcheck:
-      test: [CMD, acctsched, health]
+      test: [CMD, acctsched, probe, --ready]
       interval: 4s
       timeout: 10s
       retries: 2

@@ -1,6 +1,7 @@
 """Every use of what Celery, kombu and billiard do not document, for Celery 5.3 to 5.7.
 
 tests/celery_app/test_internals.py has a test for each, which fails if upstream changes it.
+Those that follow the main loop are tested in tests/processes/test_probe.py.
 """
 
 import contextlib
@@ -8,7 +9,7 @@ import functools
 import logging
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary, WeakMethod
@@ -21,6 +22,7 @@ from celery import Celery, Task, current_app
 from celery.app import trace
 from celery.app.routes import MapRoute
 from celery.app.task import Context
+from celery.concurrency import solo
 from celery.utils.imports import symbol_by_name
 from celery.worker import strategy
 from kombu import Message
@@ -28,6 +30,7 @@ from kombu.transport.virtual import QoS
 
 # Takes a message, its body, the callbacks that acknowledge and reject it, and further callbacks.
 Receiver = Callable[..., object]
+Around = Callable[[], contextlib.AbstractContextManager[object]]
 
 _LONGEST_RECONNECTION_WAIT = 30
 
@@ -245,6 +248,46 @@ def shorten_reconnection_waits(consumer: Any, longest: float) -> None:
             del connection.ensure_connection
 
     consumer.ensure_connected = ensure_connected_sooner
+
+
+def around_main_loop(consumer: Any, context: Around) -> None:
+    """The loop consumes until the worker stops or loses its broker."""
+    _surround(consumer, "loop", context)
+
+
+def on_each_loop_pass(consumer: Any, callback: Callable[[], None]) -> None:
+    """The main loop itself calls `callback`, at least every ten seconds while it is idle."""
+
+    @contextlib.contextmanager
+    def calling_back() -> Iterator[None]:
+        callback()
+        yield
+
+    if consumer.hub:
+        consumer.hub.on_tick.add(callback)
+    else:
+        _surround(consumer, "perform_pending_operations", calling_back)
+
+
+def around_connecting(consumer: Any, context: Around) -> None:
+    """It covers all the tries to reach the broker, and the waits between them."""
+    _surround(consumer, "ensure_connected", context)
+
+
+def around_inline_tasks(consumer: Any, context: Around) -> None:
+    """It covers each task that runs inside the main loop, as only those of the solo pool do."""
+    if isinstance(consumer.pool, solo.TaskPool):
+        _surround(consumer.pool, "on_apply", context)
+
+
+def _surround(owner: Any, method: str, context: Around) -> None:
+    call = getattr(owner, method)
+
+    def call_within(*args: Any, **named: Any) -> Any:
+        with context():
+            return call(*args, **named)
+
+    setattr(owner, method, call_within)
 
 
 def free_prefetch_place(message: Any) -> None:

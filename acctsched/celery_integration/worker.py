@@ -13,8 +13,10 @@ from celery import Celery, signals
 from acctsched.celery_integration import internals, worker_files
 from acctsched.celery_integration.checks import SettingFault
 from acctsched.celery_integration.job_tasks import end_undelivered, run_ref_of, wrap_tasks
+from acctsched.celery_integration.main_loop import FollowMainLoop
 from acctsched.celery_integration.names import RUN_HEADER
 from acctsched.celery_integration.pool_process import this_process
+from acctsched.celery_integration.vitals import this_worker
 from acctsched.control.definitions import (
     publish_definitions,
     release_definitions,
@@ -58,6 +60,7 @@ class WorkerHooks:
         self._started: int | None = None
         self._problem: str | None = None
         self._stopped = threading.Event()
+        app.steps["consumer"].add(FollowMainLoop)
         # Before 5.7, Celery would take two schedulers' methods for one, and keep only the first.
         uid = f"acctsched-{id(self)}"
         signals.worker_init.connect(self._on_init, dispatch_uid=uid)
@@ -68,6 +71,10 @@ class WorkerHooks:
         if sender.app is not self._app:
             return
         worker_files.begin_worker()
+        try:
+            this_worker.begin(sender.hostname)
+        except OSError as failure:
+            logger.warning("`acctsched probe` will not find this worker. %s", failure)
         self._worker = sender
         signals.worker_ready.connect(self._on_ready)
         signals.worker_shutting_down.connect(self._on_stopping)
@@ -103,6 +110,7 @@ class WorkerHooks:
 
     def _on_stopping(self, **_: Any) -> None:
         worker_files.stopping().set()
+        this_worker.enter("stopping")
 
     def _on_stopped(self, **_: Any) -> None:
         self._close_runtime()
@@ -163,5 +171,10 @@ class WorkerHooks:
             if self._ready_at:
                 note_worker(runtime.store, self._worker.hostname, self._details())
         except AcctschedError as error:
+            this_worker.note_definitions(are_stored=False)
+            if isinstance(error, StoreUnavailable):
+                # A frozen Redis can block the main loop as its broker, and no restart cures that.
+                this_worker.pulse()
             return error
+        this_worker.note_definitions(are_stored=True)
         return None

@@ -40,19 +40,37 @@ class Flag:
             return False
 
 
+def folder() -> str:
+    try:
+        return tempfile.gettempdir()
+    except FileNotFoundError:  # A container with a read-only root still has /dev/shm.
+        return "/dev/shm"
+
+
 def begin_worker() -> None:
     global _start
-    try:
-        folder = tempfile.gettempdir()
-    except FileNotFoundError:  # A container with a read-only root still has /dev/shm.
-        folder = "/dev/shm"
-    _start = os.environ[_VARIABLE] = os.path.join(folder, f"acctsched-{secrets.token_hex(16)}")
+    _start = os.environ[_VARIABLE] = os.path.join(folder(), f"acctsched-{secrets.token_hex(16)}")
 
 
 def end_worker() -> None:
-    start = Path(_start)
-    for path in start.parent.glob(f"{start.name}.*"):
-        path.unlink(missing_ok=True)
+    remove_files_beside(vitals_path())
+
+
+def remove_files_beside(vitals: Path) -> None:
+    """Remove all the files of the worker that has this one."""
+    for path in vitals.parent.glob(f"{vitals.stem}.*"):
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
+def vitals_path() -> Path:
+    return Path(f"{_start}.vitals")
+
+
+def all_vitals_paths() -> list[Path]:
+    """`folder` passes over the usual one if that has filled up since a worker chose it."""
+    folders = {Path(each).resolve() for each in (folder(), os.environ.get("TMPDIR") or "/tmp")}
+    return [path for each in folders for path in each.glob("acctsched-*.vitals") if path.is_file()]
 
 
 def is_worker() -> bool:

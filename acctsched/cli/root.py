@@ -17,6 +17,7 @@ from acctsched.cli.commands.forget import forget
 from acctsched.cli.commands.jobs import jobs
 from acctsched.cli.commands.limit import limit
 from acctsched.cli.commands.pausing import pause, resume
+from acctsched.cli.commands.probe import probe
 from acctsched.cli.commands.running import running
 from acctsched.cli.commands.schedules import schedules
 from acctsched.cli.commands.stale import stale
@@ -57,6 +58,7 @@ class OneLineRefusals(click.Group):
         park,
         pause,
         plan,
+        probe,
         refresh,
         restore,
         resume,
