@@ -18,6 +18,7 @@ from acctsched.cli.commands.jobs import jobs
 from acctsched.cli.commands.limit import limit
 from acctsched.cli.commands.pausing import pause, resume
 from acctsched.cli.commands.probe import probe
+from acctsched.cli.commands.run import run
 from acctsched.cli.commands.running import running
 from acctsched.cli.commands.schedules import schedules
 from acctsched.cli.commands.stale import stale
@@ -63,6 +64,7 @@ class OneLineRefusals(click.Group):
         restore,
         resume,
         retry,
+        run,
         running,
         schedules,
         stale,
