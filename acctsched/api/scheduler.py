@@ -239,7 +239,7 @@ class Scheduler(Scheduling):
     def survey(self, fleet: str | None = None) -> Survey:
         """Reads every fleet, or the one named, in one round trip for each question."""
         names = self._fleet_names() if fleet is None else [self.get_fleet(fleet).name]
-        return Survey(self._runtime().store, names)
+        return self._survey_of(names)
 
     # Events
 
@@ -525,6 +525,9 @@ class Scheduler(Scheduling):
         Without `replace`, live jobs, pauses and limits stay, and a fleet with accounts is refused.
         """
         return restore_backup(self._runtime(), Path(path), replace=replace, dry_run=dry_run)
+
+    def _survey_of(self, names: Sequence[str]) -> Survey:
+        return Survey(self._runtime().store, names)
 
     def _fleet_names(self) -> list[str]:
         return sorted({*fleet_names(self._runtime().store), *self._mount.fleets})

@@ -27,6 +27,8 @@ class Status:
     step: int
     tick: timedelta
     last_tick: datetime | None
+    #: The last tick that was no alarm, and so came from beat.
+    last_beat: datetime | None
     #: When a worker last found that Redis had come back empty.
     data_lost_at: datetime | None
     fleets: list[FleetStatus]
@@ -37,6 +39,8 @@ class Status:
     listeners: list[ListenerStatus]
     #: The quotas and keys that each call takes from, by fleet. It is not printed.
     fleet_quotas: dict[str, list[QuotaStatus]] = field(repr=False, compare=False)
+    #: Whether any worker has ever reported here. A simulation has none.
+    has_had_workers: bool = field(repr=False, compare=False)
 
     @property
     def lost_data_lately(self) -> bool:
@@ -67,6 +71,8 @@ def read_status(runtime: Runtime, *, freshness: bool) -> Status:
         step=now // store.tick,
         tick=timedelta(milliseconds=store.tick),
         last_tick=to_datetime(outline.get("last_tick")),
+        last_beat=to_datetime(outline.get("last_beat")),
+        has_had_workers=bool(outline.get("has_had_workers")),
         data_lost_at=to_datetime(outline.get("lost_at")),
         fleets=[fleets[name] for name in sorted(fleets)],
         quotas=[each for each in read.values() if each.key is None],

@@ -26,6 +26,8 @@ class WorkerStatus:
     #: Its clock less Redis's.
     clock_offset: timedelta
     uptime: timedelta
+    #: How many of its processes had a task then. A worker of release 0.1.0 does not say.
+    busy: int | None = None
 
     @classmethod
     def of(cls, name: str, seen: int, details: dict[str, Any]) -> "WorkerStatus":
@@ -38,6 +40,7 @@ class WorkerStatus:
             fleets=details["fleets"],
             clock_offset=timedelta(milliseconds=details["clock"] - seen),
             uptime=timedelta(seconds=details["uptime"]),
+            busy=details.get("busy"),
         )
 
 

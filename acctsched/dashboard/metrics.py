@@ -206,9 +206,9 @@ def _uses(quota: QuotaStatus) -> dict[str, dict[str, float]]:
 
 
 def _scheduler_metrics(status: Status, workers: int) -> Iterator[Metric]:
-    silence = (status.now - status.last_tick).total_seconds() if status.last_tick else math.inf
+    silence = (status.now - status.last_beat).total_seconds() if status.last_beat else math.inf
     yield _gauge("tick_seconds", "The length of a step.", status.tick.total_seconds())
-    yield _gauge("last_tick_age_seconds", "Time since a tick; +Inf before the first.", silence)
+    yield _gauge("last_tick_age_seconds", "Time since beat's tick; +Inf before the first.", silence)
     yield _gauge("workers", "Workers heard from in the last three steps.", workers)
     yield _gauge("jobs", "Stored jobs.", status.jobs.total)
     for name, meaning in _JOB_METRICS.items():

@@ -12,10 +12,9 @@ from typing import TYPE_CHECKING, ClassVar
 from acctsched import AcctschedError, Fleet, Scheduler
 from acctsched.dashboard.charts import Chart, charts_of
 from acctsched.dashboard.heat_map import HeatMap, heat_map_of
-from acctsched.diagnosis.notes import is_ticking, listener_notes, needs_attention
+from acctsched.diagnosis.notes import is_ticking, listener_notes
 from acctsched.diagnosis.quotas import QuotaRow, quota_rows
 from acctsched.errors import IncompatibleStore
-from acctsched.storage.connection import SILENT_STEPS
 
 if TYPE_CHECKING:
     from acctsched.control.status import Status
@@ -133,8 +132,8 @@ def read_page(scheduler: Scheduler, query: Query) -> Page:
     return Page(
         query=query,
         status=status,
-        ticking=is_ticking(status, within=SILENT_STEPS),
-        listener_notes=listener_notes(status),
+        ticking=is_ticking(status),
+        listener_notes=[note.text for note in listener_notes(status)],
         workers=len(scheduler.workers()),
         cards=[cards[each.name] for each in shown],
         refusal=refusal,
@@ -153,7 +152,9 @@ def _page_number(text: str) -> int:
 
 def _trouble_first(fleet: FleetStatus) -> tuple[bool, bool, bool, str]:
     # The order ignores exact figures, so that cards do not swap places at every update.
-    return not needs_attention(fleet), not fleet.overdue_slots, not fleet.failing, fleet.name
+    is_stopped = fleet.paused is not None or fleet.breaker != "closed"
+    needs_attention = is_stopped or bool(fleet.problem) or fleet.has_many_parked
+    return not needs_attention, not fleet.overdue_slots, not fleet.failing, fleet.name
 
 
 def _quota_rows(status: Status, fleet: FleetStatus | None) -> list[QuotaRow]:

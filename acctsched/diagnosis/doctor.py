@@ -132,10 +132,9 @@ def check_code(
 
 def _code_fault(fleet: FleetStatus, workers: Sequence[WorkerStatus]) -> str | None:
     if not any(fleet.name in worker.fleets for worker in workers):
-        return (
-            f"No worker has the handler of {fleet.name}."
-            " Start one that imports it, or `acctsched forget` the fleet."
-        )
+        # While no worker runs at all, nothing suggests that the fleet has left the code.
+        or_forget = ", or `acctsched forget` the fleet" if workers else ""
+        return f"No worker has the handler of {fleet.name}. Start one that imports it{or_forget}."
     if consumers_of(fleet.queue, workers) and not workers_of(fleet, workers):
         return f"No worker on queue {fleet.queue} has the handler of {fleet.name}. Import it there."
     return f"{fleet.name}: {fleet.problem}" if fleet.problem else None

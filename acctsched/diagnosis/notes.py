@@ -1,22 +1,28 @@
-"""Sentences on what keeps work from running."""
+"""Sentences on what keeps work from running. health.py has those that make `health` fail."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
 from acctsched.core.durations import format_duration
 from acctsched.diagnosis.quotas import quota_in_words, quota_label, quotas_named, waitlist_note
-from acctsched.diagnosis.wording import counted, distance, moment, span
+from acctsched.diagnosis.wording import counted, distance, moment, sentence, span
 
 if TYPE_CHECKING:
     from datetime import datetime
 
     from acctsched.control.status import Status
-    from acctsched.fleets.status.models import AccountStatus, FleetStatus
+    from acctsched.control.workers import WorkerStatus
+    from acctsched.fleets.status.models import FleetStatus
+
+Tone = Literal["good", "warn", "bad", "idle"]
 
 # With a limit of two, a health check that runs once a tick sees an outage within three.
 SILENT_TICKS = 2
+# A fleet is well from the first of these shares of fresh accounts, and in trouble below the second.
+FRESH, MOSTLY_FRESH = 0.99, 0.95
 BREAKER_MEANS = {
     "open": "Nearly all recent calls failed, so only probes are made until one succeeds.",
     "recovering": "A probe succeeded, and calls are returning gradually.",
@@ -30,90 +36,112 @@ FLEET_WAITS = {
     "worker": "Work waits for a worker.",
     "backlog": "Workers are busy with a backlog.",
 }
-ACCOUNT_WAITS = {
-    "parked": "being unparked",
-    "own_retry_after": "the end of its RetryAfter, or of a call from before a move or removal",
-    "waitlist": "its turn on a waitlist",
-    "pause": "the end of its fleet's pause",
-    "copy": "its fleet to be copied to a new period or placement",
-    "retry_after": "the end of a RetryAfter that holds its whole fleet",
-    "breaker": "its fleet's circuit breaker",
-    "quota": "its fleet's quota",
-    "worker": "a worker",
-    "backlog": "older work of its fleet",
-}
-# These waits end as work gets done, so they do not apply to an account that is not yet due.
-_QUEUEING = ("quota", "worker", "backlog")
 
 
-def is_ticking(report: Status, within: int = SILENT_TICKS) -> bool:
-    """Whether a tick has run in the last `within` steps."""
-    return report.last_tick is not None and report.now - report.last_tick <= within * report.tick
+@dataclass(frozen=True)
+class Note:
+    #: A "problem" makes `health` fail. A "warning" needs a look, and an "info" does not.
+    level: Literal["problem", "warning", "info"]
+    #: A word or two, for a badge.
+    label: str
+    #: Whole sentences that name their subject. A command in them is in backticks.
+    text: str
+    fleet: str | None = None
+    job: str | None = None
+    #: Whether it holds back every fleet and job.
+    stops_all: bool = False
+
+    @property
+    def is_about_all(self) -> bool:
+        return self.stops_all or self.label == "data lost"
 
 
-def clock_notes(report: Status) -> list[str]:
-    if report.last_tick is None:
-        tick = format_duration(report.tick)
-        return [f"No tick yet. The first comes within {tick} of starting beat and a worker."]
-    if is_ticking(report):
-        return []
-    return ["No tick has run lately. Start beat and a worker, or `acctsched up`."]
+def is_ticking(report: Status) -> bool:
+    """Whether beat's ticks are running. Alarms do not count, as they go on for a while without."""
+    return report.last_beat is not None and (
+        report.now - report.last_beat <= SILENT_TICKS * report.tick
+    )
 
 
-def data_loss_notes(report: Status) -> list[str]:
-    if not report.lost_data_lately:
-        return []
-    return [
-        f"Redis came back empty at {moment(report.data_lost_at, report.now)}. Sources refill their"
-        " fleets; `acctsched restore` brings back other accounts, history and jobs."
-    ]
+def fresh_share(fleet: FleetStatus) -> float | None:
+    return fleet.freshness.fresh if fleet.freshness else fleet.fresh_at_last_tick
 
 
-def listener_notes(report: Status) -> list[str]:
-    notes = []
+def startup_notes(report: Status, workers: Sequence[WorkerStatus]) -> Iterator[Note]:
+    """These come before `health` can tell that ticks have stopped."""
+    if report.last_beat is None:
+        text = (
+            f"No tick yet. The first comes within {format_duration(report.tick)} of starting beat."
+        )
+        yield Note("info", "starting", text, stops_all=True)
+    elif report.has_had_workers and not workers:
+        yield Note("warning", "no worker", "No worker is alive. Start one.", stops_all=True)
+
+
+def data_loss_notes(report: Status) -> Iterator[Note]:
+    if report.lost_data_lately:
+        text = (
+            f"Redis came back empty at {moment(report.data_lost_at, report.now)}. Sources refill"
+            " their fleets; `acctsched restore` brings back other accounts, history and jobs."
+        )
+        yield Note("warning", "data lost", text)
+
+
+def job_notes(report: Status) -> Iterator[Note]:
+    # A listener that fails has a note of its own.
+    failing = report.jobs.failing - sum(bool(each.error) for each in report.listeners)
+    if failing > 0:
+        text = f"{counted(failing, 'job')} {'is' if failing == 1 else 'are'} failing."
+        yield Note("warning", "jobs failing", text)
+
+
+def listener_notes(report: Status) -> Iterator[Note]:
     for each in report.listeners:
-        subject, waiting = f"Listener {each.name}", counted(each.waiting, "event")
+        subject, waiting = f"Listener {each.name}", f"with {counted(each.waiting, 'event')} waiting"
+        found = {}
         if each.error:
-            notes.append(f"{subject} is failing, with {waiting} waiting. {each.error}")
+            found["failing"] = f"{subject} is failing, {waiting}. {each.error}"
         elif each.paused:
-            notes.append(f"{subject} is paused, with {waiting} waiting.")
+            found["paused"] = f"{subject} is paused, {waiting}."
         elif each.oldest and (lag := report.now - each.oldest) > SILENT_TICKS * report.tick:
-            notes.append(f"{subject} is {span(lag)} behind, with {waiting} waiting.")
+            found["late"] = f"{subject} is {span(lag)} behind, {waiting}."
         if each.dropped_at and (report.now - each.dropped_at).days < 1:
-            notes.append(
+            found["events dropped"] = (
                 f"{subject} has dropped {counted(each.dropped, 'event')}, the last"
                 f" {distance(each.dropped_at, report.now)}: its backlog was full, or their retries"
                 " ran out."
             )
+        yield from (Note("warning", label, text, job=each.name) for label, text in found.items())
+
+
+def fleet_notes(fleet: FleetStatus, report: Status, *, is_outage: bool) -> list[Note]:
+    """Causes come before their effects. In an outage, those of the outage are left out."""
+    warnings = dict(_hindrances(fleet, report, is_outage))
+    lag = max(fleet.lag, fleet.waitlist_lag)
+    if lag and not is_outage and (wait := _wait(fleet, report)):
+        warnings["late"] = f"{fleet.name} is {span(lag)} behind and {wait}"
+    if fleet.has_many_parked:
+        warnings["parked"] = many_parked_note(fleet)
+    if fleet.stuck:
+        warnings["stuck"] = (
+            f"{fleet.name} has lost capacity to {counted(fleet.stuck, 'stuck call')}: timed"
+            " out, but not stopped. It returns when they end or their worker restarts."
+        )
+    if fleet.failing > (1 - FRESH) * fleet.accounts:
+        warnings["failing"] = f"{fleet.name} has {_part_of(fleet.failing, fleet)} failing."
+    fresh = fresh_share(fleet)
+    if fresh is not None and fresh < FRESH and not (warnings or is_outage):
+        warnings["stale"] = _stale_note(fleet)
+    notes = [Note("warning", label, text, fleet.name) for label, text in warnings.items()]
+    if waiting := waitlist_note(fleet):
+        text = f"{waiting} `acctsched limit` shows the limits and the most crowded keys."
+        notes.append(Note("info", "waitlist", text, fleet.name))
     return notes
-
-
-def notes_on(fleets: Iterable[FleetStatus], report: Status) -> list[str]:
-    notes = clock_notes(report)
-    for fleet in fleets:
-        notes += _hindrances(fleet, report)
-        if (lag := max(fleet.lag, fleet.waitlist_lag)) and (wait := _wait(fleet, report)):
-            notes.append(f"{fleet.name} is {span(lag)} behind and {wait}")
-        if waiting := waitlist_note(fleet):
-            notes.append(f"{waiting} `acctsched limit` shows the limits and the most crowded keys.")
-        if fleet.has_many_parked:
-            notes.append(many_parked_note(fleet))
-        if fleet.stuck:
-            notes.append(
-                f"{fleet.name} has lost capacity to {counted(fleet.stuck, 'stuck call')}: timed"
-                " out, but not stopped. It returns when they end or their worker restarts."
-            )
-    return notes
-
-
-def needs_attention(fleet: FleetStatus) -> bool:
-    is_stopped = fleet.paused is not None or fleet.breaker != "closed"
-    return is_stopped or bool(fleet.problem) or fleet.has_many_parked
 
 
 def many_parked_note(fleet: FleetStatus) -> str:
     return (
-        f"{fleet.name} has {fleet.parked:,} of its {counted(fleet.accounts, 'account')} parked,"
+        f"{fleet.name} has {_part_of(fleet.parked, fleet)} parked,"
         " and does not refresh those. `acctsched errors` says why, and how to unpark them."
     )
 
@@ -142,22 +170,41 @@ def refresh_all_note(fleet: FleetStatus, now: datetime) -> str | None:
     return None
 
 
-def _hindrances(fleet: FleetStatus, report: Status) -> Iterator[str]:
-    if fleet.problem:
-        yield f"{fleet.name}: {fleet.problem}"
+def _part_of(count: int, fleet: FleetStatus) -> str:
+    return f"{count:,} of its {counted(fleet.accounts, 'account')}"
+
+
+def _stale_note(fleet: FleetStatus) -> str:
+    stale = _part_of(fleet.freshness.stale, fleet) if fleet.freshness else "some accounts"
+    reasons = [
+        fleet.put_off and f"its handler has put {fleet.put_off:,} off with RetryAfter",
+        fleet.waitlisted and f"{fleet.waitlisted:,} wait for {quotas_named(fleet.waitlist_quotas)}",
+    ]
+    because = " and ".join(each for each in reasons if each)
+    return f"{fleet.name} has {stale} stale{because and f': {because}'}."
+
+
+def _hindrances(fleet: FleetStatus, report: Status, is_outage: bool) -> Iterator[tuple[str, str]]:
+    """Yield each one's label and text."""
+    if fleet.problem and (fleet.has_handler or not is_outage):
+        yield "problem" if fleet.has_handler else "no handler", f"{fleet.name}: {fleet.problem}"
     if fleet.paused is not None:
         end = f" until {moment(fleet.paused_until, report.now)}" if fleet.paused_until else ""
-        yield f"{fleet.name} is paused{end}: {fleet.paused}"
+        yield "paused", f"{fleet.name} is paused{end}: {sentence(fleet.paused)}"
     if fleet.held_until:
         quotas = report.fleet_quotas.get(fleet.name, ())
         held = [quota_label(each.name, each.key) for each in quotas if each.held_until]
         scope = f" for {quotas_named(held)}" if held else ""
         yield (
-            f"{fleet.name} is held until {moment(fleet.held_until, report.now)}:"
-            f" a handler raised RetryAfter{scope}."
+            "held",
+            (
+                f"{fleet.name} is held until {moment(fleet.held_until, report.now)}:"
+                f" a handler raised RetryAfter{scope}."
+            ),
         )
     if fleet.breaker != "closed":
-        yield f"{fleet.name}: Its breaker is {fleet.breaker}. {BREAKER_MEANS[fleet.breaker]}"
+        text = f"{fleet.name}: Its breaker is {fleet.breaker}. {BREAKER_MEANS[fleet.breaker]}"
+        yield f"breaker {fleet.breaker}", text
 
 
 def _wait(fleet: FleetStatus, report: Status) -> str | None:
@@ -180,16 +227,3 @@ def _short_quota(fleet: FleetStatus, report: Status) -> str:
     # A fleet may name several keys of one quota, and the one that is free last holds it back.
     quota = max(short, key=lambda each: each.free_at or report.now, default=None)
     return f"quota {quota_in_words(quota) if quota else fleet.short_quota}"
-
-
-def account_waits_for(account: AccountStatus, fleet: FleetStatus, now: datetime) -> str | None:
-    """What keeps the account from its next call, as a key of ACCOUNT_WAITS."""
-    if account.next_due is None:
-        return "parked"
-    if account.running:
-        return None
-    if account.waitlisted:
-        return "waitlist" if fleet.waits_for in (None, *_QUEUEING) else fleet.waits_for
-    if account.not_before and account.not_before > now:
-        return "own_retry_after"
-    return None if account.next_due > now and fleet.waits_for in _QUEUEING else fleet.waits_for

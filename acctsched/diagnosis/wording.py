@@ -17,6 +17,12 @@ def mid_sentence(words: str) -> str:
     return words[:1].lower() + words[1:]
 
 
+def sentence(words: str) -> str:
+    """End a user's own words with a full stop, so that they do not run into the next sentence."""
+    words = words.strip()
+    return words if words.endswith((".", "!", "?")) else f"{words or 'No reason was given'}."
+
+
 def span(duration: timedelta) -> str:
     """A measured duration in its two largest units, such as `3m 20s`."""
     minutes, seconds = divmod(round(duration.total_seconds()), 60)

@@ -102,6 +102,7 @@ JOB_KEYS = _names(
 META_FIELDS = _names(
     "format tick owner",  # what every script checks first
     "last_tick undispatched_since",  # when a tick last began, and one that has not finished
+    "last_beat has_had_workers",  # the last tick that was no alarm; whether any has reported
     "event_counter",  # the last event's number
     "moved",  # how many accounts have been moved between fleets
     "used lost_at",  # whether workers have used this store, and when they last found it empty
@@ -129,6 +130,7 @@ FLEET_FIELDS = _names(
     "removals",  # how many swaps have removed accounts, so that a batch can tell if any has
     "parks",  # how many times an operator has parked accounts, for the same purpose
     "announced progress read_at",  # when it was last declared, worked on, and given a reading
+    "read_stale read_judged",  # the counts of accounts in its latest reading
     "paused paused_until resumed source_error",  # what status reports
     "moved_calls_end",  # when the calls must have ended that a move left in another fleet
     "batch_size last_lane catch_ups catch_up_step seed",  # how the next claim is chosen

@@ -31,7 +31,7 @@ def troubled(account):
 
 def test_status_leads_with_freshness_and_stale_names_the_accounts(cli, sim, recorded):
     shop = recorded(range(8), every="2m")
-    assert cli.output("status").startswith("shop: 8 accounts waiting for a first call")
+    assert cli.output("status").startswith("shop: 8 of 8 accounts not called yet")
     sim.advance("2m")
     assert cli.output("stale") == "No account is stale.\n"
 

@@ -29,7 +29,7 @@ def words(cli, command):
 def problems(scheduler, workers=(WORKER,)):
     """Judge as if ticks went on."""
     report = scheduler.status()
-    return judge_health(replace(report, last_tick=report.now), workers, "q", {}).problems
+    return judge_health(replace(report, last_beat=report.now), workers, "q", {}).problems
 
 
 def hold(scheduler, scope):
@@ -125,7 +125,7 @@ def test_why_foretells_the_turn_of_an_account_on_a_waitlist(cli, scheduler, sim)
     shown, facts = words(cli, "why shop 5"), cli.json("why shop 5")
     sim.advance("2h")
 
-    assert "Next due in its turn on the waitlist, in about 1h 50m" in shown
+    assert "Next try in its turn on the waitlist, in about 1h 50m" in shown
     assert "for the cap of quota host, key 'acme', with 3 accounts ahead of it" in shown
     assert (facts["waits_for"], facts["forecast"]["limit"]) == ("waitlist", "cap")
     error = datetime.fromisoformat(facts["next_due"]) - dict(shop.served)[5]
@@ -136,7 +136,7 @@ def test_why_shows_no_past_turn_for_a_waitlist_that_is_left_alone(cli, scheduler
     crowd(scheduler, sim)
     sim.skip("3h")
 
-    assert "Next due as soon as its fleet can take it" in words(cli, "why shop 2")
+    assert "Next try when ticks run again" in words(cli, "why shop 2")
     assert datetime.fromisoformat(cli.json("why shop 2")["next_due"]) >= sim.now
     assert "key 'acme' - 0 of 2/h" in words(cli, "limit")
 
@@ -147,7 +147,10 @@ def test_accounts_that_wait_for_a_key_are_not_blamed_on_workers(cli, scheduler, 
 
     shown = words(cli, "stale")
 
-    assert "in its turn Every 1m Waits for quota host, key 'acme', with none ahead" in shown
+    assert (
+        "in its turn on the waitlist Every 1m Waits for quota host, key 'acme', with none ahead"
+        in shown
+    )
     assert "shop has 2 accounts on the waitlist for quota host" in shown
     assert "worker" not in shown
 

@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from acctsched import Quota, RetryAfter
-from acctsched.diagnosis.notes import notes_on
+from acctsched.diagnosis.notes import fleet_notes
 from tests.support.fleets import failing
 
 API = Quota("api", rate="60/m", in_flight=10)
@@ -101,7 +101,8 @@ def test_stuck_calls_are_reported_as_lost_capacity(scheduler, sim, recorded):
     shop = recorded([1])
     sim.tick()
 
-    [note] = notes_on([dataclasses.replace(shop.fleet.status(), stuck=2)], scheduler.status())
+    stuck = dataclasses.replace(shop.fleet.status(), stuck=2)
+    [note] = (each.text for each in fleet_notes(stuck, scheduler.status(), is_outage=False))
 
     assert "shop has lost capacity to 2 stuck calls" in note
 

@@ -9,10 +9,14 @@ import pytest
 
 from acctsched import RetryAfter, current_run
 from acctsched.diagnosis.health import check_health
-from acctsched.diagnosis.notes import listener_notes
+from acctsched.diagnosis.overview import Diagnosis
 from acctsched.errors import InvalidInput
 from tests.support.fleets import failing, minute_of, new_scheduler
 from tests.support.waiting import wait_for
+
+
+def notes_of(scheduler):
+    return " ".join(note.text for note in Diagnosis(scheduler).notes)
 
 
 def park_each(fleet, ids):
@@ -53,7 +57,7 @@ def test_a_failed_event_is_tried_again_with_its_id_and_holds_up_no_other(schedul
     assert (listener.waiting, minute_of(listener.oldest)) == (1, 1)
     assert listener.error == "OSError: mail is down: password=***"
     assert [job.name for job in scheduler.failing_jobs()] == [listener.name]
-    assert "mail is down" in " ".join(listener_notes(scheduler.status()))
+    assert "mail is down" in notes_of(scheduler)
 
     sim.advance("10m")
     of_first = [each[1:] for each in tries if each[0] == 1]
@@ -61,7 +65,7 @@ def test_a_failed_event_is_tried_again_with_its_id_and_holds_up_no_other(schedul
     assert [each[1] for each in tries if each[0] == 2] == [2]
     [listener] = scheduler.listeners()
     assert (listener.waiting, listener.dropped, listener.error) == (0, 0, None)
-    assert listener_notes(scheduler.status()) == []
+    assert "Listener" not in notes_of(scheduler)
 
 
 def test_an_event_whose_retries_run_out_is_counted_and_logged(
@@ -77,7 +81,7 @@ def test_an_event_whose_retries_run_out_is_counted_and_logged(
     failed = next(each for each in scheduler.listeners() if "broken" in each.name)
     assert (failed.waiting, failed.dropped, minute_of(failed.dropped_at)) == (0, 1, 2)
     assert len(events) == 1
-    assert "dropped 1 event" in " ".join(listener_notes(scheduler.status()))
+    assert "dropped 1 event" in notes_of(scheduler)
     lines = wait_for(
         lambda: [each for each in caplog.records if "last try" in each.getMessage()], "it"
     )

@@ -12,7 +12,7 @@ from acctsched.cli.commands.id_arguments import TakesIds, parsed_ids
 from acctsched.cli.commands.refresh_all import refresh_all
 from acctsched.cli.output import dry_run_option, json_option, print_json, say, say_each, warn
 from acctsched.cli.project import Project, fleet_argument
-from acctsched.diagnosis.notes import notes_on
+from acctsched.diagnosis.overview import Diagnosis
 from acctsched.diagnosis.wording import counted, moment
 from acctsched.errors import AcctschedError
 
@@ -177,4 +177,4 @@ def _members(fleet: Fleet, texts: Iterable[str]) -> list[AccountStatus]:
 
 
 def notes_for(project: Project, fleets: list[Fleet]) -> list[str]:
-    return notes_on([fleet.status() for fleet in fleets], project.scheduler.status())
+    return Diagnosis(project.scheduler).texts_on([fleet.name for fleet in fleets])

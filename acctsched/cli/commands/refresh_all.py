@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from acctsched.cli.output import print_json, progress_bar, say, say_each, warn
 from acctsched.diagnosis.health import workers_of
-from acctsched.diagnosis.notes import FLEET_WAITS, SILENT_TICKS, notes_on
+from acctsched.diagnosis.notes import FLEET_WAITS, SILENT_TICKS
+from acctsched.diagnosis.overview import Diagnosis
 from acctsched.diagnosis.wording import counted, span
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def refresh_all(scheduler: Scheduler, fleet: Fleet, wait: bool | None, as_json: 
         with contextlib.suppress(KeyboardInterrupt):
             stopped = _follow(scheduler, fleet, asked.accounts)
     status = fleet.status()
-    notes = notes_on([status], scheduler.status())
+    notes = Diagnosis(scheduler).texts_on([fleet.name])
     if as_json:
         facts = {"requested": requested, "refresh_all": status.refresh_all, "stopped": stopped}
         print_json({"fleet": fleet.name, **facts, "notes": notes})

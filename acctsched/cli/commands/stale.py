@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from datetime import datetime
 from typing import TYPE_CHECKING
 
 import click
@@ -8,14 +7,14 @@ import click
 from acctsched.cli.commands.errors import account_facts
 from acctsched.cli.output import json_option, print_json_array, print_text_table, say, say_each
 from acctsched.cli.project import Project, optional_fleet_argument
-from acctsched.diagnosis.notes import notes_on
+from acctsched.diagnosis.overview import Diagnosis
 from acctsched.diagnosis.quotas import place_in_words
 from acctsched.diagnosis.wording import distance
 
 if TYPE_CHECKING:
     from acctsched.fleets.status.models import AccountStatus
 
-HEADINGS = ["fleet", "account", "state", "last success", "next due", "schedule", "reason"]
+HEADINGS = ["fleet", "account", "state", "last success", "next try", "schedule", "reason"]
 
 
 @click.command()
@@ -35,21 +34,23 @@ def stale(project: Project, fleet_name: str | None, limit: int, as_json: bool) -
     if not accounts:
         say("No account is stale.")
         return
-    report = project.scheduler.status()
-    print_text_table([HEADINGS, *(_row(*each, report.now) for each in accounts)])
-    names = {name for name, _ in accounts}
-    say_each(notes_on((fleet for fleet in report.fleets if fleet.name in names), report))
+    diagnosis = Diagnosis(project.scheduler)
+    print_text_table([HEADINGS, *(_row(*each, diagnosis) for each in accounts)])
+    names = [name for name, found in by_fleet.items() if found]
+    diagnosis.read_freshness(names)
+    say_each(diagnosis.texts_on(names))
 
 
-def _row(fleet_name: str, account: AccountStatus, now: datetime) -> list[str]:
-    next_due = distance(account.next_due, now) if account.next_due else "-"
+def _row(fleet_name: str, account: AccountStatus, diagnosis: Diagnosis) -> list[str]:
+    now, explained = diagnosis.status.now, diagnosis.explain(fleet_name, account, forecasts=False)
+    next_try = explained.next_try
     waiting = f"Waits for {place_in_words(account.waitlisted)}." if account.waitlisted else None
     return [
         fleet_name,
         str(account.id),
-        account.state,
+        explained.state,
         distance(account.last_success, now) if account.last_success else "never",
-        "in its turn" if waiting else next_due,
+        distance(next_try, now) if next_try else explained.next_try_words or "",
         account.schedule,
         " ".join(filter(None, [waiting, account.error])),
     ]

@@ -22,14 +22,8 @@ from acctsched.cli.output import (
 )
 from acctsched.cli.project import Project, optional_fleet_argument
 from acctsched.core.durations import format_duration
-from acctsched.diagnosis.notes import (
-    SILENT_TICKS,
-    data_loss_notes,
-    listener_notes,
-    notes_on,
-    other_schedules_note,
-    refresh_all_note,
-)
+from acctsched.diagnosis.notes import SILENT_TICKS, other_schedules_note, refresh_all_note
+from acctsched.diagnosis.overview import Diagnosis
 from acctsched.diagnosis.quotas import quota_rows
 from acctsched.diagnosis.wording import counted, mid_sentence, moment, span
 from acctsched.errors import StoreUnavailable
@@ -37,6 +31,7 @@ from acctsched.errors import StoreUnavailable
 if TYPE_CHECKING:
     from acctsched import Scheduler
     from acctsched.control.status import Status
+    from acctsched.diagnosis.fleets import Verdict
     from acctsched.fleets.status.models import FleetStatus, Freshness, Sample
     from acctsched.jobs.status import JobCounts
 
@@ -55,10 +50,12 @@ HEADINGS = [
 
 WATCH_SECONDS = 2
 MOST_KEYS = 3
+COLOURS = {"good": "green", "warn": "yellow", "bad": "red"}
 
 
 @dataclass(frozen=True)
 class Overview:
+    diagnosis: Diagnosis
     report: Status
     #: Each fleet's latest sample, unless it is too old to describe the present.
     throughput: dict[str, Sample]
@@ -68,6 +65,7 @@ class Overview:
     @classmethod
     def of(cls, scheduler: Scheduler, only: str | None) -> Overview:
         survey, report = scheduler.survey(only), scheduler.status(freshness=True)
+        diagnosis = Diagnosis(scheduler, report)
         if only is not None:
             fleets = [each for each in report.fleets if each.name == only]
             used = [name for fleet in fleets for name in (*fleet.quotas, *fleet.waitlist_quotas)]
@@ -81,11 +79,13 @@ class Overview:
             for sample in samples
             if sample.at >= oldest
         }
-        return cls(report, throughput, only)
+        return cls(diagnosis, report, throughput, only)
 
     def notes(self) -> list[str]:
-        report = self.report
-        return data_loss_notes(report) + notes_on(report.fleets, report) + listener_notes(report)
+        notes = self.diagnosis.notes
+        if self.only is not None:
+            notes = [each for each in notes if each.fleet == self.only or each.is_about_all]
+        return [each.text for each in notes]
 
     def next_steps(self) -> list[str]:
         steps = []
@@ -164,7 +164,10 @@ def _print_overview(overview: Overview) -> None:
 def _print_headlines(overview: Overview) -> None:
     for fleet in overview.report.fleets:
         if fleet.freshness:
-            _print_headline(fleet.name, fleet.freshness, overview.throughput.get(fleet.name))
+            verdict = overview.diagnosis.verdict_on(fleet.name)
+            headline = printable(f"{fleet.name}: {_share(verdict, fleet.freshness)}")
+            click.secho(headline, fg=COLOURS.get(verdict.tone), bold=True)
+            _print_ages(fleet.freshness, overview.throughput.get(fleet.name))
         if (others := other_schedules_note(fleet)) or fleet.cron:
             say(f"  Schedule: {mid_sentence(fleet.schedule)}{others and f'; {others}'}.")
         if progress := refresh_all_note(fleet, overview.report.now):
@@ -195,9 +198,7 @@ def _row(fleet: FleetStatus) -> list[str]:
     ]
 
 
-def _print_headline(name: str, freshness: Freshness, latest: Sample | None) -> None:
-    colour = None if freshness.fresh is None else "yellow" if freshness.stale else "green"
-    click.secho(printable(f"{name}: {_share(freshness)}"), fg=colour, bold=True)
+def _print_ages(freshness: Freshness, latest: Sample | None) -> None:
     ages = {"p50": freshness.p50, "p99": freshness.p99, "worst": freshness.worst}
     if known := [f"{label} {span(age)}" for label, age in ages.items() if age is not None]:
         say(f"  Data age: {', '.join(known)}.")
@@ -208,11 +209,8 @@ def _print_headline(name: str, freshness: Freshness, latest: Sample | None) -> N
         )
 
 
-def _share(freshness: Freshness) -> str:
-    if not freshness.accounts:
-        return "no accounts"
-    if freshness.fresh is None:
-        waiting = f"{counted(freshness.new, 'account')} waiting for a first call"
-        return waiting if freshness.new else "every account is parked"
-    new = f", {freshness.new:,} waiting for a first call" if freshness.new else ""
-    return f"{freshness.percent:g}% fresh, {freshness.stale:,} stale{new}"
+def _share(verdict: Verdict, freshness: Freshness) -> str:
+    if verdict.caption != "fresh":
+        return verdict.headline + (f", {freshness.stale:,} stale" if freshness.stale else "")
+    new = f", {freshness.new:,} not called yet" if freshness.new else ""
+    return f"{verdict.headline}, {freshness.stale:,} stale{new}"

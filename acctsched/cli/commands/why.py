@@ -11,8 +11,8 @@ from acctsched.cli.output import json_option, print_facts, print_json, say_each,
 from acctsched.cli.project import Project, fleet_argument
 from acctsched.core.durations import format_duration
 from acctsched.core.secrets import safe_text
-from acctsched.diagnosis.notes import ACCOUNT_WAITS, account_waits_for, notes_on
-from acctsched.diagnosis.quotas import place_in_words, quota_in_words, turn_in_words
+from acctsched.diagnosis.overview import Diagnosis
+from acctsched.diagnosis.quotas import place_in_words, quota_in_words
 from acctsched.diagnosis.wording import moment
 
 if TYPE_CHECKING:
@@ -30,36 +30,32 @@ def why(project: Project, fleet_name: str, account_id: str, as_json: bool) -> No
     """Explain one account: its state, its next turn and what holds it back."""
     fleet = project.scheduler.get_fleet(fleet_name)
     account = fleet.describe(*parsed_ids(fleet, [account_id]))
-    report, fleet_status = project.scheduler.status(), fleet.status()
-    notes = notes_on([fleet_status], report)
-    waits_for = account_waits_for(account, fleet_status, report.now)
-    place = account.waitlisted
-    forecast = (
-        project.scheduler.survey(fleet.name).forecast(place).get(fleet.name) if place else None
-    )
+    diagnosis = Diagnosis(project.scheduler)
+    diagnosis.read_freshness([fleet.name])
+    report, notes = diagnosis.status, diagnosis.texts_on([fleet.name])
+    explained, place = diagnosis.explain(fleet.name, account), account.waitlisted
+    forecast, waits_for = explained.forecast, explained.waits_for
     if as_json:
-        fields = shown_fields(account) | {"forecast": forecast}
+        fields = shown_fields(account) | {"forecast": forecast, "next_try": explained.next_try}
         if place:
             fields["next_due"] = forecast and forecast.at
         print_json({"fleet": fleet.name, **fields, "waits_for": waits_for, "notes": notes})
         return
     facts = {
         "Account": f"{account.id} in {fleet.name}",
-        "State": account.state
-        + ", stale" * account.stale
+        "State": explained.state
+        + ", stale" * (account.stale and explained.state != "stale")
         + ", in a running batch" * account.running,
         "Schedule": account.schedule
         + (", its own" if account.has_own_schedule else ", the fleet's"),
         "Slot": f"{account.slot} of {account.slots}",
         "Last success": moment(account.last_success, report.now),
-        "Next due": turn_in_words(forecast, report.now)
-        if place
-        else moment(account.next_due, report.now),
+        "Next try": explained.next_try_words or moment(explained.next_try, report.now),
     }
     if account.next_in:
         facts["Next in"] = f"{format_duration(account.next_in)}, as its last success asked"
-    if waits_for:
-        facts["Waits for"] = ACCOUNT_WAITS[waits_for]
+    if explained.waits_for_words:
+        facts["Waits for"] = explained.waits_for_words
     if place:
         facts["Waitlist"] = f"for {place_in_words(place, forecast)}"
     if waits_for == "own_retry_after":

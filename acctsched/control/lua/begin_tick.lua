@@ -4,6 +4,12 @@
 -- include: runtime/alarms
 
 record_format()
+if args.alarm then
+  -- Release 0.1.0 stored only `last_tick`. Zero stands for never.
+  redis.call('HSETNX', meta, META.last_beat, redis.call('HGET', meta, META.last_tick) or 0)
+else
+  redis.call('HSET', meta, META.last_beat, now)
+end
 redis.call('HSET', meta, META.last_tick, now)
 -- jobs/dispatch clears this field at the end of the tick. If it stays, ticks are failing part way.
 redis.call('HSETNX', meta, META.undispatched_since, now)

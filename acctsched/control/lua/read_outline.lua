@@ -1,6 +1,7 @@
 -- Reads all that a status needs before it can ask about each fleet and quota.
 -- args: taken_within
--- Returns {now, last_tick, lost_at, fleets, listeners (a count), taken_quotas}. The last has the quotas that `take` has used within that
+-- Returns {now, last_tick, last_beat, has_had_workers, lost_at, fleets, listeners (a count),
+--   taken_quotas}. The last has the quotas that `take` has used within that
 --   time, and those that it has used and an operator has overridden.
 -- include: storage/store
 -- schema: QUOTA_FIELDS
@@ -17,6 +18,8 @@ local taken, used = {}, redis.call('ZRANGE', root.taken_quotas, 0, -1, 'WITHSCOR
 for i = 1, #used, 2 do
   if tonumber(used[i + 1]) >= now - args.taken_within or is_overridden(used[i]) then append(taken, used[i]) end
 end
-local last_tick, lost_at = unpack(redis.call('HMGET', meta, META.last_tick, META.lost_at))
+local last_tick, last_beat, has_had_workers, lost_at =
+  unpack(redis.call('HMGET', meta, META.last_tick, META.last_beat, META.has_had_workers, META.lost_at))
 return by_name({now = now, last_tick = tonumber(last_tick or ''), lost_at = tonumber(lost_at or ''),
+  last_beat = last_beat ~= '0' and tonumber(last_beat or last_tick or ''), has_had_workers = has_had_workers,
   fleets = redis.call('SMEMBERS', root.fleets), taken_quotas = taken, listeners = redis.call('HLEN', root.listeners)})

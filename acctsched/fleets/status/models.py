@@ -47,6 +47,7 @@ class Counts(NamedTuple):
     stuck: int = 0
     held_until: int = 0
     short_bucket: str | None = None
+    put_off: int = 0
     waitlisted: int = 0
     waitlist_quotas: Sequence[str] = ()
     waitlist_lag: int = 0
@@ -383,6 +384,8 @@ class FleetStatus:
     quota: str | None
     quotas: list[str]
     short_quota: str | None
+    #: The accounts that its handler has put off with RetryAfter.
+    put_off: int
     #: The accounts that `take` has put off, and the quotas that they wait for.
     waitlisted: int
     waitlist_quotas: list[str]
@@ -406,7 +409,11 @@ class FleetStatus:
     concurrency: int
     bulk: int
     queue: str
+    #: Whether a live worker has declared its handler.
+    has_handler: bool
     problem: str | None
+    #: The share of its accounts that were fresh at the last tick.
+    fresh_at_last_tick: float | None
     #: Only `scheduler.status(freshness=True)` fills this in.
     freshness: Freshness | None
 
@@ -445,6 +452,7 @@ class FleetStatus:
             quota=next(iter(quotas), None),
             quotas=quotas,
             short_quota=counts.short_bucket and name_and_key(counts.short_bucket)[0],
+            put_off=counts.put_off,
             waitlisted=counts.waitlisted,
             waitlist_quotas=list(counts.waitlist_quotas),
             waitlist_lag=timedelta(milliseconds=counts.waitlist_lag),
@@ -461,7 +469,9 @@ class FleetStatus:
             concurrency=fleet.number("concurrency") or 1,
             bulk=fleet.number("bulk") or 1,
             queue=fleet.fields.get("queue") or default_queue,
+            has_handler=_has_handler(fleet, counts.now),
             problem=_problem(fleet, counts),
+            fresh_at_last_tick=_share(fleet.number("read_stale"), fleet.number("read_judged")),
             freshness=Freshness.of(fleet, counts.ages, counts.now) if counts.ages else None,
         )
 
@@ -517,6 +527,11 @@ def _waits_for(fleet: StoredFleet, counts: Counts) -> WaitsFor | None:
     return next((reason for reason, applies in reasons if applies), None)
 
 
+def _has_handler(fleet: StoredFleet, now: int) -> bool:
+    announced = fleet.instant("announced")
+    return announced is not None and now - announced <= SILENT_STEPS * fleet.store.tick
+
+
 def _problem(fleet: StoredFleet, counts: Counts) -> str | None:
     fields, announced, now = fleet.fields, fleet.instant("announced"), counts.now
     if fields.get("wanted_ids", fields["ids"]) != fields["ids"]:
@@ -524,7 +539,7 @@ def _problem(fleet: StoredFleet, counts: Counts) -> str | None:
             f"Its accounts have {fields['ids']} ids, but the code declares"
             f" ids={fields['wanted_ids']}. Change that back, or use a new fleet name."
         )
-    if announced is None or now - announced > SILENT_STEPS * fleet.store.tick:
+    if not _has_handler(fleet, now):
         silence = (
             "yet" if announced is None else f"for {format_ms((now - announced) // 1000 * 1000)}"
         )

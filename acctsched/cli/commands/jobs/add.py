@@ -9,7 +9,7 @@ from acctsched.cli.commands.values import CRON, DURATION, ZONE, Json, as_bad_usa
 from acctsched.cli.output import json_option, print_json, say, say_each, warn
 from acctsched.cli.project import Project
 from acctsched.core.durations import parse_duration
-from acctsched.diagnosis.notes import clock_notes
+from acctsched.diagnosis.overview import Diagnosis
 from acctsched.diagnosis.wording import moment
 from acctsched.errors import AcctschedError, NotFound
 
@@ -111,7 +111,7 @@ def add(
         return
     say(f"{'Replaced' if old else 'Scheduled'} {name}: {job.schedule}.")
     say(_next_run_line(job, old, report.now))
-    say_each(clock_notes(report))
+    say_each(Diagnosis(scheduler, report).texts_on())
 
 
 def _is_whole_days(every: str | None) -> bool:

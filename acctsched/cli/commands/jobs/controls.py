@@ -4,7 +4,7 @@ import click
 
 from acctsched.cli.output import json_option, print_json, say, say_each, warn
 from acctsched.cli.project import Project
-from acctsched.diagnosis.notes import clock_notes
+from acctsched.diagnosis.overview import Diagnosis
 from acctsched.diagnosis.wording import moment
 
 
@@ -45,7 +45,7 @@ def resume(project: Project, name: str, as_json: bool) -> None:
 def run(project: Project, name: str, as_json: bool) -> None:
     """Run a job once now, without moving its turns."""
     project.scheduler.run_now(name)
-    notes = clock_notes(project.scheduler.status())
+    notes = Diagnosis(project.scheduler).texts_on()
     if as_json:
         print_json({"job": name, "requested": True, "notes": notes})
         return

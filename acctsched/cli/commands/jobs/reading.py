@@ -20,7 +20,7 @@ from acctsched.cli.output import (
 from acctsched.cli.project import Project
 from acctsched.core.durations import format_duration
 from acctsched.core.secrets import safe_text
-from acctsched.diagnosis.notes import clock_notes
+from acctsched.diagnosis.overview import Diagnosis
 from acctsched.diagnosis.wording import counted, distance, moment, span, utc
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def show(project: Project, name: str, as_json: bool) -> None:
     if job.history:
         say()
         print_text_table([["started", "outcome", "took", "error"], *map(_run_row, job.history)])
-    say_each(clock_notes(report))
+    say_each(Diagnosis(project.scheduler, report).texts_on())
 
 
 def _unusual_options(job: JobStatus) -> dict[str, str]:

@@ -23,6 +23,8 @@ local function take_reading()
   set_field('read_at', now)
   estimate_next_in_rate()
   local stale, judged = count_stale(select(2, slot_ages()))
+  set_field('read_stale', stale)
+  set_field('read_judged', judged)
   local reading = table.concat({now, number('refreshed'), number('failed'), lag(),
     redis.call('ZCARD', ns.failing), stale, judged}, ',')
   local function keep(list, length)

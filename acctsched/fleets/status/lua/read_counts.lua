@@ -35,6 +35,7 @@ return answer({lag = lag(), overdue_slots = overdue, failing = redis.call('ZCARD
   held_until = hold_ends(), is_paused = is_paused() and true, needs_copy = needs_copy(),
   schedules = redis.call('HLEN', ns.schedule_sizes), next_in = redis.call('HLEN', ns.next_in),
   turns_per_step = tostring(schedules.turns_per_step()),
+  put_off = math.max(0, redis.call('HLEN', ns.waiting_since) - waitlisted),
   waitlisted = waitlisted > 0 and waitlisted or nil, waitlist_quotas = waitlisted > 0 and waitlist_quotas() or nil,
   waitlist_lag = waitlisted > 0 and waitlist_lag() or nil,
   short_bucket = (quotas.shortest() or {}).id, ages = args.ages and read_ages()})

@@ -1,0 +1,108 @@
+"""What one account waits for, and when it will really be tried."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from acctsched.diagnosis.quotas import turn_in_words
+
+if TYPE_CHECKING:
+    from datetime import datetime
+
+    from acctsched.diagnosis.notes import Tone
+    from acctsched.fleets.status.models import AccountStatus, FleetStatus, Forecast
+
+# Each has what the account waits for, and when it is tried if that has no instant.
+_WAITS = {
+    "parked": ("being unparked", "when it is unparked"),
+    "own_retry_after": (
+        "the end of its RetryAfter, or of a call from before a move or removal",
+        "",
+    ),
+    "waitlist": ("its turn on a waitlist", ""),
+    "pause": ("the end of its fleet's pause", "when its fleet is resumed"),
+    "copy": ("its fleet to be copied to a new period or placement", "when the copy is made"),
+    "retry_after": ("the end of a RetryAfter that holds its whole fleet", ""),
+    "breaker": ("its fleet's circuit breaker", "as the breaker lets calls return"),
+    "quota": ("its fleet's quota", "as soon as the quota has room for it"),
+    "worker": ("a worker", "as soon as a worker takes it"),
+    "backlog": ("older work of its fleet", "when that work is done"),
+}
+_IN_OUTAGE = ("ticks to run again", "when ticks run again")
+# These waits end as work gets done, so they do not apply to an account that is not yet due.
+_QUEUEING = ("quota", "worker", "backlog")
+
+
+@dataclass(frozen=True)
+class Explanation:
+    #: Its state, except that one whose last call succeeded too long ago is "stale".
+    state: str
+    tone: Tone
+    #: What keeps it from its next call, as a key and in words.
+    waits_for: str | None
+    waits_for_words: str | None
+    #: This is never in the past. Where it is None, the words say when.
+    next_try: datetime | None
+    next_try_words: str | None
+    forecast: Forecast | None
+
+
+def explain_account(
+    account: AccountStatus,
+    fleet: FleetStatus,
+    now: datetime,
+    forecast: Forecast | None,
+    is_outage: bool,
+) -> Explanation:
+    waits_for = _waits_for(account, fleet, now)
+    what, when = _WAITS[waits_for] if waits_for else (None, "")
+    next_try = _next_try(account, fleet, now, forecast)
+    if account.running:
+        next_try, when = None, "now: a worker has it"
+    elif is_outage and not next_try and waits_for in (None, "waitlist", *_QUEUEING):
+        what, when = _IN_OUTAGE
+    elif waits_for == "waitlist":
+        when = turn_in_words(forecast, now)
+    elif next_try:
+        when = ""
+    elif not when and fleet.waits_for:
+        when = _WAITS[fleet.waits_for][1]  # That outlasts the account's own RetryAfter.
+    state = "stale" if account.stale and account.state in ("ok", "new") else account.state
+    tones: dict[str, Tone] = {"ok": "good", "new": "idle", "failing": "bad"}
+    words = when or (None if next_try else "in a moment")
+    return Explanation(state, tones.get(state, "warn"), waits_for, what, next_try, words, forecast)
+
+
+def _waits_for(account: AccountStatus, fleet: FleetStatus, now: datetime) -> str | None:
+    if account.next_due is None:
+        return "parked"
+    if account.running:
+        return None
+    if account.waitlisted:
+        return "waitlist" if fleet.waits_for in (None, *_QUEUEING) else fleet.waits_for
+    if account.not_before and account.not_before > now:
+        return "own_retry_after"
+    if fleet.waits_for not in _QUEUEING:
+        return fleet.waits_for
+    return None if account.next_due > now else fleet.waits_for
+
+
+def _release(fleet: FleetStatus) -> datetime | None:
+    return max(filter(None, [fleet.paused_until, fleet.held_until]), default=None)
+
+
+def _next_try(
+    account: AccountStatus,
+    fleet: FleetStatus,
+    now: datetime,
+    forecast: Forecast | None,
+) -> datetime | None:
+    has_no_end = fleet.waits_for == "breaker" or (
+        fleet.paused is not None and not fleet.paused_until
+    )
+    due = (forecast and forecast.at) if account.waitlisted else account.next_due
+    if has_no_end or not due:
+        return None
+    earliest = max(due, _release(fleet) or due)
+    return earliest if earliest > now else None
