@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import assert_type
 
 from acctsched import Fleet, Scheduler
-from acctsched.fleets.status.models import AccountStatus
+from acctsched.fleets.status.accounts import AccountStatus
 
 
 async def use(fleet: Fleet, scheduler: Scheduler) -> None:

@@ -24,7 +24,7 @@ from celery.app.routes import MapRoute
 from celery.app.task import Context
 from celery.concurrency import solo
 from celery.utils.imports import symbol_by_name
-from celery.worker import strategy
+from celery.worker import state, strategy
 from kombu import Message
 from kombu.transport.virtual import QoS
 
@@ -288,6 +288,11 @@ def _surround(owner: Any, method: str, context: Around) -> None:
             return call(*args, **named)
 
     setattr(owner, method, call_within)
+
+
+def count_active_tasks() -> int:
+    """In a worker's main process, return how many tasks its pool is running."""
+    return len(state.active_requests)
 
 
 def free_prefetch_place(message: Any) -> None:

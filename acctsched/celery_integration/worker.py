@@ -152,6 +152,7 @@ class WorkerHooks:
         pool = worker.pool_cls.__module__.rpartition(".")[2]
         return {
             "processes": 1 if pool == "solo" else worker.concurrency,
+            "busy": internals.count_active_tasks(),
             "pool": pool,
             "queues": sorted(worker.app.amqp.queues.consume_from),
             "fleets": list(self._fleets),

@@ -24,6 +24,7 @@ _MOST_FRAMES = 100
 # The packages whose frames lead up to a handler, a hook or a job's task.
 _CALLERS = (
     "acctsched.fleets.refresh.",
+    "acctsched.events.delivery",
     "acctsched.jobs.run",
     "acctsched.celery_integration.job_tasks",
 )

@@ -18,14 +18,8 @@ from acctsched.errors import IncompatibleStore
 
 if TYPE_CHECKING:
     from acctsched.control.status import Status
-    from acctsched.fleets.status.models import (
-        AccountStatus,
-        Cause,
-        FleetStatus,
-        Forecast,
-        Freshness,
-        ScheduleStatus,
-    )
+    from acctsched.fleets.status.accounts import AccountStatus, Cause, Forecast
+    from acctsched.fleets.status.models import FleetStatus, Freshness, ScheduleStatus
     from acctsched.jobs.status import JobStatus
 
 FLEETS_PER_PAGE = 8

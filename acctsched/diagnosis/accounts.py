@@ -11,10 +11,11 @@ if TYPE_CHECKING:
     from datetime import datetime
 
     from acctsched.diagnosis.notes import Tone
-    from acctsched.fleets.status.models import AccountStatus, FleetStatus, Forecast
+    from acctsched.fleets.status.accounts import AccountStatus, Forecast
+    from acctsched.fleets.status.models import FleetStatus
 
 # Each has what the account waits for, and when it is tried if that has no instant.
-_WAITS = {
+ACCOUNT_WAITS = {
     "parked": ("being unparked", "when it is unparked"),
     "own_retry_after": (
         "the end of its RetryAfter, or of a call from before a move or removal",
@@ -56,7 +57,7 @@ def explain_account(
     is_outage: bool,
 ) -> Explanation:
     waits_for = _waits_for(account, fleet, now)
-    what, when = _WAITS[waits_for] if waits_for else (None, "")
+    what, when = ACCOUNT_WAITS[waits_for] if waits_for else (None, "")
     next_try = _next_try(account, fleet, now, forecast)
     if account.running:
         next_try, when = None, "now: a worker has it"
@@ -67,7 +68,7 @@ def explain_account(
     elif next_try:
         when = ""
     elif not when and fleet.waits_for:
-        when = _WAITS[fleet.waits_for][1]  # That outlasts the account's own RetryAfter.
+        when = ACCOUNT_WAITS[fleet.waits_for][1]  # That outlasts the account's own RetryAfter.
     state = "stale" if account.stale and account.state in ("ok", "new") else account.state
     tones: dict[str, Tone] = {"ok": "good", "new": "idle", "failing": "bad"}
     words = when or (None if next_try else "in a moment")

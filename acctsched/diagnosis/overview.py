@@ -16,7 +16,8 @@ from acctsched.diagnosis.notes import Note, Tone
 if TYPE_CHECKING:
     from acctsched import Scheduler
     from acctsched.control.status import Status
-    from acctsched.fleets.status.models import AccountStatus, FleetStatus
+    from acctsched.fleets.status.accounts import AccountStatus
+    from acctsched.fleets.status.models import FleetStatus
 
 _LEVELS = ("problem", "warning", "info")
 

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from datetime import datetime
 
     from acctsched.control.status import Status
-    from acctsched.fleets.status.models import FleetStatus, Forecast, Waitlisted
+    from acctsched.fleets.status.accounts import Forecast, Waitlisted
+    from acctsched.fleets.status.models import FleetStatus
     from acctsched.limits.stored import QuotaStatus
 
 LIMIT_WORDS = {"rate": "rate", "cap": "cap", "in_flight": "calls in flight", "hold": "hold"}

@@ -22,10 +22,9 @@ from acctsched.fleets.members.sync import note_source
 from acctsched.fleets.records import cause_of
 from acctsched.fleets.refresh.wakeups import Wakeups, send_wakeups
 from acctsched.fleets.schedules import GivenSchedule
+from acctsched.fleets.status.accounts import AccountStatus, Cause
 from acctsched.fleets.status.models import (
-    AccountStatus,
     Balance,
-    Cause,
     FleetStatus,
     Freshness,
     RunningBatch,

@@ -41,7 +41,7 @@ def test_health_fails_while_beat_is_frozen(deployment, cli):
 
     beat.send_signal(signal.SIGSTOP)
 
-    assert "Check that beat is running" in complaint_within_three_ticks(cli)
+    assert "Beat is not running" in complaint_within_three_ticks(cli)
     beat.send_signal(signal.SIGCONT)
     wait_until_healthy(cli)
 

@@ -18,7 +18,7 @@ from acctsched.errors import AcctschedError
 
 if TYPE_CHECKING:
     from acctsched import Fleet
-    from acctsched.fleets.status.models import AccountStatus
+    from acctsched.fleets.status.accounts import AccountStatus
 
 
 @click.command(cls=TakesIds)

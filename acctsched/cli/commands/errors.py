@@ -15,7 +15,7 @@ from acctsched.errors import NotFound
 
 if TYPE_CHECKING:
     from acctsched import Fleet
-    from acctsched.fleets.status.models import AccountStatus, Cause
+    from acctsched.fleets.status.accounts import AccountStatus, Cause
     from acctsched.jobs.status import JobStatus
 
 cause_option = click.option("--cause", metavar="CAUSE", help="Only this cause, as errors names it.")

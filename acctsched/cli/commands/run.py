@@ -15,7 +15,7 @@ from acctsched.cli.output import json_option, print_json, printable, say, say_ea
 from acctsched.cli.project import Project, fleet_argument
 from acctsched.core.durations import to_datetime
 from acctsched.core.secrets import mask_secrets, own_frames, safe_traceback
-from acctsched.diagnosis.notes import ACCOUNT_WAITS
+from acctsched.diagnosis.accounts import ACCOUNT_WAITS
 from acctsched.diagnosis.wording import moment
 from acctsched.errors import NotFound
 from acctsched.limits.quota import name_and_key
@@ -92,7 +92,7 @@ def _notices(fleet: Fleet, account_id: int | str) -> Iterator[str]:
 
 
 def _wait_in_words(wait: Wait, scheduler: Scheduler) -> str:
-    what = ACCOUNT_WAITS[wait.waits_for]
+    what = ACCOUNT_WAITS[wait.waits_for][0]
     if wait.waits_for == "worker":
         what = "the process that has this account now"
     elif wait.bucket:

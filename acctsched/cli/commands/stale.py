@@ -12,7 +12,7 @@ from acctsched.diagnosis.quotas import place_in_words
 from acctsched.diagnosis.wording import distance
 
 if TYPE_CHECKING:
-    from acctsched.fleets.status.models import AccountStatus
+    from acctsched.fleets.status.accounts import AccountStatus
 
 HEADINGS = ["fleet", "account", "state", "last success", "next try", "schedule", "reason"]
 

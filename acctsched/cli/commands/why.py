@@ -16,7 +16,7 @@ from acctsched.diagnosis.quotas import place_in_words, quota_in_words
 from acctsched.diagnosis.wording import moment
 
 if TYPE_CHECKING:
-    from acctsched.fleets.status.models import AccountStatus
+    from acctsched.fleets.status.accounts import AccountStatus
 
 CURSOR_WIDTH = 80
 

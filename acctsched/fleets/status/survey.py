@@ -11,19 +11,15 @@ from acctsched.core.durations import to_datetime
 from acctsched.core.secrets import mask_secrets, mask_stored
 from acctsched.fleets.records import Record, cause_of
 from acctsched.fleets.schedules import SLOTS_PER_SCHEDULE
+from acctsched.fleets.status.accounts import AccountStatus, Cause, Forecast, Waitlisted, is_stale
 from acctsched.fleets.status.models import (
-    AccountStatus,
     Ages,
     Balance,
-    Cause,
     Counts,
-    Forecast,
     Freshness,
     Reading,
     RunningBatch,
     Sample,
-    Waitlisted,
-    is_stale,
 )
 from acctsched.fleets.stored import StoredFleet
 from acctsched.fleets.stored_accounts import StoredAccount, parked_accounts
