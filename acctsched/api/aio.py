@@ -24,6 +24,7 @@ class AsyncScheduler(AsyncForm[Scheduler]):
     halted_jobs = awaitable(Scheduler.halted_jobs)
     jobs = awaitable(Scheduler.jobs)
     jobs_undispatched_since = awaitable(Scheduler.jobs_undispatched_since)
+    listeners = awaitable(Scheduler.listeners)
     overridden_keys = streamed(Scheduler.overridden_keys)
     ownership_problem = awaitable(Scheduler.ownership_problem)
     pause = awaitable(Scheduler.pause)
@@ -31,6 +32,7 @@ class AsyncScheduler(AsyncForm[Scheduler]):
     preview = awaitable(Scheduler.preview)
     quota = awaitable(Scheduler.quota)
     quotas = awaitable(Scheduler.quotas)
+    recent_events = awaitable(Scheduler.recent_events)
     redis_info = awaitable(Scheduler.redis_info)
     restore = awaitable(Scheduler.restore)
     resume = awaitable(Scheduler.resume)
@@ -43,7 +45,6 @@ class AsyncScheduler(AsyncForm[Scheduler]):
     status = awaitable(Scheduler.status)
     tick = awaitable(Scheduler.tick)
     waiting_queues = awaitable(Scheduler.waiting_queues)
-    listeners = awaitable(Scheduler.listeners)
     workers = awaitable(Scheduler.workers)
 
     async def now(self) -> datetime:

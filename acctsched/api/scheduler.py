@@ -35,9 +35,9 @@ from acctsched.core.durations import (
 from acctsched.core.lazy_code import check_runnable, is_async
 from acctsched.core.secrets import mask_secrets
 from acctsched.errors import AcctschedError, InvalidInput, NotFound, unknown_name
-from acctsched.events.event import EventKind
+from acctsched.events.event import Event, EventKind
 from acctsched.events.listener import Listener, listener_job, subscribe
-from acctsched.events.status import ListenerStatus, read_listeners
+from acctsched.events.status import ListenerStatus, read_listeners, read_recent_events
 from acctsched.fleets.definition import FleetCode, FleetDefinition, Handler
 from acctsched.fleets.fleet import Fleet
 from acctsched.fleets.ids import IdType
@@ -274,6 +274,10 @@ class Scheduler(Scheduling):
     def listeners(self) -> list[ListenerStatus]:
         """Return each listener that a worker has declared, with its backlog and its error."""
         return read_listeners(self._runtime().store)
+
+    def recent_events(self) -> list[Event]:
+        """Return the latest hundred events that any listener was given, the newest first."""
+        return read_recent_events(self._runtime().store)
 
     # Limits
 

@@ -1,13 +1,15 @@
-"""What users read about listeners."""
+"""What users read about listeners and their events."""
 
+import json
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
 from acctsched.core.durations import to_datetime
 from acctsched.core.secrets import mask_stored
-from acctsched.events.event import EventKind
+from acctsched.events.event import Event, EventKind, load_event
 from acctsched.storage.connection import Connection, by_name
+from acctsched.storage.schema import root_key
 
 
 @dataclass(frozen=True)
@@ -52,3 +54,9 @@ class ListenerStatus:
 def read_listeners(store: Connection) -> list[ListenerStatus]:
     found = (ListenerStatus.of(by_name(each)) for each in store.run("jobs/read_listeners"))
     return sorted(found, key=lambda each: each.name)
+
+
+def read_recent_events(store: Connection) -> list[Event]:
+    with store.translate_errors():
+        texts = store.client.lrange(root_key(store.key_prefix, "recent_events"), 0, -1)
+    return [load_event(json.loads(text)) for text in texts]

@@ -43,6 +43,7 @@ ROOT_KEYS = _names(
     "taken_quotas",  # sorted set: the quotas that `take` has used, by when it last did
     "waitlists",  # set: the namespaces that have a waitlist
     "listeners listener=listener:",  # hashes: each listener's subscription; LISTENER_FIELDS
+    "recent_events",  # list: the latest events of all listeners, newest first
     # A list and two sorted sets, for each listener. See jobs/lua/lib/listeners.lua.
     "events=events: open_events=open_events: retrying_events=retrying_events:",
 )

@@ -128,13 +128,14 @@ def test_no_context_passes_from_one_event_to_the_next(scheduler, recorded, sim):
     assert found == [None] * 5
 
 
-def test_a_burst_is_delivered_whole_and_in_order(recorded, sim, heard, store_url):
+def test_a_burst_is_delivered_whole_and_in_order(scheduler, recorded, sim, heard, store_url):
     count = 5000 if store_url else 700
     recorded(range(count), every="1m", act=lambda _: 1 / 0, breaker=False)
     events = heard("account_failing")
     sim.tick()
     assert sorted(each.account_id for each in events) == list(range(count))
     assert [each.id for each in events] == sorted(each.id for each in events)
+    assert scheduler.recent_events() == events[:-101:-1]
 
 
 def test_a_paused_listener_keeps_its_newest_events_and_counts_the_rest(

@@ -7,6 +7,7 @@
 -- `notified` lists the listeners that this script has given an event.
 local events = {notified = {}, FIELDS = names_of(LISTENER_FIELDS, '')}
 local subscriptions, is_notified = nil, {}
+local MOST_RECENT = 100
 
 -- Returns each listener's {name, kind, subject, after, max_backlog}.
 function events.listeners()
@@ -56,6 +57,8 @@ function events.record(listeners, list)
     event.id, event.kind, event.at = string.format('%.0f-%010d', now, counter + i), listeners[1].kind, now
     texts[i] = cjson.encode(event)
   end
+  redis.call('LPUSH', root.recent_events, unpack(texts, math.max(1, #texts - MOST_RECENT + 1)))
+  redis.call('LTRIM', root.recent_events, 0, MOST_RECENT - 1)
   for _, listener in ipairs(listeners) do add_to_backlog(listener, texts) end
 end
 

@@ -32,14 +32,23 @@ function failures.add(failed)
 end
 
 -- Only a tick finds that a run has lasted, so this goes by the last tick too. The two events then come in pairs.
-local function record_recoveries(listener, ended)
-  local last_tick, lasted = tonumber(redis.call('HGET', meta, META.last_tick) or now), {}
+local function record_recoveries(listeners, ended)
+  local last_tick = tonumber(redis.call('HGET', meta, META.last_tick) or now)
+  local after_length, lasted = listeners[1].after, {}
   for _, run in ipairs(ended) do
-    if not listener.after or run.since <= last_tick - listener.after then
-      append(lasted, {key = run.key, since = run.since})
-    end
+    if not after_length or run.since <= last_tick - after_length then append(lasted, {key = run.key, since = run.since}) end
   end
-  fleet_events.record({listener}, lasted)
+  fleet_events.record(listeners, lasted)
+end
+
+-- Listeners with the same `after` get the same event.
+local function grouped_by_after(listeners)
+  local groups = {}
+  for _, listener in ipairs(listeners) do
+    groups[listener.after or 0] = groups[listener.after or 0] or {}
+    append(groups[listener.after or 0], listener)
+  end
+  return groups
 end
 
 -- These accounts have succeeded. Call this before their new records are stored.
@@ -53,7 +62,7 @@ function failures.clear(keys)
       append(ended, {key = keys[i], since = since})
     end
   end
-  for _, listener in ipairs(listeners) do record_recoveries(listener, ended) end
+  for _, group in pairs(grouped_by_after(listeners)) do record_recoveries(group, ended) end
   call_in_chunks('ZREM', ns.failing, keys)
   call_in_chunks('ZREM', ns.failing_since, keys)
 end
