@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 
 from acctsched.core.durations import to_datetime
 from acctsched.events.status import ListenerStatus, read_listeners
+from acctsched.fleets.status.counts import read_counts
 from acctsched.fleets.status.models import FleetStatus
-from acctsched.fleets.status.survey import read_counts
 from acctsched.fleets.stored import unsaved_fleet
 from acctsched.jobs.status import JobCounts
 from acctsched.jobs.table import count_jobs

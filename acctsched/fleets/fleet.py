@@ -23,6 +23,7 @@ from acctsched.fleets.records import cause_of
 from acctsched.fleets.refresh.wakeups import Wakeups, send_wakeups
 from acctsched.fleets.schedules import GivenSchedule
 from acctsched.fleets.status.accounts import AccountStatus, Cause
+from acctsched.fleets.status.counts import read_counts
 from acctsched.fleets.status.models import (
     Balance,
     FleetStatus,
@@ -32,7 +33,7 @@ from acctsched.fleets.status.models import (
     ScheduleStatus,
     SlotStatus,
 )
-from acctsched.fleets.status.survey import Survey, read_counts
+from acctsched.fleets.status.survey import Survey
 from acctsched.fleets.stored import StoredFleet, find_fleet
 from acctsched.runtime.host import Runtime
 from acctsched.storage.clients import address_of

@@ -1,6 +1,5 @@
 """Reads the same thing of many fleets in one round trip."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, starmap
@@ -12,10 +11,9 @@ from acctsched.core.secrets import mask_secrets, mask_stored
 from acctsched.fleets.records import Record, cause_of
 from acctsched.fleets.schedules import SLOTS_PER_SCHEDULE
 from acctsched.fleets.status.accounts import AccountStatus, Cause, Forecast, Waitlisted, is_stale
+from acctsched.fleets.status.counts import ask_each, read_counts
 from acctsched.fleets.status.models import (
-    Ages,
     Balance,
-    Counts,
     Freshness,
     Reading,
     RunningBatch,
@@ -24,7 +22,7 @@ from acctsched.fleets.status.models import (
 from acctsched.fleets.stored import StoredFleet
 from acctsched.fleets.stored_accounts import StoredAccount, parked_accounts
 from acctsched.limits.quota import bucket_of
-from acctsched.storage.connection import Connection, FleetChanged, by_name
+from acctsched.storage.connection import Connection, by_name
 
 IDS_OF_A_CAUSE = 5
 MOST_PARKED = 1000
@@ -96,28 +94,7 @@ class Survey:
         }
 
     def _ask(self, script: str, **named: Any) -> Iterator[tuple[StoredFleet, dict[str, Any]]]:
-        return _ask_each(self._store, script, self._names, named)
-
-
-def read_counts(
-    store: Connection, names: Sequence[str], *, ages: bool = False
-) -> Iterator[tuple[StoredFleet, Counts]]:
-    for fleet, reply in _ask_each(store, "read_counts", names, {"ages": ages}):
-        reply["ages"] = Ages(**by_name(reply["ages"])) if ages else None
-        yield fleet, Counts(**reply)
-
-
-def _ask_each(
-    store: Connection, script: str, names: Sequence[str], named: dict[str, Any]
-) -> Iterator[tuple[StoredFleet, dict[str, Any]]]:
-    """Leave out the fleets that are not stored, and those for which the script returns nil."""
-    replies = store.run_each(f"fleets/{script}", [{"fleet": name, **named} for name in names])
-    for name, reply in zip(names, replies, strict=True):
-        if isinstance(reply, list):
-            found = by_name(reply)
-            yield StoredFleet.of(store, name, json.loads(found.pop("fleet"))), found
-        elif reply and not isinstance(reply, FleetChanged):
-            raise reply
+        return ask_each(self._store, script, self._names, named)
 
 
 def _sizes(fleet: StoredFleet, given: list[str] | None) -> list[int]:
