@@ -11,7 +11,7 @@ from acctsched.errors import InvalidInput
 from acctsched.fleets.account import Checkpoint, Park
 from acctsched.fleets.definition import Handler
 from acctsched.fleets.refresh.batch import Batch
-from acctsched.fleets.refresh.wrappers import Wrapper, open_wrapper
+from acctsched.fleets.refresh.wrappers import Wrapper, check_manager
 from acctsched.limits.retry_after import RetryAfter
 
 # It takes a handler, a fresh context, and the account or list. An async one's result is awaited.
@@ -90,17 +90,22 @@ def _around_plain(wrapper: Wrapper, inner: Handler, batch: Batch) -> Handler:
     fleet, timed_out = batch.fleet_name, batch.timed_out
 
     def call(payload: Any) -> None:
-        failure = None
-        with open_wrapper(wrapper, fleet, payload):
-            try:
-                if (result := inner(payload)) is not None:
-                    _check_result(result)
-            except BaseException as error:
-                failure = error
-            if timed_out:
-                failure = _with_timeout(batch, payload, failure)
-            if failure is not None:
-                raise failure
+        manager, failure = wrapper(fleet, payload), None
+        try:
+            with manager:
+                try:
+                    if (result := inner(payload)) is not None:
+                        _check_result(result)
+                except BaseException as error:
+                    failure = error
+                if failure is None and not timed_out:
+                    return
+                if (failure := _with_timeout(batch, payload, failure)) is not None:
+                    raise failure
+        except TypeError:
+            # Checking beforehand would slow every call.
+            check_manager(wrapper, manager)
+            raise
         # The call has failed even if the wrapper swallows its exception.
         if failure is not None:
             raise failure
@@ -110,8 +115,9 @@ def _around_plain(wrapper: Wrapper, inner: Handler, batch: Batch) -> Handler:
 
 def _around_async(wrapper: Wrapper, inner: Handler, batch: Batch) -> Handler:
     async def call(payload: Any) -> None:
-        failure = None
-        with open_wrapper(wrapper, batch.fleet_name, payload):
+        manager, failure = wrapper(batch.fleet_name, payload), None
+        check_manager(wrapper, manager)
+        with manager:
             try:
                 await _await_handler(inner, payload)
             except BaseException as error:

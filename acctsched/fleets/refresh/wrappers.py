@@ -31,14 +31,12 @@ def check_wrapper(wrapper: Wrapper) -> None:
         raise InvalidInput(f"The wrapper {_name_of(wrapper)} {fault}")
 
 
-def open_wrapper(wrapper: Wrapper, fleet: str, payload: Any) -> AbstractContextManager[object]:
-    manager = wrapper(fleet, payload)
+def check_manager(wrapper: Wrapper, manager: object) -> None:
     if not hasattr(manager, "__exit__"):
         raise InvalidInput(
             f"The wrapper {_name_of(wrapper)} returned an object of type"
             f" {type(manager).__name__}, which is no context manager. {_USE_A_PLAIN_DEF}"
-        )
-    return manager
+        ) from None
 
 
 def _function_of(wrapper: Any) -> Any:
