@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, wait
 from datetime import datetime, timedelta
-from itertools import islice, repeat
+from itertools import islice
 from typing import Any, NamedTuple
 
 from acctsched.core.durations import Duration, format_ms, to_datetime
@@ -196,11 +196,11 @@ class Batch:
             instant: to_datetime(safe_since(instant, claim.claimed_at, created))
             for instant in set(claim.last_successes)
         }
-        sinces = map(moments.__getitem__, claim.last_successes)
-        accounts = map(Account, claim.ids, sinces, repeat(0), repeat(None), repeat(self))
+        ids, last_successes = claim.ids, claim.last_successes
         is_fatal = claim.deaths >= self._definition.fatal_deaths
         plain = not (is_fatal or claim.cursors or claim.has_corrupt_ids)
-        for at, account in enumerate(accounts):
+        for at in range(len(ids)):
+            account = Account(ids[at], moments[last_successes[at]], 0, None, self)
             unusual = at in records or not plain
             # An account that has killed a process runs only as the first of its batch.
             if unusual and at in records and at and records[at].alone:
