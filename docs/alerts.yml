@@ -3,6 +3,16 @@
 groups:
   - name: acctsched
     rules:
+      # `job` is the job_name of your scrape configuration.
+      - alert: AcctschedDashboardDown
+        expr: up{job="acctsched"} == 0 or absent(up{job="acctsched"})
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: The dashboard cannot be scraped, so no other alert can fire.
+          runbook: docs/operations.md#acctscheddashboarddown
+
       - alert: AcctschedRedisDown
         expr: acctsched_up == 0
         for: 2m
@@ -13,12 +23,12 @@ groups:
           runbook: docs/operations.md#acctschedredisdown
 
       - alert: AcctschedNoTick
-        expr: acctsched_last_tick_age_seconds > 3 * acctsched_tick_seconds
+        expr: acctsched_last_tick_age_seconds > 2 * acctsched_tick_seconds
         for: 2m
         labels:
           severity: critical
         annotations:
-          summary: No tick has run for three steps, so nothing new is being started.
+          summary: None of beat's ticks has run for two steps, so due work is not being started.
           runbook: docs/operations.md#acctschednotick
 
       - alert: AcctschedFleetStale
@@ -39,8 +49,9 @@ groups:
           summary: "{{ $value }} accounts of {{ $labels.fleet }} are parked, and so not refreshed."
           runbook: docs/operations.md#acctschedfleetparked
 
+      # The bound is half the fleet's period, and at most an hour.
       - alert: AcctschedFleetLagging
-        expr: acctsched_fleet_lag_seconds > acctsched_fleet_period_seconds / 2 and acctsched_fleet_paused == 0
+        expr: acctsched_fleet_lag_seconds > clamp_max(acctsched_fleet_period_seconds / 2, 3600) and acctsched_fleet_paused == 0
         for: 10m
         labels:
           severity: warning
@@ -48,15 +59,20 @@ groups:
           summary: "{{ $labels.fleet }} is {{ $value | humanizeDuration }} behind its schedule."
           runbook: docs/operations.md#acctschedfleetlagging
 
+      # A cron's need is that of its busiest hours, so a queue that has workers counts only while a fleet is behind.
       - alert: AcctschedTooFewWorkers
-        expr: acctsched_queue_needed_processes > acctsched_queue_processes
+        expr: >
+          acctsched_queue_needed_processes > (acctsched_queue_processes == 0)
+          or (acctsched_queue_needed_processes > acctsched_queue_processes
+              and on (job, instance) acctsched_fleet_lag_cause{cause="workers"})
         for: 15m
         labels:
           severity: warning
         annotations:
           summary: "Queue {{ $labels.queue }} needs {{ $value }} worker processes, and has fewer."
-          runbook: docs/kubernetes.md#scaling
+          runbook: docs/operations.md#acctschedtoofewworkers
 
+      # Keys are left out, as one tenant at its cap is usual. acctsched_quota_key_used_ratio has them.
       - alert: AcctschedCapNearlyUsed
         expr: acctsched_quota_used{limit="cap"} / acctsched_quota_limit > 0.9 and acctsched_quota_window_seconds >= 3600
         for: 10m
@@ -67,7 +83,7 @@ groups:
           runbook: docs/operations.md#acctschedcapnearlyused
 
       - alert: AcctschedBreakerOpen
-        expr: acctsched_fleet_breaker_open == 1
+        expr: acctsched_fleet_breaker_open == 1 and acctsched_fleet_paused == 0
         for: 5m
         labels:
           severity: warning
@@ -84,10 +100,20 @@ groups:
           summary: "Failing jobs: {{ $value }}."
           runbook: docs/operations.md#acctschedjobsfailing
 
-      - alert: AcctschedEventsDropped
-        expr: increase(acctsched_listener_dropped_total[1h]) > 0
+      - alert: AcctschedJobsWaiting
+        expr: acctsched_queue_jobs_wait_seconds > ignoring (queue) group_left 2 * acctsched_tick_seconds
+        for: 5m
         labels:
           severity: warning
         annotations:
-          summary: "Listener {{ $labels.listener }} has dropped events."
-          runbook: docs/events.md#when-a-listener-fails
+          summary: "Jobs have waited {{ $value | humanizeDuration }} on queue {{ $labels.queue }}, and none is running."
+          runbook: docs/operations.md#acctschedjobswaiting
+
+      # increase() of the counter would miss the drops that came before its first scrape.
+      - alert: AcctschedEventsDropped
+        expr: acctsched_listener_last_drop_age_seconds < 3600
+        labels:
+          severity: warning
+        annotations:
+          summary: "Listener {{ $labels.listener }} has dropped events in the last hour."
+          runbook: docs/operations.md#acctschedeventsdropped

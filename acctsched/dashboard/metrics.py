@@ -17,7 +17,7 @@ from acctsched.fleets.status.models import Freshness
 from acctsched.fleets.status.outages import fleets_in_outage
 
 if TYPE_CHECKING:
-    from datetime import timedelta
+    from datetime import datetime, timedelta
 
     from acctsched.control.status import Status
     from acctsched.fleets.status.models import FleetStatus
@@ -78,6 +78,7 @@ _LISTENER_METRICS = {
     "waiting": "Events that the listener has yet to handle.",
     "lag_seconds": "Age of the oldest of them.",
     "dropped_total": "Events dropped as its backlog was full or their retries ran out.",
+    "last_drop_age_seconds": "Time since an event was last dropped.",
 }
 
 
@@ -91,6 +92,7 @@ class Metrics(Collector):
             status, workers = self._scheduler.status(freshness=True), self._scheduler.workers()
             read = [*_scheduler_metrics(status, len(workers)), *_fleet_metrics(status.fleets)]
             read += [*_quota_metrics(status), *_listener_metrics(status)]
+            read.append(_job_waits(status, self._scheduler.waiting_queues(idle=True)))
             outages = fleets_in_outage(self._scheduler._runtime().store, status.fleets)
             read += _scaling_metrics(needs_of(status, workers, outages))
         except AcctschedError as error:
@@ -135,10 +137,22 @@ def _listener_metrics(status: Status) -> Iterator[Metric]:
             "waiting": each.waiting,
             "lag_seconds": _seconds(status.now - (each.oldest or status.now)),
             "dropped_total": each.dropped,
+            "last_drop_age_seconds": _seconds(status.now - each.dropped_at)
+            if each.dropped_at
+            else None,
         }
         for each in status.listeners
     }
     return _families("listener", _LISTENER_METRICS, figures)
+
+
+def _job_waits(status: Status, waits: dict[str, datetime]) -> Metric:
+    return _gauges(
+        "queue_jobs_wait_seconds",
+        "How long the queue has had a job's run due, with none started or in progress.",
+        ["queue"],
+        {(name,): max(0, (status.now - since).total_seconds()) for name, since in waits.items()},
+    )
 
 
 def _scaling_metrics(needs: Needs) -> Iterator[Metric]:

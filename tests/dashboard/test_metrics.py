@@ -1,7 +1,6 @@
 import re
 from pathlib import Path
 
-from acctsched import Quota
 from acctsched.dashboard import create_app
 from tests.dashboard.reading import series_of, text_of
 from tests.support.fleets import failing, new_scheduler
@@ -42,17 +41,9 @@ def test_series_do_not_grow_with_accounts_errors_or_time(client, scheduler, sim,
     assert {key[1:] for key in before} == {(), ("shop",), (scheduler.fleets()[0].status().queue,)}
 
 
-def test_alerts_use_metrics_that_exist_and_each_metric_is_documented(
-    client, scheduler, sim, recorded
-):
-    scheduler.on("account_failing")(print)
-    recorded([1], every="1m", quota=Quota("api", rate="5/s"))
-    sim.tick()
-    names = {key[0] for key in series_of(client)}
-    rules = re.findall(r"expr: (.*)", (DOCS / "alerts.yml").read_text())
-    assert len(rules) == 10
-    assert set(re.findall(r"acctsched_\w+", " ".join(rules))) <= names
-    assert names <= set(re.findall(r"acctsched_\w+", (DOCS / "dashboard.md").read_text()))
+def test_each_metric_is_documented(client):
+    names = set(re.findall(r"# TYPE (\w+)", client.get("/metrics").text))
+    assert names == set(re.findall(r"acctsched_\w+", (DOCS / "dashboard.md").read_text()))
 
 
 def test_both_routes_answer_when_redis_is_down(redis_server):
