@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, get_args
 
 from celery import Celery
 
@@ -24,7 +24,7 @@ from acctsched.control.definitions import create_missing_jobs
 from acctsched.control.status import Status, read_status
 from acctsched.control.tick import Tick, run_tick
 from acctsched.control.workers import WorkerStatus, read_info, read_workers
-from acctsched.core.checks import check_count, check_name
+from acctsched.core.checks import check_choice, check_count, check_name
 from acctsched.core.durations import (
     Duration,
     duration_ms,
@@ -33,6 +33,7 @@ from acctsched.core.durations import (
     to_datetime,
 )
 from acctsched.core.lazy_code import check_runnable, is_async
+from acctsched.core.listing import Listing, Query
 from acctsched.core.secrets import mask_secrets
 from acctsched.errors import AcctschedError, InvalidInput, NotFound, unknown_name
 from acctsched.events.event import Event, EventKind
@@ -44,6 +45,8 @@ from acctsched.fleets.ids import IdType
 from acctsched.fleets.refresh.wrappers import Wrapper, check_wrapper
 from acctsched.fleets.schedules import Cron
 from acctsched.fleets.slots import Placement
+from acctsched.fleets.status.accounts import AccountStatus
+from acctsched.fleets.status.search import find_account
 from acctsched.fleets.status.survey import Survey
 from acctsched.fleets.stored import declare_fleet, find_fleet, fleet_names
 from acctsched.jobs import table
@@ -58,6 +61,7 @@ from acctsched.jobs.definition import (
     source_job,
 )
 from acctsched.jobs.dispatch import skip_paused_turns, start_manual_run
+from acctsched.jobs.listing import JobList, ListedJobState
 from acctsched.jobs.run import taker_of_run
 from acctsched.jobs.status import HaltedJob, JobStatus, statuses_of
 from acctsched.jobs.timing import Timing
@@ -241,6 +245,15 @@ class Scheduler(Scheduling):
         names = self._fleet_names() if fleet is None else [self.get_fleet(fleet).name]
         return self._survey_of(names)
 
+    def find_account(self, text: str) -> dict[str, AccountStatus]:
+        """Return the account with this id in each fleet that has one, by the fleet's name.
+
+        Spaces around it are ignored, unless a fleet has an id with those spaces.
+        """
+        if not isinstance(text, str):
+            raise InvalidInput(f"Give the id as text, not as {text!r:.80}. Convert it with str().")
+        return find_account(self._runtime().store, text)
+
     # Events
 
     def on(
@@ -409,6 +422,23 @@ class Scheduler(Scheduling):
             first = max(0, offset - table.count_jobs(store)["total"])
             page += unsaved[first : first + limit - len(page)]
         return list(self._statuses(page))
+
+    def list_jobs(
+        self,
+        state: ListedJobState | None = None,
+        text: str = "",
+        after: str | None = None,
+        limit: int = 50,
+    ) -> Listing[JobStatus]:
+        """Return a page of all jobs, or of those in one state, in a bounded time.
+
+        `text` is looked for in names, in any case. `after` is the last page's `next`.
+        """
+        if state is not None:
+            check_choice(state, "state", *get_args(ListedJobState))
+        query = Query(["jobs", state], text, after, limit)
+        unsaved = self._unsaved_jobs(self._mount.jobs)
+        return JobList(self._runtime(), state, query, unsaved).page(text)
 
     def failing_jobs(self) -> Iterator[JobStatus]:
         """Yield the jobs whose latest run failed, and those that cannot run."""

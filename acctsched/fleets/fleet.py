@@ -5,13 +5,16 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from itertools import repeat
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
+from acctsched.core.checks import check_choice
 from acctsched.core.durations import Duration, instant_ms, to_datetime
 from acctsched.core.lazy_code import check_runnable
+from acctsched.core.listing import Listing, Query
 from acctsched.core.secrets import describe_error, safe_text
 from acctsched.errors import AcctschedError, InvalidInput, NotFound
 from acctsched.fleets import stored_accounts
+from acctsched.fleets.causes import cause_number, cause_of
 from acctsched.fleets.definition import FleetCode
 from acctsched.fleets.ids import AccountId, IdType, check_id, check_id_collection
 from acctsched.fleets.lookup import FleetLookup
@@ -19,11 +22,11 @@ from acctsched.fleets.members.editor import Progress
 from acctsched.fleets.members.edits import Edit, member_ids
 from acctsched.fleets.members.membership import Added, Changes, Membership, OnRemove, Rescheduled
 from acctsched.fleets.members.sync import note_source
-from acctsched.fleets.records import cause_of
 from acctsched.fleets.refresh.wakeups import Wakeups, send_wakeups
 from acctsched.fleets.schedules import GivenSchedule
 from acctsched.fleets.status.accounts import AccountStatus, Cause
 from acctsched.fleets.status.counts import read_counts
+from acctsched.fleets.status.listing import AccountList, ListedState
 from acctsched.fleets.status.models import (
     Balance,
     FleetStatus,
@@ -33,7 +36,7 @@ from acctsched.fleets.status.models import (
     ScheduleStatus,
     SlotStatus,
 )
-from acctsched.fleets.status.survey import Survey
+from acctsched.fleets.status.survey import Survey, read_cause
 from acctsched.fleets.stored import StoredFleet, find_fleet
 from acctsched.runtime.host import Runtime
 from acctsched.storage.clients import address_of
@@ -229,20 +232,41 @@ class Fleet:
         """The accounts whose latest call failed; with the id of a cause, those that share it."""
         stored = self._lookup.stored()
         failing = (
-            stored_accounts.failing_accounts(stored, _cause_number(cause))
-            if stored.is_saved
-            else ()
+            stored_accounts.failing_accounts(stored, cause_number(cause)) if stored.is_saved else ()
         )
         return (AccountStatus.of(stored, each) for each in failing)
 
     def parked(self, cause: str | None = None) -> Iterator[AccountStatus]:
         """The accounts that are parked; with the id of a cause, those that share it."""
-        stored, number = self._lookup.stored(), _cause_number(cause)
+        stored, number = self._lookup.stored(), cause_number(cause)
         return (
             AccountStatus.of(stored, each)
             for each in (stored_accounts.parked_in_order(stored) if stored.is_saved else ())
             if number is None or number == cause_of(each.parked or "")
         )
+
+    def list_accounts(
+        self,
+        state: ListedState,
+        cause: str | None = None,
+        text: str = "",
+        after: str | None = None,
+        limit: int = 50,
+    ) -> Listing[AccountStatus]:
+        """Return a page of the failing, parked or stale accounts, in a bounded time.
+
+        `text` is looked for in ids and errors, in any case. `after` is the last page's `next`.
+        """
+        check_choice(state, "state", *get_args(ListedState))
+        number = cause_number(cause)
+        while True:
+            # This reads what is stored, so that code that disagrees hides nothing.
+            stored = find_fleet(self._runtime().store, self.name) or self._lookup.stored()
+            query = Query([stored.fields.get("space"), state, number], text, after, limit)
+            if not stored.is_saved:
+                return Listing([], None, 0)
+            with contextlib.suppress(FleetChanged):
+                return AccountList(stored, state, number, query).page(text)
 
     def status(self) -> FleetStatus:
         """Return its counts, its lag, and what holds its work back."""
@@ -268,6 +292,13 @@ class Fleet:
         """
         return self._survey().causes(exact=exact)[self.name]
 
+    def find_cause(self, id: str) -> Cause:
+        """Return the cause with this id. Raise NotFound if no account has it now."""
+        number = cause_number(id)
+        if number is not None and (found := read_cause(self._runtime().store, self.name, number)):
+            return found
+        raise NotFound(f"{self.name} has no cause {id!r}. `acctsched errors` lists them.")
+
     def stale(self, limit: int = 20) -> list[AccountStatus]:
         """Accounts whose own turn, plus a step, has passed with no success, the oldest first."""
         return self._survey().stale(limit)[self.name]
@@ -278,7 +309,7 @@ class Fleet:
 
     def retry(self, cause: str | None = None, *, dry_run: bool = False) -> int:
         """Make failing accounts due now, all or those of one cause. Return how many."""
-        number = _cause_number(cause)
+        number = cause_number(cause)
 
         def retry_in(stored: StoredFleet) -> int:
             count = 0
@@ -296,7 +327,7 @@ class Fleet:
 
     def unpark_all(self, cause: str | None = None) -> int:
         """Unpark every account, or those of one cause. Return how many."""
-        number = _cause_number(cause)
+        number = cause_number(cause)
 
         def unpark_in(stored: StoredFleet) -> int:
             parked = stored_accounts.parked_accounts(stored).items()
@@ -393,15 +424,6 @@ class Fleet:
         if result := self._on_account(account_id, action):
             return result
         raise NotFound(f"Account {account_id!r} is not in fleet {self.name!r}. Add it first.")
-
-
-def _cause_number(cause: str | None) -> int | None:
-    try:
-        return None if cause is None else int(cause, 16)
-    except (TypeError, ValueError):
-        raise InvalidInput(
-            f"{cause!r} is not the id of a cause. `acctsched errors` lists them."
-        ) from None
 
 
 def _describe(stored: StoredFleet, key: str) -> AccountStatus | None:

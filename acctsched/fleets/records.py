@@ -1,9 +1,6 @@
-"""An account's own record: its last success and its failures, and the cause of an error."""
+"""An account's own record: its last success and its failures."""
 
-import functools
 import json
-import re
-import zlib
 from typing import NamedTuple
 
 DIED = "Its worker process died during the call (a crash, a kill, a freeze or no memory)."
@@ -52,16 +49,3 @@ _TYPES = (int | None, int, str | None, int | None, bool, int, int)
 def safe_since(last_success: int | None, now: int, fleet_created: int) -> int | None:
     """Replace a success that a wrong clock put in the future with the fleet's creation time."""
     return last_success if last_success is None or last_success <= now else min(fleet_created, now)
-
-
-# A status such as "503 Service" tells causes apart. Other numbers, ids, and quoted or masked
-# values do not.
-_PARTICULARS = re.compile(
-    r"""'[^']*'|"[^"]*"|\w+://\S+|\*\*\*|\b(?![45]\d\d\b [A-Z])[\w-]*\d[\w.-]*"""
-)
-
-
-@functools.lru_cache(maxsize=256)
-def cause_of(error: str) -> int:
-    """Return a number that is the same for errors that differ only in their particulars."""
-    return zlib.crc32(_PARTICULARS.sub("", error[:200]).encode())

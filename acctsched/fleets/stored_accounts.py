@@ -29,6 +29,8 @@ class StoredAccount(NamedTuple):
     slot: int
     schedule: str | None
     stale_after: int | None
+    #: That of its latest failure, even while it is parked.
+    cause: int | None
     failing_since: str | None
     requested: int
     waits_for_bucket: str | None

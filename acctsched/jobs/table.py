@@ -159,6 +159,10 @@ def read_page(store: Connection, *, offset: int, limit: int) -> Iterator[StoredJ
         yield from page
 
 
+def names_in_due(members: list[str]) -> list[str]:
+    return [member[_SEQUENCE_LENGTH:] for member in members]
+
+
 def pending_names(store: Connection) -> list[str]:
     return [name for name in _due_names(store) if not name.startswith(CALL_PREFIX)]
 
@@ -285,7 +289,7 @@ def _portions(jobs: Sequence[Job]) -> Iterator[list[Job]]:
 
 
 def _due_names(store: Connection) -> list[str]:
-    return [member[_SEQUENCE_LENGTH:] for member in sorted(_scan(store, "due"))]
+    return names_in_due(sorted(_scan(store, "due")))
 
 
 def _scan(store: Connection, kind: str) -> set[str]:

@@ -76,6 +76,7 @@ NAMESPACE_KEYS = _names(
     "failing_since=failure_runs",  # sorted set: failing accounts, by their first failure
     "open_requests",  # sorted set: those whose call for a `refresh_now` has not ended
     "failing tracebacks",  # sorted set and hash: failing accounts by cause; a traceback by cause
+    "origins",  # hash, by cause: where its exception was raised and its status, as JSON
     "retry requested=asked rerun slow",  # sorted sets: the four due sets
     "unfinished",  # hash: when each refresh began that is taking several calls
     "waiting_since put_off line",  # hash and sorted sets: see fleets/refresh/lua/lib/line.lua

@@ -65,6 +65,20 @@ def test_the_list_is_paged_by_next_due(cli):
     assert "past the end of 3 jobs" in cli.output("jobs list --page 2")
 
 
+def test_jobs_are_filtered_by_name_and_state(cli):
+    for name in ("Report-eu", "report-us", "report", "backup"):
+        cli.output(f"jobs add {name} greet --every 1h")
+    cli.output("jobs pause report-us")
+
+    def names(words):
+        return [job["name"] for job in cli.json(f"jobs list {words}")]
+
+    assert names("report") == ["report", "Report-eu", "report-us"]
+    assert names("--state paused") == names("report --limit 2 --page 2") == ["report-us"]
+    assert "Jobs 1 to 2. For more, use --page 2." in cli.output("jobs list report --limit 2")
+    assert cli.output("jobs list backup --state failing") == "No job matches.\n"
+
+
 def test_a_time_without_an_offset_is_in_the_given_zone(cli):
     job = cli.json("jobs add a greet --every 1d --at 2030-07-01T09:00 --tz Europe/Paris")
 

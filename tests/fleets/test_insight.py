@@ -8,7 +8,7 @@ import pytest
 
 from acctsched import AcctschedError, Park, Quota
 from acctsched.control.workers import note_worker
-from acctsched.fleets.records import cause_of
+from acctsched.fleets.causes import origin_of
 from acctsched.fleets.status import survey
 from tests.support.fleets import failing, minute_of
 
@@ -221,11 +221,11 @@ def test_the_largest_cause_is_found_among_very_many(recorded, sim):
         return "".join(chr(ord("a") + int(digit)) for digit in str(number))
 
     def act(account):
-        raise ValueError(error_of(account.id) if account.id < 400 else common)
+        account.fail(error_of(account.id) if account.id < 400 else common)
 
     # Causes are stored in the order of their ids, and this one comes last.
-    common = max(map(error_of, range(400)), key=lambda text: cause_of(f"ValueError: {text}"))
+    common = max(map(error_of, range(400)), key=lambda text: origin_of(None, text).cause)
     fleet = recorded(range(450), every="1m", act=act, breaker=False).fleet
     sim.tick()
     largest = fleet.causes()[0]
-    assert (largest.error, largest.accounts, len(largest.ids)) == (f"ValueError: {common}", 51, 5)
+    assert (largest.error, largest.accounts, len(largest.ids)) == (common, 51, 5)

@@ -278,3 +278,11 @@ def test_stored_fleets_can_be_synced_even_after_a_sync_that_died(upgrade):
     assert sorted(upgrade.fleet("orders")) == [1, 2, 3, 4, 5, 6, 101, 102]
     upgrade.fleet("tenants").sync(["acme", "007", "newer"])
     assert sorted(upgrade.fleet("tenants")) == ["007", "acme", "newer"]
+
+
+@only_the_store
+def test_a_failing_account_leads_to_its_stored_cause(upgrade):
+    orders = upgrade.fleet("orders")
+    cause = orders.find_cause(orders.describe(2).cause)
+    assert (cause.where, cause.status, "no such shop" in cause.traceback) == (None, None, True)
+    assert [each.id for each in orders.list_accounts("failing", cause.id).items] == [2]

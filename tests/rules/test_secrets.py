@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from acctsched.core.secrets import describe_error, mask_secrets, safe_text, safe_traceback
-from acctsched.fleets.records import cause_of
+from acctsched.fleets.causes import cause_of
 
 # Only a name can give the first away. The second looks like a key, and is none.
 SHORT = "fake42fake"

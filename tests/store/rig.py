@@ -21,7 +21,7 @@ from tests.store.model_accounts import IN_FLIGHT, LEASE, TICK
 
 ALL = 1000
 # All that a fleet of healthy accounts keeps in its space.
-AT_REST = {"fences", "pages", "sizes", "slots", "turns", "tracebacks", "canaries"}
+AT_REST = {"fences", "pages", "sizes", "slots", "turns", "tracebacks", "origins", "canaries"}
 
 
 class Rig:

@@ -101,7 +101,7 @@ class ScheduleRig(Rig):
             assert actual.next_due == model.next_turn(account) * TICK, account
         self.remove(list(model.accounts))
         self.tick()
-        left = self._keys_in_namespace() - {"slots", "tracebacks", "canaries"}
+        left = self._keys_in_namespace() - {"slots", "tracebacks", "origins", "canaries"}
         assert left <= (_OF_A_CRON if model.period.is_cron else set())
         assert all(int(slot) < SLOTS_PER_SCHEDULE for slot in stored.field_names("slots"))
         assert set(stored.field_names("schedules")) <= {"0"}

@@ -101,6 +101,10 @@ def _fleet_lines(fleet_name: str, causes: list[Cause], limit: int) -> Iterable[s
         about, others = "about " if cause.estimated else "", cause.accounts - len(cause.ids)
         more = f" and {about}{others:,} more" if others > 0 else ""
         yield f"{fleet_name}: {about}{counted(cause.accounts, 'account')} {state}: {cause.error}"
+        if cause.where:
+            yield f"  Raised at: {cause.where}"
+        if cause.status:
+            yield f"  Status: {cause.status}"
         yield f"  Ids: {', '.join(map(str, cause.ids))}{more}"
         yield from (f"  | {line}" for line in (cause.traceback or "").splitlines())
         yield f"  Once fixed: {shlex.join(['acctsched', verb, fleet_name, '--cause', cause.id])}"

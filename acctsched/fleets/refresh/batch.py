@@ -19,8 +19,9 @@ from acctsched.core.json_text import to_json
 from acctsched.core.secrets import describe_error, safe_text, safe_traceback
 from acctsched.errors import AcctschedError, InvalidInput
 from acctsched.fleets.account import Account, Checkpoint, Park, next_in_ms
+from acctsched.fleets.causes import module_of, origin_of
 from acctsched.fleets.definition import FleetCode
-from acctsched.fleets.records import DIED, UNREADABLE, Record, cause_of, safe_since
+from acctsched.fleets.records import DIED, UNREADABLE, Record, safe_since
 from acctsched.fleets.refresh import batch_sizes
 from acctsched.fleets.refresh.batch_sizes import BATCH_SECONDS, REPORT_SECONDS, SLOW_SECONDS
 from acctsched.fleets.refresh.claims import (
@@ -52,7 +53,8 @@ _CORRUPT_ID = "Its stored id is corrupt."
 _MOST_CURSOR_BYTES = 64_000
 # This many failures of accounts that were not failing end a batch, to tell the breaker at once.
 _FAILURES_FOR_BREAKER = 50
-_MOST_TRACEBACKS = 5
+# A fleet stores no more than this either. See lua/report_batch.lua.
+_MOST_TRACEBACKS = 100
 _TRACEBACK_LENGTH = 4000
 
 # A call is its first account's position in the claim, and the account or list for the handler.
@@ -62,6 +64,7 @@ Call = tuple[int, Any]
 class _Failure(NamedTuple):
     reason: str
     fatal: bool
+    cause: int
 
 
 class Batch:
@@ -87,6 +90,7 @@ class Batch:
     ) -> None:
         self._runtime, self._fleet, self._claim, self._summary = runtime, fleet, claim, summary
         self._definition = definition = code.definition
+        self._handler_module = module_of(code.handler)
         self._blocks_task, self._executor = blocks_task, executor
         self.fleet_name, self.wrappers = fleet.name, runtime.hooks.wrappers
         self.observer = Observer(runtime.throttle, summary, tracer)
@@ -106,7 +110,7 @@ class Batch:
         self._starting = threading.Lock()
 
         self._problems: dict[int, _Failure | Outcome] = {}
-        self._tracebacks: dict[int, str] = {}
+        self._tracebacks: dict[int, tuple[str, str]] = {}
         self.timed_out: set[int] = set()
         # These are the timeouts that count as failures.
         self._timeouts: set[int] = set()
@@ -307,13 +311,16 @@ class Batch:
         else:
             error = cause if isinstance(cause, BaseException) else None
             reason = describe_error(error) if error else safe_text(str(cause))
-            self._problems[at] = _Failure(reason, fatal)
+            number, where, status = origin_of(error, reason, self._handler_module)
+            self._problems[at] = _Failure(reason, fatal, number)
+            is_timeout = at in self._timeouts
             self.observer.note_failure(
-                claim.ids[at], reason, error, is_shared=group > 1, is_timeout=at in self._timeouts
+                claim.ids[at], reason, error, number, is_shared=group > 1, is_timeout=is_timeout
             )
             tracebacks = self._tracebacks
-            if error and len(tracebacks) < _MOST_TRACEBACKS and cause_of(reason) not in tracebacks:
-                tracebacks[cause_of(reason)] = safe_traceback(error)[-_TRACEBACK_LENGTH:]
+            if error and len(tracebacks) < _MOST_TRACEBACKS and number not in tracebacks:
+                text = safe_traceback(error)[-_TRACEBACK_LENGTH:]
+                tracebacks[number] = text, json.dumps([where, status])
             self._first_failures += not claim.was_failing(at) and share
         mostly_fails = _FAILURES_FOR_BREAKER <= self._first_failures > at * share / 2
         if mostly_fails or len(self._problems) >= batch_sizes.MAX_FAILURES:
@@ -334,7 +341,7 @@ class Batch:
             self.slow_failures.add(at)
             self.note_problem(at, reason, group=group)
         if fatal:
-            self._problems[at] = _Failure(reason, fatal)
+            self._problems[at] = _Failure(reason, fatal, origin_of(None, reason).cause)
         # This comes last, as a call that sees it may end at once.
         self.timed_out.add(at)
 
@@ -676,10 +683,7 @@ class Batch:
         if problem is None:
             return Outcome(key, "ok", claim.record_of_success)
         record = claim.record(at).after_failure(problem.reason, now, fatal=problem.fatal)
-        next_try, cause = (
-            self._turns.after_failure(at, record.failures, now),
-            cause_of(problem.reason),
-        )
+        next_try, cause = self._turns.after_failure(at, record.failures, now), problem.cause
         if at in self.slow_failures or next_try.kind == "backoff":
             # Sweeps skip the account from now on, so its regular turns are planned here too.
             return Outcome(key, "failed_apart", record, next_try.at, cause)

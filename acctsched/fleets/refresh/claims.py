@@ -132,7 +132,8 @@ class Report:
     stalls: int = 0
     calls: int = 0
     busy_us: int = 0
-    tracebacks: dict[int, str] = field(default_factory=dict)
+    #: By cause: a traceback, and as JSON where it was raised and its status.
+    tracebacks: dict[int, tuple[str, str]] = field(default_factory=dict)
     batch_size: int
     # The rest of a range begins after this key. Individual accounts are listed in `unstarted`.
     resume_after: str | None = None

@@ -12,7 +12,6 @@ from acctsched.core.durations import format_ms
 from acctsched.core.secrets import describe_error
 from acctsched.fleets.account import Park
 from acctsched.fleets.ids import AccountId
-from acctsched.fleets.records import cause_of
 from acctsched.fleets.refresh.summary import RefreshSummary
 from acctsched.limits.quota import name_and_key
 from acctsched.limits.retry_after import RetryAfter, ungrouped
@@ -75,6 +74,7 @@ class Observer:
         account_id: AccountId,
         reason: str,
         error: BaseException | None,
+        cause: int,
         *,
         is_shared: bool,
         is_timeout: bool,
@@ -109,7 +109,7 @@ class Observer:
             self._throttle,
             error or f"{subject} failed: {reason}",
             source=f"fleet {self._fleet}",
-            cause=cause_of(reason),
+            cause=cause,
             tags=fields,
             details=details,
             scopes=scopes,

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from acctsched.core.durations import to_datetime
 from acctsched.core.secrets import mask_stored
+from acctsched.fleets.causes import cause_id, cause_of
 from acctsched.fleets.ids import AccountId
 from acctsched.fleets.records import safe_since
 from acctsched.fleets.schedules import SLOTS_PER_SCHEDULE
@@ -32,6 +33,8 @@ class AccountStatus:
     slots: int
     last_success: datetime | None
     error: str | None
+    #: The id of that error's cause, for `fleet.find_cause`.
+    cause: str | None
     failures: int
     failed_at: datetime | None
     #: The first of its failures since its last success.
@@ -61,6 +64,7 @@ class AccountStatus:
         schedule, first_failure = fleet.schedule_from(account.schedule), record.failed_at
         if record.failures > 1 and account.failing_since:
             first_failure = int(account.failing_since)
+        cause = account.cause if account.parked is None else cause_of(account.parked)
         return cls(
             id=fleet.ids_of([account.key])[0],
             state="parked" if is_parked else "failing" if record.error else unparked,
@@ -70,6 +74,7 @@ class AccountStatus:
             slots=schedule.slots,
             last_success=to_datetime(since),
             error=mask_stored(account.parked if is_parked else record.error),
+            cause=None if cause is None else cause_id(cause),
             failures=record.failures,
             failed_at=to_datetime(record.failed_at),
             failing_since=to_datetime(first_failure),
@@ -131,6 +136,10 @@ class Cause:
     parked: bool
     #: Whether `accounts` comes from a sample.
     estimated: bool = False
+    #: The file and function that raised its exception, in the user's own code if it passed any.
+    where: str | None = None
+    #: Its HTTP status code.
+    status: int | None = None
 
 
 def is_stale(account: StoredAccount) -> bool:

@@ -1,5 +1,6 @@
 """Reads the same thing of many fleets in one round trip."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, starmap
@@ -7,8 +8,10 @@ from typing import Any
 
 from acctsched.core.checks import check_count
 from acctsched.core.durations import to_datetime
+from acctsched.core.http_status import status_in
 from acctsched.core.secrets import mask_secrets, mask_stored
-from acctsched.fleets.records import Record, cause_of
+from acctsched.fleets.causes import cause_id, cause_of, origin_of
+from acctsched.fleets.records import Record
 from acctsched.fleets.schedules import SLOTS_PER_SCHEDULE
 from acctsched.fleets.status.accounts import AccountStatus, Cause, Forecast, Waitlisted, is_stale
 from acctsched.fleets.status.counts import ask_each, read_counts
@@ -97,6 +100,17 @@ class Survey:
         return ask_each(self._store, script, self._names, named)
 
 
+def read_cause(store: Connection, name: str, cause: int) -> Cause | None:
+    """The parked accounts are all read only if their sample lacks it."""
+    named = {"samples": IDS_OF_A_CAUSE, "most_parked": MOST_PARKED, "cause": cause}
+    for fleet, reply in ask_each(store, "read_causes", [name], named):
+        for exact in (False, True):
+            for found in _causes(fleet, reply, exact):
+                if found.id == cause_id(cause):
+                    return found
+    return None
+
+
 def _sizes(fleet: StoredFleet, given: list[str] | None) -> list[int]:
     if given is None:
         return list(fleet.home_slot_sizes().values())
@@ -111,13 +125,17 @@ def _readings(reply: dict[str, Any]) -> list[Reading]:
 
 def _causes(fleet: StoredFleet, reply: dict[str, Any], exact: bool) -> Iterator[Cause]:
     for failure in map(by_name, reply["failures"]):
+        error = Record.load(failure["record"] or "").error or ""
+        where, status = _where_and_status(failure, error)
         yield Cause(
-            id=f"{failure['cause']:08x}",
-            error=mask_secrets(Record.load(failure["record"] or "").error or ""),
+            id=cause_id(failure["cause"]),
+            error=mask_secrets(error),
             accounts=failure["accounts"],
             ids=fleet.ids_of(failure["keys"]),
             traceback=mask_stored(failure["traceback"]),
             parked=False,
+            where=where,
+            status=status,
         )
 
     reasons, total = by_name(reply["park_reasons"]), reply["parked"]
@@ -128,14 +146,24 @@ def _causes(fleet: StoredFleet, reply: dict[str, Any], exact: bool) -> Iterator[
         keys_by_cause[cause_of(reasons[key])].append(key)
     for cause, keys in keys_by_cause.items():
         yield Cause(
-            id=f"{cause:08x}",
+            id=cause_id(cause),
             error=mask_secrets(reasons[keys[0]]),
             accounts=round(len(keys) * total / len(reasons)),
             ids=fleet.ids_of(keys[:IDS_OF_A_CAUSE]),
             traceback=None,
             parked=True,
             estimated=len(reasons) < total,
+            status=status_in(reasons[keys[0]]),
         )
+
+
+def _where_and_status(failure: dict[str, Any], error: str) -> tuple[str | None, int | None]:
+    if failure["origin"]:
+        where, status = json.loads(failure["origin"])
+        return where, status
+    # In a cause that release 0.1.0 stored, one account's status need not be that of the others.
+    by_text = origin_of(None, error)
+    return None, by_text.status if by_text.cause == failure["cause"] else None
 
 
 def _stalest(reply: dict[str, Any]) -> list[StoredAccount]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from datetime import datetime, timedelta
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import click
@@ -24,34 +26,52 @@ from acctsched.diagnosis.overview import Diagnosis
 from acctsched.diagnosis.wording import counted, distance, moment, span, utc
 
 if TYPE_CHECKING:
+    from acctsched import Scheduler
+    from acctsched.jobs.listing import ListedJobState
     from acctsched.jobs.status import JobStatus, RunStatus
 
 
 @click.command("list")
+@click.argument("text", default="")
+@click.option(
+    "--state",
+    type=click.Choice(["failing", "running", "paused", "pending", "done"]),
+    help="Only the jobs in this state.",
+)
 @click.option("--limit", type=click.IntRange(1), default=50, show_default=True, help="Jobs a page.")
 @click.option("--page", type=click.IntRange(1), default=1, show_default=True, help="Which page.")
 @json_option
 @click.pass_obj
-def list_jobs(project: Project, limit: int, page: int, as_json: bool) -> None:
-    """List one page of jobs, the next due first."""
-    offset = (page - 1) * limit
-    jobs = project.scheduler.jobs(offset=offset, limit=limit)
+def list_jobs(
+    project: Project, text: str, state: ListedJobState | None, limit: int, page: int, as_json: bool
+) -> None:
+    """List one page of jobs, the next due first, or of those with TEXT in their name."""
+    offset, is_filtered = (page - 1) * limit, bool(text or state)
+    if is_filtered:
+        matching = _matching_jobs(project.scheduler, state, text)
+        jobs = list(islice(matching, offset, offset + limit))
+    else:
+        jobs = project.scheduler.jobs(offset=offset, limit=limit)
     if as_json:
         print_json_array(jobs)
         return
     report = project.scheduler.status()
     total, last = report.jobs.total, offset + len(jobs)
-    if not total:
-        say("No jobs yet. Use `acctsched jobs add`, or name a module that declares some with -I.")
-    elif not jobs:
-        say(f"Page {page:,} is past the end of {counted(total, 'job')}.")
-    else:
+    if jobs:
         headings = ["job", "state", "next due", "task", "schedule"]
         print_text_table([headings, *(_job_row(job, report.now) for job in jobs)])
-        if len(jobs) < total:
-            more = f" For more, use --page {page + 1}." if last < total else ""
+        has_more = next(matching, None) is not None if is_filtered else last < total
+        if has_more or offset:
+            of_all = "" if is_filtered else f" of {total:,}"
+            more = f" For more, use --page {page + 1}." if has_more else ""
             say()
-            say(f"Jobs {offset + 1:,} to {last:,} of {total:,}.{more}")
+            say(f"Jobs {offset + 1:,} to {last:,}{of_all}.{more}")
+    elif not total:
+        say("No jobs yet. Use `acctsched jobs add`, or name a module that declares some with -I.")
+    elif is_filtered:
+        say(f"Page {page:,} is past the last job that matches." if offset else "No job matches.")
+    else:
+        say(f"Page {page:,} is past the end of {counted(total, 'job')}.")
 
 
 @click.command()
@@ -91,6 +111,17 @@ def show(project: Project, name: str, as_json: bool) -> None:
         say()
         print_text_table([["started", "outcome", "took", "error"], *map(_run_row, job.history)])
     say_each(Diagnosis(project.scheduler, report).texts_on())
+
+
+def _matching_jobs(
+    scheduler: Scheduler, state: ListedJobState | None, text: str
+) -> Iterator[JobStatus]:
+    after = None
+    while True:
+        page = scheduler.list_jobs(state, text, after)
+        yield from page.items
+        if not (after := page.next):
+            return
 
 
 def _unusual_options(job: JobStatus) -> dict[str, str]:

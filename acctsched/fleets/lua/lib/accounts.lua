@@ -35,7 +35,7 @@ local function read_accounts(home_keys)
   for i, key in ipairs(home_keys) do keys[i], tokens[i] = locate(key), token_of(key) end
   local parked, reschedules = column(get_many, ns.parked, keys), column(get_many, ns.reschedules, keys)
   local own_cursors, next_ins = column(get_many, cursors, tokens), column(get_many, ns.next_in, tokens)
-  local failing_since = column(get_scores, ns.failing_since, keys)
+  local causes, failing_since = column(get_scores, ns.failing, keys), column(get_scores, ns.failing_since, keys)
   local open_requests = column(get_scores, ns.open_requests, keys)
   local reruns, requests = column(get_scores, ns.rerun, keys), column(get_scores, ns.requested, keys)
   local retries, slow = column(get_scores, ns.retry, keys), column(get_scores, ns.slow, keys)
@@ -56,7 +56,7 @@ local function read_accounts(home_keys)
       append(accounts, {key, record, parked[i] or false, not is_unleased(key),
         awaits_first_run(key, record) and now or next_due(i, wanted_slot), own_cursors[i] or false,
         slot, schedules.number_of(slot) > 0 and schedules.of(slot).text or false, stale_after(key, record, next_ins[i]),
-        failing_since[i] or false, open_requests[i] and 1 or 0,
+        tonumber(causes[i] or '') or false, failing_since[i] or false, open_requests[i] and 1 or 0,
         entry and (waitlist.parse(entry)) or false,
         entry and waitlist.ahead_of(key, entry) or 0})
     end

@@ -177,13 +177,22 @@ local function store_next_in(given)
 end
 
 local function store_tracebacks()
-  local name = ns.tracebacks
-  for cause, text in pairs(args.tracebacks) do
-    if redis.call('HSET', name, cause, text) == 1 and redis.call('HLEN', name) > 100 then
-      for _, old in ipairs(redis.call('HKEYS', name)) do
-        if redis.call('ZCOUNT', ns.failing, old, old) == 0 then redis.call('HDEL', name, old) end
+  local MOST, is_pruned = 100, false
+  local function has_room()
+    if not is_pruned and redis.call('HLEN', ns.tracebacks) >= MOST then
+      is_pruned = true
+      for _, old in ipairs(redis.call('HKEYS', ns.tracebacks)) do
+        if redis.call('ZCOUNT', ns.failing, old, old) == 0 then
+          for _, hash in ipairs({ns.tracebacks, ns.origins}) do redis.call('HDEL', hash, old) end
+        end
       end
-      if redis.call('HLEN', name) > 100 then redis.call('HDEL', name, cause) end
+    end
+    return redis.call('HLEN', ns.tracebacks) < MOST
+  end
+  for cause, texts in pairs(args.tracebacks) do
+    if redis.call('HEXISTS', ns.tracebacks, cause) == 1 or has_room() then
+      redis.call('HSET', ns.tracebacks, cause, texts[1])
+      redis.call('HSET', ns.origins, cause, texts[2])
     end
   end
 end

@@ -1,22 +1,33 @@
--- args: fleet, samples (how many keys to give of each cause), most_parked
+-- args: fleet, samples (how many keys to give of each cause), most_parked, cause (to read no other failure)
 -- Returns {failures, parked, park_reasons}. Each failure is {cause, accounts, keys, record (of the first
---   key), traceback}. `parked` is a count, and `park_reasons` has about `most_parked` of the reasons, by key.
+--   key), traceback, origin}. `parked` is a count, and `park_reasons` has about `most_parked` of the reasons, by key.
 -- include: fleets/survey
 
 -- The first causes are read one by one. Any further ones are sampled at even ranks, which finds the large
 -- ones.
 local LISTED, SAMPLED = 200, 100
 
-local failing = ns.failing
-local causes, rank, total = {}, 0, redis.call('ZCARD', failing)
-for left = LISTED + SAMPLED, 1, -1 do
-  if rank >= total then break end
-  local cause = tonumber(redis.call('ZRANGE', failing, rank, rank, 'WITHSCORES')[2])
+local failing, causes = ns.failing, {}
+
+-- Returns the rank that follows its accounts.
+local function add_cause(cause)
   local count, past = redis.call('ZCOUNT', failing, cause, cause), redis.call('ZCOUNT', failing, '-inf', cause)
+  if count == 0 then return past end
   local keys = redis.call('ZRANGE', failing, past - count, math.min(past, past - count + args.samples) - 1)
-  append(causes, by_name({cause = cause, accounts = count, keys = keys,
-    record = redis.call('HGET', ns.records, keys[1]), traceback = redis.call('HGET', ns.tracebacks, cause)}))
-  rank = left > SAMPLED and past or math.max(past, rank + math.floor((total - rank) / left))
+  append(causes, by_name({cause = cause, accounts = count, keys = keys, record = redis.call('HGET', ns.records, keys[1]),
+    traceback = redis.call('HGET', ns.tracebacks, cause), origin = redis.call('HGET', ns.origins, cause)}))
+  return past
+end
+
+if args.cause then
+  add_cause(args.cause)
+else
+  local rank, total = 0, redis.call('ZCARD', failing)
+  for left = LISTED + SAMPLED, 1, -1 do
+    if rank >= total then break end
+    local past = add_cause(tonumber(redis.call('ZRANGE', failing, rank, rank, 'WITHSCORES')[2]))
+    rank = left > SAMPLED and past or math.max(past, rank + math.floor((total - rank) / left))
+  end
 end
 
 local parked = redis.call('HLEN', ns.parked)

@@ -1,6 +1,7 @@
 -- Reads the format that fleets/members/pages.py describes and writes.
 -- include: fleets/schedules
--- exports: SWEPT, FIRST_SWEEP, NEW, slot_prefix, slot_of, token_of, after, up_to, sorts_before
+-- include: storage/bytes
+-- exports: SWEPT, FIRST_SWEEP, NEW, slot_prefix, slot_of, token_of, after, up_to
 -- exports: parse_index_entry, index_entries_from, last_index_entry_of, read_page, join_state_of
 -- exports: with_join_states_after, position_after, walk_page
 
@@ -20,15 +21,6 @@ local function token_of(key) return string.sub(key, string.byte(key) == LONG_PRE
 -- These two give BYLEX bounds for members that are a key, or a key followed by a separator and more.
 local function after(key) return '(' .. key .. '\2' end
 local function up_to(key) return '[' .. key .. '\2' end
-
--- Compares by bytes, as BYLEX does. Lua's own < follows the server's locale.
-local function sorts_before(a, b)
-  for i = 1, math.min(#a, #b) do
-    local x, y = string.byte(a, i), string.byte(b, i)
-    if x ~= y then return x < y end
-  end
-  return #a < #b
-end
 
 local function parse_index_entry(member)
   local last_key, page_id, size, sweep = string.match(member, '^(.-)\1(%d+)\1(%d+)\1(%d+)$')

@@ -1,0 +1,56 @@
+"""Goes through collections a stretch at a time, from any position, for a listing."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+
+from acctsched.core.listing import Position, Stretch
+from acctsched.storage.connection import Connection
+
+AT_ONCE = 1000
+# A collection of up to this many can be read whole and sorted, for each page.
+FEW = 5000
+
+# This is given members, and returns a name for each one that may be wanted, or else None.
+Sieve = Callable[[list[str]], Iterable[str | None]]
+
+
+def walk_sorted_set(
+    store: Connection,
+    redis_key: str,
+    part: int,
+    start: Position,
+    sieve: Sieve,
+    scores: tuple[str, str] = ("-inf", "+inf"),
+) -> Iterator[Stretch]:
+    """`scores` are the lowest and the highest to read. A "(" before the highest leaves it out."""
+    if start.part > part:
+        return
+    at = start if start.part == part else Position(part, scores[0], "")
+    while found := store.run(
+        "storage/read_entries",
+        set=redis_key,
+        score=at.score,
+        member=at.member,
+        up_to=scores[1],
+        count=AT_ONCE,
+    ):
+        members, at = found[::2], Position(part, str(found[-1]), found[-2])
+        rows = zip(sieve(members), found[1::2], members, strict=True)
+        yield Stretch([(name, Position(part, str(s), m)) for name, s, m in rows if name], at)
+        if len(members) < AT_ONCE:
+            return
+
+
+def walk_names(names: Iterable[str], part: int, start: Position, sieve: Sieve) -> Iterator[Stretch]:
+    """Go through them in the order, and with the positions, of a sorted set with scores of zero."""
+    if start.part > part:
+        return
+    ordered = sorted(names)
+    first = bisect_right(ordered, start.member) if start.part == part else 0
+    for at in range(first, len(ordered), AT_ONCE):
+        members = ordered[at : at + AT_ONCE]
+        rows = zip(sieve(members), members, strict=True)
+        yield Stretch(
+            [(name, Position(part, "0", member)) for name, member in rows if name],
+            Position(part, "0", members[-1]),
+        )
