@@ -210,7 +210,7 @@ def test_events_are_bounded_over_time_for_each_cause_and_for_the_fleet(deploymen
         raise ValueError(f"no stock for {account.id}")
 
     def varied(account):
-        raise ValueError("x" * account.id)
+        raise type(f"Error{account.id}", (Exception,), {})
 
     options = dict(every="1m", retries=0, breaker=False)
     scheduler.fleet("same", **options)(same).add(range(30))
