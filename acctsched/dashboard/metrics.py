@@ -14,7 +14,6 @@ from acctsched import AcctschedError, Scheduler
 from acctsched.diagnosis.quotas import keys_by_quota
 from acctsched.diagnosis.scaling import Needs, needs_of
 from acctsched.fleets.status.models import Freshness
-from acctsched.fleets.status.outages import fleets_in_outage
 
 if TYPE_CHECKING:
     from datetime import datetime, timedelta
@@ -93,8 +92,7 @@ class Metrics(Collector):
             read = [*_scheduler_metrics(status, len(workers)), *_fleet_metrics(status.fleets)]
             read += [*_quota_metrics(status), *_listener_metrics(status)]
             read.append(_job_waits(status, self._scheduler.waiting_queues(idle=True)))
-            outages = fleets_in_outage(self._scheduler._runtime().store, status.fleets)
-            read += _scaling_metrics(needs_of(status, workers, outages))
+            read += _scaling_metrics(needs_of(status, workers))
         except AcctschedError as error:
             logger.warning("Metrics cannot be read. %s", error)
             read = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Literal
@@ -39,12 +39,11 @@ class Needs:
     lag_causes: dict[str, LagCause]
 
 
-def needs_of(report: Status, workers: Sequence[WorkerStatus], outages: Collection[str]) -> Needs:
-    """`outages` names the fleets whose provider is down."""
-    at_work = [_at_work(fleet, report.tick, fleet.name in outages) for fleet in report.fleets]
+def needs_of(report: Status, workers: Sequence[WorkerStatus]) -> Needs:
+    at_work = [_at_work(fleet, report.tick) for fleet in report.fleets]
     busy = processes_kept_busy(replace(report, fleets=at_work))
     # Calls that time out inflate the mean call time, while probes have use for only one process.
-    busy |= {name: min(busy[name], 1) for name in outages}
+    busy |= {each.name: min(busy[each.name], 1) for each in report.fleets if each.is_in_outage}
 
     by_queue: defaultdict[str, list[FleetStatus]] = defaultdict(list)
     for fleet in report.fleets:
@@ -57,17 +56,17 @@ def needs_of(report: Status, workers: Sequence[WorkerStatus], outages: Collectio
         served = [each for each in by_queue[name] if each.name in handlers or not consumers]
         queue = queues[name] = _queue_need(served, busy, consumers)
         for fleet in filter(_is_behind, by_queue[name]):
-            is_helpless = fleet.name in outages or (consumers and fleet.name not in handlers)
+            is_helpless = fleet.is_in_outage or (consumers and fleet.name not in handlers)
             causes[fleet.name] = "other" if is_helpless else _lag_cause(fleet, queue, report)
     known = (each.name for each in report.fleets if each.call_time is not None or _is_idle(each))
     return Needs({name: busy[name] for name in known}, queues, causes)
 
 
-def _at_work(fleet: FleetStatus, tick: timedelta, is_down: bool) -> FleetStatus:
+def _at_work(fleet: FleetStatus, tick: timedelta) -> FleetStatus:
     """Give a fleet the rate at which it would now make calls, if it had the means."""
     if _is_idle(fleet):
         return replace(fleet, turns_per_second=0)
-    extra = 0 if is_down or fleet.held_until else _catch_up_rate(fleet, tick)
+    extra = 0 if fleet.is_in_outage or fleet.held_until else _catch_up_rate(fleet, tick)
     fleet = at_busiest(fleet, tick)
     return replace(fleet, turns_per_second=fleet.turns_per_second + extra) if extra else fleet
 

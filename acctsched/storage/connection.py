@@ -5,6 +5,7 @@ import functools
 import json
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import redis
@@ -28,6 +29,7 @@ _LEASE_SCRIPTS = {
     *("fleets/renew_copy", "fleets/lease_sync", "jobs/renew_run", "jobs/finish_runs"),
 }
 
+_SENT_AT_ONCE = 64
 _REFUSAL = re.compile(r"ACCTSCHED (\w+) ?(\w*)")
 
 
@@ -37,6 +39,9 @@ class FleetChanged(AcctschedError):
 
 class _OwnerChanged(AcctschedError):
     """The data has another owner than when it was located."""
+
+
+_NOT_RUN = NoScriptError, _OwnerChanged
 
 
 class Connection:
@@ -97,26 +102,16 @@ class Connection:
 
     def run_each(self, script: str, calls: Sequence[dict[str, Any]]) -> list[Any]:
         """Run a script many times in one round trip. A call that fails gives its exception."""
-        location, sha = self._location_for(script), self._script(script).sha
-        with self.translate_errors(script), self.client.pipeline(transaction=False) as pipeline:
-            for named in calls:
-                # With a Script, the pipeline would take a round trip to ask whether Redis has it.
-                pipeline.evalsha(sha, 1, *self._key_and_args(location, named))
-            replies: list[Any] = pipeline.execute(raise_on_error=False)
-        unrun = []
+        return list(self.stream_each(script, calls))
+
+    def stream_each(self, script: str, calls: Sequence[dict[str, Any]]) -> Iterator[Any]:
+        """Like `run_each`, but the caller works on each reply while Redis works on the next."""
+        replies = self._pipeline(script, calls)
         for at, reply in enumerate(replies):
-            if isinstance(reply, redis.RedisError):
-                replies[at] = self._explain(reply, script)
-                if isinstance(reply, NoScriptError) or isinstance(replies[at], _OwnerChanged):
-                    unrun.append(at)
-        if unrun:
-            self._location = None if self._locator else self._location
-            with self.translate_errors(script):
-                self.client.script_load(scripts.source(script))
-            again = self.run_each(script, [calls[at] for at in unrun])
-            for at, reply in zip(unrun, again, strict=True):
-                replies[at] = reply
-        return replies
+            if isinstance(reply, _NOT_RUN):
+                yield from self._with_reruns(script, calls[at:], [reply, *replies])
+            else:
+                yield reply
 
     def read_clock(self) -> ClockReading:
         return ClockReading(**by_name(self.run("storage/read_clock")))
@@ -135,6 +130,42 @@ class Connection:
             yield
         except redis.RedisError as error:
             raise self._explain(error, script) from None
+
+    def _pipeline(self, script: str, calls: Sequence[dict[str, Any]]) -> Iterator[Any]:
+        """redis-py's pipeline packs every call before it sends any, and returns only at the end."""
+        location, sha = self._location_for(script), self._script(script).sha
+        commands = (("EVALSHA", sha, 1, *self._key_and_args(location, named)) for named in calls)
+        client: Any = self.client
+        with self.translate_errors(script), client.client() as borrowed:
+            connection = borrowed.connection
+            try:
+                connection.check_health()
+                while some := list(islice(commands, _SENT_AT_ONCE)):
+                    connection.send_packed_command(
+                        connection.pack_commands(some), check_health=False
+                    )
+                for _ in calls:
+                    try:
+                        reply = connection.read_response()
+                    except NoScriptError as error:
+                        reply = error
+                    except redis.ResponseError as error:
+                        reply = self._explain(error, script)
+                    yield reply
+            except BaseException:
+                # The connection's next user would be given the replies that are left.
+                connection.disconnect()
+                raise
+
+    def _with_reruns(
+        self, script: str, calls: Sequence[dict[str, Any]], replies: list[Any]
+    ) -> Iterator[Any]:
+        self._location = None if self._locator else self._location
+        with self.translate_errors(script):
+            self.client.script_load(scripts.source(script))
+        unrun = [at for at, reply in enumerate(replies) if isinstance(reply, _NOT_RUN)]
+        again = dict(zip(unrun, self.run_each(script, [calls[at] for at in unrun]), strict=True))
+        return (again.get(at, reply) for at, reply in enumerate(replies))
 
     def _client_for(self, script: str) -> redis.Redis:
         return self._lease_client if script in _LEASE_SCRIPTS else self.client

@@ -1,6 +1,7 @@
 """Loads Lua scripts. "fleets/tick" names the one file tick.lua anywhere under acctsched/fleets/.
 
 Redis has no `require`, so a line `-- include: feature/name` is replaced by that file, once.
+Each run of a script builds its libraries anew, so one that is seldom needed is included in an `if`.
 Lua allows a scope only 200 names, so a library shows just those on its `-- exports:` lines.
 """
 
@@ -12,7 +13,7 @@ from typing import NamedTuple
 from acctsched.storage import schema
 
 PACKAGE = Path(__file__).parents[1]
-_DIRECTIVE = re.compile(r"-- (include|schema|exports): (.+)")
+_DIRECTIVE = re.compile(r" *-- (include|schema|exports): (.+)")
 
 
 class SourceLine(NamedTuple):

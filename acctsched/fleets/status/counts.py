@@ -21,7 +21,7 @@ def ask_each(
     store: Connection, script: str, names: Sequence[str], named: dict[str, Any]
 ) -> Iterator[tuple[StoredFleet, dict[str, Any]]]:
     """Leave out the fleets that are not stored, and those for which the script returns nil."""
-    replies = store.run_each(f"fleets/{script}", [{"fleet": name, **named} for name in names])
+    replies = store.stream_each(f"fleets/{script}", [{"fleet": name, **named} for name in names])
     for name, reply in zip(names, replies, strict=True):
         if isinstance(reply, list):
             found = by_name(reply)

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
@@ -18,6 +18,9 @@ from acctsched.storage.connection import SILENT_STEPS
 
 WaitsFor = Literal["pause", "copy", "retry_after", "breaker", "quota", "worker", "backlog"]
 
+# So many accounts in a row have begun to fail. Where calls time out, each takes long to tell.
+_FAILURES_OF_AN_OUTAGE = 2
+
 
 class Ages(NamedTuple):
     """What lua/lib/ages.lua returns."""
@@ -25,8 +28,9 @@ class Ages(NamedTuple):
     new: int
     stale: int
     judged: int
-    # Each pair is a last success and the weight of the accounts that have it.
-    times: list[tuple[int, int]]
+    # Last successes, and the weight of the accounts that have each.
+    times: Sequence[int] = ()
+    weights: Sequence[int] = ()
 
 
 class Counts(NamedTuple):
@@ -36,6 +40,7 @@ class Counts(NamedTuple):
     lag: int = 0
     overdue_slots: int = 0
     failing: int = 0
+    newly_failing: int = 0
     parked: int = 0
     running: int = 0
     stuck: int = 0
@@ -84,7 +89,8 @@ class Freshness:
 
     @classmethod
     def of(cls, fleet: StoredFleet, read: Ages, now: int) -> "Freshness":
-        ages = _quantiles(((max(0, now - at), weight) for at, weight in read.times), 0.5, 0.99, 1)
+        each_age = (max(0, now - at) for at in read.times)
+        ages = _quantiles(zip(each_age, read.weights, strict=True), 0.5, 0.99, 1)
         p50, p99, worst = (None if age is None else timedelta(milliseconds=age) for age in ages)
         fresh = _share(read.stale, read.judged)
         return cls(fleet.number("accounts"), read.new, read.stale, fresh, p50, p99, worst)
@@ -295,6 +301,9 @@ class FleetStatus:
     fresh_at_last_tick: float | None
     #: Only `scheduler.status(freshness=True)` fills this in.
     freshness: Freshness | None
+    #: Whether its provider seems to be down, as its breaker is not closed, or it lags while every
+    #: call fails. It is not printed.
+    is_in_outage: bool = field(repr=False)
 
     @property
     def has_many_parked(self) -> bool:
@@ -352,11 +361,12 @@ class FleetStatus:
             problem=_problem(fleet, counts),
             fresh_at_last_tick=_share(fleet.number("read_stale"), fleet.number("read_judged")),
             freshness=Freshness.of(fleet, counts.ages, counts.now) if counts.ages else None,
+            is_in_outage=bool(allowance) or counts.newly_failing >= _FAILURES_OF_AN_OUTAGE,
         )
 
     @classmethod
     def of_unsaved(cls, fleet: StoredFleet, now: int, default_queue: str) -> "FleetStatus":
-        counts = Counts(now, ages=Ages(0, 0, 0, []))
+        counts = Counts(now, ages=Ages(0, 0, 0))
         return cls.of(fleet, counts, default_queue)
 
 

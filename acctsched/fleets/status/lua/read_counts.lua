@@ -1,15 +1,26 @@
 -- args: fleet, ages (whether to read them too)
 -- Returns the fields of Counts in fleets/status/models.py.
 -- include: fleets/survey
--- include: fleets/ages
--- include: limits/quota
 -- include: fleets/layout
 
-local overdue = redis.call('ZCOUNT', ns.turns, '-inf', step - 1)
-for _, slot in ipairs(redis.call('ZRANGEBYSCORE', ns.sweeps, '-inf', step - 1)) do
-  if tonumber(redis.call('ZSCORE', ns.turns, slot) or step) >= step then
-    overdue = overdue + 1
+-- A quota's hash has fields for each fleet that shares it, so reading it whole for every fleet would take quadratic
+-- time. The libraries below get this in place of the usual `open_hash`. It reads only the fields with fixed names.
+local function open_hash(redis_key, schema)  -- luacheck: ignore 411
+  local names, fields = {}, {}
+  for _, stored in pairs(schema) do names[#names + 1] = stored end
+  for i, value in ipairs(redis.call('HMGET', redis_key, unpack(names))) do fields[names[i]] = value or nil end
+  return {fields = fields, number = function(field) return tonumber(fields[field] or 0) end}
+end
+-- include: limits/quota
+
+local function overdue_slots()
+  local overdue = redis.call('ZCOUNT', ns.turns, '-inf', step - 1)
+  for _, slot in ipairs(redis.call('ZRANGEBYSCORE', ns.sweeps, '-inf', step - 1)) do
+    if tonumber(redis.call('ZSCORE', ns.turns, slot) or step) >= step then
+      overdue = overdue + 1
+    end
   end
+  return overdue
 end
 
 -- The waitlist is in order of quota, so one read for each quota passes over all its keys.
@@ -30,12 +41,21 @@ local function waitlist_lag()
 end
 
 local waitlisted = redis.call('HLEN', ns.waitlisted)
-return answer({lag = lag(), overdue_slots = overdue, failing = redis.call('ZCARD', ns.failing),
-  parked = redis.call('HLEN', ns.parked), running = redis.call('ZCARD', ns.leases), stuck = redis.call('SCARD', ns.stuck),
+local counts = {lag = lag(), overdue_slots = overdue_slots(),
+  failing = redis.call('ZCARD', ns.failing), parked = redis.call('HLEN', ns.parked),
+  running = redis.call('ZCARD', ns.leases), stuck = redis.call('SCARD', ns.stuck), next_in = redis.call('HLEN', ns.next_in),
   held_until = hold_ends(), is_paused = is_paused() and true, needs_copy = needs_copy(),
-  schedules = redis.call('HLEN', ns.schedule_sizes), next_in = redis.call('HLEN', ns.next_in),
-  turns_per_step = tostring(schedules.turns_per_step()),
-  put_off = math.max(0, redis.call('HLEN', ns.waiting_since) - waitlisted),
-  waitlisted = waitlisted > 0 and waitlisted or nil, waitlist_quotas = waitlisted > 0 and waitlist_quotas() or nil,
-  waitlist_lag = waitlisted > 0 and waitlist_lag() or nil,
-  short_bucket = (quotas.shortest() or {}).id, ages = args.ages and read_ages()})
+  turns_per_step = tostring(schedules.turns_per_step()), short_bucket = (quotas.shortest() or {}).id,
+  put_off = math.max(0, redis.call('HLEN', ns.waiting_since) - waitlisted)}
+if counts.lag > 0 then
+  counts.newly_failing = redis.call('ZCOUNT', ns.failing_since, '(' .. (fleet.succeeded_at or 0), '+inf')
+end
+if schedules.are_used() then counts.schedules = redis.call('HLEN', ns.schedule_sizes) end
+if waitlisted > 0 then
+  counts.waitlisted, counts.waitlist_quotas, counts.waitlist_lag = waitlisted, waitlist_quotas(), waitlist_lag()
+end
+if args.ages then
+  -- include: fleets/ages
+  counts.ages = read_ages()
+end
+return answer(counts)

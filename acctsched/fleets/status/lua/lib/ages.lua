@@ -18,7 +18,7 @@ end
 local checks_left = 200
 local function irregular_newcomers(slot, irregular, unswept, is_sweeping)
   local most = math.min(20, checks_left)
-  if irregular == 0 or unswept == 0 or most == 0 then return 0 end
+  if irregular == 0 or most == 0 then return 0 end
   local keys = redis.call('ZREVRANGEBYLEX', ns.irregular, '(' .. slot_prefix(slot + 1),
     '[' .. slot_prefix(slot), 'LIMIT', 0, most)
   local sweep, count = read_slot(slot).sweep, 0
@@ -30,28 +30,30 @@ local function irregular_newcomers(slot, irregular, unswept, is_sweeping)
   return count == #keys and math.min(irregular, unswept) or count
 end
 
+local function read_if_any(read, redis_key, slots) return redis.call('EXISTS', redis_key) == 1 and read(redis_key, slots) or {} end
+
 -- Looks at the regular accounts in `slots`. Returns how many are new, rows of {last success, accounts, is stale} for
 -- the others, and how many there are in all.
 local function ages_in(slots)
   local new, ages, total = 0, {}, 0
   if not slots[1] then return new, ages, total end
-  local sizes, waiting = get_many(ns.sizes, slots), get_many(ns.new_counts, slots)
-  local sweeps = redis.call('ZMSCORE', ns.sweeps, unpack(slots))
-  local turns, with_next_in = redis.call('ZMSCORE', ns.turns, unpack(slots)), get_many(ns.next_in_counts, slots)
+  local sizes, waiting = get_many(ns.sizes, slots), read_if_any(get_many, ns.new_counts, slots)
+  local sweeps, with_next_in = read_if_any(get_scores, ns.sweeps, slots), read_if_any(get_many, ns.next_in_counts, slots)
+  local turns = schedules.are_used() and get_scores(ns.turns, slots) or {}
   local any_irregular = redis.call('EXISTS', ns.irregular) == 1
-  for i, slot in ipairs(slots) do
-    local unswept = tonumber(waiting[i] or 0)
-      + tonumber(sweeps[i] and redis.call('HGET', ns.first_sweep_counts, slot) or 0)
+  for i, text in ipairs(slots) do
+    local slot = tonumber(text)
+    local unswept = (waiting[i] or 0) + (sweeps[i] and redis.call('HGET', ns.first_sweep_counts, text) or 0)
     local irregular = any_irregular and redis.call('ZLEXCOUNT', ns.irregular,
-      '[' .. slot_prefix(tonumber(slot)), '(' .. slot_prefix(slot + 1)) or 0
-    unswept = unswept - irregular_newcomers(tonumber(slot), irregular, unswept, sweeps[i])
+      '[' .. slot_prefix(slot), '(' .. slot_prefix(slot + 1)) or 0
+    if unswept > 0 then unswept = unswept - irregular_newcomers(slot, irregular, unswept, sweeps[i]) end
     local regular = math.max(0, (sizes[i] or 0) - irregular - (with_next_in[i] or 0))
     local sharing = math.max(0, regular - unswept)
     new, total = new + regular - sharing, total + regular
-    local shared = sharing > 0 and read_slot(slot).shared
+    local shared = sharing > 0 and read_slot(text).shared
     -- Reading a slot's schedule is left until its turn has come, as a fleet may have thousands.
     local may_be_stale = schedules.is_plain(slot) or sweeps[i] or tonumber(turns[i] or step) < step
-    if shared then append(ages, {shared, sharing, may_be_stale and schedules.stale_after(slot, shared) < now}) end
+    if shared then ages[#ages + 1] = {shared, sharing, may_be_stale and schedules.stale_after(slot, shared) < now} end
   end
   return new, ages, total
 end
@@ -94,24 +96,38 @@ local function count_stale(ages)
   return math.floor(stale + 0.5), math.floor(judged + 0.5)
 end
 
--- Returns {new, stale, judged, times}. `times` has rows of a last success and its weight, in thousandths of
---   an account.
-local function read_ages()
-  local new, ages = slot_ages()
-  local stale, judged = count_stale(ages)
-  -- Evenly spaced ranks, from the oldest, stand for the accounts that have a time of their own.
+-- Returns rows of ns.by_age, as a flat list of keys and scores, for the accounts that have ever succeeded, and how many
+-- each stands for. If they are many, it takes evenly spaced ranks, from the oldest.
+local function own_times()
   local never = redis.call('ZCOUNT', ns.by_age, NEVER_SUCCEEDED, NEVER_SUCCEEDED)
-  local before_those = redis.call('ZCOUNT', ns.by_age, '-inf', '(' .. NEVER_SUCCEEDED)
   local own = redis.call('ZCARD', ns.by_age) - never
+  if own == 0 then return {} end
+  local before_those, rows = redis.call('ZCOUNT', ns.by_age, '-inf', '(' .. NEVER_SUCCEEDED), {}
+  if own <= MOST_POINTS and before_those == 0 then return redis.call('ZRANGE', ns.by_age, never, -1, 'WITHSCORES'), 1 end
   local points = math.min(own, MOST_POINTS)
   for point = 0, points - 1 do
     local rank = math.floor(point * own / points)
     rank = rank < before_those and rank or rank + never
-    local key, score = unpack(redis.call('ZRANGE', ns.by_age, rank, rank, 'WITHSCORES'))
-    append(ages, {schedules.are_used() and last_success_of(own_record(key)) or tonumber(score), own / points})
+    append(rows, unpack(redis.call('ZRANGE', ns.by_age, rank, rank, 'WITHSCORES')))
   end
-  local sample, with_next_in = next_in.sample(MOST_POINTS), redis.call('HLEN', ns.next_in)
-  for _, each in ipairs(sample) do append(ages, {each.last_success, with_next_in / #sample}) end
-  for i, each in ipairs(ages) do ages[i] = {each[1], math.ceil(each[2] * 1000)} end
-  return by_name({new = math.floor(new + 0.5), stale = stale, judged = judged, times = ages})
+  return rows, own / points
+end
+
+-- Returns {new, stale, judged, times, weights}. `times` are last successes, and `weights` says how many thousandths
+--   of an account have each.
+local function read_ages()
+  local new, ages = slot_ages()
+  local stale, judged = count_stale(ages)
+  local times, weights = {}, {}
+  local function add(last_success, accounts)
+    append(times, last_success)
+    append(weights, math.ceil(accounts * 1000))
+  end
+  for _, each in ipairs(ages) do add(each[1], each[2]) end
+  local own, each_stands_for = own_times()
+  for i = 1, #own, 2 do add(schedules.are_used() and last_success_of(own_record(own[i])) or tonumber(own[i + 1]), each_stands_for) end
+  local with_next_in = redis.call('HLEN', ns.next_in)
+  local sample = with_next_in > 0 and next_in.sample(MOST_POINTS) or {}
+  for _, each in ipairs(sample) do add(each.last_success, with_next_in / #sample) end
+  return by_name({new = math.floor(new + 0.5), stale = stale, judged = judged, times = times, weights = weights})
 end
