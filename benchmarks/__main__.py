@@ -17,7 +17,7 @@ USUAL = [
     "untuned",
 ]
 # These run only when named.
-SUITES = [*USUAL, "limits", "scale"]
+SUITES = [*USUAL, "limits", "lists", "scale"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of: {', '.join(SUITES)}")

@@ -9,6 +9,7 @@ _ATTRIBUTES = ("status_code", "status", "http_status")
 
 _URL = re.compile(r"\w+://\S+|\?\S+")
 _CODE = r"([45]\d\d)(?!\w|[.,/-]\w)"
+_ANY_CODE = re.compile(r"[45](?<!\d.)\d\d\b")
 _AFTER_A_LABEL = re.compile(
     r"(?:\bhttp(?:/[\d.]+|[ _]?(?:error|code))?"
     r"|(?<![a-z])(?:http)?status(?:[ _]?code)?(?: of| was)?"
@@ -27,20 +28,23 @@ _OTHER_PHRASES = ("client error", "server error", "unprocessable", "request enti
 
 def status_of(error: BaseException) -> int | None:
     """Return the status that it carries, or that an error carries which it was raised from."""
-    linked: BaseException | None = error
     for _ in range(_MOST_LINKED_ERRORS):
-        if linked is None:
+        # Any of the attributes may be a property of the user's.
+        try:
+            if status := _carried_by(error):
+                return status
+        except Exception:
+            pass
+        if error.__cause__ is None:
             break
-        if status := _carried_by(linked):
-            return status
-        linked = linked.__cause__
+        error = error.__cause__
     return None
 
 
 @functools.lru_cache(maxsize=256)
 def status_in(text: str) -> int | None:
     """Return a 4xx or 5xx that the text plainly gives as a status, rather than as any number."""
-    if not re.search(r"(?<!\d)[45]\d\d(?!\d)", text):
+    if not _ANY_CODE.search(text):
         return None
     text = _URL.sub("", text)
     if labelled := _AFTER_A_LABEL.search(text):
@@ -52,16 +56,12 @@ def status_in(text: str) -> int | None:
 
 
 def _carried_by(error: BaseException) -> int | None:
-    try:
-        response = getattr(error, "response", None)
-        if isinstance(response, dict):  # This is botocore's.
-            values = [response["ResponseMetadata"]["HTTPStatusCode"]]
-        else:
-            holders = (error,) if response is None else (error, response)
-            values = [getattr(each, name, None) for each in holders for name in _ATTRIBUTES]
-    except Exception:  # Any of these may be a property of the user's.
-        return None
-    for value in values:
-        if isinstance(value, int) and 100 <= value <= 599:
-            return int(value)
+    response = getattr(error, "response", None)
+    if isinstance(response, dict) and "ResponseMetadata" in response:  # This is botocore's.
+        return int(response["ResponseMetadata"]["HTTPStatusCode"])
+    for holder in (error,) if response is None else (error, response):
+        for name in _ATTRIBUTES:
+            value = getattr(holder, name, None)
+            if isinstance(value, int) and 100 <= value <= 599:
+                return int(value)
     return None

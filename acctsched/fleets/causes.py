@@ -7,8 +7,9 @@ import re
 import sysconfig
 import traceback
 import zlib
+from itertools import starmap
 from pathlib import PurePath
-from types import FrameType, TracebackType
+from types import CodeType, FrameType, TracebackType
 from typing import Any, Literal, NamedTuple
 
 from acctsched.core.http_status import status_in, status_of
@@ -16,6 +17,7 @@ from acctsched.errors import InvalidInput
 
 # Numbers, ids, URLs, and quoted or masked values do not tell causes apart.
 _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\w+://\S+|\*\*\*|\b[\w-]*\d[\w.-]*""")
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _ID = re.compile(r"[0-9a-fA-F]{1,8}")
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen ")
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
@@ -32,12 +34,9 @@ class Origin(NamedTuple):
     status: int | None
 
 
-class _Line(NamedTuple):
-    module: str
-    path: str
-    function: str
-    first_of_function: int
-    number: int
+# A line is its module's name, its function's code and file, and its number. Equal code objects may
+# be from different files. One is made for each failure, and a named tuple would be slow to make.
+_Line = tuple[str, CodeType, str, int]
 
 
 def origin_of(error: BaseException | None, reason: str, handler_module: str = "") -> Origin:
@@ -51,7 +50,7 @@ def origin_of(error: BaseException | None, reason: str, handler_module: str = ""
     else:
         # It was never raised, so the line that gave it to `account.fail` stands in.
         own, library = _calling_line(handler_module), None
-    kind = f"{type(error).__module__}.{type(error).__qualname__}"
+    kind: type = type(error)
     return _origin(kind, own, library, status_of(error) or status_in(reason))
 
 
@@ -64,7 +63,8 @@ def module_of(handler: object) -> str:
 @functools.lru_cache(maxsize=256)
 def cause_of(text: str) -> int:
     """Return a number that is the same for texts that differ only in their particulars."""
-    return zlib.crc32(f"{_PARTICULARS.sub('', text[:200])}{status_in(text) or ''}".encode())
+    # With their digits made the same, many accounts' texts share one entry of the next cache.
+    return _cause_of(text[:200].encode().translate(_DIGITS_AS_ZERO), status_in(text))
 
 
 def cause_id(cause: int) -> str:
@@ -82,40 +82,38 @@ def cause_number(given: Any) -> int | None:
     return int(given, 16)
 
 
+@functools.lru_cache(maxsize=256)
+def _cause_of(text: bytes, status: int | None) -> int:
+    return zlib.crc32(f"{_PARTICULARS.sub('', text.decode())}{status or ''}".encode())
+
+
 def _origin_of_text(reason: str) -> Origin:
     # A park with the same words is another cause, as it has another remedy.
     return Origin(zlib.crc32(b"failed", cause_of(reason)), None, status_in(reason))
 
 
 def _lines_of(tb: TracebackType | None, handler_module: str) -> tuple[_Line | None, _Line | None]:
-    """Return the innermost line of the user's own code, and the innermost of all."""
+    """Return the innermost line of the user's own code, and any library's line below it."""
     own = last = None
     while tb:
-        role = _role_of(tb.tb_frame, handler_module)
+        line = _line_at(tb.tb_frame, tb.tb_lineno)
+        role = _role(line[0], line[2], handler_module)
         # An exception that is raised again and again keeps the frames of each earlier call.
         if role == "caller" and own:
             break
-        own, last, tb = tb if role == "own" else own, tb, tb.tb_next
-    return (
-        _line_at(own.tb_frame, own.tb_lineno) if own else None,
-        _line_at(last.tb_frame, last.tb_lineno) if last and last is not own else None,
-    )
+        own, last = (line, None) if role == "own" else (own, line)
+        tb = tb.tb_next
+    return own, last
 
 
 def _calling_line(handler_module: str) -> _Line | None:
-    for frame, number in traceback.walk_stack(inspect.currentframe()):
-        if _role_of(frame, handler_module) == "own":
-            return _line_at(frame, number)
-    return None
+    lines = starmap(_line_at, traceback.walk_stack(inspect.currentframe()))
+    return next((each for each in lines if _role(each[0], each[2], handler_module) == "own"), None)
 
 
 def _line_at(frame: FrameType, number: int | None) -> _Line:
-    code, module = frame.f_code, str(frame.f_globals.get("__name__"))
-    return _Line(module, code.co_filename, code.co_qualname, code.co_firstlineno, number or 0)
-
-
-def _role_of(frame: FrameType, handler_module: str) -> _Role:
-    return _role(str(frame.f_globals.get("__name__")), frame.f_code.co_filename, handler_module)
+    code = frame.f_code
+    return frame.f_globals.get("__name__") or "", code, code.co_filename, number or 0
 
 
 @functools.lru_cache(maxsize=1024)
@@ -130,25 +128,26 @@ def _role(module: str, path: str, handler_module: str) -> _Role:
 
 
 @functools.lru_cache(maxsize=1024)
-def _origin(kind: str, own: _Line | None, library: _Line | None, status: int | None) -> Origin:
+def _origin(kind: type, own: _Line | None, library: _Line | None, status: int | None) -> Origin:
     lines = [line for line in (own, library) if line]
-    text = "\n".join([kind, str(status), *map(_fingerprint, lines)])
-    where = f"{_short_path(lines[0])} in {lines[0].function}" if lines else None
+    text = "\n".join([kind.__module__, kind.__qualname__, str(status), *map(_fingerprint, lines)])
+    where = _in_words(lines[0]) if lines else None
     return Origin(zlib.crc32(text.encode(errors="replace")), where, status)
 
 
 def _fingerprint(line: _Line) -> str:
     """Name a line by its text and its rank among its function's like lines, as numbers shift."""
-    source = linecache.getlines(line.path)
-    texts = [each.strip() for each in source[line.first_of_function - 1 : line.number]]
-    place = f"{texts.count(texts[-1])} {texts[-1]}" if texts else None
-    if not place or len(source) < line.number:
-        place = str(line.number - line.first_of_function)
-    return f"{line.module} {line.function} {place}"
+    module, code, path, number = line
+    source = linecache.getlines(path)
+    texts = [each.strip() for each in source[code.co_firstlineno - 1 : number]]
+    if texts and number <= len(source):
+        return f"{module} {code.co_qualname} {texts.count(texts[-1])} {texts[-1]}"
+    return f"{module} {code.co_qualname} {number - code.co_firstlineno}"
 
 
-def _short_path(line: _Line) -> str:
-    """Return the path from its top package, which is the same on every host."""
-    path = PurePath(line.path)
-    depth = line.module.count(".") + 1 + (path.stem == "__init__")
-    return "/".join(path.parts[-depth:])
+def _in_words(line: _Line) -> str:
+    """The path begins at the top package, so that it is the same on every host."""
+    module, code, path, _ = line
+    depth = module.count(".") + 1 + (PurePath(path).stem == "__init__")
+    text = f"{'/'.join(PurePath(path).parts[-depth:])} in {code.co_qualname}"
+    return text.encode(errors="replace").decode()

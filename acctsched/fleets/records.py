@@ -1,5 +1,6 @@
 """An account's own record: its last success and its failures."""
 
+import functools
 import json
 from typing import NamedTuple
 
@@ -24,8 +25,7 @@ class Record(NamedTuple):
     interval: int = 0
 
     def dump(self) -> str:
-        # Storage format 1 has no interval.
-        return json.dumps(self if self.interval else self[:-1])
+        return _dump(self)
 
     @classmethod
     def load(cls, text: str) -> "Record":
@@ -44,6 +44,13 @@ class Record(NamedTuple):
 
 
 _TYPES = (int | None, int, str | None, int | None, bool, int, int)
+
+
+# The accounts of a batch that fail in the same words mostly have the same record.
+@functools.lru_cache(maxsize=256)
+def _dump(record: Record) -> str:
+    # Storage format 1 has no interval.
+    return json.dumps(record if record.interval else record[:-1])
 
 
 def safe_since(last_success: int | None, now: int, fleet_created: int) -> int | None:

@@ -74,6 +74,18 @@ def test_running_lists_a_job_only_during_its_run(cli, scheduler, sim):
     assert cli.output("running") == "Nothing is running.\n"
 
 
+def test_errors_say_where_they_were_raised_and_their_status(cli, sim, recorded):
+    def act(account):
+        raise ConnectionError("HTTP 502")
+
+    recorded([1], every="1m", act=act)
+    sim.tick()
+
+    (cause,) = cli.json("errors")
+    assert "test_insight.py in " in cause["where"]
+    assert f"  Raised at: {cause['where']}\n  Status: 502\n" in cli.output("errors")
+
+
 def test_errors_are_grouped_by_cause_with_a_traceback_and_some_ids(cli, sim, recorded):
     recorded(range(12), every="1m", act=troubled)
     sim.tick()

@@ -69,7 +69,7 @@ def errors(
 
 
 def find_causes(fleet: Fleet, cause_id: str) -> list[Cause]:
-    """The causes with this id: two, if failing and parked accounts have the same error."""
+    """The causes with this id: two, if release 0.1.0 stored a failure in the words of a park."""
     if found := [cause for cause in fleet.causes(exact=True) if cause.id == cause_id]:
         return found
     raise NotFound(f"{fleet.name} has no cause {cause_id!r}. `acctsched errors` lists them.")

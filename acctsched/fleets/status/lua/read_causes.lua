@@ -21,6 +21,10 @@ end
 
 if args.cause then
   add_cause(args.cause)
+  -- A cause that has had an exception is no park's, which saves the caller a search of them all.
+  if causes[1] or redis.call('HEXISTS', ns.origins, args.cause) == 1 then
+    return answer({failures = causes, parked = 0, park_reasons = {}})
+  end
 else
   local rank, total = 0, redis.call('ZCARD', failing)
   for left = LISTED + SAMPLED, 1, -1 do
