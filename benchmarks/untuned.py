@@ -89,7 +89,7 @@ def measure(case):
         deployment.env |= settings
         with mock.patch.dict(os.environ, settings):
             scheduler = new_scheduler()
-            reads = commands(deployment, ids[0]) | start_dashboard(deployment)
+            reads = commands(deployment, ids[0]) | start_dashboard(deployment, ["/", "/metrics"])
             reads |= python_reads(scheduler, ids[0])
             times = {name: repeated(action) for name, action in reads.items()}
             changes = python_changes(scheduler, ids, others, deployment.folder)

@@ -8,12 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from acctsched import Park
+from acctsched import Park, Quota
 from acctsched.control.workers import note_worker
 from acctsched.testing import simulate
 from tests.support.fleets import new_scheduler
 
 JOBS, WORKERS = 100, 4
+SHARED = Quota("api", in_flight=10_000)
 
 
 def serials(count):
@@ -60,6 +61,7 @@ class Input:
     every: str = "15m"
     steps_run: int = 15
     round_trip_ms: int = 0
+    quota: Quota | None = None
 
 
 INPUTS = [
@@ -67,6 +69,7 @@ INPUTS = [
     Input("UUID", "200,000 UUIDs", 200_000, uuids),
     Input("Snowflake", "200,000 Snowflake ids", 200_000, snowflakes),
     Input("fleets", "1,000 fleets of 100 accounts", 100, fleets=1000, steps_run=3),
+    Input("one quota", "the same, all on one quota", 100, fleets=1000, steps_run=3, quota=SHARED),
     Input("30 days", "200,000 accounts in 43,200 slots", 200_000, every="30d", steps_run=120),
     Input("failing", "50,000 accounts, all failing", 50_000, handler=fail),
     Input("parked", "50,000 accounts, all parked", 50_000, handler=park),
@@ -79,6 +82,7 @@ def loaded(case, ids, redis_url):
     """Simulates its steps, up to the last, and notes workers as alive. Yields its key prefix."""
     scheduler = new_scheduler()
     options = {"every": case.every, "ids": type(ids[0]), "retries": 0, "breaker": False}
+    options["quota"] = case.quota
     fleets = [scheduler.fleet(f"shop{n}", **options)(case.handler) for n in range(case.fleets)]
     for number in range(JOBS):
         scheduler.job(f"job{number}", every="1h")(report)
@@ -88,8 +92,12 @@ def loaded(case, ids, redis_url):
             fleet.add(ids)
         for _ in range(case.steps_run):
             sim.tick()
-        details = {"processes": 8, "pool": "prefork", "queues": ["celery"], "uptime": 3600}
-        details |= {"fleets": [fleet.name for fleet in fleets], "clock": sim._store.now()}
-        for number in range(WORKERS):
-            note_worker(sim._store, f"worker{number}", details)
+        note_workers(sim, fleets)
         yield sim._store.key_prefix
+
+
+def note_workers(sim, fleets):
+    details = {"processes": 8, "pool": "prefork", "queues": ["celery"], "uptime": 3600}
+    details |= {"fleets": [fleet.name for fleet in fleets], "clock": sim._store.now()}
+    for number in range(WORKERS):
+        note_worker(sim._store, f"worker{number}", details)
