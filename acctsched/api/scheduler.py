@@ -267,10 +267,11 @@ class Scheduler(Scheduling):
         retries: int = 10,
         queue: str | None = None,
         max_backlog: int = 250_000,
+        name: str | None = None,
     ) -> Callable[[AnyListener], AnyListener]:
         """Declare a listener. Workers call it at least once with each Event of this kind."""
-        name = fleet.name if isinstance(fleet, Fleet) else fleet
-        subscription = subscribe(kind, name, job, after, max_backlog)
+        fleet_name = fleet.name if isinstance(fleet, Fleet) else fleet
+        subscription = subscribe(kind, fleet_name, job, after, max_backlog)
         options: JobOptions = {"timeout": timeout, "retries": retries}
         if queue is not None:
             check_name(queue, "queue")
@@ -278,7 +279,7 @@ class Scheduler(Scheduling):
 
         def declare(listener: AnyListener) -> AnyListener:
             self._mount.add_listener(
-                listener_job(listener, subscription, options, self._mount.jobs)
+                listener_job(listener, subscription, options, name, self._mount.jobs)
             )
             return listener
 

@@ -275,8 +275,8 @@ def around_connecting(consumer: Any, context: Around) -> None:
 
 
 def around_inline_tasks(consumer: Any, context: Around) -> None:
-    """It covers each task that runs inside the main loop, as only those of the solo pool do."""
-    if isinstance(consumer.pool, solo.TaskPool):
+    """It covers the loop's waits for a task: the solo pool's own, or one in a full green pool."""
+    if isinstance(consumer.pool, solo.TaskPool) or consumer.pool.is_green:
         _surround(consumer.pool, "on_apply", context)
 
 

@@ -27,7 +27,7 @@ class Vitals(NamedTuple):
     name: str
     phase: Phase
     has_definitions: bool
-    #: Whether a task has the main loop's own thread, as on the solo pool.
+    #: Whether the main loop waits for a task, as on the solo pool or a full pool of greenlets.
     is_in_task: bool
     #: When it last showed that it is not hung, by the monotonic clock, which all processes share.
     pulse_at: float

@@ -96,7 +96,8 @@ def job_notes(report: Status) -> Iterator[Note]:
 
 
 def listener_notes(report: Status) -> Iterator[Note]:
-    for each in report.listeners:
+    # One that has left the code is a problem of `health`'s if any event is still owed to it.
+    for each in (listener for listener in report.listeners if not listener.abandoned):
         subject, waiting = f"Listener {each.name}", f"with {counted(each.waiting, 'event')} waiting"
         found = {}
         if each.error:

@@ -22,6 +22,8 @@ from acctsched.runtime.failures import report_failure
 from acctsched.runtime.host import Runtime
 from acctsched.runtime.outbox import Outbox
 from acctsched.runtime.retirement import retire_process
+from acctsched.runtime.tracing.sentry import Scopes, find_sdk
+from acctsched.runtime.tracing.spans import contained
 
 
 def listener_of(runtime: Runtime, task: str) -> Listener | None:
@@ -51,11 +53,13 @@ def deliver(
         else:
             runtime.host.tidy(after_failure=after_failure)
 
-    def execute(job_run: JobRun, args: list[Any], _: dict[str, Any]) -> None:
-        event = load_event(args[0])
+    def handle(job_run: JobRun, event: Event) -> None:
+        if sdk := find_sdk():
+            # Sentry's scopes are objects, which a copy of the context would still share.
+            with contained(runtime.throttle):
+                Scopes.in_use(sdk).fork().use(sdk)
         try:
-            call = functools.partial(_call, resources, listener, event, job_run)
-            contextvars.copy_context().run(job_run.call, call)
+            job_run.call(functools.partial(_call, resources, listener, event, job_run))
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) and not timer:
                 raise  # A test's own thread has been interrupted.
@@ -63,6 +67,9 @@ def deliver(
             tidy(after_failure=True)
         else:
             job_run.end()
+
+    def execute(job_run: JobRun, args: list[Any], _: dict[str, Any]) -> None:
+        contextvars.copy_context().run(handle, job_run, load_event(args[0]))
 
     tidy(after_failure=False)
     runtime.host.prepare_context()
@@ -115,8 +122,7 @@ class _ListenerThread(RunTimer):
         self._added = self._ended = 0
 
     def add(self, ref: RunRef) -> None:
-        self._added += 1
-        self._messages.put(functools.partial(self._deliver, ref))
+        self._added += self._messages.put(functools.partial(self._deliver, ref))
 
     def is_live(self) -> bool:
         job_run = self._run

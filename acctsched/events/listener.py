@@ -5,7 +5,7 @@ from collections.abc import Callable, Container
 from typing import Any, get_args
 
 from acctsched.core.checks import check_count, check_name
-from acctsched.core.durations import Duration, duration_ms
+from acctsched.core.durations import Duration, duration_ms, format_ms
 from acctsched.core.lazy_code import check_runnable
 from acctsched.errors import InvalidInput, unknown_name
 from acctsched.events.event import Event, EventKind
@@ -60,19 +60,32 @@ def _check_listener(listener: Any) -> None:
 
 
 def listener_job(
-    listener: Listener, on: Subscription, options: JobOptions, taken: Container[str]
+    listener: Listener,
+    on: Subscription,
+    options: JobOptions,
+    own_name: str | None,
+    taken: Container[str],
 ) -> Job:
-    """Name it after its function, so that its events still reach it after a deploy."""
+    """Name it after its events and its function, which a deploy does not change."""
     _check_listener(listener)
+    if own_name is not None:
+        check_name(own_name, "listener")
     if not options.get("timeout"):
         raise InvalidInput('A listener needs a timeout above zero, such as "60s".')
-    function = getattr(listener, "func", listener)  # That of a functools.partial has the name.
-    named = function if hasattr(function, "__name__") else type(function)
-    path = f"{getattr(named, '__module__', None) or 'builtins'}.{named.__name__}"
-    first_name = name = f"{'.'.join(filter(None, (on.subject, on.kind)))}:{path}"[-_LONGEST_NAME:]
+    parts = (on.subject, on.kind, on.after and f"after_{format_ms(on.after)}")
+    events = ".".join(part for part in parts if part)
+    first_name = name = f"{events}:{own_name or _path_of(listener)}"[-_LONGEST_NAME:]
+    if own_name and name in taken:
+        raise InvalidInput(f"A listener named {name!r} is declared already. Use another name.")
     count = 1
     while name in taken:
         count += 1
         name = f"{first_name}:{count}"
     job = define_job(name, LISTENER_PREFIX + name, Timing(on=on), options)
     return job._replace(listener=listener)
+
+
+def _path_of(listener: Listener) -> str:
+    function = getattr(listener, "func", listener)  # That of a functools.partial has the name.
+    named = function if hasattr(function, "__name__") else type(function)
+    return f"{getattr(named, '__module__', None) or 'builtins'}.{named.__name__}"

@@ -1,6 +1,7 @@
 """What a tick does for a fleet when its script cannot: work with calendars, and long loops."""
 
 import contextlib
+import logging
 from itertools import islice
 from typing import Any
 
@@ -8,7 +9,7 @@ from acctsched.errors import InvalidInput
 from acctsched.fleets.members.reschedules import apply_waiting
 from acctsched.fleets.schedules import load_schedule
 from acctsched.fleets.stored import StoredFleet, find_fleet
-from acctsched.runtime.outbox import logger
+from acctsched.runtime.log import log_now
 from acctsched.storage.connection import Connection, FleetChanged, by_name
 
 
@@ -35,7 +36,8 @@ def _review_schedules(fleet: StoredFleet) -> None:
             try:
                 planned.append(load_schedule(text, tick).for_scripts(int(number), step))
             except InvalidInput as error:
-                logger.error("Turns of fleet %r could not be planned. %s", fleet.name, error)
+                message = "Turns of fleet %r could not be planned. %s"
+                log_now(logging.ERROR, message, fleet.name, error, fleet=fleet.name)
 
 
 def _replan(fleet: StoredFleet) -> None:

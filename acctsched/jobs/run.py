@@ -21,7 +21,7 @@ from acctsched.limits.take import store_hold
 from acctsched.limits.takers import Standing, Taker
 from acctsched.runtime.host import Runtime
 from acctsched.runtime.lease import process_name
-from acctsched.runtime.outbox import log_without_waiting
+from acctsched.runtime.log import log
 from acctsched.runtime.retirement import retire_process
 from acctsched.runtime.timeouts import GRACE_SECONDS, Interrupter
 from acctsched.runtime.watchdog import watchdog
@@ -252,7 +252,7 @@ class RunTimer:
         if self.may_end_process:
             retire_process(self._runtime, reason, goes_on)
         else:
-            log_without_waiting(logging.ERROR, "%s This pool cannot stop it.", reason)
+            log(logging.ERROR, "%s This pool cannot stop it.", reason)
 
     def _time_left(self) -> float:
         return min(self._run.time_left() if self._run else math.inf, _LONGEST_TIMER_SECONDS)

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 
 from acctsched.core.secrets import safe_traceback
-from acctsched.runtime.outbox import log_without_waiting
+from acctsched.runtime.log import log
 
 _INTERVAL_SECONDS = 0.1
 
@@ -63,7 +63,7 @@ def _goes_on(watcher: Watcher) -> bool:
     try:
         return watcher()
     except Exception as error:
-        log_without_waiting(logging.ERROR, "A heartbeat failed.\n%s", safe_traceback(error))
+        log(logging.ERROR, "A heartbeat failed.\n%s", safe_traceback(error))
         return True
 
 

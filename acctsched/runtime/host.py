@@ -140,7 +140,7 @@ class Runtime:
         """Finish the calls in flight and run the shutdown hooks, before the process exits."""
         if self.resources:
             self.resources.close()
-            flush_traces()
+        flush_traces()
 
     def send_alarm(self, alarm: Alarm | None) -> None:
         if alarm:

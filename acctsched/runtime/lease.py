@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from acctsched.errors import IncompatibleStore, ScriptFailed, StoreUnavailable
 from acctsched.runtime.heartbeat import on_each_heartbeat
-from acctsched.runtime.outbox import log_without_waiting
+from acctsched.runtime.log import log
 from acctsched.storage.connection import FleetChanged
 
 Reply = TypeVar("Reply")
@@ -48,7 +48,7 @@ class Lease:
             except FleetChanged:
                 break
             except (IncompatibleStore, ScriptFailed) as error:
-                log_without_waiting(logging.ERROR, "%s", str(error))
+                log(logging.ERROR, "%s", str(error))
                 break
             except StoreUnavailable:
                 if time.monotonic() > self.deadline:

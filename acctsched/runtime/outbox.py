@@ -26,10 +26,13 @@ class Outbox:
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
 
-    def put(self, action: Callable[[], object], *, wait: float = 0) -> None:
-        """Queue an action, and wait up to `wait` seconds for it unless the outbox is blocked."""
+    def put(self, action: Callable[[], object], *, wait: float = 0) -> bool:
+        """Queue an action, and wait up to `wait` seconds for it unless the outbox is blocked.
+
+        Return False if it was dropped.
+        """
         if self._actions.qsize() >= _MOST_WAITING:
-            return
+            return False
         if self._unstarted.acquire(blocking=False):
             # Sentry would give the thread the tags of whichever call happened to start it.
             run = functools.partial(contextvars.Context().run, self._run)
@@ -39,6 +42,7 @@ class Outbox:
         self._actions.put((action, done))
         if wait > busy_for:
             done.wait(wait - busy_for)
+        return True
 
     def flush(self, seconds: float) -> None:
         if self._busy_since or not self._actions.empty():
@@ -66,7 +70,3 @@ class Outbox:
 # There are two outboxes, so that a frozen broker and a blocked log cannot hold each other up.
 message_outbox = Outbox("acctsched-messages")
 log_outbox = Outbox("acctsched-log")
-
-
-def log_without_waiting(level: int, message: str, *args: object) -> None:
-    log_outbox.put(functools.partial(logger.log, level, message, *args))

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 from acctsched.runtime.heartbeat import Heartbeat
 from acctsched.runtime.host import Runtime
-from acctsched.runtime.outbox import log_outbox, log_without_waiting, message_outbox
+from acctsched.runtime.log import log
+from acctsched.runtime.outbox import log_outbox, message_outbox
 
 # An orderly exit gets this long. Its hooks may wait for a lock that a stuck call has taken.
 _EXIT_SECONDS = 10
@@ -22,7 +23,11 @@ class _Retirement:
         self._needed_at = 0.0
 
     def begin(
-        self, runtime: Runtime, reason: str, task_is_stuck: Callable[[], bool] | None = None
+        self,
+        runtime: Runtime,
+        reason: str,
+        task_is_stuck: Callable[[], bool] | None = None,
+        **log_fields: object,
     ) -> None:
         """Take no new work, let the other calls finish, and exit. Celery starts another process.
 
@@ -34,7 +39,7 @@ class _Retirement:
         self._has_begun, self._needed_at = True, time.monotonic()
         runtime.host.stop_taking_tasks()
         message = "%s Its process %d will be replaced."
-        log_without_waiting(logging.WARNING, message, reason, os.getpid())
+        log(logging.WARNING, message, reason, os.getpid(), **log_fields)
         self._heartbeat.add(lambda: self._exit_when_done(runtime))
 
     def _exit_when_done(self, runtime: Runtime) -> bool:

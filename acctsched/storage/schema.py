@@ -74,6 +74,7 @@ NAMESPACE_KEYS = _names(
     "irregular=flagged",  # sorted set: the keys in records, parked or leased_accounts, in order
     "by_age=aged",  # sorted set: the accounts that have a record and are not parked, stalest first
     "failing_since=failure_runs",  # sorted set: failing accounts, by their first failure
+    "passed_over",  # sorted set: see fleets/refresh/lua/lib/failures.lua
     "open_requests",  # sorted set: those whose call for a `refresh_now` has not ended
     "failing tracebacks",  # sorted set and hash: failing accounts by cause; a traceback by cause
     "origins",  # hash, by cause: where its exception was raised and its status, as JSON

@@ -25,4 +25,6 @@ def test_the_pages_listeners_and_its_test_work(scheduler, capsys):
         sim.advance("15m")
         exec(listing, names)
     helpdesk.close.assert_awaited_once_with(42)
-    assert "shops.account_failing:shop.tell_customer 0 None 0 None" in capsys.readouterr().out
+    assert (
+        "shops.account_failing.after_1d:shop.tell_customer 0 None 0 None" in capsys.readouterr().out
+    )

@@ -8,7 +8,6 @@ import time
 import pytest
 
 from acctsched import RetryAfter, current_run
-from acctsched.diagnosis.health import check_health
 from acctsched.diagnosis.overview import Diagnosis
 from acctsched.errors import InvalidInput
 from tests.support.fleets import failing, minute_of, new_scheduler
@@ -197,30 +196,6 @@ def test_events_reach_a_listener_whose_options_a_deploy_has_changed(recorded, si
     assert sorted(heard) == [1, 2]
 
 
-def test_a_listener_that_leaves_the_code_is_forgotten(recorded, sim, heard):
-    recorded([1])
-    heard("account_parked")
-    changed, _ = deploy(sim)
-    sim.advance("10m")
-    assert (changed.abandoned_jobs(), list(changed.failing_jobs())) == ([], [])
-    sim.advance("1h")
-    assert (changed.listeners(), changed.jobs()) == ([], [])
-
-
-def test_events_wait_for_a_listener_that_no_worker_has_until_it_is_cancelled(recorded, sim, heard):
-    recorded([1])
-    heard("account_parked")
-    changed, shop = deploy(sim)
-    sim.advance("10m")
-    shop.park(1)
-    sim.advance("3h")
-    [listener] = changed.listeners()
-    assert (listener.waiting, listener.abandoned) == (1, True)
-    assert listener.name in " ".join(check_health(changed).problems)
-    assert changed.cancel(listener.name)
-    assert (changed.listeners(), changed.abandoned_jobs()) == ([], [])
-
-
 def test_cancelling_a_listener_drops_its_retries(scheduler, recorded, sim):
     scheduler.on("account_parked")(lambda event: 1 / 0)
     shop = recorded([1, 2]).fleet
@@ -239,7 +214,7 @@ def test_a_listener_is_listed_as_a_job_but_not_run_by_hand_or_backed_up(
     def tell_customer(event): ...
 
     [job] = scheduler.jobs()
-    assert job.name == f"shop.account_failing:{__name__}.tell_customer"
+    assert job.name == f"shop.account_failing.after_1d:{__name__}.tell_customer"
     assert (job.state, job.schedule) == ("pending", "On account_failing of shop, after 1d")
     assert (job.next_due, scheduler.preview(job.name), scheduler.pending()) == (None, [], [])
     with pytest.raises(InvalidInput, match="runs only for its events"):

@@ -1,6 +1,6 @@
 """`describe(id).requested` follows a `refresh_now` until its call has ended."""
 
-from acctsched import Quota, RetryAfter
+from acctsched import Park, Quota, RetryAfter
 from tests.support.fleets import failing
 
 
@@ -89,3 +89,13 @@ def test_a_request_follows_a_move_and_a_change_of_schedule(recorded, sim):
     sim.advance("1m")
     assert not other.fleet.describe(7).requested
     assert not shop.fleet.describe(8).requested
+
+
+def test_a_handlers_park_ends_a_request_that_came_during_its_call(recorded, sim):
+    def ask_and_park(_):
+        shop.fleet.refresh_now(1)
+        raise Park
+
+    shop = recorded([1], act=ask_and_park)
+    sim.advance("5m")
+    assert not shop.fleet.describe(1).requested

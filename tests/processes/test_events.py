@@ -77,3 +77,35 @@ def test_a_warm_shutdown_waits_for_a_listener(deployment):
     worker.terminate()
     worker.wait(30)
     assert (ids_noted(deployment, event="done"), scheduler.listeners()[0].waiting) == ([1], 0)
+
+
+def test_a_listeners_failure_reaches_sentry_once_with_only_its_own_events_user(deployment):
+    source = """
+        import sentry_sdk
+        from acctsched import scheduler
+        from ledger import note
+
+        class Transport(sentry_sdk.transport.Transport):
+            def capture_envelope(self, envelope):
+                if event := envelope.get_event():
+                    note(event="sentry", id=event["tags"]["account_id"], user=event.get("user"))
+
+        sentry_sdk.init("http://key@127.0.0.1/1", transport=Transport)
+        shop = scheduler.fleet("shop", every="1h")(print)
+
+        @scheduler.on("account_parked", retries=0)
+        def tell(event):
+            if event.account_id % 2:
+                sentry_sdk.set_user({"id": event.account_id})
+            assert event.account_id == 1
+    """
+    deployment.write("shop", source)
+    deployment.worker(processes=1)
+    deployment.beat()
+    shop = scheduler_of(deployment).get_fleet("shop")
+    shop.add([1, 2, 3])
+    for each in (1, 2, 3):
+        shop.park(each)
+    wait_for(lambda: deployment.notes(event="sentry", id="3"), "the last failure")
+    sent = [(note["id"], note["user"]) for note in deployment.notes(event="sentry")]
+    assert sent == [("2", None), ("3", {"id": 3})]

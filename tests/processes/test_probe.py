@@ -140,6 +140,15 @@ def test_a_long_task_and_a_warm_shutdown_that_waits_for_it_are_no_hang(
     assert not list(deployment.folder.glob("acctsched-*"))
 
 
+def test_a_full_pool_of_greenlets_is_no_hang(shop, probe, deployment):
+    if not importlib.util.find_spec("gevent"):
+        pytest.skip("gevent is not installed")
+    shop.worker("-P", "gevent", "-c", "2")
+    shop.evaluate("[long.delay() for _ in range(3)]")
+    wait_for(deployment.notes, "the tasks")
+    stays_alive(probe, deployment, "is running a task")
+
+
 def test_it_imports_neither_celery_nor_redis(deployment):
     imported = deployment.run(
         "-X", "importtime", "-m", "acctsched", "probe", "--worker", "x"

@@ -343,18 +343,18 @@ class CoroutinePool(CallPool):
         self._tidying: dict[bool, asyncio.Task[None]] = {}
         # The loop itself keeps only weak references to its tasks.
         self._tasks: set[asyncio.Task[None]] = set()
-        # Runners come and go, so they hand on their contexts, which hold a framework's connections.
+        # Runners come and go, so they hand on the variables that hold a framework's connections.
         self._idle_contexts: list[Context] = []
 
     def _start_runners(self, first_calls: list[ActiveCall]) -> None:
+        # The callback runs in a copy of this thread's context, which is the refresh task's.
         self._loop.loop.call_soon_threadsafe(self._create_tasks, first_calls)
 
     def _create_tasks(self, first_calls: list[ActiveCall]) -> None:
         for call in first_calls:
             runner = TaskRunner(self._loop)
             context = self._idle_contexts.pop() if self._idle_contexts else self._new_context()
-            work = self._work(runner, call, context)
-            runner.task = self._loop.loop.create_task(work, context=context)
+            runner.task = self._loop.loop.create_task(self._work(runner, call, context))
             self._tasks.add(runner.task)
             runner.task.add_done_callback(self._tasks.discard)
 
@@ -364,6 +364,8 @@ class CoroutinePool(CallPool):
         return context
 
     async def _work(self, runner: TaskRunner, call: ActiveCall | None, context: Context) -> None:
+        for variable, value in context.items():
+            variable.set(value)
         current_runner.set(runner)
         current = _CurrentCall()
         while call and self._assign(call, runner):

@@ -11,7 +11,7 @@ from acctsched.errors import AcctschedError
 from acctsched.fleets.upkeep import keep_up
 from acctsched.runtime.alarms import Alarm
 from acctsched.runtime.host import Runtime
-from acctsched.runtime.outbox import logger
+from acctsched.runtime.log import log_now
 from acctsched.storage.connection import by_name
 
 _BREAKER_LINES = {
@@ -61,7 +61,7 @@ def wake_fleets(runtime: Runtime, names: list[str]) -> dict[str, list[int]]:
         try:
             keep_up(runtime.store, name, needs)
         except AcctschedError as error:
-            logger.error("Fleet %r was passed over. %s", name, error)
+            _log_passed_over(name, error)
     if upkeep:
         # Upkeep may have made more work due.
         planned += _run_ticks(runtime, list(upkeep))[0]
@@ -79,7 +79,7 @@ def _run_ticks(runtime: Runtime, names: list[str]) -> tuple[list[Wakeups], dict[
     planned, upkeep = [], {}
     for name, reply in zip(names, runtime.store.run_each("fleets/tick", calls), strict=True):
         if isinstance(reply, AcctschedError):
-            logger.error("Fleet %r was passed over. %s", name, reply)
+            _log_passed_over(name, reply)
             continue
         found = by_name(reply)
         if found["wakeups"]:
@@ -87,6 +87,10 @@ def _run_ticks(runtime: Runtime, names: list[str]) -> tuple[list[Wakeups], dict[
         if found["upkeep"]:
             upkeep[name] = found["upkeep"]
     return planned, upkeep
+
+
+def _log_passed_over(name: str, error: AcctschedError) -> None:
+    log_now(logging.ERROR, "Fleet %r was passed over. %s", name, error, fleet=name)
 
 
 def send_wakeups(runtime: Runtime, *fleets: Wakeups) -> None:

@@ -23,10 +23,11 @@ for _, name in ipairs(redis.call('ZRANGEBYSCORE', jobs.declared, '-inf', long_ag
   if redis.call('HEXISTS', jobs.table, name) == 0 then redis.call('ZREM', jobs.declared, name) end
 end
 for name, lane in pairs(args.listeners) do listeners.set_lane(name, lane) end
--- A listener that has left the code is forgotten, unless events wait for it.
+-- A listener that has left the code is forgotten, unless events are still owed to it.
 for _, listener in ipairs(events.listeners()) do
   local name = listener.name
-  if is_abandoned(name) and tonumber(stored.declared:get(name)) < now - HOUR and listeners.backlog_of(name) == 0 then
+  local declared_until = is_abandoned(name) and tonumber(stored.declared:get(name))
+  if declared_until and declared_until < now - HOUR and not listeners.is_owed_events(name, declared_until) then
     delete_job(read_job(name) or {name = name, member = ''})
     listeners.remove(name)
     stored.declared:set(name, nil)

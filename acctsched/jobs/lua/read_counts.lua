@@ -4,8 +4,8 @@
 local gone, failing = {}, redis.call('ZCARD', jobs.failing)
 for _, name in ipairs(redis.call('ZRANGE', jobs.declared, 0, 199)) do
   if not is_abandoned(name) then break end
-  local is_idle_listener = listeners.has(name) and listeners.backlog_of(name) == 0
-  if redis.call('HEXISTS', jobs.table, name) == 1 and not is_idle_listener then
+  local has_left = listeners.has(name) and not listeners.is_owed_events(name, tonumber(stored.declared:get(name)))
+  if redis.call('HEXISTS', jobs.table, name) == 1 and not has_left then
     append(gone, name)
     if not redis.call('ZSCORE', jobs.failing, name) then failing = failing + 1 end
   end

@@ -80,7 +80,8 @@ local function replace(job, old)
   -- Planning afresh could repeat the turn that has just run, or pass over the one that is about to.
   local next_turn = shift and to_instant(score)
   if not next_turn then
-    write_state(job.name, {paused = read_state(job.name).paused})
+    local state = read_state(job.name)
+    write_state(job.name, {paused = state.paused, has_failed = state.has_failed})
     for _, key in ipairs({'ended', 'failing', 'planned'}) do stored[key]:set(job.name, nil) end
   end
   plan_turn(job, next_turn and next_turn + shift or job.first)

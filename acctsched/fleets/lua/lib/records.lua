@@ -131,7 +131,7 @@ end
 -- These name all that is stored by an account's key, but for its lease, any `next_in` and the waitlist.
 local HASHES = {'records', 'parked', 'unfinished', 'waiting_since', 'owed_turns', 'reschedules'}
 local SORTED_SETS = {'irregular', 'by_age', 'failing', 'failing_since', 'retry', 'requested', 'open_requests',
-  'rerun', 'slow', 'first_runs', 'put_off', 'line', 'owed_to_refresh_all', 'owed_to_cron'}
+  'rerun', 'slow', 'first_runs', 'put_off', 'line', 'owed_to_refresh_all', 'owed_to_cron', 'passed_over'}
 
 local function rename_account(key, new_key)
   local is_irregular = redis.call('ZSCORE', ns.irregular, key)

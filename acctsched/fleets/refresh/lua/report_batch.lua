@@ -122,6 +122,7 @@ local function store_outcomes()
       end
       if verdict == 'parked' then
         if redis.call('HSET', ns.parked, key, detail) == 1 then append(parks, {key = key, error = detail}) end
+        redis.call('ZREM', ns.open_requests, key)
         index_age(key)
       end
       local is_slow = verdict == 'failed_apart'

@@ -29,6 +29,29 @@ function listeners.retrying(name) return sorted_set_buffer(root.retrying_events 
 
 function listeners.backlog_of(name) return redis.call('LLEN', root.events .. name) + listeners.open(name):query('ZCARD') end
 
+-- Returns the time of the oldest event that a listener has yet to handle, or nil.
+function listeners.oldest_of(name)
+  return tonumber(listeners.open(name):query('ZRANGE', 0, 0, 'WITHSCORES')[2] or '')
+    or (decode_table(redis.call('LINDEX', root.events .. name, 0)) or {}).at
+end
+
+local function has_lost_its_queue(name)
+  local queue, workers = string.match(listeners.lane_of(name) or '', '^[^\t]*'), redis.call('HVALS', root.worker_details)
+  for _, text in ipairs(workers) do
+    for _, consumed in ipairs((decode_table(text) or {}).queues or {}) do
+      if consumed == queue then return false end
+    end
+  end
+  return workers[1] ~= nil
+end
+
+-- Call this for a listener that no worker has declared since `declared_until`. If the workers of its queue are up,
+-- it has left the code, and later events are not owed to it.
+function listeners.is_owed_events(name, declared_until)
+  local oldest = listeners.oldest_of(name)
+  return oldest ~= nil and (oldest <= declared_until or has_lost_its_queue(name))
+end
+
 function listeners.remove(name)
   if redis.call('HDEL', root.listeners, name) == 0 then return end
   redis.call('UNLINK', root.listener .. name, root.events .. name, root.open_events .. name, root.retrying_events .. name)

@@ -172,10 +172,11 @@ local function drop_waiting_runs(name)
   return dropped
 end
 
--- An event stays owed to its listener through any change of that.
+-- An event stays owed to its listener through any change of that, but a cancel.
 local function is_current(run)
   local job = read_job(run.name)
-  return job and (run.event ~= nil or job.version == run.version)
+  if run.event then return job and listeners.open(run.name):get(run.id) end
+  return job and job.version == run.version
 end
 
 local function may_run_again(run) return is_current(run) and not run.is_last_try end

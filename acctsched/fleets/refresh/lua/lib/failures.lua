@@ -1,11 +1,34 @@
 -- A run of failures lasts from an account's first failure until its next success. Meanwhile the account is in
 -- ns.failing, by its latest cause, and in ns.failing_since, by when the run began.
+-- One that is parked just as its run has lasted a listener's `after` goes into ns.passed_over, by the shortest such
+-- `after`. Its next failure makes up for the event.
 -- include: fleets/records
 -- include: fleets/fleet_events
 -- exports: failures
 
 local failures = {}
 local MOST_AT_ONCE = 500
+
+local function mark_of(listener)
+  local mark, declared_at = unpack(redis.call('HMGET', root.listener .. listener.name,
+    events.FIELDS.mark .. args.fleet, events.FIELDS.declared_at))
+  return tonumber(mark or (declared_at or now) - listener.after)
+end
+
+local function take_passed_over(keys)
+  if redis.call('EXISTS', ns.passed_over) == 0 then return {} end
+  local lengths = get_scores(ns.passed_over, keys)
+  call_in_chunks('ZREM', ns.passed_over, keys)
+  return lengths
+end
+
+local function make_up_for(failure, since, shortest)
+  for _, listener in ipairs(fleet_events.listeners_of('account_failing')) do
+    if (listener.after or 0) >= shortest and since <= mark_of(listener) then
+      fleet_events.record({listener}, {{key = failure.key, error = error_of(failure.record), since = since}})
+    end
+  end
+end
 
 -- `failed` lists {key, cause, record (the new one)}. Call this before the new records are stored.
 function failures.add(failed)
@@ -16,7 +39,9 @@ function failures.add(failed)
   end
   for i, each in ipairs(failed) do keys[i] = each.key end
   local was_failing, since = get_scores(ns.failing, keys), get_scores(ns.failing_since, keys)
+  local passed_over = take_passed_over(keys)
   for i, each in ipairs(failed) do
+    if passed_over[i] and since[i] then make_up_for(each, tonumber(since[i]), tonumber(passed_over[i])) end
     append(causes, each.cause, each.key)
     if not was_failing[i] then
       append(starts, now, each.key)
@@ -36,7 +61,8 @@ local function record_recoveries(listeners, ended)
   local last_tick = tonumber(redis.call('HGET', meta, META.last_tick) or now)
   local after_length, lasted = listeners[1].after, {}
   for _, run in ipairs(ended) do
-    if not after_length or run.since <= last_tick - after_length then append(lasted, {key = run.key, since = run.since}) end
+    local was_told = not after_length or (run.since <= last_tick - after_length and after_length < run.passed_over)
+    if was_told then append(lasted, {key = run.key, since = run.since}) end
   end
   fleet_events.record(listeners, lasted)
 end
@@ -54,12 +80,12 @@ end
 -- These accounts have succeeded. Call this before their new records are stored.
 function failures.clear(keys)
   if not keys[1] or redis.call('EXISTS', ns.failing) == 0 then return end
-  local listeners, ended = fleet_events.listeners_of('account_recovered'), {}
+  local listeners, ended, passed_over = fleet_events.listeners_of('account_recovered'), {}, take_passed_over(keys)
   for i, was_failing in ipairs(listeners[1] and get_scores(ns.failing, keys) or {}) do
     if was_failing then
       local record = own_record(keys[i])
       local since = tonumber(redis.call('ZSCORE', ns.failing_since, keys[i]) or failed_at_of(record) or now)
-      append(ended, {key = keys[i], since = since})
+      append(ended, {key = keys[i], since = since, passed_over = tonumber(passed_over[i] or math.huge)})
     end
   end
   for _, group in pairs(grouped_by_after(listeners)) do record_recoveries(group, ended) end
@@ -71,15 +97,16 @@ end
 -- Returns whether more runs are left.
 local function record_lasting_for(listener, last_tick)
   local hash, field = root.listener .. listener.name, events.FIELDS.mark .. args.fleet
-  local mark, declared_at = unpack(redis.call('HMGET', hash, field, events.FIELDS.declared_at))
-  local from, to = tonumber(mark or (declared_at or now) - listener.after), last_tick - listener.after
+  local from, to = mark_of(listener), last_tick - listener.after
   -- A mark that is ahead of the clock was set on a wrong one.
   if from >= to then return from > now and redis.call('HSET', hash, field, to) and false end
   local last = redis.call('ZRANGEBYSCORE', ns.failing_since, from + 1, to, 'WITHSCORES', 'LIMIT', MOST_AT_ONCE, 1)[2]
   local found, lasting = redis.call('ZRANGEBYSCORE', ns.failing_since, from + 1, last or to, 'WITHSCORES'), {}
   for i = 1, #found, 2 do
     local key = found[i]
-    if redis.call('ZSCORE', ns.failing, key) and redis.call('HEXISTS', ns.parked, key) == 0 then
+    if redis.call('HEXISTS', ns.parked, key) == 1 then
+      redis.call('ZADD', ns.passed_over, 'LT', listener.after, key)
+    elseif redis.call('ZSCORE', ns.failing, key) then
       append(lasting, {key = key, error = error_of(own_record(key)), since = tonumber(found[i + 1])})
     end
   end
