@@ -235,8 +235,13 @@ class RunTimer:
 
     def call(self, run: JobRun, body: Callable[[], Any]) -> Any:
         if not self._is_armed:
+            # `armed` would assign to an exception passing through, which a frozen one refuses.
             with self.armed():
-                return self.call(run, body)
+                try:
+                    return self.call(run, body)
+                except BaseException as error:
+                    raised = error
+            raise raised
         self._run = run
         try:
             self._interrupter.restart()

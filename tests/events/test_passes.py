@@ -142,3 +142,23 @@ def test_a_fleet_with_a_period_has_no_pass_of_its_own(recorded, sim, heard):
     shop.fleet.reschedule([3], Cron("0 * * * *"))
     sim.advance("3h")
     assert events == []
+
+
+def test_a_pass_and_a_request_wait_for_a_call_that_was_told_to_stop(recorded, sim, heard):
+    def stop_once(account):
+        if len(shop.calls) == 1:
+            shop.fleet.pause()
+            assert account.should_stop
+
+    shop, events = recorded([700], every="1d", act=stop_once), heard("pass_finished")
+    shop.fleet.refresh_all()
+    sim.advance("5m")
+    assert events == []
+    shop.fleet.resume()
+    sim.tick()
+    assert counts(events) == [(1, 0)]
+
+    shop.calls.clear()
+    shop.fleet.refresh_now(700)
+    sim.advance("5m")
+    assert shop.fleet.describe(700).requested

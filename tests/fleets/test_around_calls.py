@@ -55,7 +55,7 @@ def record_errors(scheduler):
 
 
 @every_caller
-def test_a_call_keeps_its_own_context_and_only_an_inline_one_has_the_tasks(scheduler, sim, kind):
+def test_a_call_keeps_its_own_context_and_one_on_a_thread_lacks_the_tasks(scheduler, sim, kind):
     seen = {}
 
     def act(account):
@@ -68,7 +68,7 @@ def test_a_call_keeps_its_own_context_and_only_an_inline_one_has_the_tasks(sched
     context = contextvars.copy_context()
     context.run(tenant.set, "task")
     context.run(sim.tick)
-    inherited = "task" if kind == "inline" else None
+    inherited = None if "thread" in kind else "task"
     assert seen == {each: (inherited, each) for each in range(20)}
     assert context[tenant] == "task"
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
@@ -28,7 +29,7 @@ from acctsched.fleets.schedules import BadSchedule
 from acctsched.fleets.status.models import Balance
 from acctsched.fleets.stored import StoredFleet
 from acctsched.runtime.lease import kept_lease
-from acctsched.runtime.outbox import logger
+from acctsched.runtime.log import log_now
 
 # Fewer ids say nothing about balance, and adding one must not read every slot.
 _BALANCE_CHECK_FROM = 50
@@ -258,21 +259,25 @@ class Membership:
             return
         twins = twins_among(lambda: chain(self._ids_in(sorted_ids.non_ascii()), members()))
         if pairs := set(twins):
-            logger.warning(
+            log_now(
+                logging.WARNING,
                 "The ids %a and %a look the same but differ in Unicode form, so fleet %r takes them"
                 " for two accounts, each with its own history (such pairs: %d). Give every id in"
                 " one form, such as NFC.",
                 *(*min(pairs), self._name, len(pairs)),
+                fleet=self._name,
             )
 
     def _warn_if_uneven(self, added: int) -> None:
         if added < _BALANCE_CHECK_FROM or (stored := self._fleet.stored()).placement != "modulo":
             return
         if (balance := Balance.of(stored.home_slot_sizes().values(), stored.slots)).uneven:
-            logger.warning(
+            log_now(
+                logging.WARNING,
                 "The ids of fleet %r are uneven: they fill %d of its %d slots, and the fullest"
                 ' holds %d of %d accounts. Declare it with placement="hash" to spread them.',
                 *(self._name, balance.filled, balance.slots, balance.largest, balance.accounts),
+                fleet=self._name,
             )
 
 

@@ -334,8 +334,7 @@ class Batch:
         )
         if has_advanced and not fatal:
             # A long import has not failed. It goes on from its checkpoint at once.
-            again = Outcome(self._claim.key(at), "skipped", self._claim.record(at), self._now())
-            self._problems.setdefault(at, again)
+            self._go_on_later(at)
         else:
             self._timeouts.add(at)
             self.slow_failures.add(at)
@@ -390,7 +389,12 @@ class Batch:
                 self.note_cursor(position, account)
                 if self._new_cursors.pop(position, None):
                     self.checkpoint(account, account.cursor)
-            self.note_problem(position, RetryAfter(0))
+            self._go_on_later(position)
+
+    def _go_on_later(self, at: int) -> None:
+        """Make an account due again at once, with neither a success nor a failure."""
+        again = Outcome(self._claim.key(at), "skipped", self._claim.record(at), self._now())
+        self._problems.setdefault(at, again)
 
     @property
     def _is_lease_over(self) -> bool:

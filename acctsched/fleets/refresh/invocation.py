@@ -76,13 +76,27 @@ def _is_outcome(value: Any) -> bool:
     return issubclass(value if isinstance(value, type) else type(value), RetryAfter | Park)
 
 
+class _Traced:
+    """A `@contextmanager` would assign to the call's exception, which a frozen one refuses."""
+
+    def __init__(self, batch: Batch, context: Context, payload: Any) -> None:
+        self._batch, self._context, self._payload = batch, context, payload
+
+    def __enter__(self) -> None:
+        self._call = self._batch.observer.begin_call(self._context, self._payload)
+
+    def __exit__(self, _: object, raised: BaseException | None, __: object) -> None:
+        has_timed_out = self._batch.has_timed_out(self._payload)
+        self._batch.observer.end_call(self._context, self._call, raised, has_timed_out)
+
+
 def _trace_plain(batch: Batch, handler: Handler, context: Context, payload: Any) -> None:
-    with batch.observer.tracing(context, payload, batch.has_timed_out):
+    with _Traced(batch, context, payload):
         call_plain(handler, context, payload)
 
 
 async def _trace_async(batch: Batch, handler: Handler, context: Context, payload: Any) -> None:
-    with batch.observer.tracing(context, payload, batch.has_timed_out):
+    with _Traced(batch, context, payload):
         await call_async(handler, context, payload)
 
 

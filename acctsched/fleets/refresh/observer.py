@@ -1,9 +1,7 @@
 """Tells the log, Sentry and OpenTelemetry what becomes of a batch's calls."""
 
-import contextlib
 import functools
 import logging
-from collections.abc import Callable, Iterator
 from contextvars import Context
 from dataclasses import dataclass, field
 from typing import Any
@@ -40,11 +38,8 @@ class Observer:
         # A call that has raised stays here, as the batch notes its failure after its span's end.
         self._calls: dict[AccountId, _TracedCall] = {}
 
-    @contextlib.contextmanager
-    def tracing(
-        self, context: Context, payload: Any, has_timed_out: Callable[[Any], bool]
-    ) -> Iterator[None]:
-        """Give a call's context its span, for the length of the block."""
+    def begin_call(self, context: Context, payload: Any) -> _TracedCall:
+        """Give a call's context its span."""
         assert self.tracer
         is_list = isinstance(payload, list)
         ids = [account.id for account in payload] if is_list else [payload.id]
@@ -53,21 +48,21 @@ class Observer:
         span = context.run(Span, self.tracer, f"refresh {self._fleet}", attributes)
         call = _TracedCall(span, ids)
         self._calls.update(dict.fromkeys(ids, call))
-        try:
-            yield
-        except BaseException as raised:
-            error = ungrouped(raised)
-            is_park = isinstance(error, Park) and len(ids) == 1
-            # The batch has noted a timeout already, if it is a failure.
-            is_noted = call.failure or has_timed_out(payload)
-            if not (is_noted or is_park or isinstance(error, RetryAfter)):
-                call.failure = describe_error(error), error
-            raise
-        else:
-            for account_id in ids:
+        return call
+
+    def end_call(
+        self, context: Context, call: _TracedCall, raised: BaseException | None, has_timed_out: bool
+    ) -> None:
+        if raised is None:
+            for account_id in call.ids:
                 self._calls.pop(account_id, None)
-        finally:
-            context.run(span.end, *call.failure or ())
+        else:
+            error = ungrouped(raised)
+            is_park = isinstance(error, Park) and len(call.ids) == 1
+            # The batch has noted a timeout already, if it is a failure.
+            if not (call.failure or has_timed_out or is_park or isinstance(error, RetryAfter)):
+                call.failure = describe_error(error), error
+        context.run(call.span.end, *call.failure or ())
 
     def note_failure(
         self,

@@ -275,7 +275,9 @@ class _Refresh:
         if any_stuck and not self._caller.outlives_task and self._replaceable:
             # The call is in the task's own thread, so the task cannot end before it does.
             reason = f"A call of fleet {self._fleet.name!r} ignores its timeout."
-            retire_process(self._runtime, reason, lambda: self._task_is_running, fleet=self._fleet.name)
+            retire_process(
+                self._runtime, reason, lambda: self._task_is_running, fleet=self._fleet.name
+            )
         elif is_stuck:
             self._retire("has not ended after its timeout")
         released = {batch for batch in batches if batch.is_released}

@@ -13,6 +13,8 @@ local OWED = {all = 'owed_to_refresh_all', turn = 'owed_to_cron'}
 -- These are scores in those sets. An account that has raised RetryAfter has had its call, so it is not awaited.
 local AWAITED, PUT_OFF = 0, 1
 local MOST_CHECKED = 200
+-- A worker that makes an account due at once goes by its own estimate of the time, which is a little ahead.
+local SOON = 1000
 
 local open
 local function open_passes()
@@ -78,7 +80,7 @@ local function is_to_be_called(key)
   if redis.call('HEXISTS', ns.parked, key) == 1 or redis.call('SISMEMBER', ns.stuck, key) == 1 then return false end
   if not is_unleased(key) or waitlist.read({key})[1] then return true end
   for _, due_set in ipairs({ns.rerun, ns.requested, ns.slow, ns.retry}) do
-    if tonumber(redis.call('ZSCORE', due_set, key) or math.huge) <= now then return true end
+    if tonumber(redis.call('ZSCORE', due_set, key) or math.huge) <= now + SOON then return true end
   end
   return false
 end
