@@ -8,7 +8,7 @@ from acctsched.celery_integration import django, internals, worker_files
 from acctsched.celery_integration.pool_process import this_process
 from acctsched.celery_integration.sending import Publisher
 from acctsched.runtime.heartbeat import this_thread
-from acctsched.runtime.host import Runtime
+from acctsched.runtime.host import CallsInFlight, Runtime
 from acctsched.runtime.outbox import message_outbox
 
 # A task waits this long for its message to go out, so that a sound broker gets it without delay.
@@ -46,10 +46,10 @@ class CeleryHost(Publisher):
         with contextlib.suppress(Exception):
             await django.tidy_async_connections(after_failure=after_failure)
 
-    def protect_calls(self, any_in_flight: Callable[[], bool]) -> None:
-        django.keep_pools_open(any_in_flight)
+    def protect_calls(self, calls: CallsInFlight) -> None:
+        django.keep_pools_open(calls.has_live_calls)
         if self.replaces_process():
-            this_process.announce_calls(any_in_flight)
+            this_process.announce_calls(calls)
 
     def is_running_app_task(self) -> bool:
         return this_process.is_running_app_task
@@ -61,7 +61,9 @@ class CeleryHost(Publisher):
         on_main_thread = threading.current_thread() is threading.main_thread()
         return on_main_thread and self.is_worker() and internals.is_pool_process()
 
-    def has_too_many_retiring(self) -> bool:
+    def has_too_many_retiring(self, *, for_listeners: bool = False) -> bool:
+        if for_listeners:
+            return worker_files.too_many_retiring_for_listeners().is_set()
         return worker_files.too_many_retiring().is_set()
 
     def stop_taking_tasks(self) -> None:

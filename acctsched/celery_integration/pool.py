@@ -22,7 +22,7 @@ class ReplaceProcesses(bootsteps.StartStopStep):
         super().__init__(parent, **options)
         self._pool: PreforkPool | None = None
         self._timer: Any = None
-        self._has_too_many = False
+        self._has_too_many = self._is_crowded = False
         self._known: set[Any] = set()
         self._retiring: set[Any] = set()
         self._past_time_limit: set[Any] = set()
@@ -53,14 +53,24 @@ class ReplaceProcesses(bootsteps.StartStopStep):
             pool.start_missing_processes()
 
     def _limit_retiring(self, pool: PreforkPool) -> None:
-        """Stop new async and threaded calls while too many processes are waiting to exit."""
-        has_too_many = len(self._retiring) >= _most_retiring(pool)
+        """Start no call that outlives its task while too many processes are waiting to exit.
+
+        Those that wait only for listeners stop only listeners, which must delay no refresh.
+        """
+        is_crowded = len(self._retiring) >= _most_retiring(pool)
+        if is_crowded != self._is_crowded:
+            flag, self._is_crowded = worker_files.too_many_retiring_for_listeners(), is_crowded
+            flag.set() if is_crowded else flag.clear()
+        with_fleets = sum(
+            not worker_files.only_listeners_in_flight(each.pid).is_set() for each in self._retiring
+        )
+        has_too_many = with_fleets >= _most_retiring(pool)
         if has_too_many and not self._has_too_many:
             worker_files.too_many_retiring().set()
             logger.warning(
                 "%d pool processes are finishing their calls before they exit. No async or threaded"
                 " call starts on this worker until one has.",
-                len(self._retiring),
+                with_fleets,
             )
         elif self._has_too_many and not has_too_many:
             worker_files.too_many_retiring().clear()
@@ -88,8 +98,8 @@ class ReplaceProcesses(bootsteps.StartStopStep):
 
     def _count_extras(self, pool: PreforkPool) -> int:
         self._forget_exited(pool)
-        # Each active process may already have calls when the limit is reached.
-        return min(len(self._retiring), _most_retiring(pool) + pool.size)
+        # Each active process may already have calls when either limit is reached.
+        return min(len(self._retiring), 2 * (_most_retiring(pool) + pool.size))
 
     def _forget_exited(self, pool: PreforkPool) -> None:
         alive = set(pool.processes)

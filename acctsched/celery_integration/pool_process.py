@@ -4,7 +4,6 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -13,6 +12,7 @@ from celery import signals
 from acctsched.celery_integration import internals, worker_files
 from acctsched.celery_integration.names import REFRESH_TASK, TICK_TASK
 from acctsched.runtime.heartbeat import Heartbeat
+from acctsched.runtime.host import CallsInFlight
 
 # This signal has no effect by default, so a handler for it takes nothing from the app.
 _EXIT_IF_IDLE = signal.SIGWINCH
@@ -31,8 +31,8 @@ class PoolProcess:
         self._task: str | None = None
         self._tasks_done = 0
         self._crash_log: int | None = None
-        self._any_in_flight: Callable[[], bool] | None = None
-        self._has_told_of_calls = False
+        self._calls: CallsInFlight | None = None
+        self._has_told_of_calls = self._has_told_of_listeners = False
         self._told_to_exit_at: float | None = None
 
     @property
@@ -57,15 +57,15 @@ class PoolProcess:
         self._crash_log = self._crash_log or worker_files.open_crash_log()
         return self._crash_log
 
-    def announce_calls(self, any_in_flight: Callable[[], bool]) -> None:
+    def announce_calls(self, calls: CallsInFlight) -> None:
         """From now on, tell the worker whenever killing this process would cut calls short."""
-        if self._any_in_flight is None:
-            self._any_in_flight = any_in_flight
+        if self._calls is None:
+            self._calls = calls
             self._heartbeat.add(self._tell_of_calls)
 
     def retire_if_calls_remain(self) -> None:
         """Take no more tasks if this process is about to exit but must wait for its calls first."""
-        if self._any_in_flight and self._any_in_flight():
+        if self._calls and self._calls.has_live_calls():
             self.stop_taking_tasks()
 
     def _on_task_start(self, task: Any, **_: Any) -> None:
@@ -85,7 +85,7 @@ class PoolProcess:
             internals.exit_to_be_replaced()
 
     def _tell_of_calls(self) -> bool:
-        has_calls = bool(self._any_in_flight and self._any_in_flight())
+        has_calls = bool(self._calls and self._calls.has_live_calls())
         if self.is_running_app_task and internals.was_told_to_exit():
             self._told_to_exit_at = self._told_to_exit_at or time.monotonic()
             has_calls &= time.monotonic() < self._told_to_exit_at + _UNWIND_SECONDS
@@ -94,6 +94,11 @@ class PoolProcess:
         elif self._has_told_of_calls:
             worker_files.calls_in_flight(os.getpid()).clear()
         self._has_told_of_calls = has_calls
+        only_listeners = bool(has_calls and self._calls and not self._calls.has_live_refreshes())
+        if only_listeners != self._has_told_of_listeners:
+            flag = worker_files.only_listeners_in_flight(os.getpid())
+            flag.set() if only_listeners else flag.clear()
+        self._has_told_of_listeners = only_listeners
         return True
 
 

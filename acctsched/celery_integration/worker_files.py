@@ -85,6 +85,10 @@ def too_many_retiring() -> Flag:
     return Flag("crowded")
 
 
+def too_many_retiring_for_listeners() -> Flag:
+    return Flag("crowded-for-listeners")
+
+
 def retiring(pid: int) -> Flag:
     """The process is to get no more tasks."""
     return Flag(f"{pid}.retiring")
@@ -95,13 +99,18 @@ def calls_in_flight(pid: int) -> Flag:
     return Flag(f"{pid}.calls")
 
 
+def only_listeners_in_flight(pid: int) -> Flag:
+    """None of the process's calls in flight is a fleet's."""
+    return Flag(f"{pid}.listeners")
+
+
 def past_time_limit(pid: int) -> Flag:
     """The process is being told to exit because its task has hit a hard time limit."""
     return Flag(f"{pid}.limit")
 
 
 def forget_process(pid: int) -> None:
-    for flag in (retiring, calls_in_flight, past_time_limit):
+    for flag in (retiring, calls_in_flight, only_listeners_in_flight, past_time_limit):
         flag(pid).clear()
 
 

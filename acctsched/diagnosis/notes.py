@@ -96,11 +96,15 @@ def job_notes(report: Status) -> Iterator[Note]:
 
 
 def listener_notes(report: Status) -> Iterator[Note]:
+    fleets = {fleet.name for fleet in report.fleets}
     # One that has left the code is a problem of `health`'s if any event is still owed to it.
     for each in (listener for listener in report.listeners if not listener.abandoned):
         subject, waiting = f"Listener {each.name}", f"with {counted(each.waiting, 'event')} waiting"
         found = {}
-        if each.error:
+        if each.subject and not each.kind.startswith("job_") and each.subject not in fleets:
+            text = f"{subject} listens to fleet {each.subject}, and there is none of that name."
+            found["no such fleet"] = text
+        if each.error and each.waiting:
             found["failing"] = f"{subject} is failing, {waiting}. {each.error}"
         elif each.paused:
             found["paused"] = f"{subject} is paused, {waiting}."

@@ -25,6 +25,8 @@ from acctsched.runtime.retirement import retire_process
 from acctsched.runtime.tracing.sentry import Scopes, find_sdk
 from acctsched.runtime.tracing.spans import contained
 
+_MOST_THREADS = 4
+
 
 def listener_of(runtime: Runtime, task: str) -> Listener | None:
     """Return the listener that a job's task stands for, if this process has it."""
@@ -36,13 +38,16 @@ def deliver_in_background(runtime: Runtime, listener: Listener, task: str, ref: 
     """Call this from the task that a batch's message has started."""
     resources = ProcessResources.of(runtime)
     resources.start_up()
-    thread = resources.background_work(task, lambda: _ListenerThread(runtime, listener))
-    runtime.host.protect_calls(resources.has_live_calls)
-    thread.add(ref)
+    runtime.host.protect_calls(resources)
+    create = functools.partial(_ListenerThread, runtime, listener)
+    # Only a prefork worker can end a stuck thread. Elsewhere another takes over from it.
+    threads = (resources.background_work(f"{task} {n}", create) for n in range(_MOST_THREADS))
+    if thread := next((each for each in threads if not each.is_stuck), None):
+        thread.add(ref)
 
 
 def deliver(
-    runtime: Runtime, listener: Listener, ref: RunRef, timer: RunTimer | None = None
+    runtime: Runtime, listener: Listener, ref: RunRef, timer: "_ListenerThread | None" = None
 ) -> None:
     resources = ProcessResources.of(runtime)
     resources.start_up()
@@ -69,7 +74,10 @@ def deliver(
             job_run.end()
 
     def execute(job_run: JobRun, args: list[Any], _: dict[str, Any]) -> None:
-        contextvars.copy_context().run(handle, job_run, load_event(args[0]))
+        event = load_event(args[0])
+        if timer:
+            timer.event = event
+        contextvars.copy_context().run(handle, job_run, event)
 
     tidy(after_failure=False)
     runtime.host.prepare_context()
@@ -100,6 +108,11 @@ def _end_by_error(runtime: Runtime, job_run: JobRun, event: Event, error: BaseEx
         job_run.put_off(error)
         return
     job_run.end(error)
+    if not job_run.is_stuck:
+        _report(runtime, job_run, event, error)
+
+
+def _report(runtime: Runtime, job_run: JobRun, event: Event, error: BaseException) -> None:
     name, is_last_try = job_run.claim.name, job_run.claim.failures >= job_run.policy.retries
     # A last try has its own subject, or the bound on earlier ones would hide that it is dropped.
     subject = f"The last try of listener {name!r}" if is_last_try else f"Listener {name!r}"
@@ -120,23 +133,30 @@ class _ListenerThread(RunTimer):
         self._listener = listener
         self._messages = Outbox("acctsched-listener")
         self._added = self._ended = 0
+        #: The event that it is handling, or has handled last.
+        self.event: Event | None = None
 
     def add(self, ref: RunRef) -> None:
         self._added += self._messages.put(functools.partial(self._deliver, ref))
 
-    def is_live(self) -> bool:
+    @property
+    def is_stuck(self) -> bool:
         job_run = self._run
-        return self._ended < self._added and not (job_run and job_run.is_stuck)
+        return bool(job_run and job_run.is_stuck)
+
+    def is_live(self) -> bool:
+        return self._ended < self._added and not self.is_stuck
 
     def give_up(self, reason: str, goes_on: Callable[[], bool]) -> None:
+        if (job_run := self._run) and self.event:
+            _report(self._runtime, job_run, self.event, TimeoutError())
         if self._is_replaceable:
             retire_process(self._runtime, reason)
-        else:
-            super().give_up(reason, goes_on)
 
     def _deliver(self, ref: RunRef) -> None:
         try:
-            if not self._runtime.host.is_stopping():
+            host = self._runtime.host
+            if not (host.is_stopping() or host.has_too_many_retiring(for_listeners=True)):
                 deliver(self._runtime, self._listener, ref, self)
         finally:
             self._ended += 1

@@ -23,7 +23,7 @@ from acctsched.runtime.host import Runtime
 
 JobState = Literal["pending", "running", "done", "error", "paused"]
 
-_ABANDONED = "No worker declares it any more. Start one that does, or cancel the job."
+ABANDONED = "No worker declares it any more. Start one that does, or cancel the job."
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class JobStatus:
 
     @classmethod
     def of(cls, job: StoredJob, policy_fields_of: Callable[[str], dict[str, Any]]) -> "JobStatus":
-        error = _ABANDONED if job.is_abandoned else mask_stored(job.error)
+        error = ABANDONED if job.is_abandoned else mask_stored(job.error)
         try:
             options = load_policy(job.policy).options
             timing = load_timing(job.timing)

@@ -32,6 +32,15 @@ class Hooks:
     wrappers: list[Wrapper] = field(default_factory=list)
 
 
+class CallsInFlight(Protocol):
+    """A process's calls that may outlive their task, and may still end in time."""
+
+    def has_live_calls(self) -> bool:
+        """Whether there is any, of a handler or a listener."""
+
+    def has_live_refreshes(self) -> bool: ...
+
+
 class Host(Protocol):
     """What carries messages and runs processes: Celery, or the simulation.
 
@@ -82,7 +91,7 @@ class Host(Protocol):
     async def tidy_async(self, *, after_failure: bool) -> None:
         return
 
-    def protect_calls(self, any_in_flight: Callable[[], bool]) -> None:
+    def protect_calls(self, calls: CallsInFlight) -> None:
         """Keep the process's later tasks from harming calls that outlive the current one."""
         return
 
@@ -97,7 +106,7 @@ class Host(Protocol):
         """Whether this process may be ended to stop a call, as another will take its place."""
         return False
 
-    def has_too_many_retiring(self) -> bool:
+    def has_too_many_retiring(self, *, for_listeners: bool = False) -> bool:
         """Whether so many processes are waiting to exit that no call may outlive its task."""
         return False
 

@@ -271,3 +271,11 @@ def test_a_celery_task_is_refused_as_a_listener(scheduler):
 
     with pytest.raises(InvalidInput, match="not a Celery task"):
         scheduler.on("account_failing")(tell)
+
+
+def test_a_listener_of_a_fleet_that_does_not_exist_is_pointed_out(scheduler, recorded, sim, heard):
+    recorded([1])
+    heard("account_failing", fleet="shopz")
+    heard("job_failed", job="later")
+    sim.tick()
+    assert notes_of(scheduler).endswith("listens to fleet shopz, and there is none of that name.")

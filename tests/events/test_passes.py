@@ -162,3 +162,11 @@ def test_a_pass_and_a_request_wait_for_a_call_that_was_told_to_stop(recorded, si
     shop.fleet.refresh_now(700)
     sim.advance("5m")
     assert shop.fleet.describe(700).requested
+
+
+def test_a_cron_turn_that_the_fleet_has_joined_midway_is_no_pass(recorded, sim, heard):
+    events = heard("pass_finished")
+    sim.advance("6m")
+    recorded(range(30), every=None, cron="0 * * * *", spread="10m")
+    sim.advance("70m")
+    assert counts(events) == [(30, 0)]

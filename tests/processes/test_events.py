@@ -109,3 +109,27 @@ def test_a_listeners_failure_reaches_sentry_once_with_only_its_own_events_user(d
     wait_for(lambda: deployment.notes(event="sentry", id="3"), "the last failure")
     sent = [(note["id"], note["user"]) for note in deployment.notes(event="sentry")]
     assert sent == [("2", None), ("3", {"id": 3})]
+
+
+def test_slow_listeners_in_processes_that_are_to_exit_stop_no_async_fleet(deployment):
+    source = SHOP.format(body="time.sleep(50)", kind="def", options="")
+    deployment.write("shop", source.replace("def shop(", "async def shop("))
+    worker = deployment.worker("--max-tasks-per-child", "3", processes=2)
+    deployment.beat()
+    shop = scheduler_of(deployment).get_fleet("shop")
+    shop.add(range(20))
+    for each in range(1, 20):
+        shop.park(each)
+    wait_for(lambda: len(ids_noted(deployment, event="told")) >= 4, "four slow calls")
+    before = len(ids_noted(deployment, event="call", id=0))
+    wait_for(lambda: len(ids_noted(deployment, event="call", id=0)) >= before + 4, "turns", 20)
+    assert "No async or threaded call starts" not in deployment.output(worker)
+
+
+def test_a_hung_listener_is_logged_and_holds_up_no_other_event_on_a_threads_pool(deployment):
+    body = "time.sleep(500 * (event.account_id == 1))"
+    worker, _, shop = start(deployment, body, "-P", "threads", options="timeout='1s'", processes=2)
+    shop.park(1)
+    deployment.wait_for_output(worker, "failed: TimeoutError: Timed out after 1s.")
+    shop.park(2)
+    wait_for(lambda: ids_noted(deployment, event="done") == [2], "the next event")

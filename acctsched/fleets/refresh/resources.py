@@ -78,7 +78,7 @@ class ProcessResources:
             yield None
             return
         if pool.outlives_task:
-            self._runtime.host.protect_calls(self.has_live_calls)
+            self._runtime.host.protect_calls(self)
         try:
             yield pool
         finally:
@@ -115,8 +115,10 @@ class ProcessResources:
 
     def has_live_calls(self, besides: Batch | None = None) -> bool:
         """Whether any call is in flight that may still end in time."""
-        if any(each.is_live() for each in self._background.copy().values()):
-            return True
+        is_listening = any(each.is_live() for each in self._background.copy().values())
+        return is_listening or self.has_live_refreshes(besides)
+
+    def has_live_refreshes(self, besides: Batch | None = None) -> bool:
         is_blocked = self.loop_is_blocked
         batches = self.batches - {besides}
         return any(each.has_live_calls and not (is_blocked and each.is_async) for each in batches)

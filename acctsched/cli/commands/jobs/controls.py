@@ -59,11 +59,14 @@ def run(project: Project, name: str, as_json: bool) -> None:
 @click.pass_obj
 def cancel(project: Project, name: str, as_json: bool) -> None:
     """Delete a job and its history. A run in progress goes on."""
+    from acctsched.jobs.status import ABANDONED
+
     job = project.scheduler.describe(name)
+    is_abandoned = job.error == ABANDONED
     project.scheduler.cancel(name)
     if as_json:
         print_json({"job": name, "cancelled": True})
     else:
         say(f"Cancelled {name}.")
-    if job.declared:
+    if job.declared and not is_abandoned:
         warn("It comes back as long as the code declares it. Remove it there, or pause it.")

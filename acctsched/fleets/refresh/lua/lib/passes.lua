@@ -56,13 +56,20 @@ local function has_swept_all(pass)
   return false
 end
 
+local function has_joined_midway(match)
+  local first_slot = slot_of(redis.call('ZRANGE', ns.page_index, 0, 0)[1] or slot_prefix(0))
+  return tonumber(redis.call('ZSCORE', ns.turns, first_slot) or 0) > match + first_slot
+end
+
 -- Call this before a slot's regular sweep opens. A turn that is overtaken by the next merges with it.
 function passes.note_turn(slot)
   if schedules.number_of(slot) > 0 or schedules.is_plain(slot) then return end
   local match, pass = select(2, schedules.latest_turn(slot)), open_passes().turn
   -- The second test lets turns begin again after the clock has been put back.
   if fleet.latest_match and match <= number('latest_match') and number('latest_match') <= step then return end
+  local is_first_turn = not fleet.latest_match
   set_field('latest_match', match)
+  if is_first_turn and has_joined_midway(match) then return end
   if pass and has_swept_all(pass) then finish('turn', pass) end
   passes.begin('turn', match)
 end
