@@ -65,9 +65,9 @@ def test_a_fleet_at_odds_with_its_code_does_not_hide_the_others(sim, recorded):
     sim.deploy(redeployed)
     client = create_app(redeployed).test_client()
     assert series_of(client)["acctsched_fleet_new_accounts", "kept"] == 2
-    text = text_of(client.get("/"))
-    assert "Fleet 'changed' is stored with ids=int" in text
-    assert "2 accounts every 15m" in text
+    assert "kept" in text_of(client.get("/"))
+    refusal = client.get("/?fleet=changed", follow_redirects=True)
+    assert "Fleet 'changed' is stored with ids=int" in text_of(refusal)
 
 
 def test_a_listeners_backlog_and_drops_are_exported_and_shown(client, scheduler, sim, recorded):
