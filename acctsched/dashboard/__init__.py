@@ -1,4 +1,4 @@
-"""One read-only page and Prometheus metrics. Needs the `dashboard` extra."""
+"""Pages for whoever is on call, and Prometheus metrics. Needs the `dashboard` extra."""
 
 from acctsched.dashboard.app import create_app
 

@@ -1,17 +1,19 @@
-"""The web application: its two routes, and what it shows when Redis cannot be read."""
+"""The web application: its parts, and what it shows when a page cannot be read."""
 
 from collections.abc import Iterable
 from urllib.parse import quote, urlsplit
 
-from flask import Flask, Response, render_template, request, url_for
+from flask import Flask, Response, render_template
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from werkzeug import exceptions
 
 from acctsched import AcctschedError, Scheduler
-from acctsched.core.secrets import mask_secrets
 from acctsched.dashboard import words
+from acctsched.dashboard.actions.routes import add_actions, refuse_actions
 from acctsched.dashboard.guard import guard
 from acctsched.dashboard.metrics import Metrics
-from acctsched.dashboard.page import Query, read_page
+from acctsched.dashboard.pages.routes import add_pages
+from acctsched.dashboard.refusals import Refusal
 
 
 def create_app(
@@ -20,8 +22,13 @@ def create_app(
     password: str | None = None,
     allowed_hosts: Iterable[str] = (),
     flower_url: str | None = None,
+    allow_actions: bool = False,
+    secret_key: str | None = None,
 ) -> Flask:
-    """A WSGI application. Without a password it answers only to loopback and `allowed_hosts`."""
+    """A WSGI application. Without a password it answers only to loopback and `allowed_hosts`.
+
+    `secret_key` signs the forms of actions. Several processes need one if they have no password.
+    """
     app = Flask(__name__)
     guard(app, password, allowed_hosts)
     flower = _flower_address(flower_url) if flower_url else None
@@ -30,16 +37,15 @@ def create_app(
     app.jinja_env.globals.update(
         flower=flower,
         task_link=lambda task_id: f"{flower}/task/{quote(task_id, safe='')}",
-        link=_link,
+        allow_actions=allow_actions,
     )
-
-    @app.get("/")
-    def page() -> tuple[str, int]:
-        try:
-            shown = read_page(scheduler, Query.of(request.args))
-        except AcctschedError as error:
-            return render_template("down.html", reason=mask_secrets(str(error))), 503
-        return render_template("page.html", page=shown, now=shown.status.now), 200
+    add_pages(app, scheduler)
+    if allow_actions:
+        add_actions(app, scheduler, secret_key=secret_key, password=password)
+    else:
+        refuse_actions(app)
+    for error in (AcctschedError, exceptions.NotFound, exceptions.Forbidden):
+        app.register_error_handler(error, _show_refusal)
 
     @app.get("/metrics")
     def metrics() -> Response:
@@ -48,10 +54,9 @@ def create_app(
     return app
 
 
-def _link(**changes: object) -> str:
-    """This page with some of its query changed. None drops a value."""
-    kept = {name: request.args.get(name) for name in Query.NAMES}
-    return url_for("page", **(kept | changes))  # type: ignore[arg-type]
+def _show_refusal(error: Exception) -> tuple[str, int]:
+    refusal = Refusal.of(error)
+    return render_template("refusal.html", refusal=refusal), refusal.status
 
 
 def _flower_address(url: str) -> str:

@@ -13,8 +13,9 @@ _HEADERS = {
         " connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
-    # The page's URL may hold an account id, which a link to Flower must not pass on.
-    "Referrer-Policy": "no-referrer",
+    # The page's URL may hold an account id, which a link to Flower must not pass on. Over HTTPS,
+    # the check against forgery needs the referrer of the dashboard's own forms.
+    "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
 

@@ -1,19 +1,20 @@
 """The template filters, which format figures and states for the page."""
 
+import hashlib
+import re
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
+from markupsafe import Markup, escape
+
 from acctsched.core.secrets import mask_secrets
-from acctsched.diagnosis.notes import FLEET_WAITS, other_schedules_note, refresh_all_note
-from acctsched.diagnosis.quotas import place_in_words, quotas_named, turn_in_words, waitlist_note
+from acctsched.diagnosis.notes import other_schedules_note, refresh_all_note
+from acctsched.diagnosis.quotas import place_in_words, quotas_named
 from acctsched.diagnosis.wording import counted, distance, mid_sentence, span, utc
 
 NOTHING = "\N{EN DASH}"
-
-
-def percent(figure: float | None) -> str:
-    """A figure from 0 to 100 as a percentage, or a dash for None."""
-    return NOTHING if figure is None else f"{figure:g}%"
+_COMMAND = re.compile(r"`(acctsched [^`]*)`")
+_INSTANT = re.compile(r"(\d{4}-\d\d-\d\d) (\d\d:\d\d:\d\d) UTC")
 
 
 def rate(per_second: float) -> str:
@@ -34,28 +35,29 @@ def relative(instant: datetime, now: datetime) -> str:
     return "now" if abs(instant - now) < timedelta(seconds=1) else distance(instant, now, length)
 
 
-def tone(fresh: float | None) -> str:
-    """The CSS class that colours a fleet with this share of fresh accounts."""
-    if fresh is None:
-        return "idle"
-    return "good" if fresh >= 0.99 else "warn" if fresh >= 0.95 else "bad"
+def prose(text: str) -> Markup:
+    """Mark up the commands and instants in a sentence. The rest of it stays text."""
+    marked = _COMMAND.sub(r"<code>\1</code>", str(escape(mask_secrets(text))))
+    return Markup(_INSTANT.sub(r'<time datetime="\1T\2Z">\g<0></time>', marked))
 
 
-FILTERS: dict[str, Callable[..., str | None]] = {
+def element_id(*parts: object) -> str:
+    """An id by which an update knows a row again, whatever characters its name has."""
+    return "row-" + hashlib.blake2s(ascii(parts).encode(), digest_size=8).hexdigest()
+
+
+FILTERS: dict[str, Callable[..., object]] = {
     "number": "{:,}".format,
     "counted": counted,
     "duration": length,
+    "element_id": element_id,
     "masked": mask_secrets,
     "mid_sentence": mid_sentence,
     "other_schedules": other_schedules_note,
-    "percent": percent,
     "place": place_in_words,
+    "prose": prose,
     "quotas": quotas_named,
     "refresh_all": refresh_all_note,
     "relative": relative,
-    "tone": tone,
-    "turn": turn_in_words,
     "utc": utc,
-    "wait": lambda reason: FLEET_WAITS[reason],
-    "waitlist": waitlist_note,
 }

@@ -42,7 +42,7 @@ def test_a_password_guards_every_path(scheduler, sim, path):
     assert [client.get(path, auth=each).status_code for each in logins] == [401, 401, 200]
 
 
-def test_the_page_is_read_only_and_allows_nothing_from_outside(client):
+def test_a_page_takes_no_post_and_allows_nothing_from_outside(client):
     assert client.post("/").status_code == 405
     assert client.get("/").headers["Content-Security-Policy"].startswith("default-src 'none'")
 

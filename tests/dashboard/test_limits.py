@@ -2,12 +2,14 @@ from acctsched import Quota
 from tests.dashboard.reading import series_of, text_of
 from tests.support.crowds import AWKWARD_KEY, SECRET, crowd
 
+ACCOUNT = "/account?fleet=shop&account=5"
+
 
 def test_the_page_shows_use_crowded_keys_and_an_accounts_turn(client, scheduler, sim):
     crowd(scheduler, sim, quota=[Quota("api", cap="100/d"), Quota("pool", in_flight=3)])
     sim.advance("10m")
 
-    text = text_of(client.get("/?fleet=shop&account=5"))
+    text = text_of(client.get("/fleet?fleet=shop")) + text_of(client.get(ACCOUNT))
 
     assert "quotas api and pool" in text
     assert "api for shop 2 of 100/d" in text
@@ -20,7 +22,7 @@ def test_the_page_shows_use_crowded_keys_and_an_accounts_turn(client, scheduler,
 def test_a_key_is_masked_text_on_the_page_and_absent_from_metrics(client, scheduler, sim):
     crowd(scheduler, sim, AWKWARD_KEY, quota=Quota("api", cap="100/d").per(AWKWARD_KEY))
 
-    page = client.get("/?fleet=shop&account=5").text
+    page = client.get("/quotas").text + client.get(ACCOUNT).text
 
     assert page.count("&lt;b&gt;\\x1b[2J\\ud800\\thttps://shop:***@acme.example") == 3
     assert SECRET not in page
@@ -36,7 +38,7 @@ def test_many_quotas_leave_room_for_the_one_that_holds_work_back(client, schedul
     text = text_of(client.get("/"))
 
     assert "key 'acme'" in text
-    assert "acctsched limit lists 5 more" in text
+    assert "13 in all" in text
 
 
 def test_metrics_give_use_against_each_limit_and_who_waits(client, scheduler, sim):

@@ -1,72 +1,62 @@
-import shutil
-import threading
+"""The dashboard's command in a browser, beside a real worker and beat."""
+
+import re
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
-from werkzeug.serving import make_server
+from playwright.sync_api import expect
 
-from acctsched.dashboard import create_app
-from tests.support.programs import skip_or_fail
-from tests.support.waiting import wait_for
+from acctsched.cli.local.ports import free_port
+from tests.support.browser import chromium, update_until
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-UPDATE_MS = 5000
+SHOP = """
+    from acctsched import scheduler
 
-
-@pytest.fixture
-def store_url(shared_redis):
-    return shared_redis.url
+    @scheduler.fleet("shop", every="2s")
+    def shop(account):
+        pass
+"""
 
 
 @pytest.fixture
 def page():
-    if not CHROMIUM:
-        skip_or_fail("no chromium on PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-quic"])
+    with chromium() as browser:
         yield browser.new_page(viewport={"width": 375, "height": 700})
-        browser.close()
 
 
-@pytest.fixture
-def server(scheduler, sim):
-    running = make_server("127.0.0.1", 0, create_app(scheduler), threaded=True)
-    threading.Thread(target=running.serve_forever, daemon=True).start()
-    yield running
-    running.shutdown()
-
-
-def update_until_shown(page, text):
-    def shown():
-        page.clock.fast_forward(UPDATE_MS)
-        return page.get_by_text(text).is_visible()
-
-    wait_for(shown, repr(text), seconds=15)
-
-
-def test_the_page_updates_itself_without_disturbing_its_reader(page, server, sim, recorded):
-    def act(account):
-        if account.id == 7:
-            raise ValueError("<b>revoked</b> " + "long" * 60)
-
-    shop = recorded(range(10), every="5m", act=act)
-    sim.advance("15m")
-    complaints = []
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", lambda error: complaints.append(error))
+def test_the_page_names_what_has_died_while_a_word_is_selected(page, deployment):
+    deployment.write("shop", SHOP)
+    port = str(free_port())
+    dashboard = deployment.start("acctsched", "dashboard", "--port", port, "--allow-actions")
+    beat, worker = deployment.beat(), deployment.worker()
+    deployment.run("-m", "acctsched", "accounts", "add", "shop", "1", "2", "3")
+    deployment.wait_for_output(dashboard, port)
     page.clock.install()
-    page.goto(f"http://127.0.0.1:{server.port}/")
-    expect(page.locator(".card strong")).to_have_text("90%")
-    page.locator("summary").click()
-    page.get_by_label("Look up an account").fill("7")
+    page.goto(f"http://127.0.0.1:{port}/")
+    update_until(page, "100% fresh")
+    update_until(page, "All is well")
+    page.locator(".card b").select_text()
 
-    shop.fleet.add([10, 11])
-    update_until_shown(page, "12 accounts")
-    expect(page.locator("pre")).to_be_visible()
-    page.keyboard.press("Enter")
-    expect(page.locator("#found")).to_contain_text("<b>revoked</b>")
-    assert page.evaluate("document.documentElement.scrollWidth") == 375
-    assert complaints == []
+    deployment.kill(beat)
+    update_until(page, "Beat is not running")
+    health = deployment.run("-m", "acctsched", "health")
+    assert "Beat is not running" in health.stdout + health.stderr
+    assert "waits for a worker" not in page.inner_text("main")
 
-    page.context.set_offline(True)
-    update_until_shown(page, "not answering")
+    deployment.kill(worker)
+    update_until(page, "no worker is alive")
+    expect(page.locator(".good")).to_have_count(0)
+    expect(page.locator(".card")).to_have_class(re.compile("bad"))
+    assert page.evaluate("String(getSelection())") == "shop"
+    page.locator(".card").click()
+    expect(page.locator("main")).to_contain_text("no worker is alive")
+    expect(page.locator("main")).not_to_contain_text("forget")
+
+    page.goto(f"http://127.0.0.1:{port}/account?fleet=shop&account=1")
+    for _ in range(2):
+        with page.expect_navigation():
+            page.get_by_role("button", name="Refresh now").click()
+    logged = r"^\d{4}-\S+ Action by an unnamed user from 127.0.0.1: Refresh account 1 in shop\. "
+    assert len(re.findall(logged, deployment.output(dashboard), re.MULTILINE)) == 2
+
+    deployment.kill(dashboard)
+    update_until(page, "The dashboard is not answering")

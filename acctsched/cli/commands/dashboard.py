@@ -6,7 +6,7 @@ from acctsched.cli.output import say
 from acctsched.cli.project import Project
 from acctsched.errors import AcctschedError
 
-EXTRA_MODULES = ("flask", "prometheus_client", "waitress")
+EXTRA_MODULES = ("flask", "flask_wtf", "prometheus_client", "waitress")
 
 
 @click.command()
@@ -24,11 +24,17 @@ EXTRA_MODULES = ("flask", "prometheus_client", "waitress")
     help="A host name to answer to besides loopback, such as a proxy's. Repeat it for more.",
 )
 @click.option("--flower-url", metavar="URL", help="Where browsers find Flower, for links to tasks.")
+@click.option("--allow-actions", is_flag=True, help="Let its users pause, retry, park and so on.")
 @click.pass_obj
 def dashboard(
-    project: Project, host: str, port: int, allow_host: tuple[str, ...], flower_url: str | None
+    project: Project,
+    host: str,
+    port: int,
+    allow_host: tuple[str, ...],
+    flower_url: str | None,
+    allow_actions: bool,
 ) -> None:
-    """Serve a read-only page of freshness, and Prometheus metrics."""
+    """Serve pages on fleets, jobs, quotas and workers, and Prometheus metrics."""
     try:
         from acctsched.dashboard.server import serve
     except ModuleNotFoundError as error:
@@ -44,5 +50,6 @@ def dashboard(
         password=os.environ.get("ACCTSCHED_DASHBOARD_PASSWORD"),
         allowed_hosts=allow_host,
         flower_url=flower_url,
+        allow_actions=allow_actions,
         announce=lambda url: say(f"The dashboard is at {url} and its metrics at {url}metrics"),
     )

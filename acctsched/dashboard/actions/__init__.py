@@ -1,0 +1,1 @@
+"""What an operator can do from the pages, with `allow_actions`."""

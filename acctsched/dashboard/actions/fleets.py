@@ -1,0 +1,122 @@
+"""Actions on a whole fleet, or on all the accounts of a cause."""
+
+import contextlib
+from collections.abc import Callable
+
+from flask import url_for
+
+from acctsched.core.durations import parse_duration
+from acctsched.dashboard.actions.plan import Answers, Field, Plan
+from acctsched.dashboard.visit import Visit
+from acctsched.diagnosis.wording import counted, moment
+from acctsched.errors import InvalidInput, NotFound
+
+PARK_REASON = Field("reason", "Reason", "Others will see it.")
+PARKED = "Parked by an operator."
+
+
+def pause_fleet(visit: Visit) -> Plan:
+    fleet = visit.fleet
+
+    def run(answers: Answers) -> str:
+        now = visit.scheduler.now
+        until = now + parse_duration(answers["length"]) if answers["length"] else None
+        if until == now:
+            raise InvalidInput("A pause must last longer than that.")
+        fleet.pause(answers["reason"] or "Paused by an operator.", until=until)
+        return f"Paused {fleet.name} until {moment(until, now) if until else 'it is resumed'}."
+
+    count = fleet.status().accounts
+    return Plan(
+        f"Pause {fleet.name}",
+        f"No call will start for its {counted(count, 'account')}. It catches up afterwards.",
+        run,
+        url_for("fleet", fleet=fleet.name),
+        fields=[
+            Field("reason", "Reason", "Others will see it."),
+            Field("length", "For", "Such as 30m or 2h. Leave it empty to pause until resumed."),
+        ],
+        count=count,
+    )
+
+
+def resume_fleet(visit: Visit) -> Plan:
+    fleet = visit.fleet
+
+    def run(_: Answers) -> str:
+        fleet.resume()
+        return f"Resumed {fleet.name}."
+
+    effect = "This ends its pause, and any hold from a RetryAfter."
+    return Plan(f"Resume {fleet.name}", effect, run, url_for("fleet", fleet=fleet.name))
+
+
+def refresh_all(visit: Visit) -> Plan:
+    fleet, status = visit.fleet, visit.fleet.status()
+    count = status.accounts - status.parked
+
+    def run(_: Answers) -> str:
+        fleet.refresh_all()
+        return f"Asked for a refresh of {counted(count, 'account')} in {fleet.name}."
+
+    return Plan(
+        f"Refresh {counted(count, 'account')} of {fleet.name}",
+        "Each that is not parked is called once more, behind the regular work. Once begun, this"
+        " cannot be called off.",
+        run,
+        url_for("fleet", fleet=fleet.name),
+        count=count,
+    )
+
+
+def retry_accounts(visit: Visit) -> Plan:
+    def run(_: Answers) -> str:
+        retried = visit.fleet.retry(visit.optional("cause"))
+        return f"Made {counted(retried, 'failing account')} of {visit.fleet.name} due now."
+
+    return _for_many(visit, "Retry", "failing", "They become due at once.", run)
+
+
+def park_accounts(visit: Visit) -> Plan:
+    fleet, cause = visit.fleet, visit.required("cause")
+
+    def run(answers: Answers) -> str:
+        # The ids are listed first, as parking an account would shift the rest.
+        ids = [each.id for each in fleet.errors(cause) if each.state != "parked"]
+        parked = 0
+        for account_id in ids:
+            with contextlib.suppress(NotFound):  # It has been removed meanwhile.
+                fleet.park(account_id, answers["reason"] or PARKED)
+                parked += 1
+        return f"Parked {counted(parked, 'account')} in {fleet.name}."
+
+    effect = "They are left out of every refresh until they are unparked."
+    return _for_many(visit, "Park", "failing", effect, run, PARK_REASON)
+
+
+def unpark_accounts(visit: Visit) -> Plan:
+    def run(_: Answers) -> str:
+        unparked = visit.fleet.unpark_all(visit.optional("cause"))
+        return f"Unparked {counted(unparked, 'account')} in {visit.fleet.name}."
+
+    effect = "Each is refreshed from its next turn, and the reason for its park is forgotten."
+    return _for_many(visit, "Unpark", "parked", effect, run)
+
+
+def _for_many(
+    visit: Visit, verb: str, state: str, effect: str, run: Callable[[Answers], str], *fields: Field
+) -> Plan:
+    """A plan for the fleet's accounts in that state, or only for those of the query's cause."""
+    fleet, about, of_cause = visit.fleet, "", ""
+    if cause_id := visit.optional("cause"):
+        cause = fleet.find_cause(cause_id)
+        if cause.parked != (state == "parked"):
+            raise InvalidInput(f"The accounts of cause {cause.id} are not {state}.")
+        count, about, of_cause = cause.accounts, "about " * cause.estimated, f" (cause {cause.id})"
+        effect += f" Their cause is: {cause.error}"
+        back = url_for("cause", fleet=fleet.name, cause=cause.id)
+    else:
+        count = getattr(fleet.status(), state)
+        back = url_for("accounts", fleet=fleet.name, state=state)
+    title = f"{verb} {about}{counted(count, f'{state} account')} of {fleet.name}{of_cause}"
+    return Plan(title, effect, run, back, fields, count, url_for("fleet", fleet=fleet.name))

@@ -1,0 +1,1 @@
+"""Each function reads a bounded amount, for the template of its own name."""
