@@ -109,6 +109,17 @@ def test_a_tick_that_differs_is_not_blamed_on_redis(redis_server):
     assert "Redis cannot be read" not in text_of(client.get("/"))
 
 
+def test_a_fleet_at_odds_with_its_code_says_so_on_its_card_and_its_page(sim, recorded):
+    recorded([1])
+    redeployed = new_scheduler()
+    redeployed.fleet("shop", every="15m", ids=str)(print)
+    sim.deploy(redeployed)
+    client = create_app(redeployed).test_client()
+
+    assert "Its accounts have int ids" in text_of(client.get("/"))
+    assert "Fleet 'shop' is stored with ids=int" in text_of(client.get(FLEET))
+
+
 @pytest.mark.parametrize("since", ["10m", "3h"])
 def test_charts_leave_a_gap_for_an_outage(client, sim, recorded, since):
     recorded([1], every="15m")
