@@ -114,6 +114,7 @@ def test_a_fleet_at_odds_with_its_code_says_so_on_its_card_and_its_page(sim, rec
     redeployed = new_scheduler()
     redeployed.fleet("shop", every="15m", ids=str)(print)
     sim.deploy(redeployed)
+    sim.tick()
     client = create_app(redeployed).test_client()
 
     assert "Its accounts have int ids" in text_of(client.get("/"))
