@@ -12,7 +12,7 @@ from acctsched.core.checks import check_count
 from acctsched.errors import InvalidInput
 
 MOST_ITEMS = 1000
-SECONDS = 0.075
+SECONDS = 0.05
 # A page may always take this many requests, so that a slow network cuts no short list.
 _LEAST_REQUESTS = 8
 _LOADED_AT_ONCE = 60

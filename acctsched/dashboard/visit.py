@@ -54,7 +54,7 @@ class Visit:
         fleet, text = self.fleet, self.required("account")
         if fleet.id_type is int and not re.fullmatch(r"\s*[+-]?[0-9]{1,256}\s*", text):
             raise NotFound(f"The ids of {fleet.name} are whole numbers.")
-        return fleet.describe(fleet.id_type(text))
+        return fleet.describe(int(text.strip()) if fleet.id_type is int else text)
 
     def paged(self, items: Sequence[Item], size: int, name: str = "page") -> Paged[Item]:
         """The existing page that is nearest to the one that the query's `name` asks for."""

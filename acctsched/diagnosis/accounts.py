@@ -61,8 +61,8 @@ def explain_account(
     next_try = _next_try(account, fleet, now, forecast)
     if account.running:
         next_try, when = None, "now: a worker has it"
-    elif is_outage and not next_try and waits_for in (None, "waitlist", *_QUEUEING):
-        what, when = _IN_OUTAGE
+    elif is_outage and waits_for in (None, "waitlist", *_QUEUEING):
+        (what, when), next_try = _IN_OUTAGE, None
     elif waits_for == "waitlist":
         when = turn_in_words(forecast, now)
     elif next_try:

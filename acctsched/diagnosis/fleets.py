@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from acctsched.diagnosis.notes import MOSTLY_FRESH, Note, Tone, fresh_share
 from acctsched.diagnosis.wording import counted
-from acctsched.fleets.members.removals import is_large_removal
 
 if TYPE_CHECKING:
     from acctsched.fleets.status.models import FleetStatus
@@ -39,7 +38,7 @@ def judge_fleet(fleet: FleetStatus, notes: Sequence[Note]) -> Verdict:
     share = max(0, total - fleet.parked - freshness.new - freshness.stale) / total
     if fleet.has_many_parked:
         return Verdict("bad", f"{fleet.parked:,}", f"of {total:,} parked", share, reason)
-    if freshness.fresh is None or is_large_removal(freshness.new, total):
+    if freshness.fresh is None or fleet.is_large_part(freshness.new):
         caption = f"of {counted(total, 'account')} not called yet"
         return Verdict(_tone(fleet, notes, "idle"), f"{freshness.new:,}", caption, share, reason)
     return Verdict(_tone(fleet, notes, "good"), f"{freshness.percent:g}%", "fresh", share, reason)

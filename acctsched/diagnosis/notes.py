@@ -93,6 +93,9 @@ def job_notes(report: Status) -> Iterator[Note]:
     if failing > 0:
         text = f"{counted(failing, 'job')} {'is' if failing == 1 else 'are'} failing."
         yield Note("warning", "jobs failing", text)
+    for name in report.jobs.held_up:
+        text = f"Job {name} is skipping its turns, as a limit or a RetryAfter has put its run off."
+        yield Note("warning", "job held up", text, job=name)
 
 
 def listener_notes(report: Status) -> Iterator[Note]:

@@ -21,6 +21,7 @@ _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _ID = re.compile(r"[0-9a-fA-F]{1,8}")
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen ")
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
+_MOST_WRAPPINGS = 5
 _CALLER = "acctsched.fleets.refresh."
 
 _Role = Literal["own", "library", "caller"]
@@ -43,6 +44,12 @@ def origin_of(error: BaseException | None, reason: str, handler_module: str = ""
     """`reason` is the failure in words, which decides its cause only if it has no exception."""
     if error is None:
         return _origin_of_text(reason)
+    return _origin_of_error(error, handler_module, status_in(reason), _MOST_WRAPPINGS)
+
+
+def _origin_of_error(
+    error: BaseException, handler_module: str, status: int | None, wrappings_left: int
+) -> Origin:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if error.__traceback__:
@@ -51,7 +58,14 @@ def origin_of(error: BaseException | None, reason: str, handler_module: str = ""
         # It was never raised, so the line that gave it to `account.fail` stands in.
         own, library = _calling_line(handler_module), None
     kind: type = type(error)
-    return _origin(kind, own, library, status_of(error) or status_in(reason))
+    origin = _origin(kind, own, library, status_of(error) or status)
+    wrapped = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    if library or not (wrapped and wrapped.__traceback__ and wrappings_left):
+        return origin
+    # One line of the user's may wrap every kind of error, so what it wraps tells causes apart.
+    inner = _origin_of_error(wrapped, handler_module, None, wrappings_left - 1)
+    cause = zlib.crc32(inner.cause.to_bytes(4), origin.cause)
+    return Origin(cause, inner.where or origin.where, origin.status)
 
 
 def module_of(handler: object) -> str:
@@ -79,7 +93,7 @@ def cause_number(given: Any) -> int | None:
         raise InvalidInput(
             f"{given!r:.80} is not the id of a cause. `acctsched errors` lists them."
         )
-    return int(given, 16)
+    return int(given.strip(), 16)
 
 
 @functools.lru_cache(maxsize=256)

@@ -22,7 +22,7 @@ _BY_NAME, _UNINDEXED, _INDEXED = 1, 2, 3
 class JobList:
     """Up to a few thousand jobs are listed by name.
 
-    Redis keeps no such order, so more are listed as it has them: by next turn, or latest failure.
+    Redis keeps no such order, so more are listed as its scan finds them.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class JobList:
         kinds = {"failing": ["failing"], "done": ["ended"]}.get(self._state or "", ["due", "ended"])
         for part, kind in enumerate(kinds, _INDEXED):
             key = self._store.root + JOB_KEYS[kind]
-            yield from walks.walk_sorted_set(
+            yield from walks.scan_sorted_set(
                 self._store, key, part, start, functools.partial(sieve, kind)
             )
 

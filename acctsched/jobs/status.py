@@ -96,6 +96,8 @@ class JobStatus:
             options = None
         policy_fields = policy_fields_of(job.policy) if schedule else _fields_of(Policy(""))
         dues = [due for due in (job.next_turn, job.next_retry) if due is not None]
+        if job.next_retry is not None and policy_fields["overlap"] == "skip":
+            dues = [job.next_retry]  # The turns before that are skipped, as its run is still open.
         return cls(
             name=job.name,
             state=_state(job, error),
@@ -151,6 +153,8 @@ class JobCounts:
     waiting: int
     running: int
     failing: int
+    #: The first few jobs that skip their turns while a run is put off.
+    held_up: list[str]
 
 
 def _fields_of(policy: Policy, queue: str = "", timeout: int | None = None) -> dict[str, Any]:

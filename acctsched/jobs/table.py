@@ -238,7 +238,7 @@ def running_jobs(store: Connection) -> list[StoredJob]:
     return read_jobs(store, sorted(set(store.run("jobs/read_running"))))
 
 
-def count_jobs(store: Connection) -> dict[str, int]:
+def count_jobs(store: Connection) -> dict[str, Any]:
     counts = by_name(store.run("jobs/read_counts"))
     del counts["abandoned"]
     return counts

@@ -74,6 +74,7 @@ NAMESPACE_KEYS = _names(
     "irregular=flagged",  # sorted set: the keys in records, parked or leased_accounts, in order
     "by_age=aged",  # sorted set: the accounts that have a record and are not parked, stalest first
     "failing_since=failure_runs",  # sorted set: failing accounts, by their first failure
+    "parked_failing",  # sorted set: those of `failing` that are parked, which its counts leave out
     "passed_over",  # sorted set: see fleets/refresh/lua/lib/failures.lua
     "open_requests",  # sorted set: those whose call for a `refresh_now` has not ended
     "failing tracebacks",  # sorted set and hash: failing accounts by cause; a traceback by cause
@@ -95,6 +96,7 @@ JOB_KEYS = _names(
     "runs=jobs:runs open=jobs:open",  # hashes: each open run by id; the ids by job
     "ready=jobs:ready: resend=jobs:resend leases=jobs:leases",  # sorted sets: run ids in each state
     "put_off=jobs:put_off",  # sorted set: the instants at which runs that were put off are due
+    "held_up=jobs:held_up",  # sorted set: jobs that skip turns for a put-off run, by until when
     "stuck=jobs:stuck",  # sorted set: the runs that have timed out and not ended, by since when
     "lanes=jobs:queues lane=jobs:queue:",  # set and hash: the lanes with ready runs; LANE_FIELDS
     "holders=jobs:holders:",  # sorted set: those that are busy with a lane's runs, by deadline

@@ -9,6 +9,7 @@ from acctsched.storage.connection import Connection
 AT_ONCE = 1000
 # A collection of up to this many can be read whole and sorted, for each page.
 FEW = 5000
+_END = "end"
 
 # This is given members, and returns a name for each one that may be wanted, or else None.
 Sieve = Callable[[list[str]], Iterable[str | None]]
@@ -39,6 +40,28 @@ def walk_sorted_set(
         yield Stretch([(name, Position(part, str(s), m)) for name, s, m in rows if name], at)
         if len(members) < AT_ONCE:
             return
+
+
+def scan_sorted_set(
+    store: Connection, redis_key: str, part: int, start: Position, sieve: Sieve
+) -> Iterator[Stretch]:
+    """Go in the order of Redis's own scan, which a change of a member's score does not alter.
+
+    A position's score has the cursors before and after its stretch.
+    """
+    if start.part > part:
+        return
+    at = start if start.part == part else Position(part, "0 ", "")
+    while at.score != _END:
+        cursor = at.score.partition(" ")[0]
+        following, found = store.client.zscan(redis_key, int(cursor), count=AT_ONCE)
+        cursors = f"{cursor} {following}"
+        # If the stretch now ends elsewhere, some members come twice rather than never.
+        after = at.member if at.score == cursors else ""
+        members = sorted(str(member) for member, _ in found if str(member) > after)
+        rows = zip(sieve(members) if members else (), members, strict=True)
+        at = Position(part, f"{following} " if following else _END, "")
+        yield Stretch([(name, Position(part, cursors, m)) for name, m in rows if name], at)
 
 
 def walk_names(names: Iterable[str], part: int, start: Position, sieve: Sieve) -> Iterator[Stretch]:

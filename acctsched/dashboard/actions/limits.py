@@ -57,7 +57,7 @@ def reset_limit(visit: Visit) -> Plan:
         " its quota's.",
         run,
         url_for("quota", quota=quota.name),
-        fields=[_KEY] if key is None and quota.key_overrides else [],
+        fields=[_KEY] if key is None else [],
         count=1,
     )
 

@@ -17,7 +17,8 @@ def accounts(visit: Visit) -> dict[str, Any]:
 
 def account(visit: Visit) -> dict[str, Any]:
     status, found, its_cause = fleet_status(visit), visit.account, None
-    if found.cause:
+    # A park has no traceback, and a rare reason would take a search of all the others.
+    if found.cause and found.state != "parked":
         with contextlib.suppress(NotFound):  # Its last account may have just recovered.
             its_cause = visit.fleet.find_cause(found.cause)
     explained = visit.diagnosis.explain(status.name, found)

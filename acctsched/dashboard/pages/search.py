@@ -17,7 +17,7 @@ def search(visit: Visit) -> dict[str, Any]:
     fleets = _matching(text, list(diagnosis.fleets))
     diagnosis.read_freshness(fleets[:MOST_FOUND])
     accounts = scheduler.find_account(typed).items()
-    listing, jobs = scheduler.list_jobs(text=text, limit=MOST_FOUND), {}
+    listing, jobs = scheduler.list_jobs(text=text.strip(), limit=MOST_FOUND), {}
     # Among very many jobs, the listing may run out of time before it reaches the exact name.
     with contextlib.suppress(NotFound):
         jobs[text] = scheduler.describe(text)

@@ -50,7 +50,8 @@ class AccountList:
     def _belongs(self, account: StoredAccount) -> bool:
         if self._state == "parked":
             return account.parked is not None and self._is_of_cause(cause_of(account.parked))
-        is_in_state = is_stale(account) if self._state == "stale" else account.cause is not None
+        is_failing = account.cause is not None and account.parked is None
+        is_in_state = is_stale(account) if self._state == "stale" else is_failing
         return is_in_state and self._is_of_cause(account.cause)
 
     def _is_of_cause(self, cause: int | None) -> bool:
@@ -64,16 +65,16 @@ class AccountList:
         client, key = self._store.client, self._fleet.redis_key(self._state)
         if self._state == "parked":
             return client.hlen(key)
-        if self._cause is None:
-            return client.zcard(key)
-        return client.zcount(key, self._cause, self._cause)
+        low, high = ("-inf", "+inf") if self._cause is None else (str(self._cause),) * 2
+        parked = client.zcount(self._fleet.redis_key("parked_failing"), low, high)
+        return client.zcount(key, low, high) - parked
 
     def _failing_or_parked(self, count: int) -> Iterator[Stretch]:
         """These are in order of key, which a new failure or another cause does not change."""
         client, key = self._store.client, self._fleet.redis_key(self._state)
         if self._state == "failing" and self._cause is not None:
             return self._walk("failing", 1, (str(self._cause), str(self._cause)))
-        if count > walks.FEW:
+        if (count if self._state == "parked" else client.zcard(key)) > walks.FEW:
             return self._walk("irregular", 1)
         keys: Any = client.hkeys(key) if self._state == "parked" else client.zrange(key, 0, -1)
         return walks.walk_names(keys, 1, self._query.start, self._sieve)

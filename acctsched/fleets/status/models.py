@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 from acctsched.core.durations import format_ms, to_datetime
 from acctsched.core.secrets import mask_stored
 from acctsched.fleets.ids import AccountId
-from acctsched.fleets.members.removals import is_large_removal
+from acctsched.fleets.members.removals import is_much
 from acctsched.fleets.stored import StoredFleet
 from acctsched.limits.quota import name_and_key
 from acctsched.storage.connection import SILENT_STEPS
@@ -251,6 +251,7 @@ class FleetStatus:
     #: The mean rate at which all its accounts fall due, parked ones included.
     turns_per_second: float
     refresh_all: PassStatus | None
+    #: The accounts whose latest call failed, and that are not parked.
     failing: int
     parked: int
     #: Slots whose step has passed with their sweep not finished.
@@ -308,7 +309,11 @@ class FleetStatus:
     @property
     def has_many_parked(self) -> bool:
         """Whether freshness, which leaves parked accounts out, would mislead by itself."""
-        return is_large_removal(self.parked, self.accounts)
+        return self.is_large_part(self.parked)
+
+    def is_large_part(self, count: int) -> bool:
+        """Whether so many accounts are over half of it, or over a fifth and over ten."""
+        return count > self.accounts / 2 or is_much(count, self.accounts)
 
     @classmethod
     def of(cls, fleet: StoredFleet, counts: Counts, default_queue: str) -> "FleetStatus":

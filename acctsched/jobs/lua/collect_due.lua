@@ -33,6 +33,8 @@ for _, run_id in ipairs(unclaimed) do
   end
 end
 
+redis.call('ZREMRANGEBYSCORE', jobs.held_up, '-inf', now)
+
 local old = up_to_now(stored.ended)
 for _, name in ipairs(old) do delete_job(read_job(name) or {name = name, member = ''}) end
 
@@ -42,6 +44,7 @@ local function add(job, score)
   for _, run in ipairs(open_runs(job.name)) do
     -- An expired run would otherwise make this turn be skipped as an overlap.
     if has_expired(run) then expire(run) else open = open + 1 end
+    if run.state == 'backing_off' and not run.overlaps then stored.held_up:set(job.name, stored.resend:get(run.id)) end
   end
   local state = read_state(job.name)
   found[#found + 1] = {job.name, job.version, score, job.timing, job.policy, state.runs or 0, state.paused or false, open}

@@ -13,4 +13,5 @@ end
 local running = redis.call('ZCARD', jobs.leases)
 return by_name({total = redis.call('HLEN', jobs.table), pending = redis.call('ZCARD', jobs.due),
   overdue = redis.call('ZCOUNT', jobs.due, '-inf', step - 1), waiting = redis.call('HLEN', jobs.runs) - running,
-  running = running, failing = failing, abandoned = gone})
+  running = running, failing = failing, abandoned = gone,
+  held_up = redis.call('ZRANGEBYSCORE', jobs.held_up, '(' .. now, '+inf', 'LIMIT', 0, 20)})

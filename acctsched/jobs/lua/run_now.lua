@@ -16,6 +16,7 @@ local run = first_waiting_run()
 if run then
   run.turn, run.manual, run.expires = turn_of(run), true, nil
   if run.state == 'backing_off' then set_state(run, 'blocked') else runs:set(run.id, run) end
+  stored.held_up:set(job.name, nil)
   unblock_runs(job.name)
 else
   open_run(job, {queue = args.lane, due = now, manual = true, overlaps = args.overlaps or nil})

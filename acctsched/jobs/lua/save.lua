@@ -82,7 +82,7 @@ local function replace(job, old)
   if not next_turn then
     local state = read_state(job.name)
     write_state(job.name, {paused = state.paused, has_failed = state.has_failed})
-    for _, key in ipairs({'ended', 'failing', 'planned'}) do stored[key]:set(job.name, nil) end
+    for _, key in ipairs({'ended', 'failing', 'planned', 'held_up'}) do stored[key]:set(job.name, nil) end
   end
   plan_turn(job, next_turn and next_turn + shift or job.first)
 end

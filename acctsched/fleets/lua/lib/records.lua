@@ -68,9 +68,12 @@ local function age_score(key, last_success)
   return schedules.stale_after(slot_of(key), last_success) - (slot_count + 1) * args.tick
 end
 
--- Updates ns.by_age, which lists the accounts that have a record and are not parked.
+-- Updates ns.by_age, which lists the accounts that have a record and are not parked, and ns.parked_failing.
 local function index_age(key)
-  local record = redis.call('HEXISTS', ns.parked, key) == 0 and redis.call('HGET', ns.records, key)
+  local is_parked = redis.call('HEXISTS', ns.parked, key) == 1
+  local cause = is_parked and redis.call('ZSCORE', ns.failing, key)
+  if cause then redis.call('ZADD', ns.parked_failing, cause, key) else redis.call('ZREM', ns.parked_failing, key) end
+  local record = not is_parked and redis.call('HGET', ns.records, key)
   if record then return redis.call('ZADD', ns.by_age, age_score(key, last_success_of(record)), key) end
   redis.call('ZREM', ns.by_age, key)
 end
@@ -131,7 +134,7 @@ end
 -- These name all that is stored by an account's key, but for its lease, any `next_in` and the waitlist.
 local HASHES = {'records', 'parked', 'unfinished', 'waiting_since', 'owed_turns', 'reschedules'}
 local SORTED_SETS = {'irregular', 'by_age', 'failing', 'failing_since', 'retry', 'requested', 'open_requests',
-  'rerun', 'slow', 'first_runs', 'put_off', 'line', 'owed_to_refresh_all', 'owed_to_cron', 'passed_over'}
+  'rerun', 'slow', 'first_runs', 'put_off', 'line', 'owed_to_refresh_all', 'owed_to_cron', 'passed_over', 'parked_failing'}
 
 local function rename_account(key, new_key)
   local is_irregular = redis.call('ZSCORE', ns.irregular, key)

@@ -81,7 +81,7 @@ local function store_outcomes()
   local any_unfinished = redis.call('EXISTS', ns.unfinished) == 1
   local served, slow, not_slow, first_due = {}, {}, {}, math.huge
   local records, irregular, failing, retry, healed, no_retry, dropped = {}, {}, {}, {}, {}, {}, {}
-  local waitlisted, entries, answered, parks = {}, {}, {}, {}
+  local waitlisted, entries, answered, parks, parked = {}, {}, {}, {}, {}
   local stored, by_age, any_parked = {}, {}, redis.call('EXISTS', ns.parked) == 1
   for i = 2, OUTCOME_FIELDS * args.outcomes, OUTCOME_FIELDS do
     local key, verdict, record, detail, cause, last_success = unpack(ARGV, i, i + OUTCOME_FIELDS - 1)
@@ -123,8 +123,8 @@ local function store_outcomes()
       if verdict == 'parked' then
         if redis.call('HSET', ns.parked, key, detail) == 1 then append(parks, {key = key, error = detail}) end
         redis.call('ZREM', ns.open_requests, key)
-        index_age(key)
       end
+      if is_parked then append(parked, key) end
       local is_slow = verdict == 'failed_apart'
       if is_slow then append(slow, detail, key) else append(not_slow, key) end
       local has_retry = not (is_slow or verdict == 'parked' or verdict == 'waitlisted' or detail == '')
@@ -145,6 +145,7 @@ local function store_outcomes()
   call_in_chunks('ZREM', ns.irregular, dropped)
   call_in_chunks('ZADD', ns.by_age, by_age)
   call_in_chunks('ZREM', ns.by_age, dropped)
+  for _, key in ipairs(parked) do index_age(key) end
   if healed[1] and redis.call('EXISTS', ns.owed_turns) == 1 then call_in_chunks('HDEL', ns.owed_turns, healed) end
   call_in_chunks('ZREM', ns.retry, no_retry)
   if any_unfinished then call_in_chunks('HDEL', ns.unfinished, healed) end

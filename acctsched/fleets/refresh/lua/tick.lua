@@ -26,7 +26,7 @@ local function take_reading()
   set_field('read_stale', stale)
   set_field('read_judged', judged)
   local reading = table.concat({now, number('refreshed'), number('failed'), lag(),
-    redis.call('ZCARD', ns.failing), stale, judged}, ',')
+    redis.call('ZCARD', ns.failing) - redis.call('ZCARD', ns.parked_failing), stale, judged}, ',')
   local function keep(list, length)
     redis.call('RPUSH', list .. args.fleet, reading)
     redis.call('LTRIM', list .. args.fleet, -length, -1)

@@ -12,9 +12,13 @@ local failing, causes = ns.failing, {}
 -- Returns the rank that follows its accounts.
 local function add_cause(cause)
   local count, past = redis.call('ZCOUNT', failing, cause, cause), redis.call('ZCOUNT', failing, '-inf', cause)
-  if count == 0 then return past end
-  local keys = redis.call('ZRANGE', failing, past - count, math.min(past, past - count + args.samples) - 1)
-  append(causes, by_name({cause = cause, accounts = count, keys = keys, record = redis.call('HGET', ns.records, keys[1]),
+  local parked = redis.call('ZCOUNT', ns.parked_failing, cause, cause)
+  if count <= parked then return past end
+  local found, keys = redis.call('ZRANGE', failing, past - count, math.min(past, past - count + args.samples + math.min(parked, 50)) - 1), {}
+  for _, key in ipairs(found) do
+    if #keys < args.samples and not (parked > 0 and redis.call('ZSCORE', ns.parked_failing, key)) then append(keys, key) end
+  end
+  append(causes, by_name({cause = cause, accounts = count - parked, keys = keys, record = redis.call('HGET', ns.records, keys[1] or found[1]),
     traceback = redis.call('HGET', ns.tracebacks, cause), origin = redis.call('HGET', ns.origins, cause)}))
   return past
 end

@@ -42,7 +42,8 @@ end
 
 local waitlisted = redis.call('HLEN', ns.waitlisted)
 local counts = {lag = lag(), overdue_slots = overdue_slots(),
-  failing = redis.call('ZCARD', ns.failing), parked = redis.call('HLEN', ns.parked),
+  failing = redis.call('ZCARD', ns.failing) - redis.call('ZCARD', ns.parked_failing),
+  parked = redis.call('HLEN', ns.parked),
   running = redis.call('ZCARD', ns.leases), stuck = redis.call('SCARD', ns.stuck), next_in = redis.call('HLEN', ns.next_in),
   held_until = hold_ends(), is_paused = is_paused() and true, needs_copy = needs_copy(),
   turns_per_step = tostring(schedules.turns_per_step()), short_bucket = (quotas.shortest() or {}).id,

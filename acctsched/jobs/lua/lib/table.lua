@@ -133,7 +133,7 @@ end
 
 local function delete_job(job)
   stored.due:set(job.member, nil)
-  for _, key in ipairs({'table', 'states', 'ended', 'failing', 'halted', 'planned'}) do
+  for _, key in ipairs({'table', 'states', 'ended', 'failing', 'halted', 'planned', 'held_up'}) do
     stored[key]:set(job.name, nil)
   end
   redis.call('DEL', jobs.history .. job.name)

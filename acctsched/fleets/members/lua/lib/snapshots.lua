@@ -41,8 +41,8 @@ local function write_snapshots(snapshots)
     if snapshot.record then redis.call('HSET', ns.records, key, snapshot.record) end
     if snapshot.parked then redis.call('HSET', ns.parked, key, snapshot.parked) end
     if snapshot.record or snapshot.parked then redis.call('ZADD', ns.irregular, 0, key) end
-    index_age(key)
     if snapshot.cause then redis.call('ZADD', ns.failing, snapshot.cause, key) end
+    index_age(key)
     if snapshot.due then redis.call('ZADD', due_set_for(snapshot), snapshot.due, key) end
     if snapshot.cursor then redis.call('HSET', cursors, token_of(key), snapshot.cursor) end
     if snapshot.began then redis.call('HSET', ns.unfinished, key, snapshot.began) end
