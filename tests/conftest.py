@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import signal
 from unittest import mock
 
 import pytest
@@ -13,6 +14,9 @@ from tests.support.fleets import Recorded
 from tests.support.keys import leaked_keys
 from tests.support.programs import skip_or_fail
 from tests.support.servers import REDIS_PROGRAM, RedisServer
+
+# A shell's background job ignores SIGINT, and so would every process that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
