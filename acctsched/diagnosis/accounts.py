@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 ACCOUNT_WAITS = {
     "parked": ("being unparked", "when it is unparked"),
     "own_retry_after": (
-        "the end of its RetryAfter, or of a call from before a move or removal",
+        "the end of its RetryAfter (or, if it was just moved, of its last call)",
         "",
     ),
     "waitlist": ("its turn on a waitlist", ""),

@@ -44,10 +44,16 @@ def judge_fleet(fleet: FleetStatus, notes: Sequence[Note]) -> Verdict:
     return Verdict(_tone(fleet, notes, "good"), f"{freshness.percent:g}%", "fresh", share, reason)
 
 
-def trouble_first(fleet: FleetStatus, notes: Sequence[Note]) -> tuple[int, bool, str]:
+def trouble_first(fleet: FleetStatus, notes: Sequence[Note]) -> tuple[int, int, bool, str]:
     """A sort key that ignores exact figures, so that fleets do not swap places at every look."""
-    rank = ("bad", "warn", "good").index(_tone(fleet, notes, "good"))
-    return rank, not fleet.failing, fleet.name
+    tone, fresh = _tone(fleet, notes, "good"), fresh_share(fleet)
+    served = (1 if fresh is None else fresh) * (1 - fleet.parked / (fleet.accounts or 1))
+    quarters = int(4 * served) if tone == "bad" else 0
+    return ("bad", "warn", "good").index(tone), quarters, not fleet.failing, fleet.name
+
+
+def is_in_trouble(fleet: FleetStatus, notes: Sequence[Note]) -> bool:
+    return _tone(fleet, notes, "good") == "bad"
 
 
 def _tone(fleet: FleetStatus, notes: Sequence[Note], otherwise: Tone) -> Tone:

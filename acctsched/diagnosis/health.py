@@ -201,8 +201,8 @@ def _no_tick_fault(report: Status, workers: Sequence[WorkerStatus], queue: str) 
     # A worker that was killed stays listed for a while. It has not been heard from since.
     alive = [each for each in workers if last is None or each.seen > last + report.tick]
     if not alive:
-        start = "Start a worker and beat" + ("" if last else ", or run `acctsched up`")
-        return "no worker", f"{silence}, and no worker is alive. {start}."
+        beat = ", and beat if it has stopped too" if last else " and beat, or run `acctsched up`"
+        return "no worker", f"{silence}, and no worker is alive. Start a worker{beat}."
     if not (consumers := consumers_of(queue, alive)):
         text = f"{silence}, and no worker consumes queue {queue}. Start one with -Q {queue}."
         return "no worker", text

@@ -126,7 +126,7 @@ def fleet_notes(fleet: FleetStatus, report: Status, *, is_outage: bool) -> list[
     """Causes come before their effects. In an outage, those of the outage are left out."""
     warnings = dict(_hindrances(fleet, report, is_outage))
     lag = max(fleet.lag, fleet.waitlist_lag)
-    if lag and not is_outage and (wait := _wait(fleet, report)):
+    if lag.total_seconds() >= 1 and not is_outage and (wait := _wait(fleet, report)):
         warnings["late"] = f"{fleet.name} is {span(lag)} behind and {wait}"
     if fleet.has_many_parked:
         warnings["parked"] = many_parked_note(fleet)
@@ -186,7 +186,8 @@ def _stale_note(fleet: FleetStatus) -> str:
     stale = _part_of(fleet.freshness.stale, fleet) if fleet.freshness else "some accounts"
     reasons = [
         fleet.put_off and f"its handler has put {fleet.put_off:,} off with RetryAfter",
-        fleet.waitlisted and f"{fleet.waitlisted:,} wait for {quotas_named(fleet.waitlist_quotas)}",
+        fleet.waitlisted
+        and f"it has {fleet.waitlisted:,} waiting for {quotas_named(fleet.waitlist_quotas)}",
     ]
     because = " and ".join(each for each in reasons if each)
     return f"{fleet.name} has {stale} stale{because and f': {because}'}."

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from acctsched.diagnosis import notes
 from acctsched.diagnosis.accounts import Explanation, explain_account
-from acctsched.diagnosis.fleets import Verdict, judge_fleet, trouble_first
+from acctsched.diagnosis.fleets import Verdict, is_in_trouble, judge_fleet, trouble_first
 from acctsched.diagnosis.health import VERDICTS, Health, check_health
 from acctsched.diagnosis.notes import Note, Tone
 
@@ -41,25 +41,29 @@ class Diagnosis:
         """Why nothing at all is being started, if that is so."""
         return self.health.outage
 
-    @property
+    @cached_property
     def notes(self) -> list[Note]:
         """Every note, the gravest first."""
-        of_fleets = (note for name in self.fleets for note in self.notes_on_fleet(name))
+        of_fleets = (note for fleet in self.ranked() for note in self.notes_on_fleet(fleet.name))
         return sorted(
-            [*self._general_notes, *of_fleets], key=lambda note: _LEVELS.index(note.level)
+            [*self._general_notes, *of_fleets],
+            key=lambda note: (
+                _LEVELS.index(note.level),
+                not note.is_about_all,
+                not self._is_grave(note),
+            ),
         )
 
     @property
     def tone(self) -> Tone:
         """It is "good" only if all is well now."""
-        levels = {note.level for note in self.notes}
-        if levels & {"problem", "warning"}:
-            return "bad" if "problem" in levels else "warn"
+        if troubles := [note for note in self.notes if note.level != "info"]:
+            return "bad" if any(map(self._is_grave, troubles)) else "warn"
         return "good" if self.health.state == "healthy" else "idle"
 
     @property
     def headline(self) -> str:
-        if self.health.state == "healthy" and self.tone == "warn":
+        if self.health.state == "healthy" and self.tone != "good":
             return "Work is moving, but something needs a look."
         return VERDICTS[self.health.state]
 
@@ -70,6 +74,7 @@ class Diagnosis:
         for name, freshness in found.items():
             self.fleets[name] = replace(self.fleets[name], freshness=freshness)
             self._fleet_notes.pop(name, None)
+            vars(self).pop("notes", None)
 
     def notes_on_fleet(self, name: str) -> list[Note]:
         if name not in self._fleet_notes:
@@ -108,6 +113,11 @@ class Diagnosis:
         forecast = self._scheduler._survey_of([fleet]).forecast(place).get(fleet) if place else None
         is_outage = bool(self.outage)
         return explain_account(account, self.fleets[fleet], self.status.now, forecast, is_outage)
+
+    def _is_grave(self, note: Note) -> bool:
+        if note.fleet and note.fleet in self.fleets:
+            return is_in_trouble(self.fleets[note.fleet], self.notes_on_fleet(note.fleet))
+        return note.level == "problem"
 
     @cached_property
     def _general_notes(self) -> list[Note]:

@@ -165,4 +165,6 @@ def _held_back_by(quota: QuotaStatus, now: datetime) -> str:
         and (quota.free_at - now).total_seconds() >= 1
     ):
         return f"{words}, next {distance(quota.free_at, now)}"
-    return words
+    # A rate spaces its calls out, so for a moment after each one it limits even an idle quota.
+    is_gap = quota.limited_by == "rate" and 2 * quota.rate_used < quota.windows["rate"].calls
+    return "" if is_gap and not quota.waiting else words

@@ -6,6 +6,7 @@ from unittest import mock
 
 import pytest
 
+from acctsched import Quota
 from acctsched.dashboard import create_app
 from tests.dashboard.reading import text_of
 
@@ -105,3 +106,38 @@ def test_a_bad_answer_is_explained_and_changes_nothing(acting, fleet, path, type
     response = acting.post(path, data=form_of(acting.get(path)) | typed)
     assert (response.status_code, fleet.status().paused) == (400, None)
     assert error in text_of(response)
+
+
+@pytest.mark.parametrize(
+    ("opened", "path"),
+    [
+        (PAUSE, PAUSE),
+        ("/fleet?fleet=shop", "/actions/resume-fleet?fleet=shop"),
+        ("/actions/park-account?fleet=shop&account=1",) * 2,
+        ("/account?fleet=shop&account=1", "/actions/unpark-account?fleet=shop&account=1"),
+    ],
+)
+def test_an_old_form_does_not_undo_what_someone_has_decided_since(acting, fleet, opened, path):
+    if opened != path:
+        fleet.pause("Mine")
+        fleet.park(1, "Mine")
+    form = form_of(acting.get(opened))
+    fleet.pause("Legal hold")
+    fleet.park(1, "Legal hold")
+
+    again = acting.post(path, data=form)
+
+    assert again.status_code == 409
+    assert "Legal hold" in text_of(again)
+    assert fleet.status().paused == fleet.describe(1).parked == "Legal hold"
+    assert acting.post(path, data=form_of(again)).status_code == 303
+
+
+def test_an_old_form_does_not_undo_a_newer_schedule_or_limit(acting, scheduler, recorded):
+    fleet = recorded([1], quota=Quota("api", rate="1000/m")).fleet
+    paths = ["reschedule-account?fleet=shop&account=1", "reset-limit?quota=api"]
+    forms = {path: form_of(acting.get(f"/actions/{path}")) for path in paths}
+    fleet.reschedule([1], "1d")
+    scheduler.set_limit("api", rate="5/m")
+    for path, form in forms.items():
+        assert acting.post(f"/actions/{path}", data=form).status_code == 409

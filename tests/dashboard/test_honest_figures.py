@@ -105,3 +105,26 @@ def test_an_outage_shows_on_an_account_that_is_not_due_yet(scheduler, sim, recor
 def test_an_odd_space_in_an_address_is_no_server_error(client, recorded, path):
     recorded([1])
     assert client.get(path).status_code in (200, 404)
+
+
+def test_the_badge_and_the_order_follow_the_fleet_that_is_worst_off(scheduler, sim, recorded):
+    recorded(range(100), name="a", every="1m", act=failing(1, 2))
+    recorded(range(100), name="b", every="1m", act=failing(*range(30)))
+    worst = recorded(range(100), name="c", every="1m")
+    sim.advance("3m")
+    worst.fleet.pause()
+    sim.advance("10m")
+    diagnosis = Diagnosis(scheduler)
+    assert [each.name for each in diagnosis.ranked()] == ["c", "b", "a"]
+    assert (diagnosis.tone, diagnosis.notes[0].fleet) == ("bad", "c")
+
+
+def test_a_quota_with_room_to_spare_is_not_held_back_between_two_calls(client, scheduler):
+    with scheduler.take(Quota("api", rate="100/m")):
+        assert 'class="late"></td>' in client.get("/quota?quota=api").text
+
+
+def test_a_link_to_an_account_that_is_gone_says_so(client, recorded):
+    recorded([1])
+    response = client.get("/account?fleet=shop&account=2", follow_redirects=True)
+    assert "Fleet shop has no account with that id." in text_of(response)

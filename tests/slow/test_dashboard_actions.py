@@ -218,3 +218,18 @@ def test_an_update_renews_a_session_that_was_lost_and_keeps_an_outcome(
         update_until(page, "3 accounts")
 
         assert outcome(page) == "Resumed shop."
+
+
+def test_buttons_stay_put_under_the_pointer(browser, address, sim, recorded):
+    fleet = recorded(range(30)).fleet
+    with tab(browser, address) as page:
+        page.clock.install()
+        page.goto("fleet?fleet=shop")
+        button = page.get_by_role("link", name="Refresh all")
+        button.hover()
+        place = button.bounding_box()
+        fleet.pause("Stocktaking")
+        update_until(page, "Stocktaking")
+        assert button.bounding_box() == place
+        page.mouse.move(0, 0)
+        update_until(page, "Resume")

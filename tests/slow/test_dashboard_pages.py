@@ -230,6 +230,22 @@ def test_a_selection_survives_a_change_in_its_own_sentence(page, sim, recorded):
     assert page.evaluate("String(getSelection()).trim()") == "tick"
 
 
+def test_a_traceback_is_not_rewritten_while_it_is_selected(page, sim, recorded):
+    shop = recorded(range(10), every="1m", act=failing(7))
+    sim.tick()
+    page.goto("fleet?fleet=shop")
+    page.locator("summary .error").click()
+    page.locator("pre").select_text()
+
+    shop.act = failing(8)
+    sim.advance("5m")
+    shop.fleet.pause("Stocktaking")
+    update_until(page, "Stocktaking")
+
+    assert "no stock for 8" in shop.fleet.causes()[0].traceback
+    assert "no stock for 7" in page.evaluate("String(getSelection())")
+
+
 def test_figures_are_grey_whenever_they_may_be_old(page, sim, recorded):
     def set_hidden(is_hidden):
         page.evaluate(

@@ -1,6 +1,7 @@
 """Actions on one account."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from flask import url_for
 
@@ -8,9 +9,10 @@ from acctsched import Cron
 from acctsched.dashboard.actions.fleets import PARK_REASON, PARKED
 from acctsched.dashboard.actions.plan import Answers, Field, Plan
 from acctsched.dashboard.visit import Visit
-from acctsched.diagnosis.wording import mid_sentence, moment
+from acctsched.diagnosis.wording import mid_sentence, moment, sentence
 from acctsched.errors import InvalidInput
 from acctsched.fleets.schedules import GivenSchedule
+from acctsched.fleets.status.accounts import AccountStatus
 
 
 def refresh_account(visit: Visit) -> Plan:
@@ -25,8 +27,9 @@ def refresh_account(visit: Visit) -> Plan:
             return f"{asked} It waits until the fleet is resumed."
         return f"{asked} It waits until {moment(start, now)}." if start > now else asked
 
-    verb = "Lift the RetryAfter of, and refresh," if force else "Refresh"
-    return _for_one(visit, verb, "It is called at once. Its regular turn stays.", run)
+    despite = ", though the provider asked for a wait" if force else ""
+    verb = "Lift the RetryAfter of" if force else "Refresh"
+    return _for_one(visit, verb, f"It is called at once{despite}. Its regular turn stays.", run)
 
 
 def park_account(visit: Visit) -> Plan:
@@ -35,7 +38,8 @@ def park_account(visit: Visit) -> Plan:
         return f"Parked {_named(visit)}."
 
     effect = "It is left out of every refresh until it is unparked."
-    return _for_one(visit, "Park", effect, run, PARK_REASON)
+    plan = _for_one(visit, "Park", effect, run, PARK_REASON)
+    return replace(plan, overrules=standing_park(visit.account))
 
 
 def unpark_account(visit: Visit) -> Plan:
@@ -43,25 +47,32 @@ def unpark_account(visit: Visit) -> Plan:
         visit.fleet.unpark(visit.account.id)
         return f"Unparked {_named(visit)}."
 
-    return _for_one(visit, "Unpark", "It is refreshed from its next turn.", run)
+    plan = _for_one(visit, "Unpark", "It is refreshed from its next turn.", run)
+    return replace(plan, overrules=standing_park(visit.account))
+
+
+def standing_park(account: AccountStatus) -> str:
+    return "" if account.parked is None else f"It is now parked: {sentence(account.parked)}"
 
 
 def reschedule_account(visit: Visit) -> Plan:
     def run(answers: Answers) -> str:
         visit.fleet.reschedule([visit.account.id], _schedule_in(answers))
-        return f"Set the schedule of {_named(visit)}."
+        schedule = visit.fleet.describe(visit.account.id).schedule
+        return f"Set the schedule of {_named(visit)} to {mid_sentence(schedule)}."
 
-    return _for_one(
+    plan = _for_one(
         visit,
         "Change the schedule of",
-        f"It is now refreshed {mid_sentence(visit.account.schedule)}. Give a period or a cron, or"
-        " neither for the fleet's schedule. A source that lists its schedule will set that again.",
+        "Give a period or a cron, or neither for the fleet's schedule. A source that lists its"
+        " schedule will set that again.",
         run,
         Field("every", "Period", "Such as 5m or 1d."),
         Field("cron", "Cron", "Such as 0 9 * * 1-5."),
         Field("tz", "Zone of the cron", "Such as Europe/Paris. The default is UTC."),
         Field("spread", "Spread of the cron", "Such as 30m. The default is none."),
     )
+    return replace(plan, overrules=f"It is now refreshed {mid_sentence(visit.account.schedule)}.")
 
 
 def _schedule_in(answers: Answers) -> GivenSchedule:

@@ -8,8 +8,9 @@ from flask import url_for
 from acctsched.core.durations import parse_duration
 from acctsched.dashboard.actions.plan import Answers, Field, Plan
 from acctsched.dashboard.visit import Visit
-from acctsched.diagnosis.wording import counted, moment
+from acctsched.diagnosis.wording import counted, moment, sentence, utc
 from acctsched.errors import InvalidInput, NotFound
+from acctsched.fleets.status.models import FleetStatus
 
 PARK_REASON = Field("reason", "Reason", "Others will see it.")
 PARKED = "Parked by an operator."
@@ -26,7 +27,8 @@ def pause_fleet(visit: Visit) -> Plan:
         fleet.pause(answers["reason"] or "Paused by an operator.", until=until)
         return f"Paused {fleet.name} until {moment(until, now) if until else 'it is resumed'}."
 
-    count = fleet.status().accounts
+    status = fleet.status()
+    count = status.accounts
     return Plan(
         f"Pause {fleet.name}",
         f"No call will start for its {counted(count, 'account')}. It catches up afterwards.",
@@ -37,6 +39,7 @@ def pause_fleet(visit: Visit) -> Plan:
             Field("length", "For", "Such as 30m or 2h. Leave it empty to pause until resumed."),
         ],
         count=count,
+        overrules=standing_pause(status),
     )
 
 
@@ -48,12 +51,22 @@ def resume_fleet(visit: Visit) -> Plan:
         return f"Resumed {fleet.name}."
 
     effect = "This ends its pause, and any hold from a RetryAfter."
-    return Plan(f"Resume {fleet.name}", effect, run, url_for("fleet", fleet=fleet.name))
+    back, pause = url_for("fleet", fleet=fleet.name), standing_pause(fleet.status())
+    return Plan(f"Resume {fleet.name}", effect, run, back, overrules=pause)
+
+
+def standing_pause(fleet: FleetStatus) -> str:
+    if fleet.paused is None:
+        return ""
+    end = utc(fleet.paused_until) if fleet.paused_until else "it is resumed"
+    return f"It is now paused until {end}: {sentence(fleet.paused)}"
 
 
 def refresh_all(visit: Visit) -> Plan:
     fleet, status = visit.fleet, visit.fleet.status()
     count = status.accounts - status.parked
+    if not count:
+        raise InvalidInput(f"{fleet.name} has no account to refresh, apart from any parked ones.")
 
     def run(_: Answers) -> str:
         fleet.refresh_all()

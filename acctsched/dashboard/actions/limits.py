@@ -35,11 +35,11 @@ def set_limit(visit: Visit) -> Plan:
 
     return Plan(
         f"Change the limits of quota {quota_label(quota.name, quota.key)}",
-        f"It is now {quota_in_words(quota)}. A limit that is left empty stays as it is. The change"
-        " outlasts deploys, until it is reset.",
+        "A limit that is left empty stays as it is. The change outlasts deploys, until a reset.",
         run,
         url_for("quota", quota=quota.name),
         fields=[*_LIMITS, _KEY] if key is None else _LIMITS,
+        overrules=f"It is now {quota_in_words(quota)}.",
     )
 
 
@@ -53,12 +53,12 @@ def reset_limit(visit: Visit) -> Plan:
 
     return Plan(
         f"Reset the limits of quota {quota_label(quota.name, quota.key)}",
-        f"It is now {quota_in_words(quota)}. A quota goes back to the code's limits, and a key to"
-        " its quota's.",
+        "A quota goes back to the code's limits, and a key to its quota's.",
         run,
         url_for("quota", quota=quota.name),
         fields=[_KEY] if key is None else [],
         count=1,
+        overrules=f"It is now {quota_in_words(quota)}.",
     )
 
 

@@ -1,5 +1,6 @@
 """What an action is about to do. Making a plan changes nothing."""
 
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -29,3 +30,10 @@ class Plan:
     count: int | None = None
     #: The page to go to afterwards, if `back` may then be gone.
     onward: str | None = None
+    #: The earlier decision that it would end or replace, in words. A form must have shown it.
+    overrules: str = ""
+
+
+def fingerprint(decision: str) -> str:
+    """What stands in a form for the decision that its page showed."""
+    return f"{zlib.crc32(decision.encode(errors='replace')):08x}"

@@ -10,7 +10,7 @@ from flask_wtf.csrf import CSRFError
 from acctsched import AcctschedError, Scheduler
 from acctsched.core.secrets import safe_text
 from acctsched.dashboard.actions import accounts, fleets, forgery, jobs, limits
-from acctsched.dashboard.actions.plan import Plan
+from acctsched.dashboard.actions.plan import Plan, fingerprint
 from acctsched.dashboard.refusals import Refusal
 from acctsched.dashboard.visit import Visit
 from acctsched.fleets.members.removals import is_much
@@ -50,7 +50,8 @@ def add_actions(
     app: Flask, scheduler: Scheduler, *, secret_key: str | None, password: str | None
 ) -> None:
     forgery.protect(app, secret_key, password)
-    app.jinja_env.globals["key_reference"] = limits.key_reference
+    for each in (fingerprint, limits.key_reference, fleets.standing_pause, accounts.standing_park):
+        app.add_template_global(each)
 
     @app.route(_PATH, methods=["GET", "POST"])
     def action(name: str) -> ResponseReturnValue:
@@ -59,6 +60,8 @@ def add_actions(
         plan = _ACTIONS[name](Visit(scheduler, request.args))
         if request.method != "POST":
             return _form(plan)
+        if plan.overrules and request.form.get("overrules") != fingerprint(plan.overrules):
+            return _form(plan, "Nothing was changed yet, as someone has acted meanwhile."), 409
         if not _is_confirmed(plan):
             return _form(plan, "Nothing was changed yet. Check the number, and confirm."), 409
         return _run(plan)

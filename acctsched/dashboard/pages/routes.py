@@ -46,7 +46,9 @@ def _show(page: Page, scheduler: Scheduler) -> ResponseReturnValue:
     except NotFound:
         if page is accounts.account and not is_update:
             # The id may be another fleet's, or have a stray space.
-            return redirect(url_for("search", q=visit.optional("account")))
+            return redirect(
+                url_for("search", q=visit.optional("account"), fleet=visit.optional("fleet"))
+            )
         raise
     return render_template(
         f"{page.__name__}.html",

@@ -16,7 +16,7 @@ def search(visit: Visit) -> dict[str, Any]:
     text = typed.strip() or typed
     fleets = _matching(text, list(diagnosis.fleets))
     diagnosis.read_freshness(fleets[:MOST_FOUND])
-    accounts = scheduler.find_account(typed).items()
+    accounts, expected = scheduler.find_account(typed), visit.optional("fleet")
     listing, jobs = scheduler.list_jobs(text=text.strip(), limit=MOST_FOUND), {}
     # Among very many jobs, the listing may run out of time before it reaches the exact name.
     with contextlib.suppress(NotFound):
@@ -25,7 +25,8 @@ def search(visit: Visit) -> dict[str, Any]:
         "text": text,
         "most": MOST_FOUND,
         "fleets": fleets,
-        "accounts": [(name, each) for name, each in accounts if name in diagnosis.fleets],
+        "accounts": [(name, each) for name, each in accounts.items() if name in diagnosis.fleets],
+        "lacking": expected in diagnosis.fleets and expected not in accounts and expected,
         "jobs": list((jobs | {job.name: job for job in listing.items}).values()),
         "listing": listing,
         "quotas": _matching(text, [each.name for each in diagnosis.status.quotas]),

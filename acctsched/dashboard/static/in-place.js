@@ -51,13 +51,17 @@ function editText(node, text) {
   node.replaceData(start, old.length - start - end, text.slice(start, text.length - end));
 }
 
-const callbacks = {
-  beforeNodeMorphed(old, fresh) {
-    if (old instanceof Text && old.data !== fresh.data) editText(old, fresh.data);
-    return !old.hasAttribute?.("data-keep");
-  },
-  beforeAttributeUpdated: (name) => name !== "open",
-};
+// What has data-keep is never updated, and what has data-still is not while the reader is on it.
+function callbacksFor(elements) {
+  const still = new Set(elements.map((each) => each.closest("[data-still]")));
+  return {
+    beforeNodeMorphed(old, fresh) {
+      if (old instanceof Text && old.data !== fresh.data) editText(old, fresh.data);
+      return !old.hasAttribute?.("data-keep") && !still.has(old);
+    },
+    beforeAttributeUpdated: (name) => name !== "open",
+  };
+}
 
 function isOnScreen(element) {
   const { top, bottom } = element.getBoundingClientRect();
@@ -82,6 +86,7 @@ export function morphInPlace(ids, page) {
     const freshList = page.getElementById(list.id);
     if (freshList) holdOrder(list, freshList, elements);
   }
+  const callbacks = callbacksFor(elements);
   for (const id of ids) {
     Idiomorph.morph(document.getElementById(id), page.getElementById(id), { callbacks });
   }
