@@ -8,6 +8,10 @@ def text_of(response):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", response.text)).split())
 
 
+def form_of(response):
+    return dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', response.text))
+
+
 def series_of(client):
     """Each value, by its metric's name and its labels' values."""
     families = text_string_to_metric_families(client.get("/metrics").text)

@@ -1,6 +1,5 @@
 """What guards the actions. tests/slow does each of them in a browser."""
 
-import re
 import time
 from unittest import mock
 
@@ -8,7 +7,7 @@ import pytest
 
 from acctsched import Quota
 from acctsched.dashboard import create_app
-from tests.dashboard.reading import text_of
+from tests.dashboard.reading import form_of, text_of
 
 PAUSE = "/actions/pause-fleet?fleet=shop"
 
@@ -26,10 +25,6 @@ def fleet(recorded):
 @pytest.fixture
 def acting(scheduler, sim):
     return create_app(scheduler, allow_actions=True).test_client()
-
-
-def form_of(response):
-    return dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', response.text))
 
 
 def test_with_actions_off_none_is_offered_and_a_post_is_refused(client, fleet):
@@ -141,3 +136,30 @@ def test_an_old_form_does_not_undo_a_newer_schedule_or_limit(acting, scheduler, 
     scheduler.set_limit("api", rate="5/m")
     for path, form in forms.items():
         assert acting.post(f"/actions/{path}", data=form).status_code == 409
+
+
+@pytest.mark.parametrize("action", ["set-limit", "reset-limit"])
+def test_the_limits_of_a_typed_key_are_shown_before_they_go(acting, scheduler, recorded, action):
+    recorded([1], quota=Quota("api", rate="1000/m"))
+    path, typed = f"/actions/{action}?quota=api", {"key": "acme", "rate": "900/m"}
+    form = form_of(acting.get(path))
+    scheduler.set_limit("api", key="acme", rate="5/m")
+
+    again = acting.post(path, data=form | typed)
+
+    assert (again.status_code, scheduler.quota("api", key="acme").rate) == (409, "5/m")
+    assert "key 'acme' (5/m" in text_of(again)
+    assert acting.post(path, data=form_of(again) | typed).status_code == 303
+
+
+def test_unparking_all_asks_again_if_there_is_a_new_reason(acting, fleet):
+    path = "/actions/unpark-accounts?fleet=shop"
+    fleet.park(1, "Mine")
+    form = form_of(acting.get(path))
+    fleet.park(2, "Legal hold")
+
+    again = acting.post(path, data=form)
+
+    assert (again.status_code, fleet.status().parked) == (409, 2)
+    assert "Legal hold" in text_of(again)
+    assert acting.post(path, data=form_of(again)).status_code == 303

@@ -1,14 +1,12 @@
 """States in which a page once looked better, or promised more, than was true."""
 
-import re
-
 import pytest
 
 from acctsched import Quota
 from acctsched.dashboard import create_app
 from acctsched.diagnosis.overview import Diagnosis
 from acctsched.storage import walks
-from tests.dashboard.reading import text_of
+from tests.dashboard.reading import form_of, text_of
 from tests.support.fleets import failing, minute_of
 
 
@@ -17,10 +15,11 @@ def test_resetting_a_key_twice_leaves_its_quotas_own_override(scheduler, sim, re
     scheduler.set_limit("api", rate="5/m")
     scheduler.set_limit("api", key="acme", rate="1/m")
     client, path = create_app(scheduler, allow_actions=True).test_client(), "/actions/reset-limit"
-    page = client.get(path, query_string={"quota": "api"}).text
-    form = dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', page)) | {"key": "acme"}
+    form = form_of(client.get(path, query_string={"quota": "api"})) | {"key": "acme"}
     for _ in range(2):
-        assert client.post(path, query_string={"quota": "api"}, data=form).status_code == 303
+        asked = client.post(path, query_string={"quota": "api"}, data=form)
+        confirmed = form | form_of(asked)
+        assert client.post(path, query_string={"quota": "api"}, data=confirmed).status_code == 303
     assert scheduler.quota("api").rate == "5/m"
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 
 from flask import url_for
 
@@ -14,6 +15,7 @@ from acctsched.fleets.status.models import FleetStatus
 
 PARK_REASON = Field("reason", "Reason", "Others will see it.")
 PARKED = "Parked by an operator."
+_MOST_REASONS_SHOWN = 5
 
 
 def pause_fleet(visit: Visit) -> Plan:
@@ -113,7 +115,16 @@ def unpark_accounts(visit: Visit) -> Plan:
         return f"Unparked {counted(unparked, 'account')} in {visit.fleet.name}."
 
     effect = "Each is refreshed from its next turn, and the reason for its park is forgotten."
-    return _for_many(visit, "Unpark", "parked", effect, run)
+    plan = _for_many(visit, "Unpark", "parked", effect, run)
+    return plan if visit.optional("cause") else replace(plan, overrules=_park_reasons(visit))
+
+
+def _park_reasons(visit: Visit) -> str:
+    # A sample may differ at each look, so a form that showed one might never be confirmed.
+    causes = (each for each in visit.fleet.causes() if each.parked and not each.estimated)
+    reasons = sorted(sentence(each.error) for each in causes)
+    shown = " ".join(reasons[:_MOST_REASONS_SHOWN])
+    return f"They are parked for {counted(len(reasons), 'reason')}: {shown}" if reasons else ""
 
 
 def _for_many(

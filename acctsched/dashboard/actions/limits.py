@@ -2,7 +2,7 @@
 
 import hmac
 
-from flask import current_app, url_for
+from flask import current_app, request, url_for
 
 from acctsched.dashboard.actions.plan import Answers, Field, Plan
 from acctsched.dashboard.pages.quotas import listed_keys
@@ -39,7 +39,7 @@ def set_limit(visit: Visit) -> Plan:
         run,
         url_for("quota", quota=quota.name),
         fields=[*_LIMITS, _KEY] if key is None else _LIMITS,
-        overrules=f"It is now {quota_in_words(quota)}.",
+        overrules=_standing_limits(visit, quota),
     )
 
 
@@ -58,7 +58,7 @@ def reset_limit(visit: Visit) -> Plan:
         url_for("quota", quota=quota.name),
         fields=[_KEY] if key is None else [],
         count=1,
-        overrules=f"It is now {quota_in_words(quota)}.",
+        overrules=_standing_limits(visit, quota),
     )
 
 
@@ -94,6 +94,14 @@ def _chosen(visit: Visit) -> tuple[QuotaStatus, str | None]:
         if key_reference(each) == reference:
             return each, name_and_key(each.bucket)[1]
     raise NotFound("That key is no longer listed. Change the quota's limits, and type the key.")
+
+
+def _standing_limits(visit: Visit, quota: QuotaStatus) -> str:
+    """A key that was typed may have limits of its own, which the form could not show at first."""
+    if quota.key is None and (typed := request.form.get(_KEY.name, "").strip()):
+        of_key = visit.scheduler.quota(quota.name, key=typed)
+        quota = of_key if of_key.overridden else quota
+    return f"It is now {quota_in_words(quota)}."
 
 
 def _limits_now(visit: Visit, name: str, key: str | None) -> str:

@@ -61,7 +61,7 @@ def add_actions(
         if request.method != "POST":
             return _form(plan)
         if plan.overrules and request.form.get("overrules") != fingerprint(plan.overrules):
-            return _form(plan, "Nothing was changed yet, as someone has acted meanwhile."), 409
+            return _form(plan, "Nothing was changed yet. Check what is in force, and confirm."), 409
         if not _is_confirmed(plan):
             return _form(plan, "Nothing was changed yet. Check the number, and confirm."), 409
         return _run(plan)
