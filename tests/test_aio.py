@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
+import kombu.pools
 import pytest
 import redis
 from celery import Celery, shared_task
@@ -227,6 +228,8 @@ def test_a_cancelled_call_runs_only_if_it_had_begun(recorded):
 
 
 def test_a_burst_of_requests_is_published_through_one_producer(redis_server, caplog):
+    # All apps of a process share kombu's pools, and one that an earlier test used cannot shrink.
+    kombu.pools.reset()
     scheduler = new_scheduler(broker_url=redis_server.url, broker_pool_limit=1)
     fleets = [scheduler.fleet(f"shop{each}", every="1h")(print) for each in range(20)]
     for fleet in fleets:

@@ -87,7 +87,10 @@ class Mount:
     def runtime(self) -> Runtime:
         # The runtime is made late, so that declaring opens no connection and settings may still
         # change.
-        self._runtime = self._runtime or self._new_runtime()
+        if self._runtime is None:
+            made = self._new_runtime()
+            # Another thread's stands if it came first, as it may already hold places and leases.
+            self._runtime = self._runtime or made
         return self._runtime
 
     def _new_runtime(self) -> Runtime:

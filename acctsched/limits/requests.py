@@ -130,8 +130,12 @@ class TakeRequests:
     @classmethod
     def of(cls, runtime: Runtime) -> "TakeRequests":
         """A forked process gets its own, as it has neither the thread nor its parent's places."""
-        if runtime.takes is None or runtime.takes._pid != os.getpid():
-            runtime.takes = cls(runtime.store)
+        found = runtime.takes
+        if found is None or found._pid != os.getpid():
+            made = cls(runtime.store)
+            # Another thread's stands if it came first, as only the holder of a place can free it.
+            runtime.takes = made if runtime.takes is found else runtime.takes
+        assert runtime.takes
         return runtime.takes
 
     def send(self, request: Request) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from unittest.mock import Mock
 
@@ -11,6 +12,8 @@ import pytest
 
 from acctsched import Quota, RetryAfter, current_run
 from acctsched.errors import InvalidInput, NotFound, StoreUnavailable
+from acctsched.limits.requests import TakeRequests
+from acctsched.runtime.host import Runtime
 from tests.support.fleets import EPOCH, most_in_any_window, new_scheduler
 from tests.support.waiting import wait_for
 
@@ -264,6 +267,24 @@ def test_threads_share_a_lock_and_idle_keys_leave_nothing_in_redis(redis_server)
     of_keys = [key for key in client.scan_iter() if "\t" in key or "crowded" in key]
     assert of_keys
     assert all(0 < client.pttl(key) < 5000 for key in of_keys)
+
+
+@pytest.mark.parametrize("made", [Runtime, TakeRequests])
+def test_threads_whose_takes_are_the_first_share_one_holder(redis_server, monkeypatch, made):
+    scheduler = new_scheduler(acctsched_redis_url=redis_server.url)
+    both_are_making, make = threading.Barrier(2), made.__init__
+
+    def make_together(*args):
+        both_are_making.wait(10)
+        make(*args)
+
+    monkeypatch.setattr(made, "__init__", make_together)
+    find = scheduler._runtime if made is Runtime else lambda: TakeRequests.of(runtime)
+    runtime = None if made is Runtime else scheduler._runtime()
+    with ThreadPoolExecutor(2) as threads:
+        first, second = threads.map(lambda _: find(), range(2))
+    # A place that one holder took and another was told to free would be renewed for good.
+    assert first is second is find()
 
 
 @pytest.mark.parametrize(("limit", "done_by"), [("rate", 245), ("cap", 185)])
