@@ -83,7 +83,8 @@ class Servers(contextlib.ExitStack):
             f"bind 127.0.0.1\nport {port}\nrequirepass {own_password}\n"
             f"sentinel monitor main 127.0.0.1 {master.port} 1\n"
             f"sentinel auth-pass main {password}\n"
-            "sentinel down-after-milliseconds main 1000\n"
+            # Sentinel pings once a second, so with a shorter limit a sound master can seem down.
+            "sentinel down-after-milliseconds main 3000\n"
             "sentinel failover-timeout main 3000\n"
         )
         self._start([master.process.args[0], "sentinel.conf", "--sentinel"], folder, port)
