@@ -6,6 +6,6 @@ from acctsched.defaults import *  # noqa: F403
 # For a first look, try ["acctsched.cli.demo.sample"].
 imports: list[str] = []
 
-# Any Celery setting goes here, and acctsched's own (docs/configuration.md):
+# Any Celery setting goes here, and acctsched's own (docs/reference/configuration.md):
 # broker_url = "redis://localhost:6379/0"
 # acctsched_tick = "60s"

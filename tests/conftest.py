@@ -92,3 +92,11 @@ def recorded(scheduler, sim):
 def store(sim):
     """The simulation's connection, for tests that tamper with or inspect what is stored."""
     return sim._store
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from tests.support.browser import chromium  # Only the tests of pages need Playwright.
+
+    with chromium() as running:
+        yield running

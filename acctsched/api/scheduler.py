@@ -179,8 +179,7 @@ class Scheduler(Scheduling):
         backoff: Duration | None = None,
     ) -> Callable[[Handler], Fleet]:
         """Declare a fleet: its handler is called for each account once `every`, or by `cron`."""
-        if (every is None) == (cron is None):
-            raise InvalidInput("Give one of every= and cron=.")
+        _check_one_schedule(every, cron)
         if cron is None and (tz, spread) != (None, None):
             raise InvalidInput("tz= and spread= go with cron=, not with every=.")
         schedule = Cron(cron or "", "UTC" if tz is None else tz, spread) if every is None else every
@@ -195,7 +194,7 @@ class Scheduler(Scheduling):
             queue=queue,
             concurrency=concurrency,
             bulk=bulk,
-            quotas=checked_quotas([] if quota is None else _as_list(quota), "quota"),
+            quotas=checked_quotas(_as_list(quota), "quota"),
             paced=paced,
             breaker=breaker,
             first_run=first_run,
@@ -241,7 +240,7 @@ class Scheduler(Scheduling):
         ]
 
     def survey(self, fleet: str | None = None) -> Survey:
-        """Reads every fleet, or the one named, in one round trip for each question."""
+        """Return a reader of every fleet, or of the one named, with one round trip a question."""
         names = self._fleet_names() if fleet is None else [self.get_fleet(fleet).name]
         return self._survey_of(names)
 
@@ -359,8 +358,7 @@ class Scheduler(Scheduling):
         **options: Unpack[JobOptions],
     ) -> Callable[[Callable[..., Any]], Any]:
         """Declare a recurring job that follows the code. Takes a function or a Celery task."""
-        if (every is None) == (cron is None):
-            raise InvalidInput("Give one of every= and cron=.")
+        _check_one_schedule(every, cron)
         start = None if first is None else instant_ms(first, "first")
         if every is None:
             timing = Timing.cron_of(cron or "", "UTC" if tz is None else tz, first=start)
@@ -463,7 +461,7 @@ class Scheduler(Scheduling):
         ]
 
     def jobs_undispatched_since(self) -> datetime | None:
-        """When a tick began that has not got through the due jobs, if no later one has."""
+        """Return since when ticks have failed to start the due jobs, or None if none has."""
         return to_datetime(table.undispatched_since(self._runtime().store))
 
     def running_jobs(self) -> list[JobStatus]:
@@ -511,7 +509,7 @@ class Scheduler(Scheduling):
     # The whole deployment
 
     def status(self, *, freshness: bool = False) -> Status:
-        """Report on every fleet, quota and job. `freshness` adds that, and takes longer to read."""
+        """Report on every fleet, quota and job. With `freshness`, also read each fleet's."""
         return read_status(self._runtime(), freshness=freshness)
 
     def waiting_queues(self, *, idle: bool = False) -> dict[str, datetime]:
@@ -527,7 +525,7 @@ class Scheduler(Scheduling):
         return read_workers(self._runtime().store)
 
     def ownership_problem(self) -> str | None:
-        """Why this app's workers run nothing, if its data may be another app's."""
+        """Return why this app's workers run nothing, if its data may be another app's."""
         return self._runtime().store.refusal_of_workers()
 
     @property
@@ -536,7 +534,7 @@ class Scheduler(Scheduling):
         return self._runtime().store.key_prefix
 
     def redis_info(self) -> dict[str, Any]:
-        """What INFO says, or nothing if the server forbids it."""
+        """Return what Redis's INFO says, or nothing if the server forbids it."""
         return read_info(self._runtime().store)
 
     def tick(self) -> Tick:
@@ -548,7 +546,7 @@ class Scheduler(Scheduling):
     def export(self, path: str | PathLike[str], *, force: bool = False) -> Contents:
         """Write accounts, their state and cursors, and jobs to one file, while work goes on.
 
-        Without `force`, it overwrites only a backup of which it loses little.
+        Without `force`, it refuses to overwrite any file but a backup that it loses little of.
         """
         return export_backup(self._runtime().store, Path(path), force=force)
 
@@ -642,12 +640,20 @@ class Scheduler(Scheduling):
         return fleet
 
 
-def _as_list(quota: AnyQuota | Sequence[AnyQuota]) -> Sequence[Any]:
+def _check_one_schedule(every: Duration | None, cron: str | None) -> None:
+    if (every is None) == (cron is None):
+        raise InvalidInput("Give one of every= and cron=.")
+
+
+def _as_list(quota: AnyQuota | Sequence[AnyQuota] | None) -> Sequence[Any]:
+    if quota is None:
+        return []
     return quota if isinstance(quota, list | tuple) else [quota]
 
 
 @contextlib.contextmanager
 def _readable(name: str) -> Iterator[None]:
+    """Turn any error in reading a job's stored definition into one that says it is corrupt."""
     try:
         yield
     except Exception:

@@ -22,7 +22,7 @@ _LAST_INSTANT = 99_999_999_999_999
 
 
 class Scheduling:
-    """Each call replaces a job of the same name, unless that is identical: then nothing moves."""
+    """Schedules jobs. A call replaces the job of the same name, unless that one is identical."""
 
     def __init__(self, runtime: Callable[[], Runtime], save: Callable[[Job], None]) -> None:
         self._runtime, self._save = runtime, save
@@ -99,12 +99,14 @@ class Scheduling:
 
 
 def named_job(name: str, task: Target, timing: Timing, options: JobOptions) -> Job:
+    """Like `job_for`, for a name that a user has chosen."""
     if isinstance(name, str) and name.startswith(CALL_PREFIX):
         raise InvalidInput(f"Names that begin with {CALL_PREFIX!r} are reserved. Use another.")
     return job_for(name, task, timing, options)
 
 
 def job_for(name: str, task: Target, timing: Timing, options: JobOptions) -> Job:
+    """Check a job's task and arguments, and return its definition."""
     if isinstance(task, str):
         return define_job(name, task, timing, options)
     try:

@@ -15,7 +15,9 @@ from acctsched.storage.connection import Connection
 
 
 class Difference(NamedTuple):
-    # The backup's line for the fleet.
+    """How one fleet's accounts differ between a backup and Redis."""
+
+    #: The backup's line for the fleet.
     header: Line
     stored: StoredFleet | None
     only_in_backup: TokenSpool

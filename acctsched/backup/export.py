@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Collection, Container, Iterable, Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from acctsched.backup.file import LISTED_APART, VERSION, Line, write_backup
 from acctsched.backup.losses import unless_much_is_lost
 from acctsched.backup.moved import Member, read_moved
 from acctsched.backup.quotas import fit_version_1, quota_lines, quota_names
+from acctsched.core.chunks import in_chunks
 from acctsched.core.spool import Spool
 from acctsched.errors import AcctschedError
 from acctsched.fleets.members.move import count_moved
@@ -27,6 +27,7 @@ from acctsched.fleets.stored_accounts import keys_with_records
 from acctsched.jobs import table
 from acctsched.storage.connection import Connection
 
+# A backup keeps these fields of a fleet's hash, and those in _STATE.
 _DEFINITION = (
     "timeout",
     "catch_up",
@@ -57,7 +58,10 @@ def _format_of(store: Connection) -> int:
 
 
 def _version_for(store: Connection) -> int:
-    """Release 0.1.0 can share a store with pacing and any override, but its restore loses some."""
+    """Return the oldest backup version that can hold all that is stored.
+
+    A store in format 1 may have pacing and overrides that release 0.1.0 would not restore.
+    """
     if (version := _format_of(store)) > 1:
         return version
     definitions = [_definition_of(fleet) for fleet in _find_all(store, fleet_names(store))]
@@ -68,8 +72,8 @@ def _version_for(store: Connection) -> int:
 
 def _export_lines(store: Connection, version: int) -> Iterator[Line]:
     yield from _fleet_lines(store, version)
-    names = iter(table.all_names(store))
-    while some := list(islice(names, _AT_ONCE)):
+    names = table.all_names(store)
+    for some in in_chunks(names, _AT_ONCE):
         yield from map(_job_line, table.read_jobs(store, some))
     if _format_of(store) > version:
         raise AcctschedError(_FORMAT_CHANGED)
@@ -136,17 +140,19 @@ def _account_lines(fleet: StoredFleet) -> Iterator[Line]:
 
 
 def _with_moved(lines: Iterator[Line], moved: dict[Any, Member | None]) -> Iterator[Line]:
+    """Yield a fleet's lines with its moved accounts as they were read last, not as spooled."""
     members = [(each, member) for each, member in moved.items() if member]
-    # Each has its last success in its snapshot, so that it makes no other account's earlier.
+    # The last success is left to the snapshot, as a group's would be shared by its whole slot.
     for each, member in members:
         yield _group_line(Group([each], None, member.next_due, member.schedule))
     yield from _without(lines, moved)
     snapshots = ((each, member.snapshot) for each, member in members)
-    while some := list(islice(snapshots, _AT_ONCE)):
+    for some in in_chunks(snapshots, _AT_ONCE):
         yield _history_line(some)
 
 
 def _without(lines: Iterator[Line], ids: Container[object]) -> Iterator[Line]:
+    """Take these accounts out of each line, and drop a line that is left with none."""
     for line in lines:
         if line["kind"] == "accounts":
             kept = {"ids": [each for each in line["ids"] if each not in ids]}

@@ -52,7 +52,7 @@ def check_backup(path: Path) -> Line:
 
 
 def read_backup(path: Path) -> Iterator[Line]:
-    """Raises at the end if the file is not whole, so check it before acting on it."""
+    """Yield the lines after the header. Damage shows only at the end: use `check_backup` first."""
     return islice(_read_lines(path), 1, None)
 
 

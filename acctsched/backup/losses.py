@@ -100,6 +100,7 @@ def unless_much_is_lost(store: Connection, path: Path, lines: Iterator[Line]) ->
 def _fleet_losses(
     store: Connection, old: _Summary, new: _Summary, differences: dict[str, Difference]
 ) -> Iterator[str]:
+    """Describe each fleet's loss of accounts or history, unless it is an ordinary turnover."""
     for name, was in old.fleets.items():
         now, missing = new.fleets.get(name), differences[name].only_in_backup
         # A fleet that is younger than the file's has lost all history, whatever refilled it since.
@@ -122,6 +123,7 @@ def _fleet_losses(
 
 
 def _job_losses(old: _Summary, new: _Summary, *, is_same_table: bool) -> Iterator[str]:
+    """Describe any loss of jobs. Within one job table, only that of many counts."""
     of_jobs = f"of its {len(old.jobs):,} jobs"
     if is_same_table:
         lost = len(old.lasting_jobs - new.jobs)
@@ -136,10 +138,11 @@ def _job_losses(old: _Summary, new: _Summary, *, is_same_table: bool) -> Iterato
 
 
 def _lasts(job: Line, now: int) -> bool:
+    """Whether a job in the old backup should still have a turn to come."""
     if job.get("next_turn", now + 1) > now:
         return True
     try:
         timing = load_timing(job["timing"])
     except Exception:
         return False
-    return bool(timing.every or timing.cron) and not (timing.until or timing.max_runs)
+    return timing.repeats and not (timing.until or timing.max_runs)

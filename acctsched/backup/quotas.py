@@ -18,7 +18,10 @@ def quota_names(definitions: Iterable[Line]) -> set[str]:
 
 
 def quota_lines(store: Connection, of_fleets: Collection[str]) -> Iterator[Line]:
-    """Code brings back a quota that only `take` uses, so that is saved only if it is overridden."""
+    """Yield the lines of fleets' quotas, and of others that an operator has given limits.
+
+    Any other quota needs no line, as the next `take` stores it again.
+    """
     names = sorted({*of_fleets, *taken_quota_names(store)})
     for quota in read_buckets(store, names, of_fleets=of_fleets):
         is_fleets = quota.id in of_fleets
@@ -36,7 +39,7 @@ def quota_lines(store: Connection, of_fleets: Collection[str]) -> Iterator[Line]
 
 
 def fit_version_1(lines: Iterable[Line], of_fleets: Collection[str]) -> bool:
-    """Whether fleets' own lines can hold all these, as they did before quotas had lines."""
+    """Whether version 1, which keeps a quota in its fleets' lines, can hold all these quotas."""
     return all(line["name"] in of_fleets and "keys" not in line for line in lines)
 
 

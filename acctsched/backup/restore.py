@@ -4,7 +4,7 @@ import contextlib
 import secrets
 import time
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from acctsched.backup.contents import Contents
 from acctsched.backup.file import LISTED_APART, Line, check_backup, read_backup
 from acctsched.backup.quotas import restore_quota
 from acctsched.control.definitions import forget_data_loss
+from acctsched.core.chunks import in_chunks
 from acctsched.errors import InvalidInput
 from acctsched.fleets.members.relayout import Copy, keep_copy_lease
 from acctsched.fleets.members.snapshots import AccountSnapshot, Group, write_snapshots
@@ -50,7 +51,7 @@ def restore_backup(runtime: Runtime, path: Path, *, replace: bool, dry_run: bool
         line = _restore_fleet(store, line, lines, replace=replace)
     jobs = (_job(runtime, each) for each in chain([line], lines) if each and each["kind"] == "job")
     live_jobs = 0
-    while some := list(islice(jobs, 50)):
+    for some in in_chunks(jobs, 50):
         live_jobs += restore_jobs(store, some, table, replace=replace, dry_run=dry_run)
     contents.jobs_replaced, contents.jobs_kept = (live_jobs, 0) if replace else (0, live_jobs)
     if not dry_run:
@@ -67,16 +68,18 @@ def _check_fleet(store: Connection, fleet: Difference, *, replace: bool) -> None
             f" ids={stored.fields['ids']} in Redis. Delete it first: `acctsched forget`."
         )
     if stored and (accounts := stored.number("accounts")) and not replace:
+        dropped = fleet.only_in_redis.count
+        and_drop = f", and drop the {dropped:,} that the backup lacks" if dropped else ""
         raise InvalidInput(
-            f"Fleet {name!r} has {accounts:,} accounts already. A restore would revert them,"
-            f" and drop the {fleet.only_in_redis.count:,} that the backup lacks. {_REPLACE}"
+            f"Fleet {name!r} has {accounts:,} accounts already."
+            f" A restore would revert them{and_drop}. {_REPLACE}"
         )
 
 
 def _restore_fleet(
     store: Connection, header: Line, lines: Iterator[Line], *, replace: bool
 ) -> Line | None:
-    """Returns the first line that is not about this fleet."""
+    """Fill a copy from the fleet's lines, swap it in, and return the first line after those."""
     name, holder = header["name"], secrets.token_hex(8)
     layout = {
         "ids": header["ids"],
@@ -152,7 +155,7 @@ def _with_checked_schedules(store: Connection, lines: Iterator[Line]) -> Iterato
 
 
 def _job(runtime: Runtime, line: Line) -> Line:
-    """Prepare a job for lua/restore.lua. A line with no `open_runs` has at most one."""
+    """Prepare a job for lua/restore.lua. An older line has no `open_runs`, and at most one run."""
     retry = {"retry_at": line["next_retry"]} if "next_retry" in line else {}
     runs = line.get("open_runs", [retry] if retry or line["unfinished"] else [])
     return line | {"open_runs": runs, "lane": _lane(runtime, line) if runs else UNTRACKED}

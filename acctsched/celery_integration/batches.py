@@ -28,8 +28,17 @@ from acctsched.runtime.host import Runtime
 _TYPED_VALUE = '"__type__"'
 
 
+def _has_publishing_receivers() -> bool:
+    """Whether the app listens for tasks being published. One receiver is acctsched's own."""
+    publishing = signals.before_task_publish, signals.after_task_publish
+    return sum(map(internals.count_receivers, publishing)) > 1
+
+
 class Batch:
-    """`carrier` is the request of the batch's message. `task` is None if this worker lacks it."""
+    """The work of one `acctsched.batch` message, whose own request is `carrier`.
+
+    `task` is the task of its runs, or None if this worker lacks it.
+    """
 
     def __init__(self, runtime: Runtime, carrier: Any, task: Any, ref: str) -> None:
         self._runtime, self._carrier, self._task = runtime, carrier, task
@@ -40,17 +49,14 @@ class Batch:
         self._queue = queue_of_lane(self._ref.lane)
         # Only the prefork pool has soft time limits.
         self._has_soft_limits = runtime.host.replaces_process()
-        # One receiver is acctsched's own, which has nothing to do here.
-        self._signals_publishing = internals.count_receivers(
-            signals.before_task_publish
-        ) > 1 or internals.count_receivers(signals.after_task_publish)
+        self._signals_publishing = _has_publishing_receivers()
         priority = carrier.delivery_info.get("priority")
         self._properties = {"reply_to": carrier.reply_to, "priority": priority}
         self._templates: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {}
         self._unfinished: tuple[JobRun, dict[str, Any]] | None = None
 
     def run(self) -> int:
-        """Return how many runs it made."""
+        """Claim and execute runs for a time slice, and return how many."""
         receipt = self._receipt
         return run_batch(
             self._runtime,
@@ -91,7 +97,7 @@ class Batch:
         if self._signals_publishing:
             self._signal_publishing(request, (args, kwargs, links), properties)
         else:
-            # Celery takes a tenth of a quick run's time to pick these out by itself.
+            # Celery would pick the custom headers out itself, in a tenth of a quick run's time.
             request.setdefault("headers", dict(options.get("headers") or ()))
         request[RUN_HEADER] = RunRef(claim.run_id, 0, self._ref.lane).dump()
         request.update(links, **properties, properties=properties, args=args, kwargs=kwargs)
@@ -100,6 +106,7 @@ class Batch:
         return request
 
     def _template(self, policy: Policy) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the headers and links that the requests of all this policy's runs share."""
         task = self._task
         options = internals.routed_options(task.app, task.name, policy.options or {})
         options |= time_limit_options(task, policy)

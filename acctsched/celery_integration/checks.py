@@ -10,6 +10,8 @@ from acctsched.celery_integration.settings import broker_url
 
 
 class SettingFault(NamedTuple):
+    """A Celery setting that is unsafe or cannot work. The message gives the fix."""
+
     level: Literal["warning", "problem"]
     message: str
 

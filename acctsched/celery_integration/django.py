@@ -8,6 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 
+def is_in_use() -> bool:
+    return _django_db() is not None
+
+
 def tidy_connections(*, after_failure: bool) -> None:
     """Close this thread's connections that are past CONN_MAX_AGE, as Django does around a request.
 
@@ -18,13 +22,13 @@ def tidy_connections(*, after_failure: bool) -> None:
 
 
 async def tidy_async_connections(*, after_failure: bool) -> None:
-    """The async ORM works in one thread of asgiref's."""
+    """Tidy the connections of the one asgiref thread that serves all async ORM calls."""
     if db := _django_db():
         await sys.modules["asgiref.sync"].sync_to_async(_tidy_shared)(db, after_failure)
 
 
 def share_connections() -> None:
-    """Make the objects that connect to caches and databases, which do so only when first used.
+    """Make Django's cache and database objects now, for all calls to share. This connects nothing.
 
     Django keeps them in context variables, so each call would otherwise make and connect its own.
     """
@@ -37,7 +41,7 @@ def share_connections() -> None:
 
 
 def keep_pools_open(any_in_flight: Callable[[], bool]) -> None:
-    """Celery closes a connection pool around each task, which would fail the calls that use it."""
+    """Keep Celery from closing a connection pool after a task, while calls are using the pool."""
     db = _django_db()
     for connection in db.connections.all() if db else ():
         backend = type(connection)

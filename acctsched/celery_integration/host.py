@@ -37,6 +37,9 @@ class CeleryHost(Publisher):
     def prepare_context(self) -> None:
         django.share_connections()
 
+    def needs_tidying(self) -> bool:
+        return django.is_in_use()
+
     def tidy(self, *, after_failure: bool) -> None:
         # The next call will report a connection that is broken.
         with contextlib.suppress(Exception):

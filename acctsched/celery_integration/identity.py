@@ -16,6 +16,7 @@ _BINDING = "_kombu.binding."
 
 
 def locator_of(app: Celery, settings: Settings, declares_work: Callable[[], bool]) -> Locator:
+    """Return the Locator that finds this app's key prefix in a Redis that apps may share."""
     options = app.conf.broker_transport_options or {}
     identity = AppIdentity(
         name="" if app.main in (None, "__main__") else str(app.main),

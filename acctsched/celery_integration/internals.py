@@ -36,7 +36,7 @@ _LONGEST_RECONNECTION_WAIT = 30
 
 
 def is_registered(app: Celery, task_name: str) -> bool:
-    """Unlike `app.tasks`, this does not finalize the app."""
+    """Whether the app has this task. Unlike `app.tasks`, this does not finalize the app."""
     return task_name in app._tasks  # type: ignore[attr-defined]
 
 
@@ -46,7 +46,7 @@ def real_current_app() -> Celery:
 
 
 def routed_options(app: Any, task_name: str, options: dict[str, Any]) -> dict[str, Any]:
-    """The options with which `apply_async` would send it, if its arguments do not matter."""
+    """The options with which `apply_async` would send a task, if its arguments are ignored."""
     task = app.tasks.get(task_name)
     options = (task._get_exec_options() if task else {}) | options
     return dict(app.amqp.router.route(options, task_name, (), {}, task))
@@ -87,7 +87,7 @@ def rebuild_tracer(task: Any, app: Celery, hostname: str | None) -> None:
 
 
 def trace_eagerly(task: Any, args: Any, kwargs: Any, request: dict[str, Any]) -> object:
-    """Returns the result or exception. `task.apply` would also run a retry at once."""
+    """Run a task here, and return its result or exception. `task.apply` would run retries too."""
     tracer: Any = trace.build_tracer(task.name, task, eager=True, app=task.app)
     traced = tracer(request["id"], args, kwargs, request)
     return traced.info.retval if traced.info else traced.retval
@@ -137,18 +137,18 @@ def publish_events(app: Any, hostname: str, events: list[dict[str, Any]]) -> Non
 
 
 def sends_task_events(consumer: Any) -> bool:
-    """Flower turns these on while the worker runs, so the app's settings do not tell."""
+    """Whether the worker sends task events. Flower can turn them on, whatever the settings say."""
     dispatcher = consumer.event_dispatcher
     return bool(dispatcher and dispatcher.enabled and "task" in (dispatcher.groups or ["task"]))
 
 
 def pool_options(consumer: Any) -> dict[str, Any]:
-    """Has `timeout`, `soft_timeout` and `maxtasksperchild`, from the settings or command line."""
+    """Return the pool's options, such as `timeout`, `soft_timeout` and `maxtasksperchild`."""
     return dict(consumer.pool.options)
 
 
 def task_logger() -> logging.Logger:
-    """It logs each task's outcome, with a dict as the record's `args`."""
+    """Return the logger of tasks' outcomes. Each of its records has a dict as its `args`."""
     return logging.getLogger(trace.__name__)
 
 
@@ -227,7 +227,7 @@ def wrap_acknowledgements(consumer: Any, wrap: Callable[[Any], Callable[..., Non
 
 
 def shorten_reconnection_waits(consumer: Any, longest: float) -> None:
-    """Celery waits 2, 4, 6... up to 30 s between tries. It gets more tries in return."""
+    """Cap Celery's waits of 2, 4, 6... 30 s for the broker, and allow it that many more tries."""
     if longest >= _LONGEST_RECONNECTION_WAIT:
         return
     ensure_connected = consumer.ensure_connected
@@ -251,7 +251,7 @@ def shorten_reconnection_waits(consumer: Any, longest: float) -> None:
 
 
 def around_main_loop(consumer: Any, context: Around) -> None:
-    """The loop consumes until the worker stops or loses its broker."""
+    """Enter `context` while the worker consumes, until it stops or loses its broker."""
     _surround(consumer, "loop", context)
 
 
@@ -270,12 +270,12 @@ def on_each_loop_pass(consumer: Any, callback: Callable[[], None]) -> None:
 
 
 def around_connecting(consumer: Any, context: Around) -> None:
-    """It covers all the tries to reach the broker, and the waits between them."""
+    """Enter `context` for all the tries to reach the broker, and the waits between them."""
     _surround(consumer, "ensure_connected", context)
 
 
 def around_inline_tasks(consumer: Any, context: Around) -> None:
-    """It covers the loop's waits for a task: the solo pool's own, or one in a full green pool."""
+    """Enter `context` while the main loop waits for a task, on the solo or a full green pool."""
     if isinstance(consumer.pool, solo.TaskPool) or consumer.pool.is_green:
         _surround(consumer.pool, "on_apply", context)
 
@@ -322,7 +322,7 @@ def was_told_to_exit() -> bool:
 
 
 def is_waiting_for_task(frame: FrameType | None) -> bool:
-    """A task is accepted only after this wait, so the pool resends one that an exit cuts off."""
+    """Whether the pool process can exit safely: it has accepted no task, so none would be lost."""
     while frame:
         if (frame.f_globals.get("__name__"), frame.f_code.co_name) == ("billiard.pool", "receive"):
             return True
@@ -331,7 +331,7 @@ def is_waiting_for_task(frame: FrameType | None) -> bool:
 
 
 def exit_to_be_replaced() -> NoReturn:
-    """The pool takes this exit code as routine, and logs no error."""
+    """Exit with the code that the pool takes as routine, so that it logs no error."""
     sys.exit(billiard_pool.EX_RECYCLE)
 
 
@@ -348,7 +348,7 @@ class PreforkPool:
 
     @classmethod
     def of(cls, worker: Any) -> "PreforkPool | None":
-        """Takes a worker or its consumer."""
+        """Return the pool of a worker or of its consumer, or None if it is another kind."""
         pool = getattr(worker.pool, "_pool", None)
         return cls(pool) if hasattr(pool, "_busy_workers") else None
 
@@ -366,7 +366,7 @@ class PreforkPool:
         (busy.add if is_busy else busy.discard)(process.inqW_fd)
 
     def admit_another_task(self) -> None:
-        """The worker hands the pool only as many tasks as its size, whichever process has them."""
+        """Let the pool take one task more than its size, for a process that will take no more."""
         self._pool._putlock.release()
 
     def kill(self, process: Any) -> None:

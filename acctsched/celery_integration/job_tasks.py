@@ -84,22 +84,23 @@ def run_ref_of(request: Any) -> RunRef | None:
 
 
 def _run_header_of(request: Any) -> str | None:
-    """Look in two places, as Sentry and ddtrace add a header that displaces `request.headers`."""
+    """Return the header that names a request's run, if it has one.
+
+    It is looked for twice, as Sentry and ddtrace add a header that displaces `request.headers`.
+    """
     text: str | None = request.get(RUN_HEADER) or (request.headers or {}).get(RUN_HEADER)
     return text
 
 
-def end_undelivered(
-    runtime: Runtime,
-    ref: RunRef | None,
-    **why: Any,
-) -> None:
-    """End the run of a message that a worker discards without running it, as `end_runs`."""
+def end_undelivered(runtime: Runtime, ref: RunRef | None, **why: Any) -> None:
+    """End the run of a message that a worker discards. `why` is as for `end_runs`."""
     if ref:
         publish(runtime, end_runs(runtime.store, [ref], **why))
 
 
 def _claiming(body: Callable[..., Any], task_of_call: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a task's `run` or `__call__`. `task_of_call` finds the task from the arguments."""
+
     @functools.wraps(body)
     def claim_and_call(*args: Any, **kwargs: Any) -> Any:
         task = task_of_call(*args)
@@ -180,6 +181,7 @@ def _after_task(task: Any, state: str | None, retval: Any, **_: Any) -> None:
 
 
 def _start(runtime: Callable[[], Runtime], task: Any, request: Any) -> JobRun:
+    """Claim the request's run, unless its batch has. Raise Ignore if it is not to run."""
     job_run = _batched_run.get()
     if job_run and job_run.task_id == request.id:
         return job_run
@@ -247,7 +249,7 @@ def _is_past_hard_limit() -> bool:
 
 
 def _is_order_to_stop(error: BaseException) -> bool:
-    """Tells the worker's ways to end a task from the task's own errors and `sys.exit`."""
+    """Whether the worker is ending the task, which has not itself failed or called `sys.exit`."""
     return (
         internals.was_told_to_exit()
         or isinstance(error, KeyboardInterrupt)

@@ -72,7 +72,7 @@ def _secret_positions(task: Any) -> frozenset[int]:
 
 
 def _is_job(request: Any) -> bool:
-    """Takes a task's request, or the headers of its message."""
+    """Whether a task's request, or the headers of a message, have a job's arguments."""
     nested = request.get("headers") or {}
     return any(request.get(name) or name in nested for name in (RUN_HEADER, UNTRACKED_HEADER))
 
@@ -96,7 +96,7 @@ def _mask_arguments(fields: dict[str, Any], request: Any) -> None:
 
 
 def _mask_log_record(record: logging.LogRecord) -> bool:
-    """Celery logs a task's outcome while that is still the current task."""
+    """Mask the record of a task's outcome, which Celery logs while that task is still current."""
     if current_task and _is_ours(current_task.name, current_task.request):
         if isinstance(record.args, dict):
             mask_fields(record.args)

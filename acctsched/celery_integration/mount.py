@@ -11,17 +11,17 @@ from acctsched.celery_integration.beat import add_beat_entry
 from acctsched.celery_integration.checks import SettingFault, find_setting_faults
 from acctsched.celery_integration.host import CeleryHost
 from acctsched.celery_integration.identity import locator_of
-from acctsched.celery_integration.names import REFRESH_TASK, TICK_TASK
+from acctsched.celery_integration.names import REFRESH_TASK
 from acctsched.celery_integration.pool import ReplaceProcesses
 from acctsched.celery_integration.reconnect import SurviveBrokerLoss
-from acctsched.celery_integration.routing import own_queue, route_of
+from acctsched.celery_integration.routing import own_queue, route_of, tick_queue_of
 from acctsched.celery_integration.settings import Settings
 from acctsched.celery_integration.tasks import add_tasks
 from acctsched.celery_integration.worker import WorkerHooks
 from acctsched.control.definitions import announce_definitions
 from acctsched.core.durations import duration_ms
 from acctsched.fleets.definition import FleetCode
-from acctsched.jobs.definition import Job, load_policy
+from acctsched.jobs.definition import Job
 from acctsched.runtime.host import Hooks, Host, Runtime
 from acctsched.storage.clients import connect
 from acctsched.storage.connection import Connection
@@ -56,15 +56,14 @@ class Mount:
 
     @property
     def tick_queue(self) -> str:
-        return own_queue(self._app, TICK_TASK, Settings.of(self._app).tick_queue)
+        return tick_queue_of(self._app)
 
     def queues(self) -> list[str]:
         wanted, default_queue = {self.tick_queue}, Settings.of(self._app).queue
         for code in self.fleets.values():
             named = code.definition.queue or default_queue
             wanted.add(own_queue(self._app, REFRESH_TASK, named))
-        policies = (load_policy(job.texts[1]) for job in self.jobs.values())
-        wanted.update(route_of(self._app, policy).queue for policy in policies)
+        wanted.update(route_of(self._app, job.policy).queue for job in self.jobs.values())
         if not self._app.conf.task_routes:
             wanted.add(self._app.conf.task_default_queue)  # Jobs that are not declared go there.
         return sorted(wanted)
@@ -89,7 +88,7 @@ class Mount:
         # change.
         if self._runtime is None:
             made = self._new_runtime()
-            # Another thread's stands if it came first, as it may already hold places and leases.
+            # If another thread has made one meanwhile, that is kept, as it may have leases already.
             self._runtime = self._runtime or made
         return self._runtime
 
@@ -107,11 +106,7 @@ class Mount:
             lease=duration_ms(settings.lease),
         )
         return Runtime(
-            store,
-            CeleryHost(self._app, settings, store),
-            self.fleets,
-            self.jobs,
-            self.hooks,
+            store, CeleryHost(self._app, settings, store), self.fleets, self.jobs, self.hooks
         )
 
     @contextlib.contextmanager

@@ -1,8 +1,10 @@
 """The worker's part in replacing a pool process without killing the calls that it still has."""
 
+import gc
 from typing import Any
 
 from celery import bootsteps
+from celery.concurrency import prefork
 
 from acctsched.celery_integration import worker_files
 from acctsched.celery_integration.internals import PreforkPool
@@ -26,6 +28,11 @@ class ReplaceProcesses(bootsteps.StartStopStep):
         self._known: set[Any] = set()
         self._retiring: set[Any] = set()
         self._past_time_limit: set[Any] = set()
+        # Celery collects all garbage before each fork, and hands out no task meanwhile. Leaving
+        # out what the app has imported saves a tenth of a second for each process that it starts.
+        if issubclass(parent.pool_cls, prefork.TaskPool):
+            gc.collect()
+            gc.freeze()
 
     def start(self, parent: Any) -> None:
         if pool := PreforkPool.of(parent):
@@ -55,26 +62,24 @@ class ReplaceProcesses(bootsteps.StartStopStep):
     def _limit_retiring(self, pool: PreforkPool) -> None:
         """Start no call that outlives its task while too many processes are waiting to exit.
 
-        Those that wait only for listeners stop only listeners, which must delay no refresh.
+        Processes that wait only for listeners hold back other listeners, but never a refresh.
         """
         is_crowded = len(self._retiring) >= _most_retiring(pool)
         if is_crowded != self._is_crowded:
-            flag, self._is_crowded = worker_files.too_many_retiring_for_listeners(), is_crowded
-            flag.set() if is_crowded else flag.clear()
+            worker_files.too_many_retiring_for_listeners().set_to(is_crowded)
         with_fleets = sum(
             not worker_files.only_listeners_in_flight(each.pid).is_set() for each in self._retiring
         )
         has_too_many = with_fleets >= _most_retiring(pool)
+        if has_too_many != self._has_too_many:
+            worker_files.too_many_retiring().set_to(has_too_many)
         if has_too_many and not self._has_too_many:
-            worker_files.too_many_retiring().set()
             logger.warning(
                 "%d pool processes are finishing their calls before they exit. No async or threaded"
                 " call starts on this worker until one has.",
                 with_fleets,
             )
-        elif self._has_too_many and not has_too_many:
-            worker_files.too_many_retiring().clear()
-        self._has_too_many = has_too_many
+        self._is_crowded, self._has_too_many = is_crowded, has_too_many
 
     def _withhold_if_retiring(self, pool: PreforkPool, process: Any) -> None:
         if process in self._retiring or worker_files.retiring(process.pid).is_set():
@@ -97,8 +102,10 @@ class ReplaceProcesses(bootsteps.StartStopStep):
         self._past_time_limit.add(process)
 
     def _count_extras(self, pool: PreforkPool) -> int:
+        """Return how many processes to start beyond the pool's size: one for each that retires."""
         self._forget_exited(pool)
-        # Each active process may already have calls when either limit is reached.
+        # The bound allows for both limits of `_limit_retiring`, and for the active processes that
+        # already have calls when each is reached.
         return min(len(self._retiring), 2 * (_most_retiring(pool) + pool.size))
 
     def _forget_exited(self, pool: PreforkPool) -> None:

@@ -1,5 +1,6 @@
 """What a prefork process knows of its own tasks, and how it leaves the pool."""
 
+import gc
 import os
 import signal
 import threading
@@ -16,7 +17,7 @@ from acctsched.runtime.host import CallsInFlight
 
 # This signal has no effect by default, so a handler for it takes nothing from the app.
 _EXIT_IF_IDLE = signal.SIGWINCH
-# How long a task may take to unwind at its hard time limit, before the limit outranks our calls.
+# A task that is still running this long after its hard time limit is killed, with any calls.
 _UNWIND_SECONDS = 1.0
 
 
@@ -41,6 +42,7 @@ class PoolProcess:
 
     def begin(self) -> None:
         """Call this in the main thread of each new pool process."""
+        gc.unfreeze()  # The app's tasks must be able to free what pool.py has frozen in the worker.
         signals.task_prerun.connect(self._on_task_start, weak=False)
         signals.task_postrun.connect(self._on_task_end, weak=False)
         signal.signal(_EXIT_IF_IDLE, self._exit_if_waiting)
@@ -89,15 +91,13 @@ class PoolProcess:
         if self.is_running_app_task and internals.was_told_to_exit():
             self._told_to_exit_at = self._told_to_exit_at or time.monotonic()
             has_calls &= time.monotonic() < self._told_to_exit_at + _UNWIND_SECONDS
-        if has_calls:
-            worker_files.calls_in_flight(os.getpid()).set()
-        elif self._has_told_of_calls:
-            worker_files.calls_in_flight(os.getpid()).clear()
+        # The flag is set again on each heartbeat, as the worker goes by its age.
+        if has_calls or self._has_told_of_calls:
+            worker_files.calls_in_flight(os.getpid()).set_to(has_calls)
         self._has_told_of_calls = has_calls
         only_listeners = bool(has_calls and self._calls and not self._calls.has_live_refreshes())
         if only_listeners != self._has_told_of_listeners:
-            flag = worker_files.only_listeners_in_flight(os.getpid())
-            flag.set() if only_listeners else flag.clear()
+            worker_files.only_listeners_in_flight(os.getpid()).set_to(only_listeners)
         self._has_told_of_listeners = only_listeners
         return True
 

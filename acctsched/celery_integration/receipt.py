@@ -13,6 +13,8 @@ from acctsched.jobs.holder import TaskTraits
 
 
 class Receipt(NamedTuple):
+    """The fields of TaskTraits, whether task events are on, and the worker's time limits."""
+
     may_batch: bool = False
     spacing: int = 0
     sends_events: bool = False
@@ -33,7 +35,10 @@ class Receipt(NamedTuple):
 
 
 def add_receipt(message: Any, task: Any, consumer: Any) -> None:
-    """`task` is None if this worker lacks it. Remote control can change it and the worker."""
+    """Add a Receipt to a message's headers. `task` is None if this worker lacks it.
+
+    It is made anew for each message, as remote control can change rate limits and events.
+    """
     pool = internals.pool_options(consumer)
     per_second = task and not consumer.disable_rate_limits and rate(task.rate_limit)
     may_batch = not (

@@ -1,4 +1,4 @@
-"""Makes the outcome of what a job's task replaces itself with the outcome of the job's run."""
+"""Follows a job's task through `self.replace`, so that its run gets the replacement's outcome."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,9 +6,8 @@ from typing import Any
 
 from celery.utils.functional import maybe_list
 
-from acctsched.celery_integration.names import REPLACED_TASK, TICK_TASK
-from acctsched.celery_integration.routing import own_queue
-from acctsched.celery_integration.settings import Settings
+from acctsched.celery_integration.names import REPLACED_TASK
+from acctsched.celery_integration.routing import tick_queue_of
 from acctsched.jobs.messages import publish
 from acctsched.jobs.run import JobRun, failure_details
 from acctsched.runtime.host import Runtime
@@ -20,7 +19,7 @@ def reporting_replacement(task: Any, job_run: JobRun) -> Iterator[None]:
     """Add two links to the request, which `task.replace` hands on to the replacement."""
     app, request, claim = task.app, task.request, job_run.claim
     run = {"run_id": claim.run_id, "name": claim.name, "task_id": job_run.task_id}
-    queue = own_queue(app, TICK_TASK, Settings.of(app).tick_queue)
+    queue = tick_queue_of(app)
     on_success = app.signature(REPLACED_TASK, kwargs={"run": run}, queue=queue, immutable=True)
     on_failure = app.signature(REPLACED_TASK, kwargs={"run": run, "failed": True}, queue=queue)
     own_links = request.callbacks, request.errbacks
@@ -35,7 +34,11 @@ def reporting_replacement(task: Any, job_run: JobRun) -> Iterator[None]:
 def end_replacement(
     runtime: Runtime, run: dict[str, str], *, failed: bool, given: tuple[Any, ...]
 ) -> None:
-    """`given` is what Celery passes to an error link. It has the exception if that was here."""
+    """Record a replacement's outcome.
+
+    `given` is what Celery passes to an error link. It has the exception only if that was raised in
+    this process.
+    """
     error = next((each for each in given if isinstance(each, BaseException)), None)
     details = failure_details(error) if error else {"error": "Its replacement failed."}
     reply = runtime.store.run("jobs/end_replacement", **run, **(details if failed else {}))

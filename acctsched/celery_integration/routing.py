@@ -6,6 +6,8 @@ from typing import Any
 from celery import Celery
 
 from acctsched.celery_integration import internals
+from acctsched.celery_integration.names import TICK_TASK
+from acctsched.celery_integration.settings import Settings
 from acctsched.jobs.definition import Policy, TimeLimits
 from acctsched.jobs.lanes import Route
 
@@ -24,8 +26,12 @@ def own_queue(app: Celery, task: str, named: str | None) -> str:
     return named or app.conf.task_default_queue
 
 
+def tick_queue_of(app: Celery) -> str:
+    return own_queue(app, TICK_TASK, Settings.of(app).tick_queue)
+
+
 def route_of(app: Any, policy: Policy, announced_queue: str | None = None) -> Route:
-    """Go by the task's name and options. `announced_queue` is for a task that the app lacks."""
+    """Route a job without its arguments. `announced_queue` is for a task that the app lacks."""
     options = policy.options or {}
     try:
         given = {"queue": announced_queue, **options} if announced_queue else options
@@ -52,7 +58,10 @@ def needs_own_messages(app: Any, task: Any) -> bool:
 
 
 def time_limits_of(task: Any, policy: Policy, defaults: TimeLimits | None = None) -> TimeLimits:
-    """`defaults` are a worker's, which its command line may have set. `task` may be None."""
+    """Return Celery's time limits for a job's runs. `task` is None if the app lacks it.
+
+    `defaults` are a worker's limits, which its command line may have set in place of the app's.
+    """
     given = policy.options or {}
     hard, soft = given.get("time_limit"), given.get("soft_time_limit")
     if task:

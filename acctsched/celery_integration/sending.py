@@ -4,6 +4,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
+from operator import itemgetter
 from typing import Any
 
 from celery import Celery
@@ -76,6 +77,8 @@ def time_limit_options(task: Any, policy: Policy) -> dict[str, float]:
 
 
 class Publisher:
+    """The part of the Host that routes and sends messages."""
+
     def __init__(self, app: Celery, settings: Settings, store: Connection) -> None:
         self._app: Any = app
         self._settings, self._store = settings, store
@@ -106,6 +109,7 @@ class Publisher:
         self._send(TICK_TASK, queue, kwargs={"alarm": alarm.at}, headers=headers)
 
     def send_runs(self, messages: list[RunMessage]) -> dict[RunRef, str]:
+        """Return why each run that Celery refuses was not sent. A fault of the broker is raised."""
         refused = {}
         # Declaring the queue takes a fifth of a publish, and once for each route is enough.
         routes_are_fixed = has_fixed_routes(self._app)
@@ -135,22 +139,23 @@ class Publisher:
         margin = self._settings.lease.total_seconds() + _MARGIN_SECONDS
         # Only the first message needs to declare the queue.
         declare: list[Any] | None = None
+        # Fleets take turns, or the last one's oldest work would wait behind all of the others'.
+        messages = [(at, wakeups) for wakeups in fleets for at in range(len(wakeups.slots))]
         with _publishing(self._app) as producer:
-            for wakeups in fleets:
+            for at, wakeups in sorted(messages, key=itemgetter(0)):
                 # Each message has its own time limits, or the app's could cut a batch short.
                 limit = wakeups.timeout / 1000 + margin
-                for ticket, slot in enumerate(wakeups.slots, wakeups.first_ticket):
-                    self._send(
-                        REFRESH_TASK,
-                        queue,
-                        args=(wakeups.fleet, slot),
-                        kwargs={"ticket": ticket},
-                        soft_time_limit=limit,
-                        time_limit=limit + _MARGIN_SECONDS,
-                        producer=producer,
-                        declare=declare,
-                    )
-                    declare = [] if has_fixed_routes(self._app) else None
+                self._send(
+                    REFRESH_TASK,
+                    queue,
+                    args=(wakeups.fleet, wakeups.slots[at]),
+                    kwargs={"ticket": wakeups.first_ticket + at},
+                    soft_time_limit=limit,
+                    time_limit=limit + _MARGIN_SECONDS,
+                    producer=producer,
+                    declare=declare,
+                )
+                declare = [] if has_fixed_routes(self._app) else None
 
     def _send(self, task: str, queue: str | None, **options: Any) -> None:
         if queue:

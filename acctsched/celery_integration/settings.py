@@ -19,7 +19,7 @@ _SENTINEL_OPTIONS = ("master_name", "min_other_sentinels", "sentinel_kwargs")
 
 @dataclass(frozen=True)
 class Settings:
-    """What `scheduler.settings` gives. docs/configuration.md describes each."""
+    """What `scheduler.settings` gives. docs/reference/configuration.md describes each."""
 
     key_prefix: str
     owner: str | None
@@ -65,7 +65,7 @@ def broker_url(app: Celery) -> str:
 
 
 def connect_to_broker(app: Celery) -> redis.Redis | None:
-    """None if the broker is not one Redis."""
+    """Return a client of the broker, or None if that is not Redis."""
     urls = broker_url(app)
     url = _as_redis_url(urls if urls.startswith("sentinel://") else urls.partition(";")[0])
     return connect(url, _broker_options(app, urls)) if url else None

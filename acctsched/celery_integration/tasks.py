@@ -26,7 +26,7 @@ from acctsched.celery_integration.names import (
 from acctsched.celery_integration.receipt import add_receipt
 from acctsched.celery_integration.replacements import end_replacement
 from acctsched.celery_integration.sending import rename_job_message, set_task_name
-from acctsched.control.tick import run_tick
+from acctsched.control.tick import Tick, run_tick
 from acctsched.errors import InvalidInput
 from acctsched.events.delivery import deliver_in_background, listener_of
 from acctsched.fleets.refresh.task import run_refresh
@@ -34,6 +34,7 @@ from acctsched.jobs.definition import LISTENER_PREFIX
 from acctsched.jobs.messages import RunRef
 from acctsched.runtime.host import Runtime
 from acctsched.runtime.outbox import logger
+from acctsched.storage.brief_outages import retry_briefly
 
 # Workers that lack a handler or listener forward its message at most this many times.
 _MOST_PASSES = 8
@@ -71,7 +72,10 @@ def add_tasks(app: Celery, runtime: Callable[[], Runtime]) -> None:
         **own_task_options(acks_late=False, Strategy=staticmethod(_receive_ticks), **_TICK_LIMITS),
     )
     def tick(alarm: int | None = None) -> dict[str, Any]:
-        done = run_tick(runtime(), from_beat=alarm is None, alarm=alarm)
+        def run(is_repeat: bool) -> Tick:
+            return run_tick(runtime(), from_beat=alarm is None, alarm=alarm, is_repeat=is_repeat)
+
+        done = retry_briefly(runtime().store, run)
         return {"step": done.step, "slots": done.slots, "jobs": len(done.jobs)}
 
     # It is acknowledged late, so that a busy process does not prefetch what a free one could run.

@@ -34,7 +34,7 @@ class Vitals(NamedTuple):
 
 
 class VitalsFile:
-    """The worker's side. It takes no lock of a thread, as a signal handler calls it too."""
+    """Writes this worker's vitals. It uses no thread lock, as a signal handler calls it too."""
 
     def __init__(self) -> None:
         self._descriptor: int | None = None
@@ -44,7 +44,7 @@ class VitalsFile:
         self._pulse_at = 0.0
 
     def begin(self, name: str) -> None:
-        """Raise OSError if the file cannot be made."""
+        """Make and lock the file, or raise OSError. The files of dead workers are removed first."""
         for path, _, is_alive in _read_all():
             if not is_alive:
                 worker_files.remove_files_beside(path)

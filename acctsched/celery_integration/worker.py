@@ -28,6 +28,7 @@ from acctsched.fleets.definition import FleetCode
 from acctsched.jobs.messages import RunRef
 from acctsched.runtime.host import Runtime
 from acctsched.runtime.outbox import logger, message_outbox
+from acctsched.storage import scripts
 
 _LOG_LEVELS = {"warning": logging.WARNING, "problem": logging.ERROR}
 
@@ -41,6 +42,8 @@ def _check_eviction(runtime: Runtime) -> None:
 
 
 class WorkerHooks:
+    """Receives Celery's signals about a worker of this app, and about its pool processes."""
+
     def __init__(
         self,
         app: Celery,
@@ -52,6 +55,7 @@ class WorkerHooks:
         owns_app: bool,
     ) -> None:
         self._app, self._fleets, self._owns_app = app, fleets, owns_app
+        # Tasks use the first runtime, and the worker's main process uses the second.
         self._task_runtime, self._own_runtime = runtime, functools.cache(new_runtime)
         self._worker: Any = None
         self._ready_at = 0.0
@@ -71,6 +75,7 @@ class WorkerHooks:
         if sender.app is not self._app:
             return
         worker_files.begin_worker()
+        scripts.read_all()
         try:
             this_worker.begin(sender.hostname)
         except OSError as failure:
@@ -161,6 +166,7 @@ class WorkerHooks:
         }
 
     def _announce(self) -> AcctschedError | None:
+        """Tell Redis of this worker and its definitions, and return any error in doing so."""
         try:
             # This thread has its own connection, so that no fork copies a lock that it has taken.
             runtime = self._own_runtime()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 # This variable holds the path that all of one worker's files begin with.
 _VARIABLE = "_ACCTSCHED_WORKER_FILES"
-# A process that is spawned finds it there. Reading the environment for each use would be slow.
+# A spawned process inherits only the variable. It is read once, as the environment is slow.
 _start = os.environ.get(_VARIABLE, "")
 
 
@@ -29,6 +29,9 @@ class Flag:
     def clear(self) -> None:
         with contextlib.suppress(OSError):
             os.unlink(self._path)
+
+    def set_to(self, is_true: bool) -> None:
+        self.set() if is_true else self.clear()
 
     def is_set(self) -> bool:
         return os.path.exists(self._path)
@@ -57,7 +60,7 @@ def end_worker() -> None:
 
 
 def remove_files_beside(vitals: Path) -> None:
-    """Remove all the files of the worker that has this one."""
+    """Remove all the files of the worker whose vitals are at this path."""
     for path in vitals.parent.glob(f"{vitals.stem}.*"):
         with contextlib.suppress(OSError):
             path.unlink()
@@ -68,7 +71,7 @@ def vitals_path() -> Path:
 
 
 def all_vitals_paths() -> list[Path]:
-    """`folder` passes over the usual one if that has filled up since a worker chose it."""
+    """Look in the usual folder too: `folder` skips it if it has filled up since a worker began."""
     folders = {Path(each).resolve() for each in (folder(), os.environ.get("TMPDIR") or "/tmp")}
     return [path for each in folders for path in each.glob("acctsched-*.vitals") if path.is_file()]
 
@@ -115,7 +118,7 @@ def forget_process(pid: int) -> None:
 
 
 def open_crash_log() -> int:
-    """Standard error would not do, as a write to a full pipe blocks."""
+    """Open the file for a frozen process's stacks. Standard error could block, on a full pipe."""
     try:
         return os.open(_crash_log(), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     except OSError:
@@ -123,7 +126,7 @@ def open_crash_log() -> int:
 
 
 def take_crash_log() -> str:
-    """Returns what has been written since the last call."""
+    """Return what has been written to the crash log since the last call."""
     with contextlib.suppress(OSError), open(_crash_log(), "r+", errors="replace") as log:
         if text := log.read():
             log.truncate(0)

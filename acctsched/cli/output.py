@@ -45,13 +45,16 @@ def print_table(
     """Aligned columns that never wrap or cut a value: names on the left, figures on the right."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [_width_of(column) for column in zip(*cells, strict=True)]
-    for number, (name, *figures) in enumerate(cells):
-        line = "  ".join([name.ljust(widths[0]), *map(align, figures, widths[1:])])
-        click.secho(line.rstrip(), bold=number == 0)
+    heading, *lines = (
+        "  ".join([name.ljust(widths[0]), *map(align, figures, widths[1:])]).rstrip()
+        for name, *figures in cells
+    )
+    # Click flushes after each call, which would be slow for a table of thousands of rows.
+    click.echo("\n".join([click.style(heading, bold=True), *lines]))
 
 
 def _width_of(column: Sequence[str]) -> int:
-    """A cell that is far longer than the rest overflows in its own row, and widens no other."""
+    """Return a column's width. A cell far longer than the rest overflows rather than widen it."""
     lengths = sorted(len(cell) for cell in column if cell) or [0]
     most = max(_ALWAYS_ALIGNED, 2 * lengths[(len(lengths) - 1) // 2])
     return max(length for length in lengths if length <= most)

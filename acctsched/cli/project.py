@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from acctsched import Fleet, Scheduler
 
 BUNDLED_APP = "acctsched"
+NO_FLEETS = "No fleets yet. Name the module that declares them with -I."
 
 fleet_argument = click.argument("fleet_name", metavar="FLEET")
 optional_fleet_argument = click.argument("fleet_name", metavar="[FLEET]", required=False)

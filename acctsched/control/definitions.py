@@ -38,13 +38,14 @@ def announce_definitions(runtime: Runtime) -> None:
 
 
 def renew_definitions(runtime: Runtime, started: int) -> None:
-    """Run twice a step in a worker that published its definitions at the instant `started`."""
+    """Keep a worker's definitions stored. It runs twice a step, and `started` names the worker."""
     detect_data_loss(runtime)
     announce_definitions(runtime)
     _keep_definitions_in_force(runtime, started)
 
 
 def detect_data_loss(runtime: Runtime) -> None:
+    """Log an error, once for all workers, if Redis has come back empty."""
     if runtime.store.run("control/note_presence", first=False):
         logger.error(
             "Redis has lost acctsched's data. What code declares is being stored again, and sources"
@@ -53,6 +54,7 @@ def detect_data_loss(runtime: Runtime) -> None:
 
 
 def forget_data_loss(store: Connection) -> None:
+    """Stop reporting a loss of data, as after a restore."""
     with store.translate_errors():
         store.client.hdel(root_key(store.key_prefix, "meta"), META_FIELDS["lost_at"])
 
@@ -68,7 +70,7 @@ def create_missing_jobs(runtime: Runtime, names: Iterable[str]) -> None:
 
 
 def _keep_definitions_in_force(runtime: Runtime, started: int) -> None:
-    """Store ours again where the worker that overwrote them has gone, as after a rollback."""
+    """Store this worker's definitions again where a later worker has gone, as after a rollback."""
     fleets = [code.definition for code in runtime.fleets.values()]
     names = [f"job:{name}" for name in runtime.jobs]
     names += (f"fleet:{fleet.name}" for fleet in fleets)

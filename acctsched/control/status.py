@@ -53,10 +53,8 @@ def read_status(runtime: Runtime, *, freshness: bool) -> Status:
     outline = by_name(store.run("control/read_outline", taken_within=_TAKEN_LISTED_FOR))
     now, fleets, buckets = outline["now"], {}, {}
     for fleet, counts in read_counts(store, outline["fleets"], ages=freshness):
-        fleets[fleet.name], buckets[fleet.name] = (
-            FleetStatus.of(fleet, counts, queue),
-            fleet.buckets,
-        )
+        fleets[fleet.name] = FleetStatus.of(fleet, counts, queue)
+        buckets[fleet.name] = fleet.buckets
     for name in runtime.fleets.keys() - fleets.keys():
         unsaved = unsaved_fleet(store, runtime.fleets[name].definition)
         fleets[name] = FleetStatus.of_unsaved(unsaved, now, queue)

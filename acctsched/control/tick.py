@@ -1,6 +1,7 @@
 """The tick: starts whatever is due now. Running it late, twice or at once elsewhere is harmless."""
 
 from dataclasses import dataclass, field
+from itertools import chain
 
 from acctsched.control.definitions import announce_definitions, create_missing_jobs
 from acctsched.fleets.refresh.wakeups import wake_fleets
@@ -9,6 +10,7 @@ from acctsched.runtime.alarms import book_alarm
 from acctsched.runtime.host import Runtime
 from acctsched.storage.connection import by_name
 
+# A tick of beat's that comes within this time of its step's start needs no alarm for the next step.
 _IN_PHASE_MS = 500
 
 
@@ -23,7 +25,13 @@ class Tick:
     slots: dict[str, list[int]] = field(default_factory=dict)
 
 
-def run_tick(runtime: Runtime, *, from_beat: bool = False, alarm: int | None = None) -> Tick:
+def run_tick(
+    runtime: Runtime, *, from_beat: bool = False, alarm: int | None = None, is_repeat: bool = False
+) -> Tick:
+    """Wake fleets and start jobs. `alarm` is the instant that an alarm's tick was sent for.
+
+    `is_repeat` says that this tick has just failed, perhaps with wake-ups planned and not sent.
+    """
     store = runtime.store
     if not runtime.host.is_worker():
         create_missing_jobs(runtime, runtime.jobs)
@@ -32,8 +40,14 @@ def run_tick(runtime: Runtime, *, from_beat: bool = False, alarm: int | None = N
     begun = by_name(store.run("control/begin_tick", alarm=alarm))
     now, names = begun["now"], sorted(begun["fleets"])
     step, into_step = divmod(now, store.tick)
-    slots = wake_fleets(runtime, names)
-    tick = Tick(step, dispatch_jobs(runtime), slots)
+    rounds, jobs = dispatch_jobs(runtime), list[str]()
+    try:
+        # Fleets go before jobs, but a run whose process has died is late already.
+        if begun.get("has_lost_runs"):
+            jobs += next(rounds)
+    finally:
+        slots = wake_fleets(runtime, names, is_repeat=is_repeat)
+    tick = Tick(step, [*jobs, *chain.from_iterable(rounds)], slots)
 
     if alarm is not None and alarm > now:
         # The alarm came early, as the worker's clock is ahead of Redis's.

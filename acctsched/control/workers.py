@@ -31,6 +31,7 @@ class WorkerStatus:
 
     @classmethod
     def of(cls, name: str, seen: int, details: dict[str, Any]) -> "WorkerStatus":
+        """Make one from the details that a worker noted at the time `seen`."""
         return cls(
             name=name,
             seen=to_datetime(seen),

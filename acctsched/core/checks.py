@@ -11,7 +11,8 @@ MAX_NAME_LENGTH = 200
 def check_name(name: Any, kind: str) -> None:
     if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= MAX_NAME_LENGTH):
         raise InvalidInput(
-            f"A {kind} name must be 1 to {MAX_NAME_LENGTH} printable characters, not {name!r:.80}."
+            f"A {kind} name must be a str of 1 to {MAX_NAME_LENGTH} printable characters,"
+            f" not {name!r:.80}."
         )
 
 

@@ -36,12 +36,15 @@ _RANGE = re.compile(r"([0-9]{1,2}|[A-Za-z]{3})-([0-9]{1,2}|[A-Za-z]{3})(?:/([1-9
 
 
 class CronRule(NamedTuple):
+    """A cron expression that has been checked, in cronsim's spelling, with its time zone."""
+
     expression: str
     tz: str
     # Celery's crontab needs both day fields to match; cron is content with either.
     both_days: bool = False
 
     def in_words(self) -> str:
+        """Describe the rule to users."""
         words = _walk(self, 0).explain()
         if self.both_days and " and on " in words:
             words = words.replace(" and on ", " if it is ", 1)
@@ -99,6 +102,7 @@ def _for_cronsim(text: str, values: range, names: list[str]) -> str:
 
 
 def next_match(cron: CronRule, after: int) -> int | None:
+    """Return the first match after the instant `after`, or None if there is none."""
     # Matches fall on whole minutes, so many jobs and instants share one answer.
     return _next_match(cron, after // 60_000 * 60)
 

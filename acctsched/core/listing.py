@@ -1,4 +1,4 @@
-"""A page of a long list, which is read in a bounded time and can be gone on from."""
+"""A page of a long list, read in a bounded time, with a token for the page after it."""
 
 import base64
 import json
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from acctsched.core.checks import check_count
+from acctsched.core.chunks import in_chunks
 from acctsched.errors import InvalidInput
 
 MOST_ITEMS = 1000
@@ -52,7 +53,7 @@ class Stretch(NamedTuple):
 
 
 class Query:
-    """One request for a page. `scope` is whatever else must be the same for its token to fit."""
+    """One request for a page. Its `after` token fits only the same `scope` and `text`."""
 
     def __init__(self, scope: Iterable[object], text: str, after: str | None, limit: int) -> None:
         check_count(limit, "limit", least=1, most=MOST_ITEMS)
@@ -73,7 +74,10 @@ class Query:
         exact: str | None = None,
         total: int | None = None,
     ) -> Listing[Item]:
-        """`load` returns the items that belong in the list. The one named `exact` comes first."""
+        """Fill a page from `stretches`, with the item named `exact` first.
+
+        `load` is given names, and returns the items of those that belong in the list.
+        """
         items = list(load([exact]).values()) if exact and self.is_first else []
         reached, requests = self.start, 0
 
@@ -86,8 +90,7 @@ class Query:
 
         for candidates, end in stretches:
             requests += 1
-            for at in range(0, len(candidates), _LOADED_AT_ONCE):
-                some = candidates[at : at + _LOADED_AT_ONCE]
+            for some in in_chunks(candidates, _LOADED_AT_ONCE):
                 loaded = load([name for name, _ in some if name != exact])
                 requests += 1
                 for name, position in some:

@@ -78,7 +78,7 @@ def is_secret_name(name: str) -> bool:
 
 
 def mask_named_in_code(code: str) -> str:
-    """In source code only a literal can hold a secret, so identifiers stay."""
+    """Like `mask_named`, for source code. Only a literal can hold a secret there."""
 
     def mask_literal(literal: re.Match[str]) -> str:
         return _OUTSIDE_BRACES.sub(lambda part: part[1] or mask_named(part[0]), literal[0])
@@ -87,6 +87,7 @@ def mask_named_in_code(code: str) -> str:
 
 
 def mask_named(text: str, *, only_quoted: bool = False) -> str:
+    """Mask each value that follows the name of a secret."""
     # Some other characters change their length with their case.
     lower = (text if text.isascii() else text.encode("ascii", "replace").decode()).lower()
     masked: list[str] = []

@@ -76,7 +76,8 @@ def mask_private_keys(text: str) -> str:
 def mask_shapes(text: str) -> str:
     if "=" in text:
         text = _PARAMETER.sub(_mask_parameter, text)
-    if "ook" in text or "hc-ping" in text:
+    # This test is much faster than a search with _SECRET_PATH_SIGN.
+    if "hook" in (lower := text.lower()) or "hc-ping" in lower:
         text = _URL.sub(_mask_webhook, text)
     return _RUN.sub(_mask_run, _KNOWN_KEY.sub(_mask_known_key, text))
 

@@ -134,7 +134,7 @@ def _text_of(value: object) -> str:
 
 
 def _copy(error: BaseException, copied: list[BaseException]) -> BaseException:
-    """`copied` lists the errors so far, so that a circular or very long chain ends."""
+    """Copy an error with masked text. `copied` has those so far, so that any chain ends."""
     copied.append(error)
 
     def has_room_for(other: BaseException | None) -> bool:
@@ -160,7 +160,7 @@ def _copy(error: BaseException, copied: list[BaseException]) -> BaseException:
 
 @functools.lru_cache(maxsize=256)
 def _masked_class(kind: type[BaseException]) -> type[BaseException]:
-    """Only a built-in class is subclassed, as another may need arguments or attributes."""
+    """Return a class of the same name. Its base is built in, as others may need arguments."""
     bases = (each for each in kind.__mro__ if getattr(builtins, each.__name__, None) is each)
     base = next(each for each in bases if issubclass(each, BaseException))
     members: dict[str, Any] = {"__module__": kind.__module__, "__qualname__": kind.__qualname__}

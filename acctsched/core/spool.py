@@ -17,6 +17,7 @@ class Spool(tempfile.SpooledTemporaryFile[bytes]):
         self.end = 0
 
     def append(self, value: Any) -> None:
+        """Add a value that `marshal` can write. Do not append once reading has begun."""
         # Spelling integers out as JSON would make a large import a tenth slower.
         record = marshal.dumps(value)
         try:
@@ -27,6 +28,7 @@ class Spool(tempfile.SpooledTemporaryFile[bytes]):
             ) from None
 
     def values(self, start: int = 0, end: int | None = None) -> Iterator[Any]:
+        """Yield the values between two positions that `end` has given, or all of them."""
         while start < (self.end if end is None else end):
             self.seek(start)  # Other readers share the file.
             value = marshal.loads(self.read(int.from_bytes(self.read(4))))

@@ -13,10 +13,10 @@ from acctsched.dashboard import words
 from acctsched.diagnosis.notes import SILENT_TICKS
 
 if TYPE_CHECKING:
-    from acctsched.fleets.status.models import Sample
+    from acctsched.fleets.status.freshness import Sample
 
 _ROUND_SECONDS = (10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200, 86_400)
-# History has a sample for each of this many latest steps, and before those for every five minutes.
+# A history has one sample a step for its latest steps, and the older ones are further apart.
 _RECENT_SAMPLES, _OLDER_SPACING = 119, timedelta(minutes=5)
 
 

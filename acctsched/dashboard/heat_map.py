@@ -1,4 +1,4 @@
-"""The slots of a fleet's schedule as cells. Of many slots, a cell shows the worst of several."""
+"""A fleet's slots as coloured cells. If slots are many, a cell shows the worst of several."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from acctsched import AcctschedError, Scheduler
 from acctsched.diagnosis.quotas import keys_by_quota
 from acctsched.diagnosis.scaling import Needs, needs_of
-from acctsched.fleets.status.models import Freshness
+from acctsched.fleets.status.freshness import Freshness
 
 if TYPE_CHECKING:
     from datetime import datetime, timedelta
@@ -28,7 +28,7 @@ _FLEET_METRICS = {
     "accounts": "Accounts in the fleet.",
     "new_accounts": "Accounts waiting for a first call.",
     "stale_accounts": "Accounts whose turn, plus a step, has passed with no success.",
-    "failing_accounts": "Accounts whose latest call failed.",
+    "failing_accounts": "Accounts whose latest call failed, and that are not parked.",
     "parked_accounts": "Accounts left out until they are unparked.",
     "waitlisted_accounts": "Accounts that take has put off, and that wait for their turn.",
     "waitlist_lag_seconds": "How long, beyond a step, one has waited since it could be served.",

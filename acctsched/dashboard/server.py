@@ -50,7 +50,7 @@ def serve(
 
 
 def _print_actions() -> None:
-    """The command's own handler prints a message only once, and with no time."""
+    """Log every action with its time. The command's own handler would drop repeats and times."""
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
     action_logger.addHandler(handler)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from acctsched.fleets.status.accounts import AccountStatus, Forecast
     from acctsched.fleets.status.models import FleetStatus
 
-# Each has what the account waits for, and when it is tried if that has no instant.
+# Each has two phrases: what the account waits for, and when it is tried if no instant is known.
 ACCOUNT_WAITS = {
     "parked": ("being unparked", "when it is unparked"),
     "own_retry_after": (
@@ -37,13 +37,15 @@ _QUEUEING = ("quota", "worker", "backlog")
 
 @dataclass(frozen=True)
 class Explanation:
-    #: Its state, except that one whose last call succeeded too long ago is "stale".
+    """What `why` and the dashboard say of an account, beyond what is stored."""
+
+    #: Its state, but "stale" in place of "ok" or "new" if its data is too old.
     state: str
     tone: Tone
     #: What keeps it from its next call, as a key and in words.
     waits_for: str | None
     waits_for_words: str | None
-    #: This is never in the past. Where it is None, the words say when.
+    #: When it is next called, which is never in the past. If that is None, the words say when.
     next_try: datetime | None
     next_try_words: str | None
     forecast: Forecast | None
@@ -68,7 +70,8 @@ def explain_account(
     elif next_try:
         when = ""
     elif not when and fleet.waits_for:
-        when = ACCOUNT_WAITS[fleet.waits_for][1]  # That outlasts the account's own RetryAfter.
+        # The fleet's wait has no known end, so it outlasts the account's own RetryAfter.
+        when = ACCOUNT_WAITS[fleet.waits_for][1]
     state = "stale" if account.stale and account.state in ("ok", "new") else account.state
     tones: dict[str, Tone] = {"ok": "good", "new": "idle", "failing": "bad"}
     words = when or (None if next_try else "in a moment")
@@ -89,15 +92,8 @@ def _waits_for(account: AccountStatus, fleet: FleetStatus, now: datetime) -> str
     return None if account.next_due > now else fleet.waits_for
 
 
-def _release(fleet: FleetStatus) -> datetime | None:
-    return max(filter(None, [fleet.paused_until, fleet.held_until]), default=None)
-
-
 def _next_try(
-    account: AccountStatus,
-    fleet: FleetStatus,
-    now: datetime,
-    forecast: Forecast | None,
+    account: AccountStatus, fleet: FleetStatus, now: datetime, forecast: Forecast | None
 ) -> datetime | None:
     has_no_end = fleet.waits_for == "breaker" or (
         fleet.paused is not None and not fleet.paused_until
@@ -105,5 +101,5 @@ def _next_try(
     due = (forecast and forecast.at) if account.waitlisted else account.next_due
     if has_no_end or not due:
         return None
-    earliest = max(due, _release(fleet) or due)
+    earliest = max(due, fleet.paused_until or due, fleet.held_until or due)
     return earliest if earliest > now else None

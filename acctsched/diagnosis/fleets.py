@@ -30,7 +30,7 @@ class Verdict:
 
 
 def judge_fleet(fleet: FleetStatus, notes: Sequence[Note]) -> Verdict:
-    """Freshness leaves out parked and new accounts, so it leads only while those are few."""
+    """Sum up a fleet by its freshness, unless many accounts are parked or new, which that omits."""
     freshness, total = fleet.freshness, fleet.accounts
     reason = min(notes, key=lambda note: note.level != "problem", default=None)
     if not (total and freshness):

@@ -8,8 +8,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Literal
 
 from acctsched.diagnosis.notes import SILENT_TICKS, Note, is_ticking, many_parked_note
-from acctsched.diagnosis.wording import counted, span
-from acctsched.fleets.records import FEW_PARKED
+from acctsched.diagnosis.wording import counted, first_few, span
 
 if TYPE_CHECKING:
     from datetime import datetime
@@ -21,6 +20,8 @@ if TYPE_CHECKING:
 
 # A prefork worker takes about this long to end a process that has a stuck call.
 _REPLACEMENT = timedelta(seconds=5)
+# Up to so many parked accounts are routine, whatever share of their fleet they are.
+_FEW_PARKED = 10
 VERDICTS = {
     "healthy": "Healthy: ticks run, and no due work is left waiting for a worker.",
     "starting": "Starting: a worker is alive, and the first tick has not come yet.",
@@ -104,7 +105,7 @@ def _stopped_fleets(scheduler: Scheduler, report: Status, long_ago: datetime) ->
                 )
                 yield Note("problem", "stuck", text, fleet.name)
     for fleet in report.fleets:
-        if fleet.accounts == fleet.parked > FEW_PARKED and fleet.paused is None:
+        if fleet.accounts == fleet.parked > _FEW_PARKED and fleet.paused is None:
             yield Note("problem", "parked", many_parked_note(fleet), fleet.name)
 
 
@@ -145,8 +146,7 @@ def workers_of(fleet: FleetStatus, workers: Sequence[WorkerStatus]) -> list[Work
 
 
 def names_of(workers: Sequence[WorkerStatus]) -> str:
-    more = f" and {len(workers) - 3:,} more" if len(workers) > 3 else ""
-    return ", ".join(worker.name for worker in workers[:3]) + more
+    return first_few([worker.name for worker in workers], 3)
 
 
 def _how_to_end(process: str) -> str:
@@ -173,6 +173,7 @@ def _job_waits(
 
 
 def _is_not_taken(fleet: FleetStatus, report: Status, workers: Sequence[WorkerStatus]) -> bool:
+    """Whether the fleet's due work has been left waiting for a worker for too long."""
     longest_wait = SILENT_TICKS * report.tick
     # A quota, a breaker or a waitlist explains a wait only while some worker could take the work.
     is_explained = fleet.waits_for in ("quota", "breaker") or bool(
@@ -195,10 +196,10 @@ def _due_for(fleet: FleetStatus, report: Status) -> timedelta:
 
 
 def _no_tick_fault(report: Status, workers: Sequence[WorkerStatus], queue: str) -> tuple[str, str]:
-    """Return the label and text that name the cause."""
+    """Return the label and text of the note that says why no tick runs."""
     last = report.last_beat
     silence = f"No tick has run {f'for {span(report.now - last)}' if last else 'yet'}"
-    # A worker that was killed stays listed for a while. It has not been heard from since.
+    # A killed worker stays listed for a while, so only those heard from since the last tick count.
     alive = [each for each in workers if last is None or each.seen > last + report.tick]
     if not alive:
         beat = ", and beat if it has stopped too" if last else " and beat, or run `acctsched up`"

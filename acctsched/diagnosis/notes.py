@@ -21,7 +21,7 @@ Tone = Literal["good", "warn", "bad", "idle"]
 
 # With a limit of two, a health check that runs once a tick sees an outage within three.
 SILENT_TICKS = 2
-# A fleet is well from the first of these shares of fresh accounts, and in trouble below the second.
+# A fleet whose share of fresh accounts is below FRESH gets a warning. Below MOSTLY_FRESH it is red.
 FRESH, MOSTLY_FRESH = 0.99, 0.95
 BREAKER_MEANS = {
     "open": "Nearly all recent calls failed, so only probes are made until one succeeds.",
@@ -68,7 +68,7 @@ def fresh_share(fleet: FleetStatus) -> float | None:
 
 
 def startup_notes(report: Status, workers: Sequence[WorkerStatus]) -> Iterator[Note]:
-    """These come before `health` can tell that ticks have stopped."""
+    """Note a missing first tick or worker, in the time before `health` calls that an outage."""
     if report.last_beat is None:
         text = (
             f"No tick yet. The first comes within {format_duration(report.tick)} of starting beat."
@@ -100,7 +100,7 @@ def job_notes(report: Status) -> Iterator[Note]:
 
 def listener_notes(report: Status) -> Iterator[Note]:
     fleets = {fleet.name for fleet in report.fleets}
-    # One that has left the code is a problem of `health`'s if any event is still owed to it.
+    # An abandoned listener is left to `health`, which reports it if events are still owed to it.
     for each in (listener for listener in report.listeners if not listener.abandoned):
         subject, waiting = f"Listener {each.name}", f"with {counted(each.waiting, 'event')} waiting"
         found = {}
@@ -123,7 +123,7 @@ def listener_notes(report: Status) -> Iterator[Note]:
 
 
 def fleet_notes(fleet: FleetStatus, report: Status, *, is_outage: bool) -> list[Note]:
-    """Causes come before their effects. In an outage, those of the outage are left out."""
+    """Return the notes on a fleet, causes first. In an outage, its effects are left out."""
     warnings = dict(_hindrances(fleet, report, is_outage))
     lag = max(fleet.lag, fleet.waitlist_lag)
     if lag.total_seconds() >= 1 and not is_outage and (wait := _wait(fleet, report)):
@@ -194,7 +194,7 @@ def _stale_note(fleet: FleetStatus) -> str:
 
 
 def _hindrances(fleet: FleetStatus, report: Status, is_outage: bool) -> Iterator[tuple[str, str]]:
-    """Yield each one's label and text."""
+    """Yield the label and text of each thing that keeps the whole fleet from running."""
     if fleet.problem and (fleet.has_handler or not is_outage):
         yield "problem" if fleet.has_handler else "no handler", f"{fleet.name}: {fleet.problem}"
     if fleet.paused is not None:
@@ -204,13 +204,8 @@ def _hindrances(fleet: FleetStatus, report: Status, is_outage: bool) -> Iterator
         quotas = report.fleet_quotas.get(fleet.name, ())
         held = [quota_label(each.name, each.key) for each in quotas if each.held_until]
         scope = f" for {quotas_named(held)}" if held else ""
-        yield (
-            "held",
-            (
-                f"{fleet.name} is held until {moment(fleet.held_until, report.now)}:"
-                f" a handler raised RetryAfter{scope}."
-            ),
-        )
+        end = moment(fleet.held_until, report.now)
+        yield "held", f"{fleet.name} is held until {end}: a handler raised RetryAfter{scope}."
     if fleet.breaker != "closed":
         text = f"{fleet.name}: Its breaker is {fleet.breaker}. {BREAKER_MEANS[fleet.breaker]}"
         yield f"breaker {fleet.breaker}", text

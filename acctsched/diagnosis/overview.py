@@ -23,7 +23,7 @@ _LEVELS = ("problem", "warning", "info")
 
 
 class Diagnosis:
-    """What is wrong now, and why. It is read as it is made.
+    """What is wrong now, and why. Making one reads the status and the workers from Redis.
 
     Fleets are judged by their freshness at the last tick, until `read_freshness` has read it anew.
     """
@@ -56,7 +56,7 @@ class Diagnosis:
 
     @property
     def tone(self) -> Tone:
-        """It is "good" only if all is well now."""
+        """The colour of the whole deployment, which is "good" only if nothing needs a look."""
         if troubles := [note for note in self.notes if note.level != "info"]:
             return "bad" if any(map(self._is_grave, troubles)) else "warn"
         return "good" if self.health.state == "healthy" else "idle"
@@ -87,15 +87,13 @@ class Diagnosis:
 
     def texts_on(self, fleets: Collection[str] = ()) -> list[str]:
         """What holds these fleets back, beginning with anything that holds all work back."""
-        shared = [note for note in self._general_notes if note.stops_all]
         own = [note for name in fleets if name in self.fleets for note in self.notes_on_fleet(name)]
-        return [note.text for note in (*shared, *own)]
+        return [note.text for note in (*self._stopping_all, *own)]
 
     def verdict_on(self, name: str) -> Verdict:
-        """Sum up one fleet. Call `read_freshness` first, for several at once."""
+        """Sum up one fleet. For several, a call of `read_freshness` first saves round trips."""
         self.read_freshness([name])
-        shared = [note for note in self._general_notes if note.stops_all]
-        return judge_fleet(self.fleets[name], [*shared, *self.notes_on_fleet(name)])
+        return judge_fleet(self.fleets[name], [*self._stopping_all, *self.notes_on_fleet(name)])
 
     def ranked(self) -> list[FleetStatus]:
         """The fleets, those in trouble first."""
@@ -128,8 +126,13 @@ class Diagnosis:
         return [*found, *notes.job_notes(report), *notes.listener_notes(report)]
 
     @cached_property
+    def _stopping_all(self) -> list[Note]:
+        return [note for note in self._general_notes if note.stops_all]
+
+    @cached_property
     def _problems_by_fleet(self) -> dict[str, list[Note]]:
         found: dict[str, list[Note]] = {}
-        for note in (each for each in self.health.notes if each.fleet):
-            found.setdefault(note.fleet or "", []).append(note)
+        for note in self.health.notes:
+            if note.fleet:
+                found.setdefault(note.fleet, []).append(note)
         return found

@@ -38,7 +38,7 @@ class Limit:
     name: str
     available: float
     needed: float
-    #: The quota that it is a limit of, and any key of that.
+    #: The quota and any key that it belongs to. Worker processes belong to none.
     quota: str | None = None
     key: str | None = None
     #: A cap's calls and its window. `available` and `needed` are still calls a second.
@@ -69,6 +69,8 @@ class Burst:
 
 @dataclass(frozen=True)
 class Plan:
+    """What one fleet needs, beside what it has."""
+
     fleet: str
     schedule: str
     #: Whether some accounts have other schedules or use `next_in`.
@@ -90,7 +92,7 @@ class Plan:
     #: The shortest period. It is None until a call is measured, or if no worker can run the fleet.
     achievable: timedelta | None
     limited_by: str | None
-    #: The limit with the highest load, whose name that is.
+    #: The limit with the highest load. `limited_by` is its name.
     bottleneck: Limit | None
     fits: bool | None
 
@@ -190,6 +192,11 @@ def burst_note(plan: Plan) -> str | None:
     return f"{due}. Their calls take at least {takes}, so it lags and some go stale.{advice}"
 
 
+def is_mixed(fleet: FleetStatus) -> bool:
+    """Whether some of its accounts have other schedules or use `next_in`."""
+    return bool(fleet.scheduled or fleet.next_in)
+
+
 def _followers(fleet: FleetStatus) -> float:
     """Estimate how many accounts take their next turn from the fleet's schedule."""
     return (fleet.accounts - fleet.scheduled) * (1 - fleet.next_in / max(1, fleet.accounts))
@@ -212,6 +219,9 @@ def _with_accounts(fleet: FleetStatus, accounts: int) -> FleetStatus:
         scheduled=round(fleet.scheduled * scale),
         next_in=round(fleet.next_in * scale),
         turns_per_second=fleet.turns_per_second * scale,
+        schedule_sample=[
+            each._replace(accounts=round(each.accounts * scale)) for each in fleet.schedule_sample
+        ],
     )
 
 
@@ -239,8 +249,8 @@ def _turns_of(cron: str) -> tuple[timedelta, ...]:
 
 
 def _calls_per_second_over(window: timedelta, fleet: FleetStatus) -> float:
-    """A cron's quiet hours make up for its busy ones, if a cap's window has both."""
-    turns = _turns_of(fleet.cron) if fleet.cron and not (fleet.scheduled or fleet.next_in) else ()
+    """Return the fleet's rate in its busiest `window`, which may include a cron's quiet hours."""
+    turns = _turns_of(fleet.cron) if fleet.cron and not is_mixed(fleet) else ()
     if not turns or turns[-1] - turns[0] < window:
         return _calls_per_second(fleet)
     most = max(bisect_left(turns, turn + window) - at for at, turn in enumerate(turns))
@@ -250,7 +260,8 @@ def _calls_per_second_over(window: timedelta, fleet: FleetStatus) -> float:
 def _burst(fleet: FleetStatus, limits: list[Limit], tick: timedelta) -> Burst:
     accounts, takes = round(_followers(fleet) * _unparked_share(fleet)), None
     if fleet.call_time is not None and all(limit.available for limit in limits):
-        calls, seconds = accounts / _accounts_per_call(fleet), fleet.call_time.total_seconds()
+        calls = _calls_in_turn(accounts, fleet.slots, fleet.bulk)
+        seconds = fleet.call_time.total_seconds()
         costs = {"processes": seconds / fleet.concurrency, "rate": 1, "in_flight": seconds}
 
         def time_under(limit: Limit) -> float:
@@ -273,7 +284,7 @@ def _plan(fleet: FleetStatus, limits: list[Limit], tick: timedelta) -> Plan:
     return Plan(
         fleet=fleet.name,
         schedule=fleet.schedule,
-        is_mixed=bool(fleet.scheduled or fleet.next_in),
+        is_mixed=is_mixed(fleet),
         wanted=fleet.every,
         burst=_burst(fleet, limits, tick) if fleet.cron else None,
         accounts=fleet.accounts - fleet.parked,
@@ -294,19 +305,28 @@ def _plan(fleet: FleetStatus, limits: list[Limit], tick: timedelta) -> Plan:
 
 
 def _calls_per_second(fleet: FleetStatus) -> float:
-    return fleet.turns_per_second * _unparked_share(fleet) / _accounts_per_call(fleet)
+    """Count the calls as if each list were full, and add what each schedule's short lists cost."""
+    share, bulk, sample = _unparked_share(fleet), fleet.bulk, fleet.schedule_sample
+    turns = fleet.turns_per_second * share
+    if bulk == 1:
+        return turns
+
+    def extra_calls(accounts: int, slots: int, period: timedelta) -> float:
+        called = round(accounts * share)
+        return (_calls_in_turn(called, slots, bulk) - called / bulk) / period.total_seconds()
+
+    extra = extra_calls(fleet.accounts - fleet.scheduled, fleet.slots, fleet.every)
+    extra += sum(extra_calls(*each) * fleet.schedules / len(sample) for each in sample)
+    return min(turns, turns / bulk + extra)
 
 
 def _unparked_share(fleet: FleetStatus) -> float:
     return 1 - fleet.parked / max(1, fleet.accounts)
 
 
-def _accounts_per_call(fleet: FleetStatus) -> float:
-    accounts = max(1, fleet.accounts - fleet.parked)
-    # The slots of other schedules are not read, so each is taken to have as many as the fleet's.
-    slots = fleet.slots * (1 + fleet.schedules)
+def _calls_in_turn(accounts: int, slots: int, bulk: int) -> int:
     # A bulk call takes accounts of one slot only, so each slot's calls are rounded up.
-    return accounts / min(accounts, slots * math.ceil(accounts / slots / fleet.bulk))
+    return min(accounts, slots * math.ceil(accounts / slots / bulk))
 
 
 def _calls_at_once(fleet: FleetStatus) -> float:

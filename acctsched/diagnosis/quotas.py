@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from acctsched.diagnosis.wording import counted, distance, listed
+from acctsched.diagnosis.wording import counted, distance, first_few, listed
 
 if TYPE_CHECKING:
     from datetime import datetime
@@ -46,14 +46,17 @@ def quota_rows(
     """Each quota, then up to `most_keys` of its crowded and fixed keys, then its `more_keys`."""
     fleets, keys, rows = fleets_by_bucket(report), keys_by_quota(report), []
     for quota in quotas:
-        is_key = quota.key is not None
-        shown = [] if is_key else [*quota.crowded, *keys[quota.name]]
-        shown = list({each.bucket: each for each in shown}.values())[:most_keys]
+        shown = each_once([*quota.crowded, *keys[quota.name]] if quota.key is None else [])
+        del shown[most_keys:]
         shown += (each for each in more_keys if each.name == quota.name)
         rows.append(_row(quota_label(quota.name, quota.key), quota, fleets, report.now))
-        for key in {each.bucket: each for each in shown}.values():
+        for key in each_once(shown):
             rows.append(_row(_key_label(key.key), key, fleets, report.now, is_key=True))
     return rows
+
+
+def each_once(keys: Iterable[QuotaStatus]) -> list[QuotaStatus]:
+    return list({each.bucket: each for each in keys}.values())
 
 
 def fleets_by_bucket(report: Status) -> dict[str, list[str]]:
@@ -77,7 +80,7 @@ def quota_label(name: str, key: str | None) -> str:
 
 
 def quota_in_words(quota: QuotaStatus) -> str:
-    """Its name, any key, and its limits."""
+    """A quota's name, any key, and its limits."""
     cap = quota.cap and f"cap {quota.cap}"
     in_flight = f"{quota.in_flight:,} in flight" if quota.in_flight else None
     origin = "set by an operator" if quota.overridden else None
@@ -127,8 +130,6 @@ def _row(
     *,
     is_key: bool = False,
 ) -> QuotaRow:
-    names = fleets.get(quota.bucket, [])
-    more = len(names) - _MOST_FLEETS_NAMED
     waiting = [
         quota.waiting and f"{quota.waiting:,}",
         quota.waiting_for_keys and f"{quota.waiting_for_keys:,} for keys",
@@ -145,7 +146,7 @@ def _row(
         held_back_by=_held_back_by(quota, now),
         waiting=" + ".join(each for each in waiting if each),
         set_by=set_by,
-        fleets=", ".join(names[:_MOST_FLEETS_NAMED]) + (f" and {more:,} more" if more > 0 else ""),
+        fleets=first_few(fleets.get(quota.bucket, []), _MOST_FLEETS_NAMED),
     )
 
 

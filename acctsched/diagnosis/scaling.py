@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 
 from acctsched.diagnosis.health import consumers_of
 from acctsched.diagnosis.notes import is_ticking
-from acctsched.diagnosis.plan import at_busiest, processes_for, processes_kept_busy
+from acctsched.diagnosis.plan import at_busiest, is_mixed, processes_for, processes_kept_busy
 
 if TYPE_CHECKING:
     from acctsched.control.status import Status
@@ -56,8 +56,8 @@ def needs_of(report: Status, workers: Sequence[WorkerStatus]) -> Needs:
         served = [each for each in by_queue[name] if each.name in handlers or not consumers]
         queue = queues[name] = _queue_need(served, busy, consumers)
         for fleet in filter(_is_behind, by_queue[name]):
-            is_helpless = fleet.is_in_outage or (consumers and fleet.name not in handlers)
-            causes[fleet.name] = "other" if is_helpless else _lag_cause(fleet, queue, report)
+            is_beyond_scaling = fleet.is_in_outage or (consumers and fleet.name not in handlers)
+            causes[fleet.name] = "other" if is_beyond_scaling else _lag_cause(fleet, queue, report)
     known = (each.name for each in report.fleets if each.call_time is not None or _is_idle(each))
     return Needs({name: busy[name] for name in known}, queues, causes)
 
@@ -72,8 +72,11 @@ def _at_work(fleet: FleetStatus, tick: timedelta) -> FleetStatus:
 
 
 def _catch_up_rate(fleet: FleetStatus, tick: timedelta) -> float:
-    """A backlog adds at most the rate at which work falls due, as few slots catch up at once."""
-    if fleet.cron and not (fleet.scheduled or fleet.next_in):
+    """Return the turns a second that a backlog or a `refresh_all` adds to the regular work.
+
+    That is at most the rate at which work falls due, as only a few slots catch up at once.
+    """
+    if fleet.cron and not is_mixed(fleet):
         # A cron's turns fall due only within its spread, however long it has lagged since.
         rate = fleet.accounts / (fleet.slots * tick).total_seconds()
         steps = fleet.overdue_slots

@@ -35,7 +35,7 @@ def listener_of(runtime: Runtime, task: str) -> Listener | None:
 
 
 def deliver_in_background(runtime: Runtime, listener: Listener, task: str, ref: RunRef) -> None:
-    """Call this from the task that a batch's message has started."""
+    """Hand a batch's message to the listener's thread. Call this from the message's task."""
     resources = ProcessResources.of(runtime)
     resources.start_up()
     runtime.host.protect_calls(resources)
@@ -49,6 +49,7 @@ def deliver_in_background(runtime: Runtime, listener: Listener, task: str, ref: 
 def deliver(
     runtime: Runtime, listener: Listener, ref: RunRef, timer: "_ListenerThread | None" = None
 ) -> None:
+    """Claim a batch of events, and call the listener for each on this thread."""
     resources = ProcessResources.of(runtime)
     resources.start_up()
 
@@ -114,7 +115,7 @@ def _end_by_error(runtime: Runtime, job_run: JobRun, event: Event, error: BaseEx
 
 def _report(runtime: Runtime, job_run: JobRun, event: Event, error: BaseException) -> None:
     name, is_last_try = job_run.claim.name, job_run.claim.failures >= job_run.policy.retries
-    # A last try has its own subject, or the bound on earlier ones would hide that it is dropped.
+    # Logging is throttled by subject. A last try has its own, so that a dropped event is logged.
     subject = f"The last try of listener {name!r}" if is_last_try else f"Listener {name!r}"
     about = {"fleet": event.fleet, "account_id": event.account_id, "job": event.job}
     tags = {field: value for field, value in about.items() if value is not None}

@@ -23,6 +23,7 @@ _LONGEST_NAME = 170
 def subscribe(
     kind: Any, fleet: str | None, job: str | None, after: Duration | None, max_backlog: int
 ) -> Subscription:
+    """Check which events a listener asks for."""
     if callable(kind):
         raise InvalidInput('Name the kind of event, as in @scheduler.on("account_failing").')
     if kind not in _KINDS:
@@ -66,7 +67,7 @@ def listener_job(
     own_name: str | None,
     taken: Container[str],
 ) -> Job:
-    """Name it after its events and its function, which a deploy does not change."""
+    """Return a listener's job. Its name is from its events and function, which deploys keep."""
     _check_listener(listener)
     if own_name is not None:
         check_name(own_name, "listener")
@@ -86,6 +87,6 @@ def listener_job(
 
 
 def _path_of(listener: Listener) -> str:
-    function = getattr(listener, "func", listener)  # That of a functools.partial has the name.
+    function = getattr(listener, "func", listener)  # A functools.partial has no name.
     named = function if hasattr(function, "__name__") else type(function)
     return f"{getattr(named, '__module__', None) or 'builtins'}.{named.__name__}"

@@ -36,6 +36,7 @@ class ListenerStatus:
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "ListenerStatus":
+        """Make one from what jobs/lua/read_listeners.lua gives."""
         return cls(
             name=stored["name"],
             kind=stored["kind"],

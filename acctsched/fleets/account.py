@@ -26,15 +26,20 @@ class AccountOwner(Protocol):
     def checkpoint(self, account: "Account", cursor: Any) -> Future[None] | None:
         """Save a cursor. Return a future if the save goes on in the background."""
 
-    def fail(self, account: "Account", cause: BaseException | str) -> None: ...
+    def fail(self, account: "Account", cause: BaseException | str) -> None:
+        """Answer `account.fail`."""
 
-    def plan_next(self, account: "Account", duration: Duration) -> None: ...
+    def plan_next(self, account: "Account", duration: Duration) -> None:
+        """Answer `account.next_in`."""
 
-    def interval_of(self, account: "Account") -> timedelta: ...
+    def interval_of(self, account: "Account") -> timedelta:
+        """Answer `account.interval`."""
 
-    def turn_of(self, account: "Account") -> datetime | None: ...
+    def turn_of(self, account: "Account") -> datetime | None:
+        """Answer `account.scheduled_for`."""
 
-    def should_stop(self, account: "Account") -> bool: ...
+    def should_stop(self, account: "Account") -> bool:
+        """Answer `account.should_stop`."""
 
 
 def next_in_ms(duration: Duration) -> int:
@@ -137,7 +142,7 @@ class Account:
         self._set_in_test("should_stop", value, advice="Return or raise to end the call.")
 
     def next_in(self, duration: Duration) -> None:
-        """If this call succeeds, make the next turn this long after its start, for once."""
+        """If this call succeeds, the next one is due this long after its start. It applies once."""
         if self._owner:
             self._owner.plan_next(self, duration)
         else:

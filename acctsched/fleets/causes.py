@@ -41,7 +41,7 @@ _Line = tuple[str, CodeType, str, int]
 
 
 def origin_of(error: BaseException | None, reason: str, handler_module: str = "") -> Origin:
-    """`reason` is the failure in words, which decides its cause only if it has no exception."""
+    """Return a failure's cause. Its words, `reason`, decide only if it has no exception."""
     if error is None:
         return _origin_of_text(reason)
     return _origin_of_error(error, handler_module, status_in(reason), _MOST_WRAPPINGS)
@@ -81,12 +81,18 @@ def cause_of(text: str) -> int:
     return _cause_of(text[:200].encode().translate(_DIGITS_AS_ZERO), status_in(text))
 
 
+def is_of_cause(reason: str, cause: int | None) -> bool:
+    """Whether a park with this reason has that cause. None stands for any cause."""
+    return cause is None or cause == cause_of(reason)
+
+
 def cause_id(cause: int) -> str:
+    """Return the id by which users know a cause."""
     return f"{cause:08x}"
 
 
 def cause_number(given: Any) -> int | None:
-    """Read an id that a user has given, if any."""
+    """Return the number of a cause whose id a user has given, or None for None."""
     if given is None:
         return None
     if not (isinstance(given, str) and _ID.fullmatch(given.strip())):
@@ -132,6 +138,7 @@ def _line_at(frame: FrameType, number: int | None) -> _Line:
 
 @functools.lru_cache(maxsize=1024)
 def _role(module: str, path: str, handler_module: str) -> _Role:
+    """Tell whether a frame is the user's own code, a library's, or that which calls handlers."""
     package = module.partition(".")[0]
     if package == "acctsched" and module != handler_module:
         return "caller" if module.startswith(_CALLER) else "library"
@@ -160,7 +167,7 @@ def _fingerprint(line: _Line) -> str:
 
 
 def _in_words(line: _Line) -> str:
-    """The path begins at the top package, so that it is the same on every host."""
+    """Name a line's file and function. The path begins at the top package, as hosts differ."""
     module, code, path, _ = line
     depth = module.count(".") + 1 + (PurePath(path).stem == "__init__")
     text = f"{'/'.join(PurePath(path).parts[-depth:])} in {code.co_qualname}"

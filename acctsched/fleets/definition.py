@@ -74,13 +74,16 @@ class FleetDefinition:
 
     @functools.cached_property
     def timeout_ms(self) -> int:
+        """The timeout of one call."""
         return duration_ms(self.timeout, "timeout")
 
     @functools.cached_property
     def backoff_ms(self) -> int:
+        """The longest wait of an account that keeps failing, or 0 if it leaves out no turn."""
         return 0 if self.backoff is None else duration_ms(self.backoff, "backoff")
 
     def schedule(self, tick: int) -> Schedule:
+        """Return the fleet's own schedule. Raise InvalidInput if it does not fit this tick."""
         return Schedule.of(self.every, tick, f"fleet {self.name!r}")
 
 

@@ -14,7 +14,7 @@ from acctsched.core.listing import Listing, Query
 from acctsched.core.secrets import describe_error, safe_text
 from acctsched.errors import AcctschedError, InvalidInput, NotFound
 from acctsched.fleets import stored_accounts
-from acctsched.fleets.causes import cause_number, cause_of
+from acctsched.fleets.causes import cause_number, is_of_cause
 from acctsched.fleets.definition import FleetCode
 from acctsched.fleets.ids import AccountId, IdType, check_id, check_id_collection
 from acctsched.fleets.lookup import FleetLookup
@@ -26,20 +26,18 @@ from acctsched.fleets.refresh.wakeups import Wakeups, send_wakeups
 from acctsched.fleets.schedules import GivenSchedule
 from acctsched.fleets.status.accounts import AccountStatus, Cause
 from acctsched.fleets.status.counts import read_counts
+from acctsched.fleets.status.freshness import Freshness, Sample
 from acctsched.fleets.status.listing import AccountList, ListedState
 from acctsched.fleets.status.models import (
     Balance,
     FleetStatus,
-    Freshness,
     RunningBatch,
-    Sample,
     ScheduleStatus,
     SlotStatus,
 )
 from acctsched.fleets.status.survey import Survey, read_cause
 from acctsched.fleets.stored import StoredFleet, find_fleet
 from acctsched.runtime.host import Runtime
-from acctsched.storage.clients import address_of
 from acctsched.storage.connection import FleetChanged
 
 if TYPE_CHECKING:
@@ -105,7 +103,7 @@ class Fleet:
     def reset(
         self, ids: Iterable[AccountId], *, dry_run: bool = False, progress: Progress | None = None
     ) -> int:
-        """Make accounts new again, but for their parks and schedules. Return how many."""
+        """Drop accounts' history and cursors, but not their parks or schedules. Return how many."""
         return self._members.edit(ids, Edit("reset", dry_run=dry_run), progress)
 
     def reschedule(
@@ -116,7 +114,7 @@ class Fleet:
         dry_run: bool = False,
         progress: Progress | None = None,
     ) -> Rescheduled:
-        """Give members a schedule, or with None the fleet's. Return how many had another."""
+        """Give members a schedule, or with None the fleet's. Return how many it changed."""
         check_id_collection(ids)
         return self._members.reschedule(zip(ids, repeat(schedule)), progress, dry_run=dry_run)
 
@@ -131,9 +129,7 @@ class Fleet:
             raise InvalidInput(
                 f"to= must be another fleet with ids={self.id_type.__name__}, not {to!r}."
             )
-
-        store, other = self._runtime().store, to._runtime().store
-        if (address_of(store.client), store.root) != (address_of(other.client), other.root):
+        if not self._runtime().store.shares_data_with(to._runtime().store):
             raise InvalidInput(f"{to!r} is in another Redis or under another key prefix.")
         return self._members.move(ids, to._lookup)
 
@@ -242,7 +238,7 @@ class Fleet:
         return (
             AccountStatus.of(stored, each)
             for each in (stored_accounts.parked_in_order(stored) if stored.is_saved else ())
-            if number is None or number == cause_of(each.parked or "")
+            if is_of_cause(each.parked or "", number)
         )
 
     def list_accounts(
@@ -282,7 +278,7 @@ class Fleet:
         return self._survey().freshness()[self.name]
 
     def history(self) -> list[Sample]:
-        """Oldest first: each of the last 120 steps, and every five minutes for a day."""
+        """Return samples, oldest first: of the last 120 steps, and every five minutes of a day."""
         return self._survey().history()[self.name]
 
     def causes(self, *, exact: bool = False) -> list[Cause]:
@@ -331,25 +327,14 @@ class Fleet:
 
         def unpark_in(stored: StoredFleet) -> int:
             parked = stored_accounts.parked_accounts(stored).items()
-            keys = [key for key, why in parked if number is None or number == cause_of(why)]
+            keys = [key for key, why in parked if is_of_cause(why, number)]
             return stored_accounts.unpark(stored, keys)
 
         return self._lookup.on_layout(unpark_in, create=True)
 
     def slots(self) -> list[SlotStatus]:
         """The slots of its own schedule that hold any account."""
-        stored = self._lookup.stored()
-        sizes, tick = stored.home_slot_sizes(), stored.store.tick
-        return [
-            SlotStatus(
-                slot,
-                sizes[slot],
-                to_datetime(state.shared),
-                to_datetime(state.turn * tick),
-                to_datetime(state.open_turn * tick) if state.is_open else None,
-            )
-            for slot, state in zip(sizes, stored.slot_states(sizes), strict=True)
-        ]
+        return SlotStatus.all_of(self._lookup.stored())
 
     def refresh_now(self, account_id: AccountId, force: bool = False) -> datetime | None:
         """Refresh an account at once, without moving its regular turn. Repeats are merged.

@@ -41,8 +41,8 @@ def check_id_collection(ids: Any) -> None:
 def _check_int(value: Any) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise InvalidInput(
-            f"The id {reprlib.repr(value)} is a {type(value).__name__}, but integer ids are"
-            " expected. Convert it with int(), or declare the fleet with ids=str."
+            f"The id {reprlib.repr(value)} is of type {type(value).__name__}, but integer ids"
+            " are expected. Convert it with int(), or declare the fleet with ids=str."
         )
     number = operator.index(value)
     if not _SMALLEST <= number <= _LARGEST:
@@ -53,8 +53,8 @@ def _check_int(value: Any) -> int:
 def _check_text(value: Any) -> str:
     if not isinstance(value, str):
         raise InvalidInput(
-            f"The id {reprlib.repr(value)} is a {type(value).__name__}, but text ids are expected."
-            " Convert it with str(), or declare the fleet with ids=int."
+            f"The id {reprlib.repr(value)} is of type {type(value).__name__}, but text ids are"
+            " expected. Convert it with str(), or declare the fleet with ids=int."
         )
     try:
         encoded = value.encode()

@@ -31,6 +31,7 @@ class FleetLookup:
 
     @functools.cached_property
     def id_type(self) -> IdType:
+        """The type of the fleet's ids, by its code or else as it was first found stored."""
         return self._definition.ids if self._definition else self.stored().id_type
 
     def stored(self, *, create: bool = False) -> StoredFleet:
@@ -57,10 +58,10 @@ class FleetLookup:
         return stored or unsaved_fleet(store, definition)
 
     def on_last_layout(self, action: Callable[[StoredFleet], Result]) -> Result | None:
-        """Like `on_layout`, but it saves a lookup. Return None if the fleet is not stored.
+        """Like `on_layout`, but try the layout of the last call first, which saves a request.
 
-        `action` must run a script, which refuses if the layout has changed. The counts and state of
-        the fleet that it gets may be out of date.
+        Return None if the fleet is not stored. `action` must run a script, which refuses if the
+        layout has changed. The counts and state of the fleet that it gets may be out of date.
         """
         if (last := self._last) and last.store is self._runtime().store:
             with contextlib.suppress(FleetChanged):

@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 DIED = "Its worker process died during the call (a crash, a kill, a freeze or no memory)."
 UNREADABLE = "Its stored record was corrupt, so its history starts again."
-# Up to so many parked accounts are routine, whatever share of their fleet they are.
-FEW_PARKED = 10
 
 
 class Record(NamedTuple):
-    """Stored as a JSON array. fleets/lua/lib/records.lua reads some fields by position."""
+    """An account's history, stored as a JSON array. lua/lib/records.lua reads it by position."""
 
     last_success: int | None = None
     failures: int = 0
@@ -25,10 +23,12 @@ class Record(NamedTuple):
     interval: int = 0
 
     def dump(self) -> str:
+        """Return the record as it is stored."""
         return _dump(self)
 
     @classmethod
     def load(cls, text: str) -> "Record":
+        """Read a stored record. A corrupt one gives an empty record with the error UNREADABLE."""
         try:
             fields = json.loads(text)
         except ValueError:
@@ -39,6 +39,7 @@ class Record(NamedTuple):
         return cls(error=UNREADABLE)
 
     def after_failure(self, error: str, now: int, *, fatal: bool) -> "Record":
+        """Return the record with one more failure. A `fatal` one killed or blocked a process."""
         alone = self.alone or fatal
         return Record(self.last_success, self.failures + 1, error, now, alone, 0, self.interval)
 

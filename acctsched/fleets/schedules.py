@@ -43,6 +43,8 @@ class BadSchedule(InvalidInput):
 
 
 class Turn(NamedTuple):
+    """One time at which the accounts of a slot are due."""
+
     #: The step in which an account is due for it.
     step: int
     #: The instant that it stands for, which for a cron is before any spread.
@@ -77,7 +79,7 @@ class Schedule(NamedTuple):
 
     @property
     def text(self) -> str:
-        """How it is stored. It means the same at any tick."""
+        """The schedule as it is stored. The text means the same at any tick."""
         if self.cron is None:
             return str(self.slots * self.tick)
         spread = self.slots * self.tick if self.slots > 1 else 0
@@ -89,6 +91,7 @@ class Schedule(NamedTuple):
         return max(1, mean_gap(self.cron) / self.tick) if self.cron else self.slots
 
     def in_words(self) -> str:
+        """Describe the schedule to users, as in "Every 15m"."""
         return _in_words(self)
 
     def turn_after(self, place: int, step: int) -> Turn | None:
@@ -99,7 +102,7 @@ class Schedule(NamedTuple):
         return Turn(turn, turn * self.tick)
 
     def turn_until(self, place: int, step: int) -> Turn | None:
-        """Return their last turn that is in `step` or before it."""
+        """Return the last turn, up to and including `step`, of the accounts at `place`."""
         if self.cron:
             return self._turn(last_match(self.cron, (step - place) * self.tick), place)
         return self.turn_after(place, step - self.slots)

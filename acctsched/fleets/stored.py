@@ -6,9 +6,9 @@ import json
 import secrets
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, NamedTuple, cast
 
+from acctsched.core.chunks import in_chunks
 from acctsched.errors import InvalidInput
 from acctsched.fleets.definition import FleetDefinition
 from acctsched.fleets.ids import AccountId, IdType
@@ -21,6 +21,9 @@ from acctsched.storage.schema import FLEET_FIELDS, NAMESPACE_KEYS, HashFields, r
 
 
 class SlotState(NamedTuple):
+    """A slot's sweeps and turns, as lua/read_slots.lua gives them. Turns are steps."""
+
+    # This many sweeps have opened, and the latest at `began`.
     sweep: int
     began: int | None
     # This is when its last finished sweep began: the `last_success` of its regular accounts.
@@ -40,26 +43,32 @@ class StoredFleet:
 
     @classmethod
     def of(cls, store: Connection, name: str, fields: Mapping[str, str]) -> "StoredFleet":
+        """Make one from the fields of its hash."""
         return cls(store, name, HashFields(FLEET_FIELDS, fields))
 
     @property
     def is_saved(self) -> bool:
+        """Whether Redis has the fleet. If not, its fields are only the layout in its code."""
         return "space" in self.fields
 
     @property
     def namespace(self) -> str:
+        """The random part of its accounts' Redis keys, which a copy replaces."""
         return self.fields["space"]
 
     @property
     def id_type(self) -> IdType:
+        """The type of its stored ids."""
         return int if self.fields["ids"] == "int" else str
 
     @property
     def slots(self) -> int:
+        """How many slots its own schedule has."""
         return int(self.fields["slots"])
 
     @property
     def placement(self) -> Placement:
+        """How its ids are placed in slots."""
         return cast(Placement, self.fields["placement"])
 
     @functools.cached_property
@@ -80,7 +89,7 @@ class StoredFleet:
         return "scheduled" in self.fields or bool(self.fields.get("cron"))
 
     def with_schedules(self) -> "StoredFleet":
-        """Return it as it will be once an edit has given an account a schedule."""
+        """Return the fleet as it will be once an edit has given an account a schedule."""
         return StoredFleet.of(self.store, self.name, {"scheduled": "0", **self.fields})
 
     @property
@@ -89,9 +98,11 @@ class StoredFleet:
         return f"\x01{self.name}"
 
     def number(self, field: str) -> int:
+        """Return a field that is a whole number, or 0 if it is not set."""
         return int(self.fields.get(field, 0))
 
     def instant(self, field: str) -> int | None:
+        """Return a field that is a time, or None if it is not set."""
         return int(self.fields[field]) if field in self.fields else None
 
     def run(self, script: str, /, *bulk: str | int, **named: Any) -> Any:
@@ -99,6 +110,7 @@ class StoredFleet:
         return self.store.run(script, *bulk, fleet=self.name, namespace=self.namespace, **named)
 
     def redis_key(self, name: str) -> str:
+        """Return the Redis key that has this name in NAMESPACE_KEYS."""
         return self.key_start + NAMESPACE_KEYS[name]
 
     @functools.cached_property
@@ -113,6 +125,7 @@ class StoredFleet:
 
     @property
     def cursors_key(self) -> str:
+        """The Redis key of its cursors, which is outside the namespace."""
         return root_key(self.store.key_prefix, "cursors") + self.name
 
     def members(self, name: str) -> set[str]:
@@ -126,8 +139,8 @@ class StoredFleet:
             return [None] * len(fields)
         key, found = self.redis_key(name), list[Any]()
         with self.store.translate_errors():
-            for start in range(0, len(fields), 2000):
-                found += self.store.client.hmget(key, list(map(str, fields[start : start + 2000])))
+            for some in in_chunks(map(str, fields), 2000):
+                found += self.store.client.hmget(key, some)
         return found
 
     def scan(self, name: str) -> Iterator[tuple[str, str]]:
@@ -137,24 +150,25 @@ class StoredFleet:
                 yield from self.store.client.hscan_iter(self.redis_key(name), count=1000)
 
     def field_names(self, name: str) -> Iterator[str]:
+        """Yield the fields of one of its hashes. A field may come twice."""
         return (field for field, _ in self.scan(name))
 
     def count_fields(self, name: str) -> int:
+        """Return the size of one of its hashes."""
         with self.store.translate_errors():
             return self.store.client.hlen(self.redis_key(name)) if self.is_saved else 0
 
     def schedule_texts(self, numbers: Sequence[int]) -> list[str | None]:
+        """Return the text of each of these schedules, or None for one that has been dropped."""
         return [
             stored and json.loads(stored)["text"]
             for stored in self.read_fields("schedules", numbers)
         ]
 
     def locate(self, tokens: list[str]) -> list[str]:
-        """Return the keys of those that are members."""
-        keys, found = self.home_keys(tokens), []
-        for start in range(0, len(keys), 200):
-            found += self.run("fleets/read_locations", keys=keys[start : start + 200])
-        return found
+        """Return the true keys of those tokens that are members."""
+        chunks = in_chunks(self.home_keys(tokens), 200)
+        return [key for some in chunks for key in self.run("fleets/read_locations", keys=some)]
 
     def pages(self) -> Iterator[tuple[PageIndexEntry, str]]:
         """Yield its pages in key order. An account that stays a member comes exactly once."""
@@ -179,20 +193,23 @@ class StoredFleet:
             return sum(sum(map(int, client.smismember(key, tokens))) for _, tokens in blocks)
 
     def write_slots(self, turns: dict[int, int], shared: dict[int, int]) -> None:
+        """Set each slot's next turn, and the last success that its regular accounts share."""
         rows = (
             [slot, turn, *([shared[slot]] if slot in shared else [])]
             for slot, turn in turns.items()
         )
-        while some := list(islice(rows, 500)):
+        for some in in_chunks(rows, 500):
             self.run("fleets/write_slots", slots=some)
 
     def home_keys(self, tokens: list[str]) -> list[str]:
+        """Return the key that each token has on the fleet's own schedule."""
         return [
             pages.slot_prefix(slot) + token
             for slot, token in zip(self.home_slots(tokens), tokens, strict=True)
         ]
 
     def home_slots(self, tokens: list[str]) -> list[int]:
+        """Return the slot that each token has on the fleet's own schedule."""
         ids = pages.to_ids(tokens, self.id_type)
         # A corrupt integer id comes back as text.
         return place_all(
@@ -200,14 +217,16 @@ class StoredFleet:
         )
 
     def key_of(self, account_id: AccountId) -> str:
-        """Return its home key, from which scripts find its true one."""
+        """Return an account's home key, from which scripts find its true key."""
         slot = place(account_id, self.slots, self.placement)
         return pages.slot_prefix(slot) + pages.to_tokens([account_id], self.id_type)[0]
 
     def ids_of(self, keys: Iterable[str]) -> list[AccountId]:
+        """Return the account id in each key."""
         return pages.to_ids(list(map(pages.token_of_key, keys)), self.id_type)
 
     def slot_sizes(self) -> dict[int, int]:
+        """Return the size of each slot that holds any account, in order of slot."""
         return dict(sorted((int(slot), int(size)) for slot, size in self.scan("sizes")))
 
     def home_slot_sizes(self) -> dict[int, int]:
@@ -218,16 +237,18 @@ class StoredFleet:
         return {slot: size for slot, size in self.slot_sizes().items() if slot < SLOTS_PER_SCHEDULE}
 
     def slot_states(self, slots: Iterable[int]) -> list[SlotState]:
+        """Read the state of each of these slots."""
         states: list[SlotState] = []
-        remaining = iter(slots)
-        while some := list(islice(remaining, 500)):
+        for some in in_chunks(slots, 500):
             states += map(SlotState._make, self.run("fleets/read_slots", slots=some))
         return states
 
     def pause(self, *, reason: str | None, ends: int | None = None) -> None:
+        """Pause the fleet. With no reason, resume it and end any hold."""
         self.store.run("fleets/pause", fleet=self.name, reason=reason, ends=ends)
 
     def delete(self) -> None:
+        """Delete the fleet with all its accounts."""
         self.store.run("fleets/delete", fleet=self.name)
 
 
@@ -292,14 +313,14 @@ def store_definition(
 
 def announce_fleets(store: Connection, definitions: Iterable[FleetDefinition]) -> list[str]:
     """Note that these fleets have a live handler. Store, and return, any that Redis lacks."""
-    by_name = {each.name: each for each in definitions}
+    declared = {each.name: each for each in definitions}
 
     def announce(names: Iterable[str]) -> list[str]:
-        id_types = {name: by_name[name].ids.__name__ for name in names}
+        id_types = {name: declared[name].ids.__name__ for name in names}
         return list(store.run("fleets/announce", fleets=id_types)) if id_types else []
 
-    for name in (missing := announce(by_name)):
-        declare_fleet(store, by_name[name], overwrite=False)
+    for name in (missing := announce(declared)):
+        declare_fleet(store, declared[name], overwrite=False)
     announce(missing)
     return missing
 

@@ -2,9 +2,9 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import Any, NamedTuple
 
+from acctsched.core.chunks import in_chunks
 from acctsched.fleets.records import Record
 from acctsched.fleets.refresh.wakeups import Wakeups
 from acctsched.fleets.stored import StoredFleet
@@ -19,17 +19,19 @@ _load_record = functools.lru_cache(maxsize=256)(Record.load)
 
 
 class StoredAccount(NamedTuple):
+    """One account, as `read_accounts` in lua/lib/accounts.lua gives it."""
+
     key: str
     record: Record
     parked: str | None
     running: bool
     next_due: int
     cursor: str | None
-    #: These two are of its schedule, even while a change to that waits. None is the fleet's own.
+    #: These two already show a change of schedule that is waiting. None is the fleet's schedule.
     slot: int
     schedule: str | None
     stale_after: int | None
-    #: That of its latest failure, even while it is parked.
+    #: The cause of its latest failure, even while it is parked.
     cause: int | None
     failing_since: str | None
     requested: int
@@ -39,15 +41,17 @@ class StoredAccount(NamedTuple):
 
     @classmethod
     def load(cls, reply: list[Any], now: int) -> "StoredAccount":
+        """Read a row that a script gave at the time `now`."""
         key, record, parked, running, *rest = reply
         return cls._make([key, _load_record(record), parked, bool(running), *rest, now])
 
     @property
     def is_stale(self) -> bool:
+        """Whether it has missed its turn or, with no success yet, has failed or been put off."""
         if self.parked is not None:
             return False
         if self.stale_after is None:
-            return self.record.failures > 0
+            return bool(self.record.failures or self.record.not_before or self.waits_for_bucket)
         return self.stale_after < self.read_at
 
 
@@ -56,21 +60,16 @@ def read_accounts(
 ) -> list[StoredAccount]:
     """Read those of `keys` that are members, or only those that are failing, in their order."""
     common = {"fleet": fleet.name, "namespace": fleet.namespace, "failing": failing}
-    calls = [common | {"keys": keys[at : at + _AT_ONCE]} for at in range(0, len(keys), _AT_ONCE)]
+    calls = (common | {"keys": some} for some in in_chunks(keys, _AT_ONCE))
     accounts: list[StoredAccount] = []
-    for at in range(0, len(calls), _SCRIPTS_AT_ONCE):
-        for reply in fleet.store.run_each(
-            "fleets/read_accounts", calls[at : at + _SCRIPTS_AT_ONCE]
-        ):
-            if isinstance(reply, Exception):
-                raise reply
-            found = by_name(reply)
+    for pipeline in in_chunks(calls, _SCRIPTS_AT_ONCE):
+        for found in map(by_name, fleet.store.run_all("fleets/read_accounts", pipeline)):
             accounts += (StoredAccount.load(row, found["now"]) for row in found["accounts"])
     return accounts
 
 
 def irregular_keys(fleet: StoredFleet) -> Iterator[list[str]]:
-    """Yield them a few at a time, by key, as that order does not shift while sweeps go on."""
+    """Yield the irregular accounts' keys a few at a time, in an order that sweeps do not shift."""
     client, after = fleet.store.client, "-"
     while True:
         with fleet.store.translate_errors():
@@ -82,15 +81,13 @@ def irregular_keys(fleet: StoredFleet) -> Iterator[list[str]]:
 
 
 def keys_with_records(fleet: StoredFleet) -> Iterator[list[str]]:
-    """Yield, a few at a time, all that have anything of their own but a cursor or a request."""
+    """Yield, a few at a time, the keys of accounts that are irregular or have called `next_in`."""
     yield from irregular_keys(fleet)
-    tokens = fleet.field_names("next_in")
-    while some := list(islice(tokens, _AT_ONCE)):
-        yield fleet.locate(some)
+    yield from map(fleet.locate, in_chunks(fleet.field_names("next_in"), _AT_ONCE))
 
 
 def failing_keys(fleet: StoredFleet, cause: int | None) -> Iterator[list[str]]:
-    """Yield them a few at a time. With no cause, some may be of accounts that are not failing."""
+    """Yield the failing accounts' keys a few at a time. With no cause, others come too."""
     if cause is None:
         yield from irregular_keys(fleet)
         return
@@ -111,8 +108,7 @@ def failing_accounts(fleet: StoredFleet, cause: int | None) -> Iterator[StoredAc
 
 def parked_in_order(fleet: StoredFleet) -> Iterator[StoredAccount]:
     for keys in irregular_keys(fleet):
-        with fleet.store.translate_errors():
-            reasons = fleet.store.client.hmget(fleet.redis_key("parked"), keys)
+        reasons = fleet.read_fields("parked", keys)
         if parked := [key for key, why in zip(keys, reasons, strict=True) if why is not None]:
             yield from (each for each in read_accounts(fleet, parked) if each.parked is not None)
 
@@ -120,6 +116,7 @@ def parked_in_order(fleet: StoredFleet) -> Iterator[StoredAccount]:
 def retry_accounts(
     fleet: StoredFleet, keys: list[str], *, dry_run: bool
 ) -> tuple[int, Wakeups | None]:
+    """Make those of `keys` that are failing due now. Return how many, and the wake-ups to send."""
     reply = by_name(fleet.run("fleets/retry_accounts", keys=keys, dry_run=dry_run))
     return reply["count"], None if dry_run else Wakeups.load(fleet.name, reply["wakeups"])
 
@@ -130,21 +127,23 @@ def parked_accounts(fleet: StoredFleet) -> dict[str, str]:
 
 
 class Parked(NamedTuple):
-    #: The tick to send, for a listener to hear of it soon.
+    """The result of parking a member."""
+
+    #: The tick to send, so that a listener hears of the park soon.
     alarm: Alarm | None
 
 
 def park(fleet: StoredFleet, key: str, reason: str) -> Parked | None:
-    """Return None if it is no member."""
+    """Park an account. Return None if it is no member."""
     reply = by_name(fleet.run("fleets/park_account", keys=[key], reason=reason))
     return Parked(Alarm.load(reply.get("alarm"))) if reply["members"] else None
 
 
 def unpark(fleet: StoredFleet, keys: Sequence[str]) -> int:
-    """Return how many are members."""
+    """Unpark these accounts, and return how many are members."""
     return sum(
-        by_name(fleet.run("fleets/park_account", keys=keys[start : start + _AT_ONCE]))["members"]
-        for start in range(0, len(keys), _AT_ONCE)
+        by_name(fleet.run("fleets/park_account", keys=some))["members"]
+        for some in in_chunks(keys, _AT_ONCE)
     )
 
 

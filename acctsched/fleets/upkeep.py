@@ -2,9 +2,9 @@
 
 import contextlib
 import logging
-from itertools import islice
 from typing import Any
 
+from acctsched.core.chunks import in_chunks
 from acctsched.errors import InvalidInput
 from acctsched.fleets.members.reschedules import apply_waiting
 from acctsched.fleets.schedules import load_schedule
@@ -14,7 +14,7 @@ from acctsched.storage.connection import Connection, FleetChanged, by_name
 
 
 def keep_up(store: Connection, name: str, needs: list[str]) -> None:
-    """`needs` is what lua/tick.lua found. It finds again whatever a copy or a crash leaves."""
+    """Do the `needs` that tick.lua has found. The next tick finds any that are left undone."""
     with contextlib.suppress(FleetChanged):
         if (fleet := find_fleet(store, name)) is None:
             return
@@ -44,9 +44,8 @@ def _replan(fleet: StoredFleet) -> None:
     """Plan again the turns that were planned while the clock was far ahead."""
     fleet.run("fleets/replan", begins=True)
     _review_schedules(fleet)
-    slots, tokens = iter(fleet.slot_sizes()), fleet.field_names("next_in")
-    while some_slots := list(islice(slots, 200)):
-        fleet.run("fleets/replan", slots=some_slots)
-    while some_tokens := list(islice(tokens, 200)):
-        fleet.run("fleets/replan", keys=fleet.home_keys(some_tokens))
+    for slots in in_chunks(fleet.slot_sizes(), 200):
+        fleet.run("fleets/replan", slots=slots)
+    for tokens in in_chunks(fleet.field_names("next_in"), 200):
+        fleet.run("fleets/replan", keys=fleet.home_keys(tokens))
     fleet.run("fleets/replan", ends=True)

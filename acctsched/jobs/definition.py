@@ -16,7 +16,7 @@ from acctsched.jobs.timing import Subscription, Timing
 
 # The generated names of `call_soon` and `call_later` begin with this.
 CALL_PREFIX = "~call-"
-# A listener's task is this and its name. It is no task of the app, and travels only in batches.
+# A listener's task name is this prefix and the listener's name. The app has no such task.
 LISTENER_PREFIX = "acctsched.listener:"
 MAX_ARGUMENT_BYTES = 256_000
 DEFAULT_TIMEOUT = 3_600_000
@@ -25,7 +25,9 @@ _AFTER_SOFT_LIMIT = 60_000
 MAX_OPEN_RUNS = 100
 CORRUPT = "Its stored definition is corrupt, or its time zone unknown here. Cancel or replace it."
 
+# Release 0.1.0 takes a timing or policy that has any of these fields for corrupt.
 _FORMAT_2_FIELDS = ("tz", "grace", "batch", "on")
+# The scheduler sets these options of `apply_async` itself, so a job may not give them.
 _OURS_TO_SET = (
     "args",
     "kwargs",
@@ -39,7 +41,7 @@ _OURS_TO_SET = (
 
 
 class JobOptions(TypedDict, total=False):
-    """The options that every way of scheduling a job takes. docs/jobs.md describes each."""
+    """The options that every way of scheduling a job takes. See docs/reference/jobs.md."""
 
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
@@ -75,12 +77,18 @@ class Policy(NamedTuple):
 
 
 class Job(NamedTuple):
+    """A job that has been checked, and is ready to be stored."""
+
     name: str
     timing: Timing
     # These are the timing, the policy and the arguments, as Redis stores them.
     texts: tuple[str, str, str]
     # This is called with each event, if the timing is `on` events.
     listener: Callable[[Any], object] | None = None
+
+    @property
+    def policy(self) -> Policy:
+        return load_policy(self.texts[1])
 
 
 def define_job(name: str, task: str, timing: Timing, options: JobOptions) -> Job:
@@ -91,14 +99,15 @@ def define_job(name: str, task: str, timing: Timing, options: JobOptions) -> Job
     if options.keys() <= {"args", "kwargs"}:
         return Job(name, timing, (_dump_timing(timing), _dump_plain_policy(task), arguments))
     for option in options.keys() - JobOptions.__optional_keys__:
-        raise unknown_name("job option", option, JobOptions.__optional_keys__, "See the manual.")
-    timing = _limit(timing, name, options)
+        advice = f"If it is one of Celery's, write options={{{option!r}: ...}}."
+        raise unknown_name("job option", option, JobOptions.__optional_keys__, advice)
+    timing = _with_jitter_and_end(timing, name, options)
     return Job(name, timing, (_dump_timing(timing), _dump(_policy(task, options)), arguments))
 
 
 @functools.lru_cache(maxsize=1024)
 def load_timing(text: str) -> Timing:
-    """Like the other loaders, it may raise anything if the text is corrupt."""
+    """Decode a stored timing. Like the other loaders, this may raise anything on corrupt text."""
     timing = Timing(**json.loads(text))
     if timing.on:
         return timing._replace(on=Subscription(*timing.on))
@@ -112,7 +121,7 @@ def load_policy(text: str) -> Policy:
 
 @functools.lru_cache(maxsize=1024)
 def needs_format_2(text: str) -> bool:
-    """Whether a stored timing or policy has a field for which 0.1.0 would take it as corrupt."""
+    """Whether a stored timing or policy has a field that format 1 lacks."""
     try:
         # The first test spares most jobs the cost of being parsed.
         return any(f'"{field}"' in text and field in json.loads(text) for field in _FORMAT_2_FIELDS)
@@ -137,20 +146,23 @@ class TimeLimits(NamedTuple):
 
 
 def timeout_of(policy: Policy, limits: TimeLimits) -> int | None:
-    """Return its own timeout, else Celery's hard limit, else an hour or more, in milliseconds."""
-    if policy.timeout or limits.hard:
-        return policy.timeout or round((limits.hard or 0) * 1000)
+    """Return the job's timeout in milliseconds: its own, or Celery's hard limit, or the default."""
+    if policy.timeout:
+        return policy.timeout
+    if limits.hard:
+        return round(limits.hard * 1000)
     if policy.timeout is False:
         return None
     return max(DEFAULT_TIMEOUT, round((limits.soft or 0) * 1000) + _AFTER_SOFT_LIMIT)
 
 
-def _limit(timing: Timing, name: str, options: JobOptions) -> Timing:
+def _with_jitter_and_end(timing: Timing, name: str, options: JobOptions) -> Timing:
     jitter, until, max_runs = options.get("jitter"), options.get("until"), options.get("max_runs")
     if max_runs is not None:
         check_count(max_runs, "max_runs", least=1)
     spread = 0 if jitter is None else duration_ms(jitter, "jitter")
     return timing._replace(
+        # The offset comes from the name, so that scheduling the job again does not move its turns.
         offset=zlib.crc32(name.encode()) * spread >> 32,
         until=None if until is None else instant_ms(until, "until"),
         max_runs=max_runs,

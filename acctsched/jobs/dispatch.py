@@ -3,6 +3,7 @@
 import itertools
 import json
 import time
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from acctsched.core.secrets import describe_error, safe_traceback
@@ -25,11 +26,13 @@ from acctsched.storage.connection import by_name
 
 # While more jobs are due, a tick looks only this often for runs to publish.
 _ROUNDS_PER_SEND = 5
-# So many jobs are not all edited between being read and being planned.
+# If none of this many plans applies, another tick has taken the jobs: edits would not change all.
 _MANY_PLANS = 100
 
 
 class DueJob(NamedTuple):
+    """What lua/collect_due.lua returns of a job."""
+
     name: str
     version: str
     score: str
@@ -56,10 +59,9 @@ class Plan(NamedTuple):
     error: str = ""
 
 
-def dispatch_jobs(runtime: Runtime) -> list[str]:
-    """Return the names of the jobs started. Work beyond the time slice is left to an alarm."""
+def dispatch_jobs(runtime: Runtime) -> Iterator[list[str]]:
+    """Start the due jobs, and yield their names by round. An alarm goes on after the time slice."""
     store, planner = runtime.store, _Planner(runtime)
-    names: list[str] = []
     ends, may_send_extra = time.monotonic() + runtime.time_slice, True
     for rounds in itertools.count(1):
         due = by_name(store.run("jobs/collect_due"))
@@ -68,17 +70,18 @@ def dispatch_jobs(runtime: Runtime) -> list[str]:
         may_send = not is_piling_up or rounds % _ROUNDS_PER_SEND == 0
         sending = {"may_send": may_send, "may_send_extra": may_send_extra}
         reply = _apply(runtime, plans, is_piling_up=is_piling_up, **sending)
-        names += (name for name in json.loads(reply["started"]) if not name.startswith(CALL_PREFIX))
+        is_published = publish(runtime, reply["sends"])
+        yield [name for name in json.loads(reply["started"]) if not name.startswith(CALL_PREFIX)]
         has_more = due["more"] or plans or reply["sends"] or reply["more"]
         # Another tick has taken these jobs and goes on, so two would only do its work twice.
         is_overtaken = is_piling_up and len(plans) >= _MANY_PLANS and not reply["applied"]
-        if not publish(runtime, reply["sends"]) or not has_more or is_overtaken:
+        if not is_published or not has_more or is_overtaken:
             break
         if is_last:
             runtime.send_alarm(book_alarm(store, at=due["now"]))
             break
+        # Extra messages make up for lost ones, so one whole pass over the lanes sends enough.
         may_send_extra = may_send_extra and (reply["more"] or not may_send)
-    return names
 
 
 def skip_paused_turns(runtime: Runtime, name: str) -> None:
@@ -115,6 +118,7 @@ class _Planner:
 
     def __init__(self, runtime: Runtime) -> None:
         self._host, self._tick = runtime.host, runtime.store.tick
+        # This has the `lane`, `overlaps` and `lifetime` of a Plan, by the text of its policy.
         self._sending: dict[str, tuple[str, bool, int | Literal[False]]] = {}
 
     def plan_all(self, due: dict[str, Any]) -> list[Plan]:
@@ -155,6 +159,7 @@ class _Planner:
 
 
 def _most_runs(job: DueJob, policy: Policy) -> int:
+    """Return how many of the job's due turns may run. The others are skipped."""
     if job.paused or (job.open_runs and policy.overlap != "allow"):
         return 0
     wanted = policy.max_missed if policy.missed == "all" else 1

@@ -22,7 +22,7 @@ from acctsched.runtime.lease import Lease
 from acctsched.runtime.outbox import logger
 from acctsched.storage.connection import by_name
 
-# A claim that has taken this long has met a slow run, and hands back the runs behind that.
+# A batch whose claimed runs take this long has met a slow one, and hands back those not started.
 _OVERRUN_SECONDS = 0.1
 
 LimitsOf = Callable[[Policy], TimeLimits]
@@ -47,7 +47,10 @@ def claim_own_run(
     task_id: str,
     retries: int,
 ) -> JobRun | None:
-    """Return None for a duplicate, or for a job that has been cancelled, replaced or paused."""
+    """Claim the one run that a message is for.
+
+    Return None for a duplicate, or for a job that has been cancelled, replaced or paused.
+    """
     holder = _Holder(runtime, ref.lane, limits_of, reports_each=True)
     own = {"run_id": ref.run_id, "task_id": task_id, "retries": retries}
     holder.claim(ticket=ref.ticket, **traits._asdict(), **own)
@@ -110,7 +113,10 @@ def _execute(job_run: JobRun, execute: Execute) -> None:
 
 
 class _Holder:
-    """The task's thread claims and runs. The heartbeat acts for it once a run takes long."""
+    """Has a lease on the runs that it claims, until it has reported them.
+
+    The task's thread claims, runs and reports. While a run is slow, the heartbeat reports for it.
+    """
 
     def __init__(
         self,
@@ -143,7 +149,7 @@ class _Holder:
         return bool(self._waiting)
 
     def claim(self, **named: Any) -> float:
-        """Return the seconds for which a batch may go on."""
+        """Claim runs with lua/claim_runs.lua. Return the seconds for which a batch may go on."""
         asked_at = time.monotonic()
         try:
             reply = by_name(self._run_script("jobs/claim_runs", **named))
@@ -192,7 +198,7 @@ class _Holder:
     def report(self, *, goes_on: bool = False) -> bool:
         """Store the outcomes so far, and hand back the runs that have not started.
 
-        Return whether a batch could claim more. Give `goes_on` if this one then will.
+        Return whether the lane has more runs for batches. `goes_on` says that this will claim them.
         """
         with self._reporting:
             reply = by_name(self._report(goes_on) or ())

@@ -22,7 +22,7 @@ class Route(NamedTuple):
 def lane_of(policy: Policy, route: Route) -> str:
     if not policy.track:
         return UNTRACKED
-    # lua/lib/outcomes.lua reads the task and the last word.
+    # lua/lib/outcomes.lua reads the task and the "batch" suffix from this name.
     lane = f"{route.queue}\t{policy.task}\t{'' if route.priority is None else route.priority}"
     return f"{lane}\tbatch" if policy.batch and route.may_batch else lane
 

@@ -13,9 +13,10 @@ from acctsched.storage.schema import JOB_KEYS
 
 ListedJobState = Literal["failing", "running", "paused", "pending", "done"]
 
-# Each of these collections has the name of every stored job in that state, among others.
-_HOLDERS = {"failing": "failing", "running": "open", "paused": "states"}
-# A list is one part, in order of name, or else has the later parts.
+# For each state, this is a Redis key that has the name of every job in that state, among others.
+_KEY_OF_STATE = {"failing": "failing", "running": "open", "paused": "states"}
+# These number the parts of a list. A short list has only the first. A long one has the jobs that
+# no sorted set has, and then a part for each sorted set that it scans.
 _BY_NAME, _UNINDEXED, _INDEXED = 1, 2, 3
 
 
@@ -49,14 +50,14 @@ class JobList:
 
     def _stretches(self) -> Iterator[Stretch]:
         client, start, is_failing = self._store.client, self._query.start, self._state == "failing"
-        holder = self._store.root + JOB_KEYS[_HOLDERS.get(self._state or "", "table")]
-        size = client.zcard(holder) if is_failing else client.hlen(holder)
+        names_key = self._store.root + JOB_KEYS[_KEY_OF_STATE.get(self._state or "", "table")]
+        size = client.zcard(names_key) if is_failing else client.hlen(names_key)
         unindexed = set(table.abandoned_names(self._store) if is_failing else self._unsaved)
         if start.part == _BY_NAME or (start.part < _BY_NAME and size <= walks.FEW):
             # A list keeps the order that it began with, unless it has grown far too long for that.
             if size > 4 * walks.FEW:
                 raise out_of_date()
-            names: Any = client.zrange(holder, 0, -1) if is_failing else client.hkeys(holder)
+            names: Any = client.zrange(names_key, 0, -1) if is_failing else client.hkeys(names_key)
             yield from walks.walk_names({*names, *unindexed}, _BY_NAME, start, self._sieve)
             return
 
@@ -73,11 +74,12 @@ class JobList:
             )
 
     def _sieve(self, names: list[str]) -> list[str | None]:
+        """Replace with None each name that cannot be listed, so that its job need not be read."""
         needle = self._query.needle
         wanted = [name for name in names if needle in name.casefold()]
         if wanted and self._state in ("running", "paused"):
             values = self._store.client.hmget(
-                self._store.root + JOB_KEYS[_HOLDERS[self._state]], wanted
+                self._store.root + JOB_KEYS[_KEY_OF_STATE[self._state]], wanted
             )
             mark = '"paused"' if self._state == "paused" else ""
             rows = zip(wanted, values, strict=True)

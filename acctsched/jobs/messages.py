@@ -14,7 +14,7 @@ Sends = list[list[Any]]
 
 
 class ReadyRun(NamedTuple):
-    """A message to publish. That of a batch has its lane's first run, to be routed as that is."""
+    """A message to publish. A batch's message is routed as its lane's first run, which this has."""
 
     due: int
     run_id: str
@@ -54,11 +54,12 @@ class RunMessage(NamedTuple):
 
 
 def publish(runtime: Runtime, sends: Sends) -> bool:
-    """Return False if the broker failed. Those runs are sent again, like any unclaimed run."""
+    """Publish the messages. Return False if the broker failed: a tick then sends them again."""
     while sends:
         messages: list[RunMessage] = []
         failed: dict[RunRef, str] = {}
-        for run in _in_order(list(map(ReadyRun._make, sends))):
+        # Run ids begin with the job's sequence number, so ties go in order of first scheduling.
+        for run in sorted(map(ReadyRun._make, sends), key=lambda run: (run.due, run.run_id)):
             ref = RunRef(run.run_id, run.ticket, run.lane)
             try:
                 policy, arguments = load_policy(run.policy), load_arguments(run.arguments)
@@ -97,8 +98,3 @@ def end_runs(
     return list(
         store.run("jobs/end_runs", runs=refs, error=error, expired=expired, task=unknown_task)
     )
-
-
-def _in_order(runs: list[ReadyRun]) -> list[ReadyRun]:
-    """Put the runs of different lanes in order of due instant, and then of first scheduling."""
-    return sorted(runs, key=lambda run: (run.due, run.run_id))

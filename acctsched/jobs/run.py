@@ -33,7 +33,7 @@ Kind = Literal[
 
 # Each failing job keeps this much of the end of its traceback.
 _LONGEST_TRACEBACK = 4000
-# The system's timer takes no longer time than this everywhere.
+# Some systems refuse a very long timer, so a longer wait is made of several of these.
 _LONGEST_TIMER_SECONDS = 86_400
 
 
@@ -52,6 +52,8 @@ class Claim(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """How a run ended, as lua/finish_runs.lua takes it."""
+
     run_id: str
     kind: Kind
     started: int = 0
@@ -96,7 +98,10 @@ def failure_details(error: BaseException) -> dict[str, str]:
 
 
 class JobRun:
-    """`now` reads the store's clock, and `note` gets the outcome: once, or twice if it is stuck."""
+    """A claimed run, from its start to its outcome.
+
+    `now` reads the store's clock. `note` gets the outcome: once, or twice if the run is stuck.
+    """
 
     def __init__(
         self,
@@ -118,19 +123,19 @@ class JobRun:
         self._soft_deadline = began + limits.soft if limits.soft else math.inf
         self._soft_limit_error: Callable[[], Exception] | None = None
         self.has_ended = self.is_stuck = False
-        #: Whether a batch is still in its task, whose hooks and signals go on after it has ended.
+        #: Whether a batch is still executing its task. Celery's hooks and signals follow the body.
         self.is_executing = False
         #: The error, once its time has run out. It stands whatever the body does after that.
         self.timed_out: str | None = None
 
     @functools.cached_property
     def taker(self) -> Taker:
-        """What `take` needs to know of it. A run that was tried before goes ahead of newcomers."""
+        """What `take` needs to know of the run. One that was tried before goes ahead of others."""
         kind: Literal["returning", "new"] = "returning" if self.claim.attempt > 1 else "new"
         return Taker(Standing(kind, run_id=self.claim.run_id))
 
     def enforce_soft_limit(self, error: Callable[[], Exception]) -> None:
-        """Raise this at the soft time limit, as Celery would for a message of the run's own."""
+        """Raise `error` at the soft time limit, which Celery does not do for a run in a batch."""
         self._soft_limit_error = error
 
     def call(self, body: Callable[[], Any]) -> Any:
@@ -182,6 +187,7 @@ class JobRun:
         return min(soft_deadline, self._deadline) - time.monotonic()
 
     def reach_limit(self) -> None:
+        """Raise the soft limit's error, or else note the timeout. The timer's signal calls this."""
         error, self._soft_limit_error = self._soft_limit_error, None
         if error and time.monotonic() < self._deadline:
             raise error()
@@ -194,6 +200,7 @@ class JobRun:
         self.timed_out = f"Timed out after {format_ms(self._timeout or 0)}."
 
     def _failure(self, details: dict[str, Any]) -> dict[str, Any]:
+        """Add to a failure's details when to retry, if at all, and any timeout as its error."""
         tick, turn = self._runtime.store.tick, self.claim.next_turn
         regular_turn = None if turn is False else -(-turn // tick)
         failures, step = self.claim.failures + 1, self._now() // tick
@@ -223,7 +230,7 @@ class RunTimer:
 
     @contextlib.contextmanager
     def armed(self) -> Iterator[None]:
-        """Arming takes longer than a quick run, so a batch does it once for many."""
+        """Arm the timer and the watchdog. That is slow, so a batch does it once for many runs."""
         with contextlib.ExitStack() as guards:
             if self.may_end_process:
                 lease, crash_log = self._runtime.store.lease, self._runtime.host.crash_log()
@@ -235,7 +242,8 @@ class RunTimer:
 
     def call(self, run: JobRun, body: Callable[[], Any]) -> Any:
         if not self._is_armed:
-            # `armed` would assign to an exception passing through, which a frozen one refuses.
+            # The error is raised outside the block, as contextlib would set an attribute on it,
+            # which fails for an exception that is a frozen dataclass.
             with self.armed():
                 try:
                     return self.call(run, body)
@@ -253,7 +261,7 @@ class RunTimer:
                 retire_process(self._runtime, reason)
 
     def give_up(self, reason: str, goes_on: Callable[[], bool]) -> None:
-        """Deal with a run that is stuck."""
+        """Have the process of a stuck run replaced, or log that this pool cannot do that."""
         if self.may_end_process:
             retire_process(self._runtime, reason, goes_on)
         else:

@@ -65,7 +65,7 @@ class JobStatus:
     declared: bool
     #: The latest runs, newest first.
     history: list[RunStatus]
-    #: The queue and timeout of its runs, as far as this process knows its task.
+    #: The queue and timeout of its runs. A process that lacks the task cannot see its time limits.
     queue: str
     timeout: timedelta | None
     retries: int

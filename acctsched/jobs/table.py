@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
-from acctsched.jobs.definition import CALL_PREFIX, Job, load_policy, needs_format_2
+from acctsched.jobs.definition import CALL_PREFIX, Job, needs_format_2
 from acctsched.jobs.lanes import lane_of, queue_of_lane
 from acctsched.jobs.timing import Timing
 from acctsched.runtime.alarms import Alarm
@@ -22,6 +22,8 @@ UNNAMED_TABLE = "0"
 
 
 class StoredJob(NamedTuple):
+    """What lua/read.lua returns of a job, and when it was read."""
+
     name: str
     version: str
     timing: str
@@ -86,7 +88,7 @@ def announce_jobs(runtime: Runtime) -> list[Job]:
     host, lanes = runtime.host, {}
     tasks = host.task_queues()
     for job in (each for each in runtime.jobs.values() if each.listener):
-        policy = load_policy(job.texts[1])
+        policy = job.policy
         tasks[policy.task], lanes[job.name] = "", lane_of(policy, host.route_of(policy))
     missing = runtime.store.run(
         "jobs/announce", jobs=list(runtime.jobs), tasks=tasks, listeners=lanes
@@ -168,7 +170,7 @@ def pending_names(store: Connection) -> list[str]:
 
 
 def all_names(store: Connection) -> list[str]:
-    """Those pending in the order that they were first scheduled, then the others but listeners."""
+    """Return every job but the listeners: the pending ones first, in order of first scheduling."""
     with store.translate_errors():
         listeners = set(store.client.hkeys(root_key(store.key_prefix, "listeners")))
     return list(dict.fromkeys([*_due_names(store), *sorted(_scan(store, "ended") - listeners)]))
@@ -177,7 +179,7 @@ def all_names(store: Connection) -> list[str]:
 def restore_jobs(
     store: Connection, jobs: list[dict[str, Any]], table_id: str, *, replace: bool, dry_run: bool
 ) -> int:
-    """Returns how many have a live job of the same name, which only `replace` overwrites."""
+    """Store a backup's jobs. Return how many have a live namesake, which `replace` overwrites."""
     is_newer = any(needs_format_2(job[part]) for job in jobs for part in ("timing", "policy"))
     options = {"replace": replace, "dry_run": dry_run, "needs_format_2": is_newer}
     return int(
@@ -213,7 +215,7 @@ def abandoned_names(store: Connection) -> list[str]:
 
 
 def failing_jobs(store: Connection) -> Iterator[StoredJob]:
-    """Read them lazily, in order of name within each thousand."""
+    """Yield the failing and abandoned jobs, in order of name within each thousand."""
     scanned = chain(abandoned_names(store), _members(store, "failing"))
     seen: set[str] = set()
     while found := set(islice(scanned, 1000)):
@@ -224,7 +226,10 @@ def failing_jobs(store: Connection) -> Iterator[StoredJob]:
 
 
 def waiting_queues(store: Connection, *, idle: bool) -> dict[str, int]:
-    """For each queue that has a run due, since when it has started none of that task."""
+    """Return, by queue, since when a run has been due there with none of its lane started.
+
+    With `idle`, a queue that has any run in progress is left out.
+    """
     reply = by_name(store.run("jobs/read_waits"))
     busy = set(map(queue_of_lane, reply["busy"])) if idle else set()
     waits: dict[str, int] = {}
@@ -267,6 +272,7 @@ def _line(job: Job, known: int, delay: int) -> str:
 
 
 def _first_turn(timing: Timing, known: int, delay: int) -> str:
+    """Write a job's first turn in the notation that lua/save.lua describes."""
     if timing.cron or timing.on or timing.at is not None:
         first = timing.first_due(known)
         return "" if first is None else f"{'c' if timing.cron else ''}{first}"

@@ -108,7 +108,7 @@ class Timing(NamedTuple):
         while turn is not None and turn <= end:
             latest.append(turn)
             count += 1
-            # The walk goes on from as far before the end as the counted turns have taken.
+            # At the limit of the count, the walk jumps to near the end, to find the latest turns.
             since = max(turn, end - (turn - due)) if count == _MOST_COUNTED else turn
             turn = self.after(since, due)
         return min(count, _MOST_COUNTED), list(latest)
@@ -163,7 +163,10 @@ def take_turns(
 
 
 def _next_local_turn(start: int, every: int, tz: str, after: int) -> int:
-    """A local time that is skipped comes as much later, and one that repeats comes only once."""
+    """Return the first turn after `after` of an interval that keeps its local time of day.
+
+    A time that a clock change skips comes that much later, and one that it repeats comes once.
+    """
     local_start = to_datetime(start).astimezone(ZoneInfo(tz))
     count = (after - start) // every - 1
     # Arithmetic on a datetime with a zone keeps its local time.

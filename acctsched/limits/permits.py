@@ -182,6 +182,7 @@ class QuotaPermits:
                 running = self._in_flight() + min(len(self._permits), self._concurrency())
                 self._used = 0 if wanted else self._used
                 unused, self._unused = self._unused, []
+            late = [self._late.pop() for _ in range(len(self._late))]
             try:
                 grant = take_permits(
                     self._runtime.store,
@@ -192,9 +193,11 @@ class QuotaPermits:
                     concurrency=self._concurrency(),
                     within=int(within * 1000),
                     unused=unused,
-                    late=[self._late.pop() for _ in range(len(self._late))],
+                    late=late,
                 )
             except (StoreUnavailable, FleetChanged):
+                # Redis would forget these calls too soon, and hearing of one twice does no harm.
+                self._late += late
                 return PermitRun()
             now = time.monotonic()
             self._reported, self._reported_at = running + grant.granted, now

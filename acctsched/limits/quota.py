@@ -17,6 +17,8 @@ Key = str | int
 
 
 class Rate(NamedTuple):
+    """A number of calls in a window of milliseconds."""
+
     calls: int
     window: int
 

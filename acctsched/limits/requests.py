@@ -15,10 +15,12 @@ import secrets
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, NamedTuple
+
+import orjson
 
 from acctsched.errors import AcctschedError, InvalidInput
 from acctsched.limits.quota import AnyQuota, Quota, name_and_key
@@ -34,7 +36,7 @@ _MOST_AT_ONCE, _MOST_WAITERS_AT_ONCE = 120, 40
 _SOON_SECONDS = 0.005
 _IDLE_SECONDS = 2.0
 _LONGEST_SLACK_SECONDS = 0.5
-_SLACK_HALF_LIFE_SECONDS = 1.0
+_SLACK_HALF_LIFE_SECONDS = 10.0
 
 
 class Grant(NamedTuple):
@@ -46,6 +48,13 @@ class Grant(NamedTuple):
     places: list[str]
     #: What take.lua needs to undo it.
     receipt: tuple[list[str], float, float, float]
+    #: Whether it lasts so long that Redis should hear when its block really starts.
+    reports_start: bool
+
+    def latest_for(self, moment: float) -> float:
+        """Return Redis's time for a monotonic `moment`. It is never too early."""
+        # Redis's clock is read in whole milliseconds, so it may have been one further on.
+        return self.receipt[3] + (moment - self.expires) * 1000 + 1
 
 
 class Reply:
@@ -72,9 +81,10 @@ class Reply:
 
 @dataclass(eq=False, slots=True)
 class Request:
-    """One take. After it is sent, only the thread changes it."""
+    """One take. From when it is sent until it is answered, only the thread changes it."""
 
     quotas: list[AnyQuota]
+    buckets: list[str]
     cost: float
     deadline: float
     taker: Taker
@@ -87,6 +97,10 @@ class Request:
     waits_in: str | None = None
     #: The buckets in which it runs on the place that its call has through its fleet.
     lent: dict[str, bool] | None = None
+    #: When its block began. The caller sets this.
+    began: float | None = None
+    #: Whether Redis may have changed its grant's date, so that the receipt can no longer undo it.
+    is_redated: bool = False
     is_over: bool = False
     is_counted: bool = False
 
@@ -100,10 +114,20 @@ class _Round:
     place_times: dict[str, float] = field(default_factory=dict)
     holds: list[tuple[str, int]] = field(default_factory=list)
     unused: list[Any] = field(default_factory=list)
-    late: list[Any] = field(default_factory=list)
+    #: Each has an expired grant, the one that is to replace it, and the reply that then gets it.
+    postponed: list[tuple[Request, Grant, Grant, Reply]] = field(default_factory=list)
+    started: list[tuple[Request, Grant]] = field(default_factory=list)
     gone: list[tuple[str, str]] = field(default_factory=list)
     #: These learn only that the script has run, or why not.
     replies: list[Reply] = field(default_factory=list)
+
+    @property
+    def is_urgent(self) -> bool:
+        return bool(self.takes or self.changed or self.holds or self.unused or self.gone)
+
+    @property
+    def has_redates(self) -> bool:
+        return bool(self.postponed or self.started)
 
 
 class TakeRequests:
@@ -114,6 +138,8 @@ class TakeRequests:
         self._holder = secrets.token_hex(6)
         self._numbers = itertools.count()
         self._inbox: queue.SimpleQueue[Request | Callable[[], None]] = queue.SimpleQueue()
+        # Only a loop's own thread uses its list.
+        self._unposted: dict[asyncio.AbstractEventLoop, list[Request]] = {}
         # Whoever adds the one item to this dict starts the thread. That needs no lock.
         self._thread: dict[None, threading.Thread] = {}
         self._round = _Round()
@@ -138,8 +164,17 @@ class TakeRequests:
         assert runtime.takes
         return runtime.takes
 
-    def send(self, request: Request) -> None:
-        self._post(request)
+    def send(self, request: Request, loop: asyncio.AbstractEventLoop | None) -> None:
+        """The takes of one turn of an event loop go together, as a script costs as much as ten."""
+        if loop is None:
+            self._post(request)
+        elif loop in self._unposted:
+            self._unposted[loop].append(request)
+        else:
+            # The thread starts here too, as an error in the callback would reach no caller.
+            self._start()
+            self._unposted[loop] = [request]
+            loop.call_soon(self._post_takes_of, loop)
 
     def end(self, request: Request, *, began: float | None, reply: Reply | None = None) -> None:
         """Withdraw a take or free its places. If its block never `began`, its cost goes back."""
@@ -155,12 +190,28 @@ class TakeRequests:
 
         self._post(add)
 
-    def note_late_start(self, grant: Grant, late_by: float) -> None:
-        """Have Redis count a take from now, and ask for grants that last longer."""
-        took = late_by + (grant.receipt[3] - grant.receipt[2]) / 1000
+    def postpone(self, request: Request, grant: Grant, reply: Reply) -> None:
+        """Ask Redis to date an expired grant later. `reply` gets the new one, or None if refused.
+
+        Later grants are asked to last longer, too.
+        """
+        now, (buckets, cost, at, latest) = self.clock.monotonic(), grant.receipt
+        took = now - grant.expires + (latest - at) / 1000
         self._slack = min(max(self._current_slack(), 2 * took), _LONGEST_SLACK_SECONDS)
-        self._slack_at = self.clock.monotonic()
-        self._post(lambda: self._round.late.append(grant.receipt))
+        self._slack_at, expires = now, now + self._slack
+        receipt = buckets, cost, at, grant.latest_for(expires)
+        later = grant._replace(expires=expires, receipt=receipt, reports_start=True)
+
+        def add() -> None:
+            request.is_redated = True
+            self._round.postponed.append((request, grant, later, reply))
+            self._round.replies.append(reply)
+
+        self._post(add)
+
+    def note_start(self, request: Request, grant: Grant) -> None:
+        """Give back the part of a grant that comes after `request.began`, once that is set."""
+        self._post(lambda: self._round.started.append((request, grant)))
 
     def _current_slack(self) -> float:
         age = max(0, self.clock.monotonic() - self._slack_at)
@@ -168,10 +219,16 @@ class TakeRequests:
 
     def _post(self, work: Request | Callable[[], None]) -> None:
         self._inbox.put(work)
-        if not self._thread:
-            self._start()
+        self._start()
+
+    def _post_takes_of(self, loop: asyncio.AbstractEventLoop) -> None:
+        for request in self._unposted.pop(loop):
+            self._inbox.put(request)
+        self._start()
 
     def _start(self) -> None:
+        if self._thread:
+            return
         thread = threading.Thread(target=self._serve, name="acctsched-takes", daemon=True)
         if self._thread.setdefault(None, thread) is thread:
             try:
@@ -202,6 +259,10 @@ class TakeRequests:
         elif not self._receive(renew_in if has_places else _IDLE_SECONDS) and not has_places:
             return False
         takes = self._round.takes
+        # Redates come in crowds, and one script can serve all.
+        ends = time.monotonic() + _SOON_SECONDS
+        while self._round.has_redates and not self._round.is_urgent and time.monotonic() < ends:
+            self._receive(ends - time.monotonic())
         while len(takes) < _MOST_AT_ONCE and not self._inbox.empty():
             self._receive(0)
         soon, due = self.clock.monotonic() + _SOON_SECONDS, list[Request]()
@@ -244,7 +305,8 @@ class TakeRequests:
             if request.waits_in and request.waiter:
                 pending.gone.append((request.waits_in, request.waiter))
             return
-        if held_for is None:
+        if held_for is None and not request.is_redated:
+            request.began = None
             pending.unused.append(grant.receipt)
         for bucket in grant.places:
             self._held[bucket] -= 1
@@ -263,12 +325,16 @@ class TakeRequests:
         sent, self._round = self._round, _Round()
         replies = sent.replies
         try:
-            if sent.takes or sent.changed or sent.holds or sent.unused or sent.late or sent.gone:
+            if sent.is_urgent or sent.has_redates:
                 asked_at = self.clock.monotonic()
-                found = json.loads(self._store.run("limits/take", **self._arguments(sent)))
+                found = orjson.loads(self._store.run("limits/take", **self._arguments(sent)))
                 self._unsent_quotas.clear()
                 for bucket in sent.changed if self._unsure else ():
                     self._unsure.pop(bucket, None)
+                for (*_, later, reply), is_done in zip(
+                    sent.postponed, found["postponed"] or (), strict=True
+                ):
+                    reply.value = later if is_done else None
                 replies = [*self._apply(sent.takes, found, asked_at), *replies]
         except Exception as error:
             self._note_unsure(sent)
@@ -285,7 +351,7 @@ class TakeRequests:
     def _note_unsure(self, failed: _Round) -> None:
         """The script may have taken places, or not have freed them. The next renewal mends that."""
         now, unsure = time.monotonic(), self._unsure
-        limited = (each.bucket for take in failed.takes for each in take.quotas)
+        limited = (bucket for take in failed.takes for bucket in take.buckets)
         for bucket in (*failed.changed, *limited):
             unsure.setdefault(bucket, now + self._store.lease / 1000)
         self._unsure = {bucket: ends for bucket, ends in unsure.items() if ends > now}
@@ -295,10 +361,11 @@ class TakeRequests:
         callers: dict[Standing, int] = {}
         counts = {bucket: held[bucket] for bucket in sent.changed}
         names = {*self._unsent_quotas}
-        rows = []
+        rows: list[tuple[Any, ...]] = []
         for request in sent.takes:
-            buckets = [each.bucket for each in request.quotas]
-            names.update(each.quota.name for each in request.quotas)
+            buckets = request.buckets
+            for each in request.quotas:
+                names.add(each.quota.name)
             if held:
                 counts.update((bucket, held[bucket]) for bucket in buckets if bucket in held)
             if request.taker.fleet_buckets:
@@ -307,10 +374,14 @@ class TakeRequests:
                 request.waiter = f"{self._holder}{next(self._numbers):09}|{request.cost}"
             wait = max(0, round((request.deadline - now) * 1000))
             caller = callers.setdefault(request.standing, len(callers) + 1)
-            state = request.since or False, request.waits_in or False, request.lent or False
-            rows.append((buckets, request.cost, wait, request.waiter, caller, *state))
+            row: tuple[Any, ...] = buckets, request.cost, wait, request.waiter, caller
+            if request.since or request.waits_in or request.lent:
+                row += request.since or False, request.waits_in or False, request.lent or False
+            rows.append(row)
         others = [*sent.changed, *(each[0] for each in (*sent.holds, *sent.gone))]
-        others += (bucket for each in (*sent.unused, *sent.late) for bucket in each[0])
+        postponed = [_redate_row(old, new.receipt[3]) for _, old, new, _ in sent.postponed]
+        started = list(_start_rows(sent.started))
+        others += (bucket for each in (*sent.unused, *postponed, *started) for bucket in each[0])
         names.update(bucket.partition("\t")[0] for bucket in others)
         return {
             "holder": self._holder,
@@ -321,7 +392,8 @@ class TakeRequests:
             "place_times": sent.place_times,
             "holds": sent.holds,
             "unused": sent.unused[::-1],
-            "late": sent.late,
+            "postponed": postponed,
+            "started": started,
             "gone": sent.gone,
             "callers": list(map(self._caller_fields, callers)),
             "takes": rows,
@@ -356,17 +428,32 @@ class TakeRequests:
             if verdict != _GRANTED:
                 request.reply.value = _refusal(verdict, time_ms, *rest, cost=request.cost)
                 continue
-            good_for, places = rest[0], rest[1] or []
-            self._held.update(places)
-            starts_in, buckets = max(0, time_ms), [each.bucket for each in request.quotas]
+            good_for, places, reports_start = rest[0], rest[1] or [], rest[2]
+            for bucket in places:
+                self._held[bucket] += 1
+            starts_in = max(0, time_ms)
             # Redis read its clock between the question and the answer, so these are both safe.
             starts, expires = (
                 answered_at + starts_in / 1000,
                 asked_at + (starts_in + good_for) / 1000,
             )
-            receipt = buckets, request.cost, now + time_ms, now + starts_in + good_for
-            request.reply.value = Grant(starts, expires, places, receipt)
+            receipt = request.buckets, request.cost, now + time_ms, now + starts_in + good_for
+            request.reply.value = Grant(starts, expires, places, receipt, reports_start)
         return settled
+
+
+def _redate_row(grant: Grant, new_latest: float) -> tuple[list[str], float, float, float]:
+    buckets, cost, _, latest = grant.receipt
+    return buckets, cost, latest, new_latest
+
+
+def _start_rows(
+    started: list[tuple[Request, Grant]],
+) -> Iterator[tuple[list[str], float, float, float]]:
+    for request, grant in started:
+        if request.began is not None and request.began < grant.expires:
+            request.is_redated = True
+            yield _redate_row(grant, grant.latest_for(request.began))
 
 
 def _borrow(request: Request, buckets: list[str]) -> None:

@@ -5,9 +5,9 @@ import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import islice
 from typing import Any, Literal, NamedTuple
 
+from acctsched.core.chunks import in_chunks
 from acctsched.core.durations import to_datetime
 from acctsched.core.secrets import mask_secrets
 from acctsched.errors import AcctschedError
@@ -202,5 +202,5 @@ def read_key_overrides(store: Connection, name: str) -> dict[str, dict[str, int]
 
 def read_overridden_keys(store: Connection, quota: StoredBucket) -> Iterator[StoredBucket]:
     buckets = (f"{quota.id}\t{key}" for key in read_key_overrides(store, quota.id))
-    while some := list(islice(buckets, _KEYS_AT_ONCE)):
+    for some in in_chunks(buckets, _KEYS_AT_ONCE):
         yield from read_buckets(store, some, of_fleets=[quota.id] if quota.of_fleet else [])

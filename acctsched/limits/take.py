@@ -15,9 +15,11 @@ from acctsched.limits.retry_after import RetryAfter
 from acctsched.limits.takers import Taker
 from acctsched.runtime.host import Runtime
 
-# A late start is reported, which must reach Redis before the shortest window, a second, is over.
-# A grant that is later than this is asked for again, a few times.
+# An expired grant is postponed. One that is later than this is asked for again, a few times.
 _LATEST_SECONDS, _MOST_LATE_STARTS = 0.5, 8
+# Calls in a deadlock that all gave up at once would come back together, and meet again for ever.
+# So those that take places out of order give up sooner, by this long or this share of their wait.
+_GIVE_WAY_SECONDS, _GIVE_WAY_SHARE = 0.25, 0.25
 
 # Entering and leaving are written once, as steps that say what to wait for: a reply or seconds.
 Steps = Generator[Reply | float, None, None]
@@ -26,7 +28,7 @@ Steps = Generator[Reply | float, None, None]
 class Take:
     """A context manager, plain and async, for one use at a time."""
 
-    __slots__ = ("_began", "_cost", "_quotas", "_request", "_runtime", "_taker", "_wait")
+    __slots__ = ("_cost", "_quotas", "_request", "_runtime", "_taker", "_wait")
 
     def __init__(
         self,
@@ -53,7 +55,8 @@ class Take:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        _wait_through(self._leave(error, None))
+        if steps := self._leave(error, None):
+            _wait_through(steps)
 
     async def __aenter__(self) -> None:
         await _await_through(self._enter(asyncio.get_running_loop()))
@@ -64,8 +67,8 @@ class Take:
         if isinstance(error, GeneratorExit):
             # The task is being destroyed, perhaps with its loop closed, so nothing can be awaited.
             self._leave(error, None)
-        else:
-            await _await_through(self._leave(error, asyncio.get_running_loop()))
+        elif steps := self._leave(error, asyncio.get_running_loop()):
+            await _await_through(steps)
 
     def _enter(self, loop: asyncio.AbstractEventLoop | None) -> Steps:
         if self._request:
@@ -73,21 +76,21 @@ class Take:
         requests, taker = TakeRequests.of(self._runtime), self._taker
         monotonic = requests.clock.monotonic
         deadline = monotonic() + self._wait
+        if taker.places and taker.is_out_of_order(self._quotas):
+            deadline -= min(_GIVE_WAY_SECONDS, _GIVE_WAY_SHARE * self._wait)
         try:
             for _ in range(_MOST_LATE_STARTS):
                 request = self._request = self._new_request(deadline, loop)
-                requests.send(request)
+                requests.send(request, loop)
                 yield request.reply
                 grant = request.reply.value
                 if not isinstance(grant, Grant):
                     raise grant or AssertionError()
                 if (early := grant.starts - monotonic()) > 0:
                     yield early
-                self._began = monotonic()
-                if (late_by := self._began - grant.expires) <= _LATEST_SECONDS:
-                    if late_by > 0:
-                        requests.note_late_start(grant, late_by)
-                    taker.used.update(grant.receipt[0])
+                if monotonic() > grant.expires:
+                    grant = yield from _postpone(requests, request, grant, loop)
+                if self._begin(requests, request, grant):
                     return
                 requests.end(request, began=None)
             raise StoreUnavailable("Redis's answers to take come too late to use.")
@@ -97,36 +100,70 @@ class Take:
             self._request = None
             raise
 
+    def _begin(self, requests: TakeRequests, request: Request, grant: Grant) -> bool:
+        """Use the grant, unless it has expired."""
+        # Waking the thread can hold this one up, so the clock is read after that.
+        if grant.reports_start:
+            requests.note_start(request, grant)
+        request.began = requests.clock.monotonic()
+        if request.began > grant.expires:
+            return False
+        self._taker.used.update(grant.receipt[0])
+        self._taker.places += grant.places
+        return True
+
     def _new_request(self, deadline: float, loop: asyncio.AbstractEventLoop | None) -> Request:
-        taker = self._taker
-        request = Request(
-            self._quotas, self._cost, deadline, taker, taker.standing_for(self._quotas), Reply(loop)
-        )
-        for each in self._quotas if taker.waiters else ():
+        taker, quotas = self._taker, self._quotas
+        buckets, standing = [each.bucket for each in quotas], taker.standing_for(quotas)
+        request = Request(quotas, buckets, self._cost, deadline, taker, standing, Reply(loop))
+        for bucket in buckets if taker.waiters else ():
             with contextlib.suppress(KeyError, IndexError):
-                request.waiter, request.waits_in = taker.waiters[each.bucket].pop(0), each.bucket
+                request.waiter, request.waits_in = taker.waiters[bucket].pop(0), bucket
                 break
         return request
 
-    def _leave(self, error: BaseException | None, loop: asyncio.AbstractEventLoop | None) -> Steps:
-        """Tell the thread at once, and return the steps that wait for its answers."""
+    def _leave(
+        self, error: BaseException | None, loop: asyncio.AbstractEventLoop | None
+    ) -> Steps | None:
+        """Tell the thread at once, and return any steps that wait for its answers."""
         request, self._request = self._request, None
         assert request
         assert isinstance(request.reply.value, Grant)
         hold = ended = None
+        for bucket in request.reply.value.places:
+            self._taker.places.remove(bucket)
         # The hold goes first, or the next waiter would start as soon as this place is free.
         if isinstance(error, RetryAfter) and (held := self._quotas_to_hold(error)):
             hold = _send_hold(self._runtime, held, error, loop)
         if request.reply.value.places or request.lent:
             ended = Reply(loop)
-            TakeRequests.of(self._runtime).end(request, began=self._began, reply=ended)
-        return _answers(error, hold, ended)
+            TakeRequests.of(self._runtime).end(request, began=request.began, reply=ended)
+        return _answers(error, hold, ended) if hold or ended else None
 
     def _quotas_to_hold(self, request: RetryAfter) -> list[AnyQuota]:
         """In a fleet's call, the scope "quota" stands for the fleet's quotas, which it holds."""
         if request.scope == "quota" and not self._taker.standing.namespace:
             return self._quotas
         return [request.quota_to_hold] if request.quota_to_hold else []
+
+
+def _postpone(
+    requests: TakeRequests, request: Request, grant: Grant, loop: asyncio.AbstractEventLoop | None
+) -> Generator[Reply, None, Grant]:
+    """Have Redis date an expired grant later, and return it. It may still be too late to use.
+
+    The block must not start first and tell Redis after, as that news could be lost.
+    """
+    last_chance = grant.expires + _LATEST_SECONDS
+    while grant.expires < requests.clock.monotonic() <= last_chance:
+        requests.postpone(request, grant, answer := Reply(loop))
+        yield answer
+        if isinstance(answer.value, Exception):
+            raise answer.value
+        if answer.value is None:
+            break
+        grant = answer.value
+    return grant
 
 
 def _answers(error: BaseException | None, hold: Reply | None, ended: Reply | None) -> Steps:

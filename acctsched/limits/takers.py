@@ -44,11 +44,21 @@ class Taker:
     lent: set[str] = field(default_factory=set)
     #: The buckets in which it has been granted a take.
     used: set[str] = field(default_factory=set)
+    #: The buckets in which its takes have a place now.
+    places: list[str] = field(default_factory=list)
 
     def standing_for(self, quotas: Iterable[AnyQuota]) -> Standing:
         if (self.used or self.passes != "none") and all(map(self._is_underway_in, quotas)):
             return Standing("underway", self.standing.namespace, None, self.standing.run_id)
         return self.standing
+
+    def is_out_of_order(self, quotas: Iterable[AnyQuota]) -> bool:
+        """Whether it wants a place in a bucket that sorts before one in which it has a place.
+
+        In a deadlock that is true of some callers, and never of all.
+        """
+        last = max(self.places, default="")
+        return any(each.quota.in_flight and each.bucket < last for each in quotas)
 
     def has_had_turn_in(self, bucket: str) -> bool:
         """Whether, on being put off for this bucket, it is to go behind those that wait for it."""

@@ -13,6 +13,7 @@ class Alarm(NamedTuple):
 
     @classmethod
     def load(cls, reply: list[Any] | None) -> "Alarm | None":
+        """Read the reply of `book_alarm` in lua/lib/alarms.lua."""
         return cls(**by_name(reply)) if reply else None
 
 

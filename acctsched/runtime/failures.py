@@ -18,7 +18,7 @@ _FOR_EACH_SOURCE = Rate(50, 60)
 def report_failure(throttle: Throttle, subject: str, error: BaseException, **tags: object) -> None:
     """Log "`subject` failed" and send it to Sentry, each with `tags`. It never blocks or raises.
 
-    Both are bounded over time for each subject, which so must not name an account or an event.
+    Both are throttled by `subject`, so that must not name an account or an event.
     """
     reason = describe_error(error)
     if (left_out := throttle.admit(("failure", subject))) is not None:
@@ -28,7 +28,7 @@ def report_failure(throttle: Throttle, subject: str, error: BaseException, **tag
 
 
 def log_failure(subject: str, reason: str, error: BaseException | None, **fields: object) -> None:
-    """Log a failure that `send_failure` gets too. Sentry 2 would make a second event of it."""
+    """Log a failure that also goes to `send_failure`, with no second event in Sentry."""
     with sentry.ignoring_logs():
         log_now(logging.ERROR, "%s failed: %s", subject, reason, error=error, **fields)
 

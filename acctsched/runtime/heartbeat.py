@@ -30,15 +30,16 @@ class Heartbeat:
     """Calls its watchers on one thread, which runs only while there are any."""
 
     def __init__(self) -> None:
-        self.reset()
-        os.register_at_fork(after_in_child=self.reset)
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
 
-    def reset(self) -> None:
+    def _reset(self) -> None:
         self._watchers: list[Watcher] = []
         self._lock = threading.Lock()
         self._beating = False
 
     def add(self, watcher: Watcher) -> None:
+        """Call `watcher` on each beat, until it returns False."""
         with self._lock:
             self._watchers.append(watcher)
             if not self._beating:

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class Hooks:
+    """The functions that the app has given to `on_startup`, `on_shutdown` and `around_call`."""
+
     startup: list[Callable[[], object]] = field(default_factory=list)
     shutdown: list[Callable[[], object]] = field(default_factory=list)
     wrappers: list[Wrapper] = field(default_factory=list)
@@ -36,9 +38,10 @@ class CallsInFlight(Protocol):
     """A process's calls that may outlive their task, and may still end in time."""
 
     def has_live_calls(self) -> bool:
-        """Whether there is any, of a handler or a listener."""
+        """Whether a handler or a listener has such a call."""
 
-    def has_live_refreshes(self) -> bool: ...
+    def has_live_refreshes(self) -> bool:
+        """Whether a handler has such a call."""
 
 
 class Host(Protocol):
@@ -50,7 +53,8 @@ class Host(Protocol):
     def send_wakeups(self, fleets: list[Wakeups]) -> None:
         """Send refresh tasks. A failure is logged, not raised."""
 
-    def send_alarm(self, alarm: Alarm) -> None: ...
+    def send_alarm(self, alarm: Alarm) -> None:
+        """Send a tick that is to run at the alarm's time."""
 
     def send_runs(self, messages: list[RunMessage]) -> dict[RunRef, str]:
         """Return why each refused run was refused. Raise if the broker fails."""
@@ -62,9 +66,10 @@ class Host(Protocol):
         """Run what has been sent, if this host has no workers to do that."""
 
     def route_of(self, policy: Policy, announced: Mapping[str, str] | None = None) -> Route:
-        """A caller with many tasks gives the `announced` queues, which saves a read for each."""
+        """Return where a job's runs go. Giving the `announced` queues saves a read of Redis."""
 
-    def time_limits_of(self, policy: Policy) -> TimeLimits: ...
+    def time_limits_of(self, policy: Policy) -> TimeLimits:
+        """Return the time limits that Celery would give a job's task."""
 
     def refresh_queue(self) -> str:
         """Return the queue of a fleet that names none."""
@@ -84,11 +89,16 @@ class Host(Protocol):
         """Put a framework's connections in the current context, for the calls that copy it."""
         return
 
+    def needs_tidying(self) -> bool:
+        """Whether `tidy` has anything to do."""
+        return False
+
     def tidy(self, *, after_failure: bool) -> None:
         """Let a framework look after this thread's database connections, between calls."""
         return
 
     async def tidy_async(self, *, after_failure: bool) -> None:
+        """Like `tidy`, for the connections of async calls."""
         return
 
     def protect_calls(self, calls: CallsInFlight) -> None:
@@ -125,6 +135,8 @@ class Host(Protocol):
 
 @dataclass
 class Runtime:
+    """All that fleets and jobs need of the app and of this process."""
+
     store: Connection
     host: Host
     fleets: Mapping[str, FleetCode]
@@ -152,6 +164,7 @@ class Runtime:
         flush_traces()
 
     def send_alarm(self, alarm: Alarm | None) -> None:
+        """Send an alarm, if there is one. A failure is logged, not raised."""
         if alarm:
             with may_fail_to_send():
                 self.host.send_alarm(alarm)

@@ -29,7 +29,13 @@ class Lease:
 
     @property
     def deadline(self) -> float:
+        """When the lease runs out unless it is renewed, by the monotonic clock."""
         return self._extended_at + self._seconds
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the lease is lost or may have run out."""
+        return self.lost or time.monotonic() > self.deadline
 
     def renew_if_due(self, renew: Callable[[], object]) -> None:
         """Renew it once a tenth of its length has passed."""
@@ -55,7 +61,7 @@ class Lease:
                     break
                 time.sleep(0.1)
                 continue
-            self._extended_at = asked_at if extends else self._extended_at
+            self._extended_at = asked_at if extends and reply else self._extended_at
             self.lost = not reply
             return reply
         self.lost = True

@@ -99,7 +99,7 @@ class Throttle:
                 log_with_count(left_out)
 
     def log_left_out(self) -> None:
-        """Log each key's latest line once it may be, or the end of a flood would go uncounted."""
+        """Log each key's last omitted line once its rate allows, so that a flood's end shows."""
         with self._lock:
             for key in list(self._unlogged):
                 allowance = self._allowances[key]
@@ -109,4 +109,5 @@ class Throttle:
 
     @staticmethod
     def note_on(left_out: int) -> str:
+        """Return the words to add to a log line, if any like it were left out."""
         return f" ({left_out:,} more like this were not logged.)" if left_out else ""

@@ -45,6 +45,7 @@ class Outbox:
         return True
 
     def flush(self, seconds: float) -> None:
+        """Wait up to `seconds` for the actions that are queued."""
         if self._busy_since or not self._actions.empty():
             self.put(lambda: None, wait=seconds)
 

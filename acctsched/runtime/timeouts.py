@@ -17,7 +17,7 @@ _FRAGILE_SECONDS = 1.0
 
 
 class CallTimeout(BaseException):
-    """A BaseException, so that a handler's `except Exception` does not swallow it."""
+    """Interrupts a call. It is no Exception, so that `except Exception` does not swallow it."""
 
 
 def can_take_signals() -> bool:
@@ -36,11 +36,12 @@ class Interrupter:
         self._time_left, self._caller, self._on_timeout = time_left, caller, on_timeout
         self._waiting_since: float | None = None
         self._has_timer = False
-        #: The exception can come between any two lines, so after it a lock may stay taken for good.
+        #: Whether it has raised. That can come between any two lines, and leave a lock taken.
         self.has_raised = False
 
     @contextlib.contextmanager
     def armed(self) -> Iterator[None]:
+        """Time the calls in this block. Outside the main thread, that does nothing."""
         self._has_timer = can_take_signals()
         if not self._has_timer:
             yield
@@ -70,7 +71,7 @@ class Interrupter:
         try:
             self._on_timeout()
         except Exception:
-            # It has raised for an earlier limit, and the timeout itself is still to come.
+            # `on_timeout` has raised for a job's soft limit, so its hard limit needs the timer.
             _set_timer(self._time_left())
             raise
         if is_fragile and now < waiting_since + _FRAGILE_SECONDS:

@@ -26,6 +26,7 @@ class _Watchdog:
 
     @contextlib.contextmanager
     def guarding(self, lease: int, crash_log: int) -> Iterator[None]:
+        """While the block runs, end the process if it is frozen for most of a `lease`."""
         with self._lock:
             self._seconds, self._guarding = lease / 1000 * 0.8, True
             self._crash_log = crash_log

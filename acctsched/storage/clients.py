@@ -44,7 +44,7 @@ _POOL = {"max_connections": 100, "timeout": 20}
 def connect(
     url: str, options: Mapping[str, Any] | None = None, key_prefix: str = ""
 ) -> redis.Redis:
-    """`options` are redis-py's and Sentinel's. Those in the URL win."""
+    """Return a client. `options` are redis-py's and Sentinel's, and those in the URL win."""
     try:
         client = _new_client(url, options or {}, key_prefix)
         pool = client.connection_pool
@@ -62,6 +62,7 @@ def connect(
 
 
 def address_of(client: redis.Redis) -> str:
+    """Return the client's server, Sentinels or seed nodes, with no credentials."""
     pool: Any = client.connection_pool
     if not isinstance(pool, SentinelConnectionPool):
         options = pool.connection_kwargs

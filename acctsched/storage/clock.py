@@ -33,6 +33,8 @@ class Clock:
 
 
 class ClockReading(NamedTuple):
+    """What lua/read_clock.lua returns."""
+
     now: int
     last_tick: int | None = None
     #: When a worker last found that Redis had lost its data.

@@ -30,7 +30,7 @@ class MasterPool(SentinelConnectionPool, redis.BlockingConnectionPool):
 
 
 def client_of(pool: redis.ConnectionPool, kind: type[redis.Redis] = redis.Redis) -> redis.Redis:
-    """Closing the client closes the pool. `Redis.from_pool` does that, but only from 5.0.1."""
+    """Return a client that closes its pool, as `Redis.from_pool` does only from redis-py 5.0.1."""
     client = kind(connection_pool=pool)
     client.auto_close_connection_pool = True
     return client
@@ -57,6 +57,7 @@ class SlotFinder:
         self._nodes: list[tuple[str, int]] = []
 
     def discover_master(self, key: str) -> tuple[str, int]:
+        """Return the address of the key's master. Sentinel's pool calls this to connect."""
         slot = key_slot(key.encode())
         problem: redis.RedisError = redis.ConnectionError("no node of the cluster has the slot")
         for host, port in dict.fromkeys(self._nodes + self.seeds):

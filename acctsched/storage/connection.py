@@ -5,15 +5,16 @@ import functools
 import json
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import Any
 
 import redis
 from redis.exceptions import NoScriptError
 
+from acctsched.core.chunks import in_chunks
 from acctsched.core.durations import format_ms
 from acctsched.errors import AcctschedError, IncompatibleStore
 from acctsched.storage import scripts
+from acctsched.storage.clients import address_of
 from acctsched.storage.clock import Clock, ClockReading
 from acctsched.storage.failures import explain_failure
 from acctsched.storage.ownership import Location, Locator
@@ -62,9 +63,10 @@ class Connection:
         self.tick = tick
         self.lease = lease
         self.clock = clock or Clock()
-        # This is the time in some earlier reply. It lets a job be planned without asking for the
-        # time.
+        #: The time in some earlier reply, by which a job is planned without a request for it.
         self.last_reading: int | None = None
+        #: In a long outage, the monotonic time before which brief_outages.py makes no request.
+        self.next_try_at: float | None = None
         self._configured_prefix = key_prefix
         self._locator = locator
         self._location = None if locator else Location(key_prefix)
@@ -80,7 +82,18 @@ class Connection:
 
     @property
     def root(self) -> str:
+        """What every Redis key of this app begins with."""
         return ROOT.format(prefix=self.key_prefix)
+
+    def shares_data_with(self, other: "Connection") -> bool:
+        """Whether both have the same server, database and key prefix."""
+
+        def whereabouts(store: Connection) -> tuple[str, str | None, int, str]:
+            pool = store.client.connection_pool
+            master, database = getattr(pool, "service_name", None), pool.connection_kwargs.get("db")
+            return address_of(store.client), master, int(database or 0), store.root
+
+        return whereabouts(self) == whereabouts(other)
 
     def refusal_of_workers(self) -> str | None:
         """Why this app's workers run nothing here, if they do not. It changes nothing."""
@@ -104,6 +117,14 @@ class Connection:
         """Run a script many times in one round trip. A call that fails gives its exception."""
         return list(self.stream_each(script, calls))
 
+    def run_all(self, script: str, calls: Sequence[dict[str, Any]]) -> list[Any]:
+        """Like `run_each`, but raise the exception of the first call that has failed."""
+        replies = self.run_each(script, calls)
+        for reply in replies:
+            if isinstance(reply, Exception):
+                raise reply
+        return replies
+
     def stream_each(self, script: str, calls: Sequence[dict[str, Any]]) -> Iterator[Any]:
         """Like `run_each`, but the caller works on each reply while Redis works on the next."""
         replies = self._pipeline(script, calls)
@@ -114,25 +135,29 @@ class Connection:
                 yield reply
 
     def read_clock(self) -> ClockReading:
+        """Return the time, with that of the last tick and of any loss of data."""
         return ClockReading(**by_name(self.run("storage/read_clock")))
 
     def now(self) -> int:
+        """Return the time by the shared clock."""
         return self.read_clock().now
 
     def read_meta(self, *fields: str) -> list[Any]:
+        """Return these fields of the meta hash."""
         with self.translate_errors():
             names = [META_FIELDS[field] for field in fields]
             return list(self.client.hmget(root_key(self.key_prefix, "meta"), names))
 
     @contextlib.contextmanager
     def translate_errors(self, script: str | None = None) -> Iterator[None]:
+        """Turn the block's Redis errors into acctsched's. Use it around direct use of `client`."""
         try:
             yield
         except redis.RedisError as error:
             raise self._explain(error, script) from None
 
     def _pipeline(self, script: str, calls: Sequence[dict[str, Any]]) -> Iterator[Any]:
-        """redis-py's pipeline packs every call before it sends any, and returns only at the end."""
+        """Send calls and yield replies as they come, which redis-py's own pipeline cannot do."""
         location, sha = self._location_for(script), self._script(script).sha
         commands = (("EVALSHA", sha, 1, *self._key_and_args(location, named)) for named in calls)
         client: Any = self.client
@@ -140,7 +165,7 @@ class Connection:
             connection = borrowed.connection
             try:
                 connection.check_health()
-                while some := list(islice(commands, _SENT_AT_ONCE)):
+                for some in in_chunks(commands, _SENT_AT_ONCE):
                     connection.send_packed_command(
                         connection.pack_commands(some), check_health=False
                     )
@@ -160,7 +185,9 @@ class Connection:
     def _with_reruns(
         self, script: str, calls: Sequence[dict[str, Any]], replies: list[Any]
     ) -> Iterator[Any]:
-        self._location = None if self._locator else self._location
+        """Run again the calls that found the script unloaded, or the data with another owner."""
+        if self._locator:
+            self._location = None
         with self.translate_errors(script):
             self.client.script_load(scripts.source(script))
         unrun = [at for at, reply in enumerate(replies) if isinstance(reply, _NOT_RUN)]
@@ -171,6 +198,7 @@ class Connection:
         return self._lease_client if script in _LEASE_SCRIPTS else self.client
 
     def _location_for(self, script: str) -> Location:
+        """Return where the data is. If it may be another app's, allow only scripts named read*."""
         location = self._located()
         if location.refusal and not script.rpartition("/")[2].startswith("read"):
             self._location = None  # The owner may have been settled meanwhile.
@@ -180,6 +208,7 @@ class Connection:
         return location
 
     def _located(self) -> Location:
+        """Return where the data is, and look again if the role has changed. A worker claims it."""
         location, locator = self._location, self._locator
         while location is None or (locator and location.role != locator.role()):
             assert locator

@@ -72,5 +72,9 @@ def _describe(address: str, error: redis.RedisError) -> str:
         )
     if "maxmemory" in cause:
         return f"Redis at {address} is out of memory. Raise its maxmemory."
-    fix = " Widen the user's ACL (docs/redis.md)." if isinstance(error, NoPermissionError) else ""
+    fix = (
+        " Widen the user's ACL (docs/howto/redis.md)."
+        if isinstance(error, NoPermissionError)
+        else ""
+    )
     return f"Redis at {address} refused a command: {cause}.{fix}"

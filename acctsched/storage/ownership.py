@@ -39,9 +39,11 @@ class AppIdentity(NamedTuple):
         return f"{place}{self.broker_prefix}{self.queue}"
 
     def shares_broker_with(self, other: "AppIdentity") -> bool:
+        """Whether the two apps differ at most in their name and default queue."""
         return (self.virtual_host, self.broker_prefix) == (other.virtual_host, other.broker_prefix)
 
     def is_named_apart_from(self, other: "AppIdentity") -> bool:
+        """Whether both apps have a name, and the names differ."""
         return bool(self.name and other.name) and self.name != other.name
 
     def may_be(self, other: "AppIdentity") -> bool:
@@ -79,6 +81,7 @@ class Locator:
     other_broker_prefixes: Callable[[], list[str]]
 
     def locate(self, client: redis.Redis, key_prefix: str, role: Role) -> Location:
+        """Return where this app's data is under the configured prefix. It writes nothing."""
         app, own_prefix = self.app, f"{key_prefix}:{quote(self.app.label, safe='')}"
         registry_key = root_key(key_prefix, "apps")
         with client.pipeline(transaction=False) as pipeline:
@@ -121,7 +124,7 @@ class Locator:
         return json.dumps([*self.app, title])
 
     def _refuse_if_renamed(self, registry: dict[str, str], owner: AppIdentity | None) -> str | None:
-        """An app that has a prefix of its own may come back with another label."""
+        """Return a refusal if this may be an app with a prefix of its own, under a new label."""
         if self.chosen_owner and (owner is None or not self.app.is_named_apart_from(owner)):
             return None  # The setting is about this app and the owner, which it settles.
         for root, stored in sorted(registry.items()):

@@ -62,6 +62,7 @@ NAMESPACE_KEYS = _names(
     "directory",  # hash: see fleets/members/lua/lib/directory.lua
     "reschedules",  # hash, by key: the slot that a leased account is to change to
     "owed_turns",  # hash, by key: the turn of its old schedule that a rescheduled account is owed
+    "served_turns",  # see fleets/refresh/lua/lib/served_turns.lua
     "departed",  # hash, by token: the keys that an account had when it was removed in mid-call
     "next_in next_in_turns next_in_counts",  # see fleets/lua/lib/next_in.lua; the last is by slot
     "newcomers first_runs extra_sweeps",  # see fleets/refresh/lua/lib/extra_work.lua
@@ -196,6 +197,7 @@ class HashFields(dict[str, str]):
         return super().__contains__(self._schema[str(field)])
 
     def get(self, field: str, default: Any = None, /) -> Any:
+        """Return a field, or `default` if the schema lists it and the hash lacks it."""
         return super().get(self._schema[field], default)
 
 

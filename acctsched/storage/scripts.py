@@ -25,6 +25,7 @@ class SourceLine(NamedTuple):
 
     @property
     def origin(self) -> str:
+        """The file and line number, as an error shows them."""
         return f"{self.path.relative_to(PACKAGE.parent).as_posix()}:{self.number}"
 
 
@@ -32,35 +33,51 @@ def source(script: str) -> str:
     return "\n".join(line.text for line in expand(script))
 
 
+def read_all() -> None:
+    """Read every script now. Call this before forking, so that no process gets upgraded files."""
+    for feature in PACKAGE.iterdir():
+        for name in _files_of(feature.name):
+            _read(f"{feature.name}/{name}")
+
+
 # An error must be traced to the lines that were loaded, even if the files have been upgraded since.
 @functools.cache
 def expand(script: str) -> list[SourceLine]:
+    """Return a script's lines, with its libraries and schemas inserted."""
     return _expand(script, set())
 
 
 def _expand(script: str, included: set[str]) -> list[SourceLine]:
-    feature, _, name = script.partition("/")
-    path = _files_of(feature)[name]
     lines: list[SourceLine] = []
     exports: list[str] = []
-    for number, text in enumerate(path.read_text("utf-8").splitlines(), 1):
-        directive = _DIRECTIVE.fullmatch(text)
-        kind, target = directive.groups() if directive else ("", "")
+    for line, kind, target in _read(script):
         if kind == "exports":
             exports.append(target)
-            start = len(lines), number
+            start, header = len(lines), line
         elif not kind:
-            lines.append(SourceLine(text, path, number))
+            lines.append(line)
         elif target not in included:
             included.add(target)
             if kind == "include":
                 lines += _expand(target, included)
             else:
-                lines.append(SourceLine(_schema_table(target), path, number))
+                lines.append(line._replace(text=_schema_table(target)))
     if names := ", ".join(exports):
-        lines.insert(start[0], SourceLine(f"local {names} = (function()", path, start[1]))
-        lines.append(SourceLine(f"return {names} end)();", path, 0))
+        lines.insert(start, header._replace(text=f"local {names} = (function()"))
+        lines.append(header._replace(text=f"return {names} end)();", number=0))
     return lines
+
+
+@functools.cache
+def _read(script: str) -> list[tuple[SourceLine, str, str]]:
+    """Return each line of one file, with the kind and target of its directive if it is one."""
+    feature, _, name = script.partition("/")
+    path, parsed = _files_of(feature)[name], []
+    for number, text in enumerate(path.read_text("utf-8").splitlines(), 1):
+        directive = _DIRECTIVE.fullmatch(text)
+        kind, target = directive.groups() if directive else ("", "")
+        parsed.append((SourceLine(text, path, number), kind, target))
+    return parsed
 
 
 @functools.cache

@@ -1,8 +1,12 @@
-"""Goes through collections a stretch at a time, from any position, for a listing."""
+"""Goes through collections a stretch at a time, from any position, for a listing.
+
+A listing may be made of several walks. `part` is a walk's number among them.
+"""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 
+from acctsched.core.chunks import in_chunks
 from acctsched.core.listing import Position, Stretch
 from acctsched.storage.connection import Connection
 
@@ -23,7 +27,7 @@ def walk_sorted_set(
     sieve: Sieve,
     scores: tuple[str, str] = ("-inf", "+inf"),
 ) -> Iterator[Stretch]:
-    """`scores` are the lowest and the highest to read. A "(" before the highest leaves it out."""
+    """Walk a sorted set from the lowest to the highest of `scores`. "(" leaves the highest out."""
     if start.part > part:
         return
     at = start if start.part == part else Position(part, scores[0], "")
@@ -65,13 +69,12 @@ def scan_sorted_set(
 
 
 def walk_names(names: Iterable[str], part: int, start: Position, sieve: Sieve) -> Iterator[Stretch]:
-    """Go through them in the order, and with the positions, of a sorted set with scores of zero."""
+    """Walk names in the order, and with the positions, of a sorted set with scores of zero."""
     if start.part > part:
         return
     ordered = sorted(names)
     first = bisect_right(ordered, start.member) if start.part == part else 0
-    for at in range(first, len(ordered), AT_ONCE):
-        members = ordered[at : at + AT_ONCE]
+    for members in in_chunks(ordered[first:], AT_ONCE):
         rows = zip(sieve(members), members, strict=True)
         yield Stretch(
             [(name, Position(part, "0", member)) for name, member in rows if name],

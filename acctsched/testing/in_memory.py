@@ -1,4 +1,4 @@
-"""fakeredis, made to compile each script once. Compiling is otherwise half a simulation's time."""
+"""fakeredis, without the work that it repeats for each script, which is most of a simulation's."""
 
 import contextlib
 import hashlib
@@ -7,6 +7,9 @@ from typing import Any
 import fakeredis
 import lupa  # type: ignore[import-untyped]  # noqa: F401
 import redis
+
+# fakeredis collects all of Lua's garbage after each script. Lua's own, gradual collection goes on.
+_NO_FULL_COLLECTIONS = "collectgarbage = function() end"
 
 
 class _CompilingOnce(fakeredis.FakeRedis):
@@ -30,6 +33,7 @@ def connect_in_memory() -> redis.Redis:
     with contextlib.suppress(redis.ResponseError):
         plain.eval("redis.is_kept = true", 0)
         if plain.eval("return redis.is_kept", 0):
+            plain.eval(_NO_FULL_COLLECTIONS, 0)
             plain.close()
             return _CompilingOnce(server=server, decode_responses=True)
     return plain

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from acctsched import Quota
+from acctsched import Cron, Quota
 from acctsched.control.workers import WorkerStatus
 from acctsched.diagnosis.doctor import check_clocks, check_code
 from acctsched.diagnosis.health import judge_health
@@ -91,6 +91,18 @@ def test_the_tightest_limit_sets_the_period(scheduler, recorded, options, second
 
     assert plan.achievable / SECOND == pytest.approx(seconds)
     assert (plan.limited_by, plan.fits) == (limit, seconds <= 900)
+
+
+@pytest.mark.parametrize(
+    ("every", "own"), [("2m", "10m"), ("10m", "2m"), ("5m", Cron("*/10 * * * *"))]
+)
+def test_a_bulk_fleet_is_planned_by_the_slots_of_each_schedule(scheduler, sim, every, own):
+    calls = []
+    fleet = scheduler.fleet("shop", every=every, bulk=50, queue="celery")(calls.append)
+    fleet.add([*range(120), *((each, own) for each in range(120, 360))])
+    sim.advance("10m")
+
+    assert supposed_plan(scheduler).calls_per_second == pytest.approx(len(calls) / 600)
 
 
 def test_fleets_on_the_same_workers_share_them(scheduler, recorded):

@@ -21,6 +21,12 @@ def cli(scheduler, sim):
     return Terminal(scheduler.app)
 
 
+def test_status_as_json_leaves_out_a_fleets_inner_fields(cli, recorded):
+    recorded([1])
+
+    assert "is_in_outage" not in cli.json("status")["fleets"][0]
+
+
 def troubled(account):
     if account.id < 8:
         raise ValueError(f"no stock \x1b[2J for {account.id}")

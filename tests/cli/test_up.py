@@ -1,3 +1,4 @@
+import re
 import signal
 import socket
 import urllib.request
@@ -5,12 +6,29 @@ import urllib.request
 import pytest
 
 from tests.cli.support import descendants, json_of, output_of, refusal_of, run, wait_until_gone
+from tests.docs.manual import code_blocks
 from tests.support.servers import free_port
 from tests.support.waiting import wait_for
 
+# Each call waits in mid-line until the other has begun its own.
+SLOW_PRINTER = """
+    import pathlib, time
+    from acctsched import scheduler
+
+    def handler(account):
+        print(account.id, "begins", end=" ")
+        pathlib.Path(f"{account.id}.begun").touch()
+        while len(list(pathlib.Path().glob("*.begun"))) < 2:
+            time.sleep(0.01)
+        print("and ends")
+
+    for name in ("first", "second"):
+        scheduler.fleet(name, every="1d", first_run="now")(handler)
+"""
+
 
 def start_up(project, *options):
-    up = project.start("acctsched", "-I", "shop", "up", "-c", "1", *map(str, options))
+    up = project.start("acctsched", "-I", "shop", "up", "-c", "1", "-l", "info", *map(str, options))
     project.wait_for_output(up, " ready.")
     return up
 
@@ -22,6 +40,57 @@ def start_with_own_redis(project, *options):
     url = project.env["CELERY_BROKER_URL"] = f"redis://127.0.0.1:{port}/0"
     assert f"export CELERY_BROKER_URL={url}" in project.output(up)
     return up
+
+
+@pytest.fixture
+def quiet(deployment):
+    """A project whose worker does not warn that the tests run as root, as they may in CI."""
+    deployment.env["PYTHONWARNINGS"] = "ignore:You're running the worker with superuser"
+    return deployment
+
+
+def worker_lines(project, up):
+    return re.findall(r"^worker \| (.*)\n", project.output(up), re.MULTILINE)
+
+
+def test_the_readmes_sample_prints_one_line_an_account_without_waiting_for_a_tick(quiet):
+    quiet.write("shop", code_blocks("README.md")[0])
+    del quiet.env["ACCTSCHED_TICK"]
+    script = "".join(code_blocks("README.md", "sh"))
+    start, add, *readings = re.findall(r"^acctsched (.*?) *(?:#.*)?$", script, re.MULTILINE)
+    [shown] = code_blocks("README.md", "text")
+    up = quiet.start("acctsched", *start.split())
+    quiet.wait_for_output(up, "Press Ctrl-C")
+
+    output_of(quiet, add)
+
+    def first_refreshes():
+        # A minute may begin meanwhile, and give an account its regular turn too.
+        return [line for line in worker_lines(quiet, up) if not line.endswith("+00:00")]
+
+    wait_for(lambda: len(first_refreshes()) >= len(shown.splitlines()), "the first refreshes")
+    assert all(output_of(quiet, words) for words in readings)
+    assert sorted(f"worker | {line}" for line in first_refreshes()) == shown.splitlines()
+
+
+def test_lines_that_processes_print_at_once_stay_whole(quiet):
+    quiet.write("shop", SLOW_PRINTER)
+    up = quiet.start("acctsched", "-I", "shop", "up", "-c", "2")
+    output_of(quiet, "-I shop accounts add first 1")
+    output_of(quiet, "-I shop accounts add second 2")
+
+    wait_for(lambda: len(worker_lines(quiet, up)) >= 2, "both lines")
+
+    assert sorted(worker_lines(quiet, up)) == ["1 begins and ends", "2 begins and ends"]
+
+
+def test_by_default_it_logs_failures_but_no_ticks(shop):
+    output_of(shop, "-I shop accounts add inventory -13")
+    up = shop.start("acctsched", "-I", "shop", "up", "-c", "1")
+
+    shop.wait_for_output(up, "Account -13 of fleet 'inventory' failed")
+
+    assert "acctsched.tick" not in shop.output(up)
 
 
 def test_a_failing_account_is_explained_by_status_errors_and_why(shop):

@@ -43,7 +43,7 @@ def test_series_do_not_grow_with_accounts_errors_or_time(client, scheduler, sim,
 
 def test_each_metric_is_documented(client):
     names = set(re.findall(r"# TYPE (\w+)", client.get("/metrics").text))
-    assert names == set(re.findall(r"acctsched_\w+", (DOCS / "dashboard.md").read_text()))
+    assert names == set(re.findall(r"acctsched_\w+", (DOCS / "reference/metrics.md").read_text()))
 
 
 def test_both_routes_answer_when_redis_is_down(redis_server):

@@ -8,7 +8,7 @@ from acctsched import Quota
 from acctsched.control.workers import note_worker
 from acctsched.dashboard import create_app
 from acctsched.dashboard.pages import fleets as fleet_pages
-from acctsched.fleets.status.models import Freshness
+from acctsched.fleets.status.freshness import Freshness
 from tests.dashboard.reading import text_of
 from tests.support.fleets import failing, new_scheduler
 

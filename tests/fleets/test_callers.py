@@ -257,3 +257,14 @@ def test_calls_that_cannot_be_stopped_stay_within_in_flight_and_do_not_pile_up(s
         assert [fleet.status().stuck for fleet in fleets] in ([3, 4], [3, 5])
     finally:
         release.set()
+
+
+def test_slow_calls_do_not_shrink_the_batches_of_a_pool_that_has_room(scheduler, sim):
+    @scheduler.fleet("shop", every="1m", concurrency=200)
+    async def shop(account):
+        await asyncio.sleep(0.6)
+
+    shop.add(range(10))
+    sim.tick()
+    assert shop.status().refreshed == 10
+    assert shop._lookup.stored().number("batch_size") > 10

@@ -7,6 +7,8 @@ import pytest
 
 from acctsched import AcctschedError, Park, RetryAfter
 from acctsched.fleets.members import relayout
+from acctsched.storage.clients import connect
+from acctsched.storage.connection import Connection
 from tests.support.fleets import Recorded, failing, minute_of, new_scheduler
 
 
@@ -70,6 +72,27 @@ def test_a_move_needs_another_fleet_of_the_same_id_type(recorded):
     for target in (numbers, names, "names"):
         with pytest.raises(AcctschedError, match="another fleet with ids=int"):
             numbers.move([1], to=target)
+
+
+def test_a_move_to_another_database_of_the_same_redis_is_refused(redis_server):
+    def fleet_in(database, name):
+        url = redis_server.url.replace("/0", f"/{database}")
+        return new_scheduler(broker_url=url).fleet(name, every="15m")(print)
+
+    free, gold = fleet_in(0, "free"), fleet_in(1, "gold")
+    free.add([1])
+    with pytest.raises(AcctschedError, match="in another Redis"):
+        free.move([1], to=gold)
+    assert (list(free), list(gold)) == ([1], [])
+
+
+def test_two_masters_of_one_sentinel_are_different_stores():
+    def store_of(master):
+        url = f"sentinel://127.0.0.1:1/0?master_name={master}"
+        return Connection(connect(url), key_prefix="acctsched", tick=1000, lease=3000)
+
+    assert store_of("a").shares_data_with(store_of("a"))
+    assert not store_of("a").shares_data_with(store_of("b"))
 
 
 def test_a_new_period_takes_effect_with_no_long_gap_and_no_burst(recorded, sim):

@@ -61,7 +61,7 @@ def test_a_fleet_that_is_not_stored_or_was_made_again_is_read_as_it_is_now(sched
 
 @pytest.mark.parametrize(
     ("ids", "message"),
-    [("12", "not the bare str"), (12, "not the bare int"), ([1, "2"], "The id '2' is a str")],
+    [("12", "not the bare str"), (12, "not the bare int"), ([1, "2"], "The id '2' is of type str")],
 )
 def test_bad_ids_are_refused(recorded, ids, message):
     with pytest.raises(InvalidInput, match=message):

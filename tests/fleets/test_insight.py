@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from acctsched import AcctschedError, Park, Quota
+from acctsched import AcctschedError, Park, Quota, RetryAfter
 from acctsched.control.workers import note_worker
 from acctsched.fleets.causes import origin_of
 from acctsched.fleets.status import survey
@@ -53,6 +53,16 @@ def test_newcomers_that_are_parked_or_refreshed_hide_no_stale_account(recorded, 
     freshness = fleet.freshness()
     assert (freshness.new, freshness.stale) == (31, 11)
     assert sorted(each.id for each in fleet.stale()) == [*range(100, 110), 201]
+
+
+def test_an_account_whose_first_call_was_put_off_is_listed_as_freshness_counts_it(recorded, sim):
+    def put_off(account):
+        raise RetryAfter("1h")
+
+    fleet = recorded([1], act=put_off).fleet
+    sim.advance("2m")
+    assert (fleet.freshness().stale, fleet.describe(1).stale) == (1, True)
+    assert [account.id for account in fleet.stale()] == [1]
 
 
 def test_a_sample_of_many_slots_adds_up_to_the_fleet(recorded, sim):

@@ -5,8 +5,9 @@ from collections import Counter
 import pytest
 
 from acctsched import AcctschedError
-from acctsched.fleets.members import sorted_ids
+from acctsched.fleets.members import pages, sorted_ids
 from acctsched.fleets.members.token_spool import TokenSpool
+from acctsched.fleets.stored import find_fleet
 
 ODD_INTEGERS = [0, -1, -15, 2**53 + 1, 2**64 + 1, -(2**70), 10**255, 9, 10]
 ODD_TEXT = ["a b", " a", "a\nb", "{a}", "café", "cafe\u0301", "007", "7", "日本", "😀", "a", "ab"]
@@ -114,6 +115,39 @@ def test_random_edits_agree_with_a_set(recorded, sim, id_type):
     assert sorted(shop.fleet) == sorted(expected)
 
 
+def test_an_edit_finds_its_pages_among_small_slots_and_a_crowded_one(recorded):
+    small, crowded = set(range(300)), set(range(150, 150 + 1440 * 20_000, 1440))
+    fleet = recorded(small | crowded, every="1d").fleet
+    edited = {*range(100, 400), *range(150, 150 + 1440 * 21_000, 1440 * 700)}
+
+    assert fleet.add(edited) == len(edited - small - crowded)
+    assert fleet.remove(edited) == len(edited)
+    assert sorted(fleet) == sorted((small | crowded) - edited)
+    assert fleet.balance().filled == 101
+
+
+def test_an_add_that_touches_every_page_leaves_the_pages_full(recorded, store):
+    ids = [f"{each:036}" for each in range(5500)]
+    fleet = recorded(set(ids) - set(ids[::11]), id_type=str, every="1m").fleet
+
+    fleet.add(ids[::11])
+
+    sizes = [len(text) for _, text in find_fleet(store, "shop").pages()]
+    assert list(fleet) == ids
+    assert 0.9 * pages.PAGE_BYTES < sum(sizes) / len(sizes) <= max(sizes) <= pages.PAGE_BYTES
+
+
+def test_many_accounts_that_are_rescheduled_into_one_page_split_it(recorded, store):
+    ids = [f"{each:0250}" for each in range(100)]
+    fleet = recorded(ids, id_type=str, every="2m").fleet
+
+    assert fleet.reschedule(ids[::2], "1m") == fleet.reschedule(ids[1::2], "1m") == 50
+
+    stored = list(find_fleet(store, "shop").pages())
+    assert list(fleet) == ids
+    assert all(len(text) == 252 * indexed.size <= pages.PAGE_BYTES for indexed, text in stored)
+
+
 @pytest.mark.parametrize(
     ("id_type", "bad", "message"),
     [
@@ -166,6 +200,11 @@ def test_ids_that_share_a_stride_with_the_period_are_pointed_to_hashing(
     recorded(range(0, 3000, stride))
     assert f"fill {filled} of its 15 slots" in caplog.text
     assert 'placement="hash"' in caplog.text
+
+
+def test_uneven_ids_are_pointed_out_though_the_slots_outnumber_them(recorded, caplog):
+    recorded(range(0, 200 * 720, 720), every="1d")
+    assert "fill 2 of its 1440 slots" in caplog.text
 
 
 @pytest.mark.parametrize("stride", [10, 3])

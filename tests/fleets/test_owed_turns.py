@@ -2,7 +2,7 @@
 
 import pytest
 
-from acctsched import Cron
+from acctsched import Cron, RetryAfter
 from tests.support.fleets import Recorded, minute_of, new_scheduler
 
 
@@ -33,3 +33,62 @@ def test_retries_keep_their_turn_through_a_second_change(scheduler, sim, change,
         sim.deploy(changed)
     sim.advance("15m")
     assert turns == [5] * 5
+
+
+def test_an_overdue_account_keeps_its_place_when_its_schedule_changes(scheduler, sim):
+    shop = Recorded(scheduler, sim, [1, 2, 3], catch_up=5)
+    sim.skip("5m")
+    shop.fleet.reschedule([1], "1h")
+    sim.tick()
+    assert [call.id for call in shop.calls] == [1, 2, 3]
+
+
+def fail_first_call(turns, setback):
+    def act(account):
+        turns.append((account.id, minute_of(account.scheduled_for)))
+        if len(turns) == 1:
+            raise setback
+
+    return act
+
+
+def test_a_retry_that_stands_for_a_turn_is_not_followed_by_that_turns_sweep(recorded, sim):
+    turns = []
+    shop = recorded([1, 16], act=fail_first_call(turns, ValueError()))
+    sim.advance("1m")
+    sim.skip("17m")
+    sim.advance("5m")
+    assert not list(shop.fleet.stale())
+    sim.advance("10m")
+    assert turns == [(1, 1), (16, 1), (1, 16), (16, 16), (1, 31), (16, 31)]
+
+
+def test_a_refresh_that_began_before_a_turn_does_not_stand_in_for_it(recorded, sim):
+    shop = recorded([1], act=fail_first_call([], RetryAfter(60)))
+    sim.advance("1m")
+    sim.skip("17m")
+    sim.advance("5m")
+    assert shop.minutes_of(1) == [1, 19, 19]
+    assert not list(shop.fleet.stale())
+
+
+def test_a_requested_call_does_not_stand_in_for_an_overdue_turn(scheduler, sim):
+    turns = []
+    shop = Recorded(scheduler, sim, [1], act=lambda each: turns.append(each.scheduled_for))
+    sim.skip("3m")
+    shop.fleet.refresh_now(1)
+    sim.tick()
+    assert list(map(minute_of, turns)) == [None, 1]
+
+
+def test_a_crons_pass_counts_an_account_whose_retry_stood_for_its_turn(scheduler, recorded, sim):
+    passes = []
+    scheduler.on("pass_finished")(lambda event: passes.append(event.ok))
+    act = fail_first_call([], ValueError())
+    shop = recorded([1, 2], every=Cron("5 * * * *", spread="1m"), act=act)
+    sim.advance("5m")
+    sim.advance("1s")
+    sim.skip("62m")
+    sim.advance("5m")
+    assert [call.id for call in shop.calls] == [1, 2, 1, 2]
+    assert passes == [1, 2]

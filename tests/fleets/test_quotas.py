@@ -1,9 +1,11 @@
 import asyncio
+from unittest.mock import Mock
 
 import pytest
 
 from acctsched import AcctschedError, Quota
-from acctsched.limits.permits import take_permits
+from acctsched.errors import StoreUnavailable
+from acctsched.limits.permits import QuotaPermits, take_permits
 from acctsched.testing import simulate
 from tests.support.fleets import Recorded, most_in_any_window
 
@@ -92,3 +94,19 @@ def test_calls_in_flight_are_counted_by_a_reader_with_a_shorter_lease(recorded, 
     store.lease //= 10
     store._preamble.cache_clear()
     assert scheduler.quotas()[0].running == 3
+
+
+def test_a_late_start_is_reported_again_if_redis_could_not_be_reached(
+    scheduler, sim, recorded, store, monkeypatch
+):
+    recorded([1], quota=Quota("api", cap="1/10s"))
+    permits = QuotaPermits(scheduler._runtime(), "shop", lambda: 1, lambda: 0)
+    permits._ask(1, 0)
+    sim.skip("5s")
+    permits.note_late(permits._permits.popleft())
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "run", Mock(side_effect=StoreUnavailable("It is down.")))
+        permits.report_in_flight()
+    permits.report_in_flight()
+    sim.skip("7s")
+    assert scheduler.quota("api").cap_used == 1

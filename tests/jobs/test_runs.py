@@ -89,6 +89,22 @@ def test_a_run_whose_first_resend_is_lost_too_waits_only_one_more_lease(schedule
     assert work.minutes() == [2]
 
 
+def test_resends_do_not_grow_rarer_while_the_tasks_other_messages_arrive(scheduler, sim, work):
+    scheduler.schedule("unlucky", work.task, at_step=1, args=["unlucky"], batch=False)
+    sim.skip("30s")
+    for number in range(5):
+        sim.skip("30s")
+        run_tick(scheduler._runtime())
+        sim._host.messages.clear()
+        scheduler.schedule(f"other {number}", work.task, at=sim.now, args=["other"], batch=False)
+        sim.advance("0s")
+    sim.skip("30s")
+    sim.advance("1s")
+    run_tick(scheduler._runtime())
+    sim.advance("1s")
+    assert work.labels == ["other"] * 5 + ["unlucky"]
+
+
 def test_a_broker_that_fails_loses_nothing(scheduler, sim, work, monkeypatch):
     scheduler.schedule("job", work.task, at_step=1)
     with monkeypatch.context() as broken:

@@ -1,18 +1,20 @@
 """`take` outside any fleet: in ordinary code, Celery tasks and jobs."""
 
 import asyncio
+import contextlib
 import copy
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import pytest
 
 from acctsched import Quota, RetryAfter, current_run
 from acctsched.errors import InvalidInput, NotFound, StoreUnavailable
-from acctsched.limits.requests import TakeRequests
+from acctsched.limits.permits import take_permits
+from acctsched.limits.requests import Reply, TakeRequests
 from acctsched.runtime.host import Runtime
 from tests.support.fleets import EPOCH, most_in_any_window, new_scheduler
 from tests.support.waiting import wait_for
@@ -108,6 +110,27 @@ def test_a_nested_take_of_one_lock_gives_up_after_its_wait(scheduler, sim):
         refusal(scheduler, lock, wait=0.2)
     assert seconds(sim) == pytest.approx(0.2, abs=0.02)
     assert scheduler.quota("token").waiting == 0
+
+
+def test_callers_that_take_two_locks_in_opposite_order_wait_no_longer_than_wait(redis_server):
+    scheduler = new_scheduler(acctsched_redis_url=redis_server.url)
+    lock, both_hold_one = Quota("token", in_flight=1), threading.Barrier(2)
+
+    def work(first, second):
+        with scheduler.take(lock.per(first)):
+            both_hold_one.wait(10)
+            began = time.monotonic()
+            try:
+                take(scheduler, lock.per(second), wait=0.5)
+            except RetryAfter:
+                return "put off", time.monotonic() - began
+            return "granted", time.monotonic() - began
+
+    with ThreadPoolExecutor(2) as threads:
+        outcomes, waits = zip(*threads.map(work, "ab", "ba"), strict=True)
+    assert "put off" in outcomes
+    assert 0.49 < max(waits) < 1
+    take(scheduler, lock.per("a"), lock.per("b"), wait=0)
 
 
 def test_waiters_get_a_lock_in_the_order_that_they_came(scheduler, sim):
@@ -328,32 +351,130 @@ def test_a_job_can_put_itself_off_and_hold_a_key(scheduler, sim):
 def test_a_place_that_could_not_be_freed_is_freed_at_the_next_renewal(redis_server, monkeypatch):
     scheduler = new_scheduler(acctsched_redis_url=redis_server.url, acctsched_lease="10s")
     lock, store = Quota("token", in_flight=1), scheduler._runtime().store
-    with monkeypatch.context() as patch, scheduler.take(lock):
-        patch.setattr(store, "run", Mock(side_effect=StoreUnavailable("It is down.")))
+    with monkeypatch.context() as outage, scheduler.take(lock):
+        outage.setattr(store, "run", Mock(side_effect=StoreUnavailable("It is down.")))
     wait_for(lambda: not scheduler.quota("token").running, "the place to be freed", 5)
 
 
-def test_a_block_that_starts_late_is_counted_from_its_real_start(redis_server):
+def test_an_async_take_raises_at_once_if_no_thread_can_start(redis_server, monkeypatch):
     scheduler = new_scheduler(acctsched_redis_url=redis_server.url)
-    api, starts = Quota("api", cap="2/s"), []
 
     async def work():
-        async with scheduler.take(api):
-            starts.append(time.monotonic())
+        async with asyncio.timeout(2) as limit:
+            with pytest.raises(RuntimeError, match="No thread"):
+                await scheduler.take(Quota("api", cap="2/s")).__aenter__()
+            assert not limit.expired()
+
+    monkeypatch.setattr(threading.Thread, "start", Mock(side_effect=RuntimeError("No thread.")))
+    asyncio.run(work())
+
+
+@pytest.mark.parametrize("is_cut_off", [False, True], ids=["connected", "cut off meanwhile"])
+def test_a_block_that_starts_late_is_counted_from_its_real_start(
+    redis_server, monkeypatch, is_cut_off
+):
+    scheduler = new_scheduler(acctsched_redis_url=redis_server.url)
+    api, starts, store = Quota("api", cap="2/s"), [], scheduler._runtime().store
+    run = store.run
+
+    def run_unless_late(script, **named):
+        if is_cut_off and named["postponed"]:
+            raise StoreUnavailable("It is down.")
+        return run(script, **named)
+
+    monkeypatch.setattr(store, "run", run_unless_late)
+
+    async def work():
+        with contextlib.suppress(StoreUnavailable):
+            async with scheduler.take(api):
+                starts.append(time.monotonic())
 
     async def main():
         await work()
         await asyncio.sleep(1.1)
         tasks = [asyncio.create_task(work()) for _ in range(4)]
-        await asyncio.sleep(0)
+        for _ in ("the tasks ask", "the loop hands their takes to the thread"):
+            await asyncio.sleep(0)
         threading.Event().wait(0.3)  # The loop is blocked while the first two are granted.
         await asyncio.gather(*tasks)
 
     asyncio.run(main())
-    assert most_in_any_window(starts, 1) == 2
+    assert most_in_any_window(starts, 1) <= 2
+    assert is_cut_off or len(starts) == 5
+
+
+@pytest.mark.parametrize("other_starts", [[2], [0.3, 2], [0.1, 1, 2]])
+def test_a_grant_that_is_postponed_after_other_takes_keeps_its_own_time(
+    scheduler, sim, other_starts
+):
+    api = Quota("api", cap=f"{1 + len(other_starts)}/10s")
+    with (late := scheduler.take(api)):
+        request, grant = late._request, late._request.reply.value
+    for start in other_starts:
+        sim.skip(timedelta(seconds=start - seconds(sim)))
+        take(scheduler, api)
+    requests = TakeRequests.of(scheduler._runtime())
+    with patch.object(requests.clock, "monotonic", lambda: grant.expires + 0.07):
+        requests.postpone(request, grant, answer := Reply(None))
+    answer.wait()
+    assert refusal(scheduler, api).refusal.limit == "cap"
+    starts = [0.3, *other_starts]
+    for edge in sorted(set(starts)):
+        for instant in (edge + 10, edge + 10.1):
+            sim.skip(timedelta(seconds=instant - seconds(sim)))
+            in_window = sum(start + 10 >= instant for start in starts)
+            assert scheduler.quota("api").cap_used == in_window
 
 
 @pytest.mark.parametrize("text", ["100/90s", "5/25h", "1/61m"])
 def test_a_window_need_not_be_one_round_unit(scheduler, sim, text):
     take(scheduler, Quota("api", rate=text, cap=text))
     assert (scheduler.quota("api").rate, scheduler.quota("api").cap) == (text, text)
+
+
+@pytest.mark.parametrize("is_heard", [True, False], ids=["heard", "lost"])
+def test_a_slow_process_gives_back_the_time_that_its_grant_did_not_need(
+    scheduler, sim, monkeypatch, is_heard
+):
+    api, requests = Quota("api", cap="2/s"), TakeRequests.of(scheduler._runtime())
+    take(scheduler, api)
+    monkeypatch.setattr(requests, "_current_slack", lambda: 0.4)
+    if not is_heard:
+        monkeypatch.setattr(requests, "note_start", lambda *_: None)
+    take(scheduler, api)
+    refusal(scheduler, api)
+    sim.skip(timedelta(seconds=1))
+    assert scheduler.quota("api").cap_used == 2
+    sim.skip(timedelta(seconds=0.1))
+    assert scheduler.quota("api").cap_used == (0 if is_heard else 1)
+
+
+def test_a_grant_that_expires_while_its_start_is_reported_is_not_used(scheduler, sim, monkeypatch):
+    api, requests = Quota("api", cap="3/s"), TakeRequests.of(scheduler._runtime())
+    take(scheduler, api)
+    monkeypatch.setattr(requests, "_current_slack", lambda: 0.1)
+    note_start, delays = requests.note_start, [0.3]
+
+    def note_slowly(*arguments):
+        note_start(*arguments)
+        sim.skip(timedelta(seconds=delays.pop() if delays else 0))
+
+    monkeypatch.setattr(requests, "note_start", note_slowly)
+    take(scheduler, api)
+    sim.skip(timedelta(seconds=0.9))
+    assert scheduler.quota("api").cap_used == 1
+
+
+def test_a_grant_is_not_postponed_into_room_that_a_fleet_has_booked(redis_server):
+    scheduler = new_scheduler(acctsched_redis_url=redis_server.url)
+    api, store = Quota("api", cap="1/s"), scheduler._runtime().store
+    scheduler.fleet("shop", every="1h", quota=api)(print).add([1])
+    with (late := scheduler.take(api)):
+        request = late._request
+    counts = {"running": 0, "wanted": 1, "concurrency": 1, "within": 1100}
+    assert take_permits(store, "shop", holder="fleet", **counts).granted == 1
+    requests, grant = TakeRequests.of(scheduler._runtime()), request.reply.value
+    wait_for(lambda: time.monotonic() > grant.expires, "the grant to expire")
+    requests.postpone(request, grant, answer := Reply(None))
+    answer.wait()
+    assert answer.value is None

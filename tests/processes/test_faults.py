@@ -222,3 +222,40 @@ def test_what_code_declares_comes_back_after_redis_restarts_empty(deployment, re
     deployment.wait_for_output(worker, "Redis has lost acctsched's data")
     status = scheduler_of(deployment).status()
     assert (status.fleets[0].accounts, bool(status.data_lost_at)) == (2, True)
+
+
+def test_only_the_workers_main_process_keeps_its_imports_from_the_cycle_collector(deployment):
+    source = """
+        import gc
+        import weakref
+
+        from celery import signals
+        from ledger import note
+
+        from acctsched import scheduler
+
+        class Cycle:
+            def __init__(self):
+                self.itself = self
+
+        kept = [Cycle()]
+        watched = [weakref.ref(kept[0]), weakref.ref(Cycle())]
+
+        @signals.worker_ready.connect
+        def look_in_worker(**_):
+            note(where="worker", frozen=gc.get_freeze_count(), is_freed=watched[1]() is None)
+
+        @scheduler.app.task(name="drop")
+        def drop():
+            kept.clear()
+            gc.collect()
+            note(where="task", is_freed=watched[0]() is None)
+    """
+    deployment.write("shop", source)
+    deployment.worker()
+    scheduler_of(deployment).app.send_task("drop")
+    [in_task] = wait_for(lambda: deployment.notes(where="task"), "the task")
+    [in_worker] = wait_for(lambda: deployment.notes(where="worker"), "the worker")
+    assert in_task["is_freed"]
+    assert in_worker["is_freed"]
+    assert in_worker["frozen"] > 10_000

@@ -1,5 +1,6 @@
 """`take` on real workers, through forks, deaths, restarts and timeouts."""
 
+import importlib.util
 import os
 import signal
 import textwrap
@@ -165,3 +166,85 @@ def test_a_waiter_that_times_out_leaves_the_line_and_is_never_given_a_place(depl
         wait_for(lambda: not scheduler.quota("token").waiting, "the waiter to leave", 5)
     assert is_granted(scheduler, LOCK)
     assert not deployment.notes()
+
+
+def test_tasks_on_a_gevent_worker_share_a_rate_and_a_lock_without_blocking_others(deployment):
+    if not importlib.util.find_spec("gevent"):
+        pytest.skip("gevent is not installed")
+    source = """
+        API = Quota("api", rate="10/s")
+
+        @scheduler.app.task(name="send")
+        def send():
+            with scheduler.take(API, LOCK, wait="30s"):
+                began = time.time()
+                time.sleep(0.02 if began % 1 < 0.5 else 0.15)
+                note(event="sent", began=began)
+
+        @scheduler.app.task(name="other")
+        def other():
+            note(event="other")
+    """
+    deployment.write("shop", HEADER + textwrap.dedent(source))
+    deployment.worker("--pool", "gevent", processes=30)
+    scheduler = scheduler_of(deployment)
+    with scheduler.take(LOCK):
+        send(scheduler, "send", 24)
+        wait_for(lambda: scheduler.quota("token").waiting == 24, "every task to wait")
+        send(scheduler, "other")
+        wait_for(lambda: deployment.notes(event="other"), "a task to run beside the waiters")
+        assert not deployment.notes(event="sent")
+    wait_for(lambda: len(deployment.notes(event="sent")) == 24, "every task")
+    sent = deployment.notes(event="sent")
+    assert all(earlier["at"] < later["began"] for earlier, later in pairwise(sent))
+    assert most_in_any_window([note["began"] for note in sent], 1) <= 10
+
+
+CROSSED_HANDLERS = {
+    "plain": """
+        @scheduler.fleet("shop", every="1d", concurrency=4)
+        def shop(account):
+            with scheduler.take(LOCK.per(account.id), wait="1s"):
+                time.sleep(0.3)
+                with timed(account), scheduler.take(LOCK.per(3 - account.id), wait="1s"):
+                    note(event="both", id=account.id)
+    """,
+    "async": """
+        @scheduler.fleet("shop", every="1d", concurrency=4)
+        async def shop(account):
+            async with scheduler.take(LOCK.per(account.id), wait="1s"):
+                await asyncio.sleep(0.3)
+                with timed(account):
+                    async with scheduler.take(LOCK.per(3 - account.id), wait="1s"):
+                        note(event="both", id=account.id)
+    """,
+}
+
+
+@pytest.mark.parametrize("kind", CROSSED_HANDLERS)
+def test_calls_that_take_two_locks_in_opposite_order_wait_no_longer_and_both_succeed(
+    deployment, kind
+):
+    source = """
+        @contextlib.contextmanager
+        def timed(account):
+            began = time.time()
+            try:
+                yield
+            except RetryAfter:
+                note(event="put off", id=account.id, waited=time.time() - began)
+                raise
+    """
+    scheduler, _ = start(deployment, source + CROSSED_HANDLERS[kind], lease="10m", processes=1)
+    fleet = scheduler.get_fleet("shop")
+    fleet.pause()
+    fleet.add([1, 2])
+    fleet.refresh_now(1)
+    fleet.refresh_now(2)
+    fleet.resume()
+    deployment.beat()
+    wait_for(lambda: len(deployment.notes(event="both")) == 2, "both accounts to succeed")
+    waits = [note["waited"] for note in deployment.notes(event="put off")]
+    assert 1 <= len(waits) <= 2
+    assert max(waits) < 1.5
+    assert not fleet.status().failed

@@ -3,6 +3,7 @@
 import ast
 import base64
 import json
+import shutil
 import urllib.request
 
 import pytest
@@ -36,6 +37,16 @@ def test_a_worker_with_beat_inside_runs_the_users_own_entries_too(deployment):
     worker = deployment.worker("-B")
     wait_for_two_rounds(deployment)
     deployment.wait_for_output(worker, "Sending due task mine")
+
+
+def test_a_worker_keeps_the_scripts_it_started_with_when_its_files_are_upgraded(deployment):
+    installed = shutil.copytree(CHECKOUT / "acctsched", deployment.folder / "acctsched")
+    write_shop(deployment, 'every="2s"', ids=range(4))
+    deployment.worker()
+    for script in installed.rglob("*.lua"):
+        script.write_text("error('of another release')")
+    deployment.beat()
+    wait_for_two_rounds(deployment)
 
 
 def test_mounted_on_an_app_with_its_own_queue_and_time_limit(deployment):

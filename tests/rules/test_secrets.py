@@ -96,6 +96,7 @@ def test_any_exception_becomes_one_bounded_text():
         "İİİ token=@@",
         "https://hooks.example.com/services/T01/B02/@@",
         "https://chat.example.com/api/webhooks/123/@@",
+        "https://erp.example.com/WEBHOOK/@@",
         "Max retries exceeded with url: /hooks/catch/123/@@/",
         "redis://:12/@@@db",
         "redis://:a@h1;redis://:@@@h2",

@@ -34,7 +34,7 @@ class Watch:
         self._note(scrape, [])
 
     def expect(self, summary, scrape=None, *, target=TARGET, severity="warning", **labels):
-        notes = {"summary": summary, "runbook": f"docs/operations.md#{self._alert.lower()}"}
+        notes = {"summary": summary, "runbook": f"docs/howto/operations.md#{self._alert.lower()}"}
         labels |= target | {"severity": severity}
         self._note(scrape, [{"exp_labels": labels, "exp_annotations": notes}])
 
@@ -77,11 +77,6 @@ def case_of(alert):
 
 
 @pytest.fixture
-def store_url(shared_redis):
-    return shared_redis.url
-
-
-@pytest.fixture
 def watch(request, scheduler, sim, tmp_path):
     """Its `check` hands what the test has noted to promtool."""
     watch = Watch(CASES[request.function.__name__], scheduler)
@@ -101,7 +96,7 @@ def watch(request, scheduler, sim, tmp_path):
 def test_every_alert_has_a_case_and_a_runbook():
     alerts = set(re.findall(r"- alert: (\w+)", text_of("docs/alerts.yml")))
     assert alerts == set(CASES.values())
-    assert alerts == set(re.findall(r"### (Acctsched\w+)", text_of("docs/operations.md")))
+    assert alerts == set(re.findall(r"### (Acctsched\w+)", text_of("docs/howto/operations.md")))
 
 
 @case_of("AcctschedDashboardDown")

@@ -176,3 +176,14 @@ def test_a_queue_that_celery_refuses_holds_up_no_other_fleet(redis_server):
     scheduler.tick()
     sent = (json.loads(each)["headers"] for each in redis_server.client.lrange("celery", 0, -1))
     assert sorted(headers["argsrepr"] for headers in sent) == ["('a', 0)", "('c', 0)"]
+
+
+def test_each_fleet_gets_a_wake_up_before_any_gets_its_second(redis_server):
+    scheduler = new_scheduler(broker_url=redis_server.url, acctsched_tick=1)
+    for name in "abc":
+        scheduler.fleet(name, every="1s")(print).add(range(3))
+    step = scheduler.step
+    wait_for(lambda: scheduler.step > step, "the next step")
+    scheduler.tick()
+    sent = (json.loads(each)["headers"] for each in redis_server.client.lrange("celery", 0, -1))
+    assert [headers["argsrepr"][2] for headers in sent][::-1] == list("abcabcabc")

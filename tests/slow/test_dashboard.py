@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from acctsched.cli.local.ports import free_port
-from tests.support.browser import chromium, update_until
+from tests.support.browser import update_until
 
 SHOP = """
     from acctsched import scheduler
@@ -18,9 +18,9 @@ SHOP = """
 
 
 @pytest.fixture
-def page():
-    with chromium() as browser:
-        yield browser.new_page(viewport={"width": 375, "height": 700})
+def page(browser):
+    with browser.new_page(viewport={"width": 375, "height": 700}) as opened:
+        yield opened
 
 
 def test_the_page_names_what_has_died_while_a_word_is_selected(page, deployment):

@@ -6,19 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from acctsched import Quota, RetryAfter
-from tests.support.browser import chromium, search, served, tab, update_until
+from tests.support.browser import search, served, tab, update_until
 from tests.support.fleets import failing
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
-
-@pytest.fixture
-def store_url(shared_redis):
-    return shared_redis.url
 
 
 @pytest.fixture

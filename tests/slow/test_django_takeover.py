@@ -133,7 +133,7 @@ def test_going_back_repeats_no_run_and_loses_none(deployment, tmp_path_factory, 
     for name in names:
         site.scheduler.pause(name)
     wait_for(lambda: not site.scheduler.running_jobs(), "the runs to end")
-    manual = (Path(__file__).parents[2] / "docs/importing.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/howto/importing.md").read_text()
     [code] = re.findall(r"shell <<'EOF'\n(.*?)EOF", manual, re.DOTALL)
     script = "".join(code.replace('"report"', repr(name)) for name in names)
     result = deployment.run("-m", "django", "shell", stdin=script)

@@ -20,7 +20,9 @@ DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def start_prometheus(folder, port, target_port):
-    [config] = [each for each in code_blocks("docs/dashboard.md", "yaml") if "scrape_" in each]
+    [config] = [
+        each for each in code_blocks("docs/howto/dashboard.md", "yaml") if "scrape_" in each
+    ]
     config = config.replace(":8050", f":{target_port}").replace("/run/secrets", str(folder))
     config += "global: {scrape_interval: 500ms, evaluation_interval: 500ms}\n"
     (folder / "prometheus.yml").write_text(config)

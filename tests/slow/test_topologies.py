@@ -1,4 +1,4 @@
-"""A real worker and beat run a fleet and a job on each topology of docs/redis.md."""
+"""A real worker and beat run a fleet and a job on each topology of docs/howto/redis.md."""
 
 import functools
 import re
@@ -95,7 +95,7 @@ def tls_url(servers, authority):
 
 def test_the_documented_acl_user_is_enough(servers, site):
     server = servers.redis(password="admin")
-    page = (CHECKOUT / "docs/redis.md").read_text()
+    page = (CHECKOUT / "docs/howto/redis.md").read_text()
     rules = re.search(r"ACL SETUSER .*", page)[0].replace("PASSWORD", f"{PASSWORD}@/")
     server.client.execute_command(*rules.split())
     url = f"redis://acctsched:{PASSWORD}%40%2F@127.0.0.1:{server.port}/0"

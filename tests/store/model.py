@@ -212,10 +212,14 @@ class Model(BaseModel):
             self.catch_ups[self.step] += slot != self.step % self.period
         sweep = self.sweeps[slot]
         assert sweep.left >= set(lease.accounts.values()), "a call is early or repeated"
+        latest_turn = self._next_turn(slot, sweep.began // TICK + 1) - self.period
         sweep.excused.update(
             each
             for each in sweep.left
-            if each.is_slow or not each.may_start(self.now) or self._is_held(each.id)
+            if each.is_slow
+            or not each.may_start(self.now)
+            or self._is_held(each.id)
+            or each.served_alone_at >= latest_turn * TICK
         )
         lease.began = sweep.began
 

@@ -1,4 +1,4 @@
-"""A fleet whose accounts have their own schedules, as docs/schedules.md describes it.
+"""A fleet whose accounts have their own schedules, as the manual describes it.
 
 It has no sweeps. It notes which calls each account is owed as time passes, and requires them to
 have been made whenever a worker finds nothing to do.

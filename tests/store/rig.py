@@ -10,7 +10,7 @@ import pytest
 from acctsched import AcctschedError
 from acctsched.control.tick import run_tick
 from acctsched.fleets.members.relayout import Copy, copy_to_wanted_layout
-from acctsched.fleets.refresh.claims import claim_batch, renew_batch
+from acctsched.fleets.refresh.claims import REQUESTED, claim_batch, renew_batch
 from acctsched.fleets.stored import declare_fleet, find_fleet
 from acctsched.fleets.stored_accounts import read_accounts
 from acctsched.limits.permits import take_permits
@@ -258,7 +258,9 @@ class Rig:
     def _claim_in_model(self, claim, size):
         assert len(claim.ids) <= size
         is_probe = self.model.limits.breaker in ("checking", "open")
-        return self.model.claim(claim.slot, claim.ids, is_probe=is_probe)
+        lease = self.model.claim(claim.slot, claim.ids, is_probe=is_probe)
+        lease.is_request = claim.due_set == REQUESTED
+        return lease
 
     def _after_report(self, slot):
         if slot is not None and not self.stored.slot_states([slot])[0].is_open:

@@ -11,6 +11,7 @@ from acctsched.fleets.members import edits
 from acctsched.fleets.members.relayout import Copy, copy_to_wanted_layout
 from acctsched.fleets.members.snapshots import Group
 from acctsched.fleets.refresh.claims import claim_batch
+from acctsched.fleets.refresh.task import run_refresh
 from acctsched.fleets.stored import declare_fleet, find_fleet
 from acctsched.storage.connection import FleetChanged
 from tests.support.fleets import failing
@@ -102,3 +103,12 @@ def test_an_account_is_found_after_another_process_has_changed_the_period(
     change_period(store, fleet, "1h")
     elsewhere.add([22])
     assert fleet.describe(22).slot == 22
+
+
+def test_a_task_that_has_made_calls_leaves_a_copy_to_one_with_its_time_limit(
+    scheduler, recorded, sim, store
+):
+    shop = recorded([1], act=lambda _: change_period(store, shop.fleet, "3m"))
+    sim.skip("1m")
+    summary = run_refresh(scheduler._runtime(), "shop", 1, 0)
+    assert (summary.ok, summary.copied) == (1, 0)

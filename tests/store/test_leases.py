@@ -1,12 +1,15 @@
 """Workers that die or freeze, played by claims that are never reported."""
 
+import asyncio
 import threading
 import time
 
 import pytest
 
 from acctsched.fleets.refresh.claims import Report, claim_batch, renew_batch, report_batch
+from acctsched.fleets.refresh.task import _Refresh, run_refresh
 from acctsched.fleets.stored import find_fleet
+from acctsched.runtime.host import Runtime
 from tests.support.fleets import failing, minute_of
 
 
@@ -119,6 +122,18 @@ def test_a_second_death_names_the_culprit_which_then_runs_alone(recorded, sim, s
     assert list(shop.fleet.errors()) == []
 
 
+def test_reruns_share_a_task_as_their_batch_did_however_short_the_tick(
+    recorded, sim, scheduler, store, claim, monkeypatch
+):
+    shop = recorded(range(1, 150, 15), act=lambda _: store.clock.wait(0.02, lambda _: False))
+    sim.skip("1m")
+    assert len(claim().ids) == 10
+    sim.skip("40s")
+    monkeypatch.setattr(Runtime, "time_slice", 0.01)
+    run_refresh(scheduler._runtime(), "shop", 1, 0)
+    assert len(shop.calls) == 10
+
+
 def test_one_death_is_not_blamed_on_a_past_culprit_whose_last_call_did_not_kill(recorded, sim):
     shop = recorded([1], act=kill_on(1), retries=0)
     run_despite_deaths(sim, 15)
@@ -207,3 +222,57 @@ def test_pages_are_joined_as_they_empty(recorded, store, one_at_a_time):
         fleet.remove(some)
     assert list(fleet) == ids[::20]
     assert store.client.hlen(find_fleet(store, "shop").redis_key("pages")) <= 2
+
+
+def test_a_task_with_time_left_goes_on_to_the_next_slot(scheduler, recorded, sim):
+    shop = recorded([1, 2, 3])
+    sim.skip("3m")
+    summary = run_refresh(scheduler._runtime(), "shop", 1, 0)
+    assert [call.id for call in shop.calls] == [1, 2, 3]
+    assert (summary.slot, summary.ok) == (1, 3)
+
+
+def test_the_longer_time_slice_of_reruns_ends_with_them(
+    recorded, sim, scheduler, store, claim, monkeypatch
+):
+    shop = recorded(range(1, 15), act=lambda _: store.clock.wait(0.02, lambda _: False))
+    sim.skip("1m")
+    assert claim().ids == [1]
+    sim.skip("2m")
+    monkeypatch.setattr(Runtime, "time_slice", 0.01)
+    run_refresh(scheduler._runtime(), "shop", 1, 0)
+    assert [call.id for call in shop.calls] == [1, 2]
+
+
+def test_a_run_whose_process_has_died_is_sent_ahead_of_the_fleets(scheduler, recorded, sim):
+    order = []
+
+    @scheduler.job("report", every="1d")
+    def report():
+        order.append("job")
+
+    recorded([1], every="1m", act=lambda _: order.append("fleet"))
+    runtime = scheduler._runtime()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(runtime.host, "send_runs", lambda sent: order.extend(sent) or {})
+        scheduler.run_now("report")
+    ref = order.pop().ref
+    own = {"run_id": ref.run_id, "task_id": "id", "retries": 0, "ticket": ref.ticket}
+    runtime.store.run("jobs/claim_runs", lane=ref.lane, holder="dead", spacing=0, **own)
+    sim.tick()
+    assert order == ["job", "fleet"]
+
+
+@pytest.mark.parametrize("has_more", [False, True], ids=["caught up", "behind"])
+def test_a_task_waits_for_its_last_calls_only_if_no_other_work_is_due(
+    scheduler, sim, monkeypatch, has_more
+):
+    @scheduler.fleet("shop", every="15m")
+    async def shop(account):
+        await asyncio.sleep(0.3)
+
+    shop.add([1, 2] if has_more else [1])
+    sim.skip("2m")
+    monkeypatch.setattr(_Refresh, "_has_time", lambda *_: False)
+    summary = run_refresh(scheduler._runtime(), "shop", 1, 0)
+    assert (summary.ok, summary.running) == ((0, 1) if has_more else (1, 0))

@@ -12,18 +12,20 @@ import time
 
 
 class Link:
-    def __init__(self, redis_port, port=0, round_trip_ms=0):
-        self._redis, self._delay = ("127.0.0.1", redis_port), round_trip_ms / 2000
-        self._listener = socket.create_server(("127.0.0.1", port))
-        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}/0"
-        self._sockets = set()
+    """A link to a Sentinel also relays the `named_ports` of its servers, and hides those."""
+
+    def __init__(self, redis_port, port=0, round_trip_ms=0, named_ports=()):
+        self._delay = round_trip_ms / 2000
+        self._listeners, self._sockets = [], set()
         # It is down while any fault cuts it, as those of a worker and of the broker may overlap.
         self.cuts = set()
         # Commands reach Redis and run, but the connection breaks before each reply.
         self.loses_replies = False
         self._flowing = threading.Event()
         self._flowing.set()
-        _in_thread(self._accept)
+        renames = {_as_reply(each): _as_reply(self._listen(each)) for each in named_ports}
+        self.port = self._listen(redis_port, port, renames)
+        self.url = f"redis://127.0.0.1:{self.port}/0"
 
     def freeze(self):
         """Holds every byte until `thaw`. Connections stay open, and new ones are accepted."""
@@ -37,32 +39,44 @@ class Link:
 
     def close(self):
         self.thaw()
-        _hang_up(self._listener, *self._sockets.copy())
+        _hang_up(*self._listeners, *self._sockets.copy())
 
-    def _accept(self):
-        with contextlib.suppress(OSError), self._listener:
+    def _listen(self, target_port, port=0, renames=None):
+        listener = socket.create_server(("127.0.0.1", port))
+        self._listeners.append(listener)
+        _in_thread(self._accept, listener, ("127.0.0.1", target_port), renames or {})
+        return listener.getsockname()[1]
+
+    def _accept(self, listener, target, renames):
+        with contextlib.suppress(OSError), listener:
             while True:
-                _in_thread(self._serve, self._listener.accept()[0])
+                _in_thread(self._serve, listener.accept()[0], target, renames)
 
-    def _serve(self, client):
-        with contextlib.suppress(OSError), client, socket.create_connection(self._redis) as server:
+    def _serve(self, client, target, renames):
+        with contextlib.suppress(OSError), client, socket.create_connection(target) as server:
             self._sockets.add(client)
             for end in (client, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            replies = _in_thread(self._copy, server, client, lambda: self.loses_replies)
-            self._copy(client, server, lambda: False)
+            replies = _in_thread(self._copy, server, client, lambda: self.loses_replies, renames)
+            self._copy(client, server, lambda: False, {})
             replies.join()
         self._sockets.discard(client)
 
-    def _copy(self, source, target, is_lost):
+    def _copy(self, source, target, is_lost, renames):
         chunks = iter(lambda: source.recv(65536), b"")
         with contextlib.suppress(OSError):
             for data in _delayed(chunks, self._delay) if self._delay else chunks:
                 if self.cuts or is_lost():
                     break
                 self._flowing.wait()
+                for old, new in renames.items():
+                    data = data.replace(old, new)
                 target.sendall(data)
         _hang_up(source, target)
+
+
+def _as_reply(port):
+    return f"${len(str(port))}\r\n{port}\r\n".encode()
 
 
 def _delayed(chunks, delay):

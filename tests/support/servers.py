@@ -27,8 +27,8 @@ class RedisServer:
         self._command = [REDIS_PROGRAM, "--bind", "127.0.0.1", "--port", str(self.port)]
         self._command += ["--dir", str(folder), "--save", "", *options]
 
-    def start(self):
-        self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
+    def start(self, *options):
+        self.process = subprocess.Popen([*self._command, *options], stdout=subprocess.DEVNULL)
         wait_for(self._answers, "Redis to start")
         return self
 

@@ -83,6 +83,7 @@ def reset(edit: Edit, force: bool) -> None:
     fleet, members = edit.fleet, len(edit.fleet)
     read = edit.ids.count if edit.ids else members
     if not (force or edit.dry_run) and is_large_removal(read, members):
+        # The guard must know how many are members before any is reset, which takes a pass.
         _check_reset(fleet.reset(edit.listed(), dry_run=True) if edit.ids else members, fleet)
     listing = None
     if edit.dry_run:

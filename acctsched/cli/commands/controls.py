@@ -13,7 +13,7 @@ from acctsched.cli.commands.refresh_all import refresh_all
 from acctsched.cli.output import dry_run_option, json_option, print_json, say, say_each, warn
 from acctsched.cli.project import Project, fleet_argument
 from acctsched.diagnosis.overview import Diagnosis
-from acctsched.diagnosis.wording import counted, moment
+from acctsched.diagnosis.wording import PARKED, counted, moment
 from acctsched.errors import AcctschedError
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ def refresh(
 @click.command(cls=TakesIds)
 @fleet_argument
 @click.argument("account_ids", metavar="ID...", nargs=-1, required=True)
-@click.option("--reason", default="Parked by an operator.", help="Shown by why.")
+@click.option("--reason", default=PARKED, help="Shown by why.")
 @json_option
 @click.pass_obj
 def park(

@@ -15,7 +15,7 @@ from acctsched.cli.output import (
     say,
     say_each,
 )
-from acctsched.cli.project import Project, optional_fleet_argument
+from acctsched.cli.project import NO_FLEETS, Project, optional_fleet_argument
 from acctsched.core.durations import duration_ms, format_duration, whole_steps
 from acctsched.diagnosis.doctor import check_setup
 from acctsched.diagnosis.health import VERDICTS, Health, check_health
@@ -93,7 +93,7 @@ def plan(
         print_json(plans)
         return
     if not plans:
-        say("No fleets yet. Name the module that declares them with -I.")
+        say(NO_FLEETS)
     for number, each in enumerate(plans):
         if number:
             say()
@@ -102,6 +102,7 @@ def plan(
 
 
 def _print_unplanned(report: "Status", plans: list[Plan], *, only_awaited: bool) -> None:
+    """Show the quotas that `take` uses. With `only_awaited`, just those that these fleets await."""
     awaited = {name for plan in plans for name in plan.waitlist_quotas}
     planned = {name for fleet in report.fleets for name in fleet.quotas}
     quotas = [
@@ -138,6 +139,6 @@ def _needs(limit: Limit) -> str:
     if limit.window:
         scale, unit = limit.window.total_seconds(), f" calls in {format_duration(limit.window)}"
     needed = math.ceil(round(limit.needed * scale, 6))
-    available = limit.cap or round(limit.available * (60 if limit.name == "rate" else 1), 1)
+    available = limit.cap or round(limit.available * scale, 1)
     load = f" ({limit.load:.0%} load)" if limit.available else ""
     return f"needs {needed:,}{unit}, has {available:,}{load}"

@@ -94,10 +94,8 @@ class Edit:
 
 
 def _placement(fleet: FleetStatus, balance: Balance) -> str:
-    accounts, others = (
-        counted(balance.accounts, "account"),
-        counted(fleet.schedules, "other schedule"),
-    )
+    accounts = counted(balance.accounts, "account")
+    others = counted(fleet.schedules, "other schedule")
     if not balance.accounts:
         return f"{counted(fleet.scheduled, 'account')} on {others}, and none on the fleet's"
     rest = f", and {fleet.scheduled:,} on {others}" if fleet.scheduled else ""
@@ -115,7 +113,7 @@ def takes_id_file(
     """Add the options for reading ids, and pass the command an `Edit` as its first argument.
 
     With `or_ids` the command needs a file or ids. Otherwise it takes an optional file.
-    With `or_all`, --all may stand for those. `schedules` are its options that name a schedule.
+    With `or_all`, --all may replace the file or ids. `schedules` are options that name a schedule.
     """
     arguments = [click.argument("file", type=click.File("rb"), required=False)]
     if or_ids:

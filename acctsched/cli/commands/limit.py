@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from dataclasses import astuple
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -109,13 +110,5 @@ def _show_one(scheduler: Scheduler, name: str, key: str | None, as_json: bool) -
 
 
 def _cells(row: QuotaRow) -> list[str]:
-    cells = [
-        row.rate,
-        row.cap,
-        row.in_flight,
-        row.held_back_by,
-        row.waiting,
-        row.set_by,
-        row.fleets,
-    ]
-    return ["  " * row.is_key + row.name, *(cell or "-" for cell in cells)]
+    name, is_key, *cells = astuple(row)
+    return ["  " * is_key + name, *(cell or "-" for cell in cells)]

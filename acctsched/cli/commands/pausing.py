@@ -12,7 +12,7 @@ from acctsched.cli.commands.values import DURATION, ZONE, read_instant
 from acctsched.cli.output import json_option, print_json, say, say_each
 from acctsched.cli.project import Project, optional_fleet_argument
 from acctsched.core.durations import parse_duration
-from acctsched.diagnosis.wording import counted, moment
+from acctsched.diagnosis.wording import PAUSED, counted, moment
 from acctsched.errors import NotFound
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ all_option = click.option("--all", "everyone", is_flag=True, help="Every fleet. 
 @click.command()
 @optional_fleet_argument
 @all_option
-@click.option("--reason", default="Paused by an operator.", help="Shown by status and why.")
+@click.option("--reason", default=PAUSED, help="Shown by status and why.")
 @click.option("--for", "length", type=DURATION, help="Resume by itself after this long.")
 @click.option("--until", metavar="TIME", help="Resume by itself then, such as 2027-02-01T09:00Z.")
 @click.option("--tz", type=ZONE, help="The zone of a TIME with no offset.")

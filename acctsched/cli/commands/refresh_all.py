@@ -21,7 +21,7 @@ POLL_SECONDS = 0.5
 
 
 def refresh_all(scheduler: Scheduler, fleet: Fleet, wait: bool | None, as_json: bool) -> None:
-    """With `wait` None, it waits only for a person at a terminal."""
+    """Ask for the refresh. If `wait` is None, its progress is followed only on a terminal."""
     fleet.refresh_all()
     asked, stopped = fleet.status(), None
     requested = asked.accounts - asked.parked
@@ -54,7 +54,7 @@ def _follow(scheduler: Scheduler, fleet: Fleet, accounts: int) -> str | None:
             if status.waits_for and not has_warned:
                 warn(f"{FLEET_WAITS[status.waits_for]} Regular work goes first.")
                 has_warned = True
-            # A worker tends a stuck call for ever, so that is no sign of progress.
+            # A stuck call's lease is renewed for ever, so `last_progress` then proves nothing.
             tended = None if status.stuck else status.last_progress
             if (signs := (progress.done, status.refreshed, status.failed, tended)) != last_signs:
                 last_signs, moved = signs, scheduler.now

@@ -3,7 +3,7 @@
 import click
 
 from acctsched.cli.output import json_option, print_json_array, print_text_table, say
-from acctsched.cli.project import Project, optional_fleet_argument
+from acctsched.cli.project import NO_FLEETS, Project, optional_fleet_argument
 
 
 @click.command()
@@ -19,7 +19,7 @@ def schedules(project: Project, fleet_name: str | None, limit: int, as_json: boo
         print_json_array({"fleet": name, **vars(each)} for name, each in shown)
         return
     if not shown:
-        say("No fleets yet. Name the module that declares them with -I.")
+        say(NO_FLEETS)
         return
     rows = (
         [name, f"{each.accounts:,}", each.schedule + " (the fleet's)" * each.is_fleets_own]

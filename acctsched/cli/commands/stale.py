@@ -34,7 +34,9 @@ def stale(project: Project, fleet_name: str | None, limit: int, as_json: bool) -
     if not accounts:
         say("No account is stale.")
         return
-    diagnosis = Diagnosis(project.scheduler)
+    # If every fleet is asked about, reading their freshness with the status saves a second pass.
+    report = project.scheduler.status(freshness=fleet_name is None)
+    diagnosis = Diagnosis(project.scheduler, report)
     print_text_table([HEADINGS, *(_row(*each, diagnosis) for each in accounts)])
     names = [name for name, found in by_fleet.items() if found]
     diagnosis.read_freshness(names)

@@ -32,7 +32,8 @@ if TYPE_CHECKING:
     from acctsched import Scheduler
     from acctsched.control.status import Status
     from acctsched.diagnosis.fleets import Verdict
-    from acctsched.fleets.status.models import FleetStatus, Freshness, Sample
+    from acctsched.fleets.status.freshness import Freshness, Sample
+    from acctsched.fleets.status.models import FleetStatus
     from acctsched.jobs.status import JobCounts
 
 HEADINGS = [
@@ -55,6 +56,8 @@ COLOURS = {"good": "green", "warn": "yellow", "bad": "red"}
 
 @dataclass(frozen=True)
 class Overview:
+    """All that one showing of `status` reads."""
+
     diagnosis: Diagnosis
     report: Status
     #: Each fleet's latest sample, unless it is too old to describe the present.
@@ -98,7 +101,7 @@ class Overview:
 
     def facts(self) -> dict[str, object]:
         fleets = [
-            {**vars(fleet), "throughput": self.throughput.get(fleet.name)}
+            {**shown_fields(fleet), "throughput": self.throughput.get(fleet.name)}
             for fleet in self.report.fleets
         ]
         return {**shown_fields(self.report), "fleets": fleets, "notes": self.notes()}

@@ -26,8 +26,8 @@ DATA_FOLDER = Path(".acctsched")
     "--loglevel",
     "-l",
     type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
-    default="info",
-    help="How much the worker logs [info].",
+    default="warning",
+    help="How much the worker logs; info adds each tick and task [warning].",
 )
 @click.option("--flower", is_flag=True, help="Also run Flower, on loopback.")
 @click.option("--flower-port", type=PORT, default=5555, help="Flower's port [5555].")

@@ -12,10 +12,13 @@ WHOLE_NUMBER = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,999}))|([+-]?(?:0|[1-9][0-9]
 GUARDED_DIGITS = re.compile(r"""^(?:'([0-9]+)|="([0-9]+)")$""")
 # ROUNDED does not match a bare 12e34, which may be a hexadecimal id.
 ROUNDED = r"-?[0-9]+([.,][0-9]+[eE]\+?|[eE]\+)[0-9]+"
+# This is psql's footer, such as "(3 rows)", in any language.
 ROW_COUNT = re.compile(r"\(([0-9]+) [^\W\d]+\)")
 TOTAL = re.compile(r"((?i:(grand |sub-?)?totals?)|Sum|SUM|Count|Average):?( [(0-9].*)?")
+# Databases, spreadsheets and data frames write these for a missing value.
 GAP = r"(?i:null|nan|n/a|\(null\)|<null>)|None|NA|NaT|<NA>|undefined|\\N|-+|#[A-Z/0]+[!?]|#N/A|##+"
 NO_ROW = f"{GAP}|{TOTAL.pattern}|{ROW_COUNT.pattern}|(?i:id)|SET|(UPDATE|DELETE) [0-9]+"
+# This is an id in quotes or brackets, or in a call such as UUID('...').
 WRAPPED = r"""(['"`]|="|[(\[]['"]|\w++\(?['"].*['"]\)?$|ObjectId\().*"""
 UNDECODED_BYTE = "\ufffd"
 INVISIBLE = re.compile(r"[\t\n\r\x1a\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]|\x1b\[[0-9;]*m")

@@ -18,14 +18,18 @@ from acctsched.cli.files.text import LONGEST_LINE
 from acctsched.errors import AcctschedError
 
 NO_KEY = "--key names an array in one JSON object, and this is not one. A field is --column."
+# An array of one of these names holds messages, not accounts.
 NEVER_IDS = {"errors", "warnings", "error", "errorMessages", "detail", "details", "messages"}
 ESCAPE_CHARACTERS = "\\u0123456789abcdefABCDEF"
 # An escaped backslash and a surrogate pair are matched only to step over them.
 LONE_SURROGATE = re.compile(r"(?i)\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a-f]{2}))")
 # The C parser crashes the process on an integer that is too long for Python to convert.
 HUGE_NUMBER = re.compile(r'(?<![\w"])[0-9]{640}')
+# An array with such a name is a list of accounts. Otherwise, a field such as ONE_THING beside it
+# suggests that the array is part of one account.
 LIST_NAME = re.compile(r"(.*\.)?(data|items|results?|records|rows|nodes|edges|accounts|ids)")
 ONE_THING = re.compile(r"name|slug|title|email|domain|error|message")
+# The next four match the names of fields which show that a reply is not the whole list.
 OTHER_PAGES = re.compile(
     r"\b(has|is)?(more|offset$|truncated|incomplete|cursor$|continu|lastevaluatedkey"
     r"|(next|prev|previous)(\b|page|cursor|link|url|uri|token|offset|records))"
@@ -171,12 +175,8 @@ def _pair_parser(source: Source) -> Callable[[Any], Pair]:
 
 def _id_parser(source: Source) -> Callable[[Any], int | str]:
     """A function from a bare id, or an object that holds one, to the id."""
-    exact, wary, column = (
-        id_parser(source.id_type),
-        cell_parser(source.id_type),
-        source.reading.column,
-    )
-    is_text = source.id_type is str
+    exact, wary = id_parser(source.id_type), cell_parser(source.id_type)
+    column, is_text = source.reading.column, source.id_type is str
 
     @functools.lru_cache(maxsize=64)
     def field_among(names: tuple[str, ...]) -> str:

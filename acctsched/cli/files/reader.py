@@ -23,6 +23,7 @@ from acctsched.cli.files.tables import BORDER, csv_rows, find_rule, psql_ids, sp
 from acctsched.cli.files.text import LONGEST_LINE, bounded_lines, decoded
 from acctsched.cli.files.workbook import workbook_ids
 from acctsched.cli.output import progress_bar
+from acctsched.core.chunks import in_chunks
 from acctsched.core.spool import Spool
 from acctsched.errors import AcctschedError
 from acctsched.fleets.schedules import GivenSchedule
@@ -67,7 +68,7 @@ def checked_ids(file: Any, fleet: Fleet, reading: Reading, tick: int = 0) -> Ite
         try:
             ids = read_ids(data, checked.source)
             with progress_bar("Checking", size) as report:
-                while chunk := list(islice(ids, CHUNK_IDS)):
+                for chunk in in_chunks(ids, CHUNK_IDS):
                     checked.extend(chunk)
                     report(data.tell() if size else 0)
         except (AcctschedError, UnicodeError, OSError, EOFError, csv.Error, zlib.error) as error:

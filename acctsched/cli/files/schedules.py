@@ -11,7 +11,7 @@ from acctsched.core.durations import format_ms
 from acctsched.errors import AcctschedError, InvalidInput
 from acctsched.fleets.schedules import MOST_SCHEDULES, Cron, GivenSchedule, Schedule
 
-# An id and the text of its schedule, which unlike a Cron can be kept in a temporary file.
+# A pair is an id and the text of its schedule. Unlike a Cron, text can be kept in a temporary file.
 Pair = tuple[int | str, str]
 Entry = int | str | Pair
 

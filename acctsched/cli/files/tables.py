@@ -14,11 +14,11 @@ from acctsched.errors import AcctschedError
 SEPARATORS = ",;\t|"
 BORDER = re.compile(r"(?=.*[-=─━═]{2})[-+=|:\s─-╿]+")
 QUOTES = "Check its quotes. If they are only text, pass the id column alone, as with `cut -f 1`."
+RULE = re.compile(r"-{3,}(\+-{3,})*")
+USE_CSV = "Run psql with --csv."
 
 # A row's cells, and the number of the line that it ends on.
 Row = tuple[list[str], int]
-RULE = re.compile(r"-{3,}(\+-{3,})*")
-USE_CSV = "Run psql with --csv."
 
 
 def split(line: str) -> tuple[str, list[str]]:
@@ -115,16 +115,16 @@ def find_rule(head: list[str]) -> int | None:
 
 
 def psql_ids(lines: Iterator[str], rule: int, source: Source) -> Iterator[Entry]:
+    """Yield the id or pair in each row of psql's table. `rule` is what `find_rule` gave."""
     parse, column = cell_parser(source.id_type), source.reading.column
     *_, header, dashes = (next(lines) for _ in range(rule + 1))
     names = [name.strip() for name in header.split("|")]
     index = id_column(names, names[0] if len(names) == 1 and not column else column, source)
-    widths = [len(part) for part in dashes.rstrip().split("+")]
-    start = sum(widths[:index]) + index
+    id_in = _cell_reader(index, len(names), dashes)
     pair = pair_maker(source) if source.reading.schedule_column else None
-    other = schedule_column(names, source) if pair else index
-    other_start = sum(widths[:other]) + other
-    other_place = other, len(names), other_start, other_start + widths[other]
+    schedule_in = (
+        _cell_reader(schedule_column(names, source), len(names), dashes) if pair else id_in
+    )
     found, promised = 0, None
     for number, line in enumerate(lines, start=rule + 2):
         try:
@@ -135,9 +135,9 @@ def psql_ids(lines: Iterator[str], rule: int, source: Source) -> Iterator[Entry]
             if line[0] == "(" and (footer := ROW_COUNT.fullmatch(line.rstrip())):
                 promised = int(footer[1])
             # A value of several lines leaves the id's cell blank on all but its first.
-            elif cell := _cell(line, index, len(names), start, start + widths[index]).strip():
+            elif cell := id_in(line):
                 found += 1
-                yield pair(parse(cell), _cell(line, *other_place).strip()) if pair else parse(cell)
+                yield pair(parse(cell), schedule_in(line)) if pair else parse(cell)
         except AcctschedError as error:
             raise AcctschedError(f"line {number}: {error}") from error
     if promised is None:
@@ -148,12 +148,20 @@ def psql_ids(lines: Iterator[str], rule: int, source: Source) -> Iterator[Entry]
         )
 
 
-def _cell(line: str, index: int, columns: int, start: int, end: int) -> str:
-    if columns == 1:
-        return line
-    if len(cells := line.split("|")) == columns:
-        return cells[index]
-    # A value contains "|", so the cell is cut by position. Wide characters would shift that.
-    if len(cells) > columns and line[:end].isascii():
-        return line[start:end]
-    raise AcctschedError(f"its columns do not match the header. {USE_CSV}")
+def _cell_reader(index: int, columns: int, dashes: str) -> Callable[[str], str]:
+    """A function from a line of psql's table to its cell in one column."""
+    widths = [len(part) for part in dashes.rstrip().split("+")]
+    start = sum(widths[:index]) + index
+    end = start + widths[index]
+
+    def cell_in(line: str) -> str:
+        if columns == 1:
+            return line.strip()
+        if len(cells := line.split("|")) == columns:
+            return cells[index].strip()
+        # A value contains "|", so the cell is cut by position. Wide characters would shift that.
+        if len(cells) > columns and line[:end].isascii():
+            return line[start:end].strip()
+        raise AcctschedError(f"its columns do not match the header. {USE_CSV}")
+
+    return cell_in

@@ -7,7 +7,7 @@ from acctsched.celery_integration.routing import time_limits_of
 from acctsched.cli.importing.schedules import is_on_boundary
 from acctsched.cli.importing.translation import Translation, Translator
 from acctsched.core.durations import to_datetime
-from acctsched.jobs.definition import define_job, load_arguments, load_policy, timeout_of
+from acctsched.jobs.definition import define_job, load_arguments, timeout_of
 from acctsched.jobs.status import JobStatus
 
 #: A job that differs in none of these makes the same calls as the entry, if in another way.
@@ -20,8 +20,8 @@ def differences(stored: JobStatus, job: Translation, translator: Translator) -> 
     `batch` is left out, as it changes only how the runs travel.
     """
     entry = job.entry
-    *_, policy_text, arguments = define_job(entry.name, entry.task, job.timing, job.options).texts
-    policy, (args, kwargs) = load_policy(policy_text), load_arguments(arguments)
+    defined = define_job(entry.name, entry.task, job.timing, job.options)
+    policy, (args, kwargs) = defined.policy, load_arguments(defined.texts[2])
     limits = time_limits_of(translator.app.tasks.get(entry.task), policy)
     wanted = {
         "task": policy.task,
@@ -45,9 +45,10 @@ def differences(stored: JobStatus, job: Translation, translator: Translator) -> 
 
 
 def _has_fitting_start(stored: JobStatus, job: Translation, translator: Translator) -> bool:
-    """Each run moves an entry's interval, so its job need only have started within bounds.
+    """Whether the stored job's interval starts at a time that the entry could have given it.
 
-    The start of any other schedule is part of its words.
+    Each run under beat moves the entry's next turn, so the two need not be equal. The start of any
+    other schedule is compared as part of its words.
     """
     if not (every := _span(job.timing.every)):
         return True

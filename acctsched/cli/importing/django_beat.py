@@ -18,6 +18,7 @@ from kombu.utils.json import loads
 from acctsched.celery_integration.names import TICK_TASK
 from acctsched.cli.importing.beat import declared_entries
 from acctsched.cli.importing.entry import Entry, LeftOut, kept_by_beat
+from acctsched.cli.importing.schedules import NO_SOLAR
 from acctsched.core.secrets import describe_error
 from acctsched.errors import AcctschedError, InvalidInput
 
@@ -29,7 +30,7 @@ _AT_ONCE = 500
 
 
 def is_installed() -> bool:
-    """Celery has set Django up by the time that the app's tasks are loaded."""
+    """Whether Django has django-celery-beat. Loading the app's tasks has set Django up by now."""
     registry = sys.modules.get("django.apps")
     return bool(registry and registry.apps.ready and registry.apps.is_installed(_APP))
 
@@ -82,7 +83,7 @@ def _model(name: str) -> Any:
 
 
 def _rows() -> Any:
-    """A replica may lag behind beat's last save, so reads also go to the primary."""
+    """Return the periodic tasks in the primary database, as a replica may lag behind beat."""
     from django.db import router
 
     model = _model("PeriodicTask")
@@ -147,7 +148,7 @@ def _entry(row: Any) -> Entry:
 
 
 def _schedule(row: Any) -> schedule | crontab | datetime:
-    """The package's own schedule objects have clocks of their own, so these are plain ones."""
+    """Return a row's schedule as Celery's own object: the package's has a clock of its own."""
     from django.conf import settings
 
     if row.interval:
@@ -164,7 +165,7 @@ def _schedule(row: Any) -> schedule | crontab | datetime:
             when.tz = fields.timezone
         return when  # type: ignore[no-any-return]
     if row.solar_id:
-        raise InvalidInput("A solar schedule has no equal as cron or an interval.")
+        raise InvalidInput(NO_SOLAR)
     if not row.clocked:
         raise InvalidInput("Its row has no schedule.")
     if not row.one_off:

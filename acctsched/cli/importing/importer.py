@@ -120,7 +120,7 @@ class Importer:
                 _schedule(self.scheduler, job)
 
     def _run_missed_turns(self, jobs: list[Translation]) -> None:
-        """A cron job begins with a turn to come, but a restarted beat makes up for a missed one."""
+        """Run each cron job whose last turn beat has not sent, as a restarted beat would."""
         now = self.scheduler.now
         for job in jobs:
             turn = to_datetime(job.unsent_turn)
@@ -133,7 +133,7 @@ class Importer:
 
 
 def _carry_turns_over(stored: JobStatus, job: Translation, different: list[str]) -> None:
-    """The entry knows nothing of the job's runs, so counting from its last would repeat one."""
+    """Keep the stored job's turns. Counting from the entry's last run could repeat one of them."""
     if job.timing.every and not {"schedule", "start"}.intersection(different):
         start = instant_ms(stored.start, "Its start") if stored.start else None
         job.timing = job.timing._replace(at=start)

@@ -32,7 +32,8 @@ def is_configured(app: Celery) -> bool:
 
 
 def read_entries(app: Celery, url: str | None, prefix: str | None) -> list[Entry | LeftOut]:
-    prefix = _setting(app, "key_prefix") or "redbeat:" if prefix is None else prefix
+    if prefix is None:
+        prefix = _setting(app, "key_prefix") or "redbeat:"
     entries: list[Entry | LeftOut] = []
     try:
         with _connect(app, url) as client:

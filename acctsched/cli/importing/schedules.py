@@ -11,6 +11,8 @@ from acctsched.core.durations import duration_ms, format_duration, instant_ms
 from acctsched.errors import InvalidInput
 from acctsched.jobs.timing import Timing
 
+NO_SOLAR = "A solar schedule has no equal as cron or an interval."
+
 _DAY = timedelta(days=1)
 # Celery rounds a relative interval's end down to the largest of these units that fits in it.
 _UNITS = {"days": _DAY, "hours": timedelta(hours=1), "minutes": timedelta(minutes=1)}
@@ -20,7 +22,7 @@ _MONTHS, _WEEKDAYS = range(1, 13), range(7)
 
 def timing_of(when: Any, *, zone: tzinfo, last_run: datetime | None, now: datetime) -> Timing:
     if isinstance(when, solar):
-        raise InvalidInput("A solar schedule has no equal as cron or an interval.")
+        raise InvalidInput(NO_SOLAR)
     if isinstance(when, Rrule) or type(when).__name__ == "rrule":
         raise InvalidInput("An rrule has no general equal as cron or an interval.")
     # Subclasses are refused, because they can override when they are due.
@@ -32,7 +34,7 @@ def timing_of(when: Any, *, zone: tzinfo, last_run: datetime | None, now: dateti
     if type(when) is crontab:
         return Timing.cron_of(expression_of(when), _name_of(zone), both_days=True)
     every = duration_ms(when.run_every, "The interval")
-    if when.relative and when.run_every >= _UNITS["minutes"]:
+    if _is_rounded(when):
         return _relative(when.run_every, (last_run or now).astimezone(zone))
     first = None if last_run is None else instant_ms(last_run, "Its last run") + every
     return Timing.interval_of(every, first)
@@ -40,17 +42,29 @@ def timing_of(when: Any, *, zone: tzinfo, last_run: datetime | None, now: dateti
 
 def is_on_boundary(when: Any, start: datetime | None, zone: tzinfo) -> bool:
     """Whether an interval may count from `start`. A relative one needs a whole unit of its zone."""
-    if not (when.relative and when.run_every >= _UNITS["minutes"]):
+    if not _is_rounded(when):
         return True
     if start is None:
         return False
     local = start.astimezone(vars(when).get("tz", zone))
-    unit = next(unit for unit in _UNITS.values() if when.run_every >= unit)
-    return not (local - local.replace(hour=0, minute=0, second=0, microsecond=0)) % unit
+    _, unit = _unit_of(when.run_every)
+    return not (local - _midnight_of(local)) % unit
+
+
+def _is_rounded(when: Any) -> bool:
+    return bool(when.relative and when.run_every >= _UNITS["minutes"])
+
+
+def _unit_of(every: timedelta) -> tuple[str, timedelta]:
+    return next((name, unit) for name, unit in _UNITS.items() if every >= unit)
+
+
+def _midnight_of(local: datetime) -> datetime:
+    return local.replace(hour=0, minute=0, second=0, microsecond=0)
 
 
 def _relative(every: timedelta, start: datetime) -> Timing:
-    units, unit = next(pair for pair in _UNITS.items() if every >= pair[1])
+    units, unit = _unit_of(every)
     if every % unit:
         raise InvalidInput(
             f"Celery rounds a relative interval of {format_duration(every)} down to whole {units},"
@@ -58,7 +72,7 @@ def _relative(every: timedelta, start: datetime) -> Timing:
         )
     if every == _DAY:
         return Timing.cron_of("0 0 * * *", _name_of(start.tzinfo))
-    midnight = start.replace(hour=0, minute=0, second=0, microsecond=0)
+    midnight = _midnight_of(start)
     if unit == _DAY:
         return _whole_days(every, midnight + every)
     first = (start - (start - midnight) % unit).replace(fold=start.fold).astimezone(UTC) + every
@@ -112,6 +126,7 @@ def _date_field(values: set[int], every: range) -> str:
 
 
 def _listed(values: set[int]) -> str:
+    """Write numbers as a cron list, with a range for three or more in a row."""
     parts = []
     for _, numbered in groupby(enumerate(sorted(values)), lambda pair: pair[1] - pair[0]):
         run = [str(value) for _, value in numbered]

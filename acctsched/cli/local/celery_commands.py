@@ -9,6 +9,7 @@ from acctsched.cli.project import Project
 from acctsched.errors import AcctschedError
 
 FLOWER_COLUMNS = "name,uuid,state,args,result,received,runtime,worker"
+WHOLE_LINES = "acctsched.cli.local.whole_lines"
 
 
 def worker(project: Project, processes: int | None, level: str) -> list[str]:
@@ -16,11 +17,11 @@ def worker(project: Project, processes: int | None, level: str) -> list[str]:
     command = [*_celery(project), "worker", f"--loglevel={level}"]
     command += [f"--hostname=acctsched-{os.getpid()}@%h", f"--queues={','.join(sorted(queues))}"]
     command += ["--without-mingle", "--without-gossip"]
-    if project.modules:
-        command.append(f"--include={','.join(project.modules)}")
+    command.append(f"--include={','.join([WHOLE_LINES, *project.modules])}")
     if processes:
         command.append(f"--concurrency={processes}")
-    return command
+    # Celery would otherwise log each argument of a handler's `print` as a warning of its own.
+    return [*command, "--", "worker.redirect_stdouts=false"]
 
 
 def beat(project: Project) -> list[str]:

@@ -1,7 +1,8 @@
 -- Notes that a tick ran.
 -- args: alarm (the instant that this tick was sent for, if it is an alarm)
--- Returns {now, fleets (their names)}.
+-- Returns {now, fleets (their names), has_lost_runs (whether the lease of a job's run has ended)}.
 -- include: runtime/alarms
+-- schema: JOB_KEYS
 
 record_format()
 if args.alarm then
@@ -16,4 +17,5 @@ redis.call('HSETNX', meta, META.undispatched_since, now)
 redis.call('ZREMRANGEBYSCORE', root.alarms, '-inf', now)
 redis.call('ZREMRANGEBYSCORE', root.alarms, now + MAX_STEPS_BACK * args.tick, '+inf')
 if args.alarm then redis.call('ZREMRANGEBYSCORE', root.alarms, args.alarm, args.alarm) end
-return by_name({now = now, fleets = redis.call('SMEMBERS', root.fleets)})
+return by_name({now = now, fleets = redis.call('SMEMBERS', root.fleets),
+  has_lost_runs = redis.call('ZCOUNT', prefix .. JOB_KEYS.leases, '-inf', now) > 0})

@@ -6,10 +6,10 @@ from dataclasses import replace
 from flask import url_for
 
 from acctsched import Cron
-from acctsched.dashboard.actions.fleets import PARK_REASON, PARKED
+from acctsched.dashboard.actions.fleets import REASON
 from acctsched.dashboard.actions.plan import Answers, Field, Plan
 from acctsched.dashboard.visit import Visit
-from acctsched.diagnosis.wording import mid_sentence, moment, sentence
+from acctsched.diagnosis.wording import PARKED, mid_sentence, moment, sentence
 from acctsched.errors import InvalidInput
 from acctsched.fleets.schedules import GivenSchedule
 from acctsched.fleets.status.accounts import AccountStatus
@@ -38,7 +38,7 @@ def park_account(visit: Visit) -> Plan:
         return f"Parked {_named(visit)}."
 
     effect = "It is left out of every refresh until it is unparked."
-    plan = _for_one(visit, "Park", effect, run, PARK_REASON)
+    plan = _for_one(visit, "Park", effect, run, REASON)
     return replace(plan, overrules=standing_park(visit.account))
 
 

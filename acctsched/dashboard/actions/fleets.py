@@ -9,12 +9,11 @@ from flask import url_for
 from acctsched.core.durations import parse_duration
 from acctsched.dashboard.actions.plan import Answers, Field, Plan
 from acctsched.dashboard.visit import Visit
-from acctsched.diagnosis.wording import counted, moment, sentence, utc
+from acctsched.diagnosis.wording import PARKED, PAUSED, counted, moment, sentence, utc
 from acctsched.errors import InvalidInput, NotFound
 from acctsched.fleets.status.models import FleetStatus
 
-PARK_REASON = Field("reason", "Reason", "Others will see it.")
-PARKED = "Parked by an operator."
+REASON = Field("reason", "Reason", "Others will see it.")
 _MOST_REASONS_SHOWN = 5
 
 
@@ -26,7 +25,7 @@ def pause_fleet(visit: Visit) -> Plan:
         until = now + parse_duration(answers["length"]) if answers["length"] else None
         if until == now:
             raise InvalidInput("A pause must last longer than that.")
-        fleet.pause(answers["reason"] or "Paused by an operator.", until=until)
+        fleet.pause(answers["reason"] or PAUSED, until=until)
         return f"Paused {fleet.name} until {moment(until, now) if until else 'it is resumed'}."
 
     status = fleet.status()
@@ -37,7 +36,7 @@ def pause_fleet(visit: Visit) -> Plan:
         run,
         url_for("fleet", fleet=fleet.name),
         fields=[
-            Field("reason", "Reason", "Others will see it."),
+            REASON,
             Field("length", "For", "Such as 30m or 2h. Leave it empty to pause until resumed."),
         ],
         count=count,
@@ -106,7 +105,7 @@ def park_accounts(visit: Visit) -> Plan:
         return f"Parked {counted(parked, 'account')} in {fleet.name}."
 
     effect = "They are left out of every refresh until they are unparked."
-    return _for_many(visit, "Park", "failing", effect, run, PARK_REASON)
+    return _for_many(visit, "Park", "failing", effect, run, REASON)
 
 
 def unpark_accounts(visit: Visit) -> Plan:
@@ -120,7 +119,7 @@ def unpark_accounts(visit: Visit) -> Plan:
 
 
 def _park_reasons(visit: Visit) -> str:
-    # A sample may differ at each look, so a form that showed one might never be confirmed.
+    # Sampled causes are left out: they may differ at each look, so no form would ever match them.
     causes = (each for each in visit.fleet.causes() if each.parked and not each.estimated)
     reasons = sorted(sentence(each.error) for each in causes)
     shown = " ".join(reasons[:_MOST_REASONS_SHOWN])

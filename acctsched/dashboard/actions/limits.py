@@ -21,7 +21,7 @@ _LIMITS = [
 
 
 def set_limit(visit: Visit) -> Plan:
-    quota, key = _chosen(visit)
+    quota, key, standing = _chosen(visit)
 
     def run(answers: Answers) -> str:
         rate, cap, in_flight = (answers[each.name] or None for each in _LIMITS)
@@ -29,41 +29,40 @@ def set_limit(visit: Visit) -> Plan:
             raise InvalidInput("Give a rate, a cap or a number of calls in flight.")
         if in_flight and not (in_flight.isdecimal() and len(in_flight) < 10):
             raise InvalidInput(f"Calls in flight must be a whole number, not {in_flight!r:.80}.")
-        chosen, most = answers.get("key") or key, int(in_flight) if in_flight else None
-        visit.scheduler.set_limit(quota.name, key=chosen, rate=rate, cap=cap, in_flight=most)
-        return _limits_now(visit, quota.name, chosen)
+        most = int(in_flight) if in_flight else None
+        visit.scheduler.set_limit(quota.name, key=key, rate=rate, cap=cap, in_flight=most)
+        return _limits_now(visit, quota.name, key)
 
     return Plan(
         f"Change the limits of quota {quota_label(quota.name, quota.key)}",
         "A limit that is left empty stays as it is. The change outlasts deploys, until a reset.",
         run,
         url_for("quota", quota=quota.name),
-        fields=[*_LIMITS, _KEY] if key is None else _LIMITS,
-        overrules=_standing_limits(visit, quota),
+        fields=[*_LIMITS, _KEY] if quota.key is None else _LIMITS,
+        overrules=standing,
     )
 
 
 def reset_limit(visit: Visit) -> Plan:
-    quota, key = _chosen(visit)
+    quota, key, standing = _chosen(visit)
 
-    def run(answers: Answers) -> str:
-        chosen = answers.get("key") or key
-        visit.scheduler.set_limit(quota.name, key=chosen)
-        return _limits_now(visit, quota.name, chosen)
+    def run(_: Answers) -> str:
+        visit.scheduler.set_limit(quota.name, key=key)
+        return _limits_now(visit, quota.name, key)
 
     return Plan(
         f"Reset the limits of quota {quota_label(quota.name, quota.key)}",
         "A quota goes back to the code's limits, and a key to its quota's.",
         run,
         url_for("quota", quota=quota.name),
-        fields=[_KEY] if key is None else [],
+        fields=[_KEY] if quota.key is None else [],
         count=1,
-        overrules=_standing_limits(visit, quota),
+        overrules=standing,
     )
 
 
 def end_hold(visit: Visit) -> Plan:
-    quota, key = _chosen(visit)
+    quota, key = _linked(visit)
     label = quota_label(quota.name, quota.key)
 
     def run(_: Answers) -> str:
@@ -85,8 +84,8 @@ def key_reference(quota: QuotaStatus) -> str | None:
     return hmac.digest(secret, b"quota key " + quota.bucket.encode(), "sha256").hex()[:24]
 
 
-def _chosen(visit: Visit) -> tuple[QuotaStatus, str | None]:
-    """The quota or key that the query names, and the exact key."""
+def _linked(visit: Visit) -> tuple[QuotaStatus, str | None]:
+    """Return the quota or key that the address names, and that key unmasked."""
     quota = visit.scheduler.quota(visit.required("quota"))
     if (reference := visit.optional("key")) is None:
         return quota, None
@@ -96,12 +95,15 @@ def _chosen(visit: Visit) -> tuple[QuotaStatus, str | None]:
     raise NotFound("That key is no longer listed. Change the quota's limits, and type the key.")
 
 
-def _standing_limits(visit: Visit, quota: QuotaStatus) -> str:
-    """A key that was typed may have limits of its own, which the form could not show at first."""
-    if quota.key is None and (typed := request.form.get(_KEY.name, "").strip()):
-        of_key = visit.scheduler.quota(quota.name, key=typed)
-        quota = of_key if of_key.overridden else quota
-    return f"It is now {quota_in_words(quota)}."
+def _chosen(visit: Visit) -> tuple[QuotaStatus, str | None, str]:
+    """Return what the address names, the linked or typed key, and the limits in force in words."""
+    quota, key = _linked(visit)
+    in_force = quota
+    if key is None and (key := request.form.get(_KEY.name, "").strip() or None):
+        # A typed key may have limits of its own, which the form could not show at first.
+        of_key = visit.scheduler.quota(quota.name, key=key)
+        in_force = of_key if of_key.overridden else quota
+    return quota, key, f"It is now {quota_in_words(in_force)}."
 
 
 def _limits_now(visit: Visit, name: str, key: str | None) -> str:

@@ -21,7 +21,7 @@ class Plan:
     title: str
     #: What will follow from it.
     effect: str
-    #: This does it, and says what happened.
+    #: This carries the action out, and returns a sentence on what happened.
     run: Callable[[Answers], str]
     #: The page to return to.
     back: str
@@ -30,7 +30,8 @@ class Plan:
     count: int | None = None
     #: The page to go to afterwards, if `back` may then be gone.
     onward: str | None = None
-    #: The earlier decision that it would end or replace, in words. A form must have shown it.
+    #: The earlier decision that it would end or replace, in words. It runs only from a form that
+    #: showed the same words, so that an old form cannot undo a newer decision.
     overrules: str = ""
 
 

@@ -78,7 +78,7 @@ def add_actions(
 
 
 def _is_confirmed(plan: Plan) -> bool:
-    """A confirmation does not stand for far more accounts than it showed."""
+    """Whether the form was confirmed, and the count has not grown far beyond what it showed."""
     if plan.count is None:
         return True
     shown = request.form.get("confirmed", type=int)
@@ -105,7 +105,7 @@ def _form(plan: Plan, error: str | None = None) -> str:
 
 
 def _log(what: str) -> None:
-    """It is a warning so that it shows where logging has not been set up."""
+    """Log an action and its user, as a warning so that it shows even if logging is not set up."""
     user = request.remote_user or (request.authorization and request.authorization.username)
     who = f"{user!r:.80}" if user else "an unnamed user"
     line = safe_text(f"Action by {who} from {request.remote_addr}: {what}", 2000)

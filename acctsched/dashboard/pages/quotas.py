@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from acctsched.diagnosis.quotas import QuotaRow, keys_by_quota, quota_rows
+from acctsched.diagnosis.quotas import QuotaRow, each_once, keys_by_quota, quota_rows
 
 if TYPE_CHECKING:
     from acctsched.dashboard.visit import Visit
@@ -34,8 +34,7 @@ def listed_keys(visit: Visit, quota: QuotaStatus) -> list[QuotaStatus]:
     """The most crowded keys, those that fleets name, and those with an operator's limits."""
     overridden = visit.scheduler.overridden_keys(quota.name) if quota.key_overrides else ()
     fixed = keys_by_quota(visit.diagnosis.status)[quota.name]
-    keys = [*quota.crowded, *fixed[:MOST_KEYS], *islice(overridden, MOST_KEYS)]
-    return list({each.bucket: each for each in keys}.values())
+    return each_once([*quota.crowded, *fixed[:MOST_KEYS], *islice(overridden, MOST_KEYS)])
 
 
 def rows_of(

@@ -62,6 +62,7 @@ def _show(page: Page, scheduler: Scheduler) -> ResponseReturnValue:
 
 
 def _new_address(visit: Visit) -> str | None:
+    """Return where a link to release 0.1.0's one page now leads, if not to the overview."""
     fleet, account = visit.optional("fleet"), visit.optional("account")
     if account and fleet:
         return url_for("account", fleet=fleet, account=account)

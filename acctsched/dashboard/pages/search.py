@@ -34,5 +34,5 @@ def search(visit: Visit) -> dict[str, Any]:
 
 
 def _matching(text: str, names: list[str]) -> list[str]:
-    """The shortest come first, and so an exact match does."""
+    """Return the names that contain the text, the shortest first, so that an exact match leads."""
     return sorted((name for name in names if text.casefold() in name.casefold()), key=len)

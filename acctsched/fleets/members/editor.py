@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, repeat
 from typing import Any
 
+from acctsched.core.chunks import in_chunks
 from acctsched.core.spool import Spool
 from acctsched.fleets.lookup import FleetLookup
 from acctsched.fleets.members import pages, reschedules
+from acctsched.fleets.members.backlog import Backlog
 from acctsched.fleets.members.edits import Edit, edit_members
 from acctsched.fleets.members.pages import Block
 from acctsched.fleets.members.schedule_numbers import ScheduleNumbers
@@ -28,9 +30,8 @@ class _Work(contextlib.ExitStack):
         self, fleet: StoredFleet, numbers: ScheduleNumbers, blocks: Iterator[Block], are_pairs: bool
     ) -> None:
         super().__init__()
-        self.fleet, self.numbers, self.blocks, self.are_pairs = fleet, numbers, blocks, are_pairs
-        #: What has been taken from `blocks` and not yet applied.
-        self.waiting: dict[int, list[str]] = {}
+        self.fleet, self.numbers, self.are_pairs = fleet, numbers, are_pairs
+        self.backlog = Backlog(blocks)
         #: The tokens that need another pass, each group with the text of its schedule.
         self.left = self.enter_context(Spool())
 
@@ -42,23 +43,10 @@ class _Work(contextlib.ExitStack):
         )
         if has_same_layout and self.numbers.fit(fleet):
             return
-        items = chain.from_iterable(map(self._items, chain(self.waiting.items(), self.blocks)))
+        items = chain.from_iterable(map(self._items, self.backlog.rest()))
         rest = self.enter_context(_sorted(fleet, items))
-        self.fleet, self.numbers, self.waiting = fleet, rest.numbers, {}
-        self.blocks = rest.pairs.blocks() if self.are_pairs else rest.blocks()
-
-    def peek(self, most: int) -> list[tuple[int, str]]:
-        """Return the next few tokens, each with its slot. They stay until `drop`."""
-        while sum(map(len, self.waiting.values())) < most and (block := next(self.blocks, None)):
-            self.waiting.setdefault(block[0], []).extend(block[1])
-        pairs = ((slot, token) for slot, tokens in self.waiting.items() for token in tokens)
-        return list(islice(pairs, most))
-
-    def drop(self, peeked: list[tuple[int, str]]) -> None:
-        for slot, _ in peeked:
-            del self.waiting[slot][0]
-            if not self.waiting[slot]:
-                del self.waiting[slot]
+        self.fleet, self.numbers = fleet, rest.numbers
+        self.backlog = Backlog(rest.pairs.blocks() if self.are_pairs else rest.blocks())
 
     def leave(self, slot: int, tokens: list[str]) -> None:
         if tokens:
@@ -76,7 +64,7 @@ class _Work(contextlib.ExitStack):
         """Return those of the tokens left that are members, in the slots that they have now."""
         located = spools.enter_context(TokenSorter())
         tokens = chain.from_iterable(tokens for _, tokens in self.left.values())
-        while some := list(islice(tokens, 2000)):
+        for some in in_chunks(tokens, 2000):
             keys = fleet.locate(some)
             located.put(map(pages.slot_of_key, keys), list(map(pages.token_of_key, keys)))
         return fleet, located.blocks()
@@ -146,7 +134,7 @@ class Editor:
         def go_on(stored: StoredFleet) -> None:
             nonlocal changed
             fleet = stored.with_schedules() if work.are_pairs else stored
-            swaps = edit_members(fleet, work.blocks, work.waiting, edit, work.numbers, work.leave)
+            swaps = edit_members(fleet, work.backlog, edit, work.numbers, work.leave)
             for covered, count in swaps:
                 changed += count
                 self._note_progress(covered)
@@ -155,13 +143,17 @@ class Editor:
         return changed
 
     def _reschedule(self, work: _Work) -> None:
+        most = reschedules.AT_ONCE
+
         def go_on(stored: StoredFleet) -> None:
-            while wanted := work.peek(reschedules.AT_ONCE):
+            while waiting := work.backlog.peek(tokens=most, slots=most):
+                pairs = ((slot, token) for slot, tokens in waiting for token in tokens)
+                wanted = list(islice(pairs, most))
                 changed, absent = reschedules.reschedule(stored, work.numbers, wanted, self._edit)
                 for slot, token in wanted:
                     if token in absent:
                         work.leave(slot, [token])
-                work.drop(wanted)
+                    work.backlog.drop_first(slot, 1)
                 self.rescheduled += changed
                 self.unchanged += len(wanted) - len(absent) - changed
                 self._note_progress(len(wanted) - len(absent))

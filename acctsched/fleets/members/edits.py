@@ -4,10 +4,13 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal
 
+from acctsched.core.chunks import in_chunks
 from acctsched.fleets.ids import AccountId
 from acctsched.fleets.members import pages
+from acctsched.fleets.members.backlog import Backlog
 from acctsched.fleets.members.pages import Block, PageIndexEntry
 from acctsched.fleets.members.schedule_numbers import ScheduleNumbers
 from acctsched.fleets.schedules import SLOTS_PER_SCHEDULE
@@ -16,12 +19,13 @@ from acctsched.storage.connection import by_name
 
 # One swap takes about this many pages, which keeps it within a few milliseconds.
 _MOST_PAGES = 128
-_MOST_FENCES = 300
+_MOST_INDEX_ENTRIES = 300
 _MOST_TOKENS = 20_000
 # Redis looks up each token that is removed or synced. This many cost it as much as a page.
 _LOOKUPS_PER_PAGE = 30
 # The directory of schedules makes each token dearer, and most so one that joins it.
 _PER_PAGE_WITH_DIRECTORY, _PER_PAGE_INTO_DIRECTORY = 12, 4
+_DECODED_AT_ONCE = 1000
 
 # This maps a page's id to its text, or to None if the page has gone since the index was read.
 Texts = Mapping[str, str | None]
@@ -47,16 +51,16 @@ class SlotEdit:
         self.prefix = pages.slot_prefix(slot)
         # The pages to read, in order, each with the tokens that belong in it.
         self.touched: list[tuple[PageIndexEntry | None, list[str]]] = []
-        self.covered = 0
+        # The ids of those of them that come straight before the next one.
+        self._before_neighbour: set[str] = set()
+        #: The tokens that those pages reach, and so that this edit deals with.
+        self.covered: list[str] = []
+        self.growth = 0
         self.old: list[PageIndexEntry] = []
         self.new: list[tuple[str, int, str]] = []
         self.changed: list[str] = []
         # This counts, for each join state, how many more accounts have it after the edit.
         self.join_states: dict[str, int] = defaultdict(int)
-
-    @property
-    def growth(self) -> int:
-        return sum([size for _, size, _ in self.new]) - sum([indexed.size for indexed in self.old])
 
     def locate(
         self, tokens: list[str], index: list[str], *, ends_slot: bool, most: int, joining: bool
@@ -66,8 +70,9 @@ class SlotEdit:
         With `joining`, the page after each comes too, so that a page that ends up small can be
         merged into it.
         """
-        if not index:
-            self.touched, self.covered = [(None, tokens)], len(tokens)
+        if len(index) <= 1 and ends_slot:
+            only = PageIndexEntry.load(index[0]) if index else None
+            self.touched, self.covered = [(only, tokens)], tokens
             return
         final, start = len(index) - 1, 0
         shares: dict[int, tuple[PageIndexEntry, list[str]]] = {}
@@ -80,15 +85,21 @@ class SlotEdit:
             shares[at], start = (indexed, tokens[start:end]), end
             if joining and at < final:
                 shares[at + 1] = PageIndexEntry.load(index[at + 1]), []
-        self.touched, self.covered = list(shares.values()), start
+        self.touched, self.covered = list(shares.values()), tokens[:start]
+        self._before_neighbour = {shares[at][0].page_id for at in shares if at + 1 in shares}
 
     def add(self, texts: Texts, join_state: str) -> None:
+        # Neighbours that both grow are cut anew together, or each full page would become two.
+        carried: list[str] = []
         for indexed, tokens in self.touched:
             entries = self._entries(indexed, texts)
             if fresh := pages.insert(entries, tokens, join_state):
                 self.changed += fresh
-                self.old += [indexed] if indexed else []
-                self.new += pages.write_pages(entries)
+                self._discard(indexed)
+                carried.append(pages.SEPARATOR.join(entries))
+            if not (fresh and indexed and indexed.page_id in self._before_neighbour):
+                self._write(carried)
+                carried = []
         self.join_states[join_state] = len(self.changed)
 
     def remove(self, texts: Texts) -> None:
@@ -98,12 +109,11 @@ class SlotEdit:
             # A page that has gone is listed too, so that the swap finds the conflict.
             if not (indexed and (self._take_out(entries, tokens) or carried or not entries)):
                 continue
-            self.old.append(indexed)
+            self._discard(indexed)
             carried += entries
-            # The next touched page is surely the neighbour only if this page had tokens to remove.
-            has_neighbour = tokens and position < len(self.touched)
+            has_neighbour = tokens and indexed.page_id in self._before_neighbour
             if not (has_neighbour and (self.touched[position][1] or _is_small(carried))):
-                self.new += pages.write_pages(carried)
+                self._write(carried)
                 carried = []
 
     def reset(self, texts: Texts) -> None:
@@ -115,9 +125,19 @@ class SlotEdit:
                     self.join_states[pages.NEW] += 1
                     self.changed.append(token)
                     entries[at] = token + pages.NEW
-            if indexed and (len(self.changed) > before or not entries):
-                self.old.append(indexed)
-                self.new += pages.write_pages(entries)
+            if len(self.changed) > before or not entries:
+                self._discard(indexed)
+                self._write(entries)
+
+    def _discard(self, indexed: PageIndexEntry | None) -> None:
+        if indexed:
+            self.old.append(indexed)
+            self.growth -= indexed.size
+
+    def _write(self, entries: list[str]) -> None:
+        for page in pages.write_pages(entries):
+            self.new.append(page)
+            self.growth += page[1]
 
     def _entries(self, indexed: PageIndexEntry | None, texts: Texts) -> list[str]:
         if not indexed:
@@ -139,23 +159,21 @@ def _is_small(entries: list[str]) -> bool:
 
 def edit_members(
     fleet: StoredFleet,
-    blocks: Iterator[Block],
-    waiting: dict[int, list[str]],
+    backlog: Backlog,
     edit: Edit,
     numbers: ScheduleNumbers,
     elsewhere: Callable[[int, list[str]], None] = lambda *_: None,
 ) -> Iterator[tuple[int, int]]:
-    """Apply blocks in key order. For each swap, yield how many ids it covered and changed.
+    """Apply the backlog. For each swap, yield how many ids it covered and changed.
 
-    `waiting` holds what has been taken from `blocks` and not yet applied. `elsewhere` is given a
-    slot and those of its tokens that may be members on another schedule.
+    `elsewhere` is given a slot and those of its tokens that may be members on another schedule.
     """
     is_adding = edit.kind == "add"
     if not fleet.is_saved:
-        yield from ((len(tokens), len(tokens) if is_adding else 0) for _, tokens in blocks)
+        yield from ((len(tokens), len(tokens) if is_adding else 0) for _, tokens in backlog.rest())
         return
-    budget = _MOST_PAGES
-    while _refill(waiting, blocks):
+    budget, may_be_elsewhere = _MOST_PAGES, fleet.has_schedules and not is_adding
+    while waiting := backlog.peek(tokens=_MOST_TOKENS, slots=_MOST_PAGES):
         shares = _shares(fleet, waiting, budget, edit)
         if "syncer" in fleet.fields and not (edit.sync or edit.dry_run or edit.kind == "reset"):
             _note_touched(fleet, shares)
@@ -164,7 +182,7 @@ def edit_members(
         if refused := set(reply.get("touched") or reply.get("elsewhere") or ()):
             for each in edits if "elsewhere" in reply else ():
                 elsewhere(each.slot, [token for token in each.changed if token in refused])
-            _drop(waiting, refused)
+            backlog.drop(refused)
             continue
         if not reply["swapped"]:
             # A smaller swap is quicker, so a stream of single edits cannot starve a bulk one.
@@ -172,13 +190,10 @@ def edit_members(
             continue
         budget = min(_MOST_PAGES, budget + 4)
         for each in edits:
-            if fleet.has_schedules and not is_adding:
-                missing = {*waiting[each.slot][: each.covered]}.difference(each.changed)
-                elsewhere(each.slot, list(missing))
-            del waiting[each.slot][: each.covered]
-            if not waiting[each.slot]:
-                del waiting[each.slot]
-        yield sum(each.covered for each in edits), sum(len(each.changed) for each in edits)
+            if may_be_elsewhere:
+                elsewhere(each.slot, list({*each.covered}.difference(each.changed)))
+            backlog.drop_first(each.slot, len(each.covered))
+        yield sum(len(each.covered) for each in edits), sum(len(each.changed) for each in edits)
 
 
 def plan_edits(fleet: StoredFleet, shares: list[Block], budget: int, edit: Edit) -> list[SlotEdit]:
@@ -201,7 +216,7 @@ def swap_of(
     """Return the edits as lua/lib/swaps.lua takes them, and the text of each new page."""
     edits = [edit for edit in edits if edit.old or edit.new]
     swap = {
-        "slots": [_slot_change(fleet, edit) for edit in edits],
+        "slots": _slot_changes(fleet, edits),
         "old_entries": [indexed.member for edit in edits for indexed in edit.old],
         "old_pages": [indexed.page_id for edit in edits for indexed in edit.old],
         "new": [
@@ -212,27 +227,31 @@ def swap_of(
     return swap, [text for edit in edits for _, _, text in edit.new]
 
 
-def _slot_change(fleet: StoredFleet, edit: SlotEdit) -> dict[str, Any]:
-    change = {
-        "slot": edit.slot,
-        "sweep": edit.sweep,
-        "is_empty": not edit.old,
-        "growth": edit.growth,
-        "new": edit.join_states[pages.NEW],
-        "first_sweep": edit.join_states[pages.FIRST_SWEEP],
-        "span": edit.changed[:1] + edit.changed[-1:],
-    }
-    if fleet.has_schedules:
-        change["tokens"] = edit.changed
-    if edit.slot >= SLOTS_PER_SCHEDULE and edit.growth > 0:
-        change["homes"] = fleet.home_slots(edit.changed)
-    return change
+def _slot_changes(fleet: StoredFleet, edits: list[SlotEdit]) -> list[dict[str, Any]]:
+    has_schedules, changes = fleet.has_schedules, []
+    for edit in edits:
+        change: dict[str, Any] = {
+            "slot": edit.slot,
+            "sweep": edit.sweep,
+            "is_empty": not edit.old,
+            "growth": edit.growth,
+            "new": edit.join_states[pages.NEW],
+            "first_sweep": edit.join_states[pages.FIRST_SWEEP],
+            "span": edit.changed[:1] + edit.changed[-1:],
+        }
+        if has_schedules:
+            change["tokens"] = edit.changed
+        if edit.slot >= SLOTS_PER_SCHEDULE and edit.growth > 0:
+            change["homes"] = fleet.home_slots(edit.changed)
+        changes.append(change)
+    return changes
 
 
 def member_ids(fleet: StoredFleet) -> Iterator[AccountId]:
     """Every account, in order of slot."""
-    for _, text in fleet.pages():
-        yield from pages.to_ids(pages.read_entries(text, 0), fleet.id_type)
+    entries = chain.from_iterable(pages.read_entries(text, 0) for _, text in fleet.pages())
+    for some in in_chunks(entries, _DECODED_AT_ONCE):
+        yield from pages.to_ids(some, fleet.id_type)
 
 
 def _note_touched(fleet: StoredFleet, shares: list[Block]) -> None:
@@ -241,34 +260,20 @@ def _note_touched(fleet: StoredFleet, shares: list[Block]) -> None:
         fleet.run("fleets/note_touched", tokens=tokens[start : start + 4000])
 
 
-def _drop(waiting: dict[int, list[str]], tokens: set[str]) -> None:
-    for slot in list(waiting):
-        waiting[slot] = [token for token in waiting[slot] if token not in tokens]
-        if not waiting[slot]:
-            del waiting[slot]
-
-
-def _refill(waiting: dict[int, list[str]], blocks: Iterator[Block]) -> bool:
-    count = sum(map(len, waiting.values()))
-    while count < _MOST_TOKENS and len(waiting) < _MOST_PAGES and (block := next(blocks, None)):
-        waiting.setdefault(block[0], []).extend(block[1])
-        count += len(block[1])
-    return bool(waiting)
-
-
-def _shares(
-    fleet: StoredFleet, waiting: dict[int, list[str]], budget: int, edit: Edit
-) -> list[Block]:
+def _shares(fleet: StoredFleet, waiting: list[Block], budget: int, edit: Edit) -> list[Block]:
     """Pick the tokens for one swap, from the first few slots that are waiting."""
+    if fleet.number("scheduled"):
+        most_per_page = _PER_PAGE_WITH_DIRECTORY
+    elif edit.kind != "add" or edit.sync:
+        most_per_page = _LOOKUPS_PER_PAGE
+    else:
+        most_per_page = pages.PAGE_BYTES
     shares = []
-    for slot, tokens in waiting.items():
-        per_page = pages.PAGE_BYTES // (max(map(len, tokens[:20])) + 2)
+    for slot, tokens in waiting:
         if edit.kind == "add" and slot >= SLOTS_PER_SCHEDULE:
             per_page = _PER_PAGE_INTO_DIRECTORY
-        elif fleet.number("scheduled"):
-            per_page = min(per_page, _PER_PAGE_WITH_DIRECTORY)
-        elif edit.kind != "add" or edit.sync:
-            per_page = min(per_page, _LOOKUPS_PER_PAGE)
+        else:
+            per_page = min(most_per_page, pages.PAGE_BYTES // (max(map(len, tokens[:20])) + 2))
         shares.append((slot, tokens[: budget * per_page]))
         budget -= 1 + len(shares[-1][1]) // per_page
         if budget <= 0:
@@ -279,16 +284,24 @@ def _shares(
 def _locate(
     fleet: StoredFleet, shares: list[Block], budget: int, *, removing: bool
 ) -> list[SlotEdit]:
-    spans = [
-        (slot, tokens[0], min(2 * len(tokens), _MOST_FENCES // len(shares)) + 1)
-        for slot, tokens in shares
-    ]
-    edits = []
-    found = fleet.run("fleets/read_page_index", spans=spans, has_schedules=fleet.has_schedules)
-    for (slot, tokens), (_, _, asked), (sweep, index) in zip(shares, spans, found, strict=True):
+    most_entries = _MOST_INDEX_ENTRIES // len(shares)
+    found = by_name(
+        fleet.run(
+            "fleets/read_page_index",
+            slots=[slot for slot, _ in shares],
+            firsts=[tokens[0] for _, tokens in shares],
+            counts=[min(2 * len(tokens), most_entries) + 1 for _, tokens in shares],
+            has_schedules=fleet.has_schedules,
+        )
+    )
+    index, cut_short, edits = found["entries"], set(found["cut_short"]), []
+    for (slot, tokens), sweep in zip(shares, found["sweeps"], strict=True):
         edit = SlotEdit(slot, sweep)
-        ends_slot = len(index) < asked
-        edit.locate(tokens, index, ends_slot=ends_slot, most=max(1, budget), joining=removing)
+        of_slot = index[
+            bisect_left(index, edit.prefix) : bisect_left(index, pages.slot_prefix(slot + 1))
+        ]
+        ends_slot = slot not in cut_short
+        edit.locate(tokens, of_slot, ends_slot=ends_slot, most=max(1, budget), joining=removing)
         budget -= len(edit.touched)
         edits.append(edit)
     return edits

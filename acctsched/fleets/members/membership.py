@@ -1,6 +1,7 @@
 """Runs an edit of a fleet's accounts, such as an add, a move or a sync, from its ids to its end."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 import secrets
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
+from acctsched.core.chunks import in_chunks
 from acctsched.errors import AcctschedError, InvalidInput
 from acctsched.fleets.ids import AccountId, check_id_collection
 from acctsched.fleets.lookup import FleetLookup
@@ -33,6 +35,7 @@ from acctsched.runtime.log import log_now
 
 # Fewer ids say nothing about balance, and adding one must not read every slot.
 _BALANCE_CHECK_FROM = 50
+_SAMPLED_SLOTS = 1000
 # So few ids are sorted at once, and the fleet need not be read again to notice a sync's start.
 _FEW_IDS = 100
 # A dry run looks up to this many pairs up one by one. For more, reading the whole fleet is quicker.
@@ -109,7 +112,7 @@ class Membership:
         if changed and edit.kind != "remove" and not edit.dry_run:
             self._start_first_runs(listed.fleet)
         _raise_bad_input(listed, 0 if edit.dry_run else changed, done)
-        self._warn_if_uneven(changed if is_adding and not edit.dry_run else 0)
+        self._warn_if_uneven(listed, changed if is_adding and not edit.dry_run else 0)
         return changed, rescheduled
 
     def reschedule(
@@ -132,7 +135,7 @@ class Membership:
 
         with SortedIds(self._fleet.stored(create=True), ids) as sorted_ids:
             in_order = self._ids_in(sorted_ids.blocks())
-            while some := list(islice(in_order, move.AT_ONCE)):
+            for some in in_chunks(in_order, move.AT_ONCE):
                 self._fleet.on_layout(functools.partial(move_some, some), accounts=sorted_ids.count)
         _raise_bad_input(sorted_ids, moving.moved, "moved")
         if moving.stuck:
@@ -184,7 +187,7 @@ class Membership:
                 )
                 if added:
                     self._start_first_runs(listed.fleet)
-                self._warn_if_uneven(added)
+                self._warn_if_uneven(listed, added)
         return Changes(added, removed, max(0, members - removed), rescheduled)
 
     def among(self, stored: StoredFleet, ids: Iterable[Any]) -> list[Any]:
@@ -268,8 +271,11 @@ class Membership:
                 fleet=self._name,
             )
 
-    def _warn_if_uneven(self, added: int) -> None:
+    def _warn_if_uneven(self, listed: SortedIds, added: int) -> None:
         if added < _BALANCE_CHECK_FROM or (stored := self._fleet.stored()).placement != "modulo":
+            return
+        # With a long period, reading every slot would take longer than the edit did.
+        if stored.slots > max(listed.count, _SAMPLED_SLOTS) and not _looks_uneven(stored, listed):
             return
         if (balance := Balance.of(stored.home_slot_sizes().values(), stored.slots)).uneven:
             log_now(
@@ -279,6 +285,17 @@ class Membership:
                 *(self._name, balance.filled, balance.slots, balance.largest, balance.accounts),
                 fleet=self._name,
             )
+
+
+def _looks_uneven(stored: StoredFleet, listed: SortedIds) -> bool:
+    """Whether any of the first slots that the listed ids went to is too full."""
+    blocks = islice(chain(listed.blocks(), listed.pairs.blocks()), _SAMPLED_SLOTS)
+    slots = [slot for slot, _ in blocks if slot < stored.slots]
+    sample = Balance.of(
+        [int(size or 0) for size in stored.read_fields("sizes", slots)], stored.slots
+    )
+    at_home = stored.number("accounts") - stored.number("scheduled")
+    return dataclasses.replace(sample, accounts=at_home).uneven
 
 
 def _raise_bad_input(sorted_ids: SortedIds, changed: int, done: str) -> None:

@@ -122,8 +122,7 @@ def moved_between(store: Connection, first: int, last: int) -> dict[str, set[str
 
 
 def _covered(edits: list[SlotEdit], fleet: StoredFleet) -> list[Any]:
-    tokens = [token for edit in edits for _, some in edit.touched for token in some]
-    return pages.to_ids(tokens, fleet.id_type)
+    return pages.to_ids([token for edit in edits for token in edit.covered], fleet.id_type)
 
 
 def _read_members(fleet: StoredFleet, ids: list[Any]) -> list[_Member]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from acctsched.core.spool import Spool
 from acctsched.fleets.members import pages
+from acctsched.fleets.members.backlog import Backlog
 from acctsched.fleets.members.edits import Edit, edit_members
 from acctsched.fleets.members.reschedules import apply_waiting
 from acctsched.fleets.members.schedule_numbers import ScheduleNumbers
@@ -73,7 +74,7 @@ class Copy:
             edit = Edit("add", join_state)
             # Those with a schedule go first, as they are added fastest while no other is there.
             for blocks in (listed.pairs.blocks(), listed.blocks()):
-                for _ in edit_members(self.fleet, blocks, {}, edit, listed.numbers):
+                for _ in edit_members(self.fleet, Backlog(blocks), edit, listed.numbers):
                     pass
 
     def _write_times(self, groups: Iterable[Group]) -> None:

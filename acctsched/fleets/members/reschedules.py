@@ -1,16 +1,16 @@
 """Changes the schedules of members. Scripts edit the pages, as a change may have to wait."""
 
 from collections.abc import Iterator
-from itertools import islice
 from typing import NamedTuple
 
+from acctsched.core.chunks import in_chunks
 from acctsched.fleets.members import pages
 from acctsched.fleets.members.edits import Edit
 from acctsched.fleets.members.schedule_numbers import ScheduleNumbers
 from acctsched.fleets.stored import StoredFleet
 from acctsched.storage.connection import by_name
 
-# Each change rewrites two pages, so this many keep a script within a few milliseconds.
+# Each change may rewrite two pages, so this many keep a script within a few milliseconds.
 AT_ONCE = 40
 
 
@@ -52,6 +52,6 @@ def waiting_tokens(fleet: StoredFleet) -> set[str]:
 
 def apply_waiting(fleet: StoredFleet, *, copier: str | None = None) -> None:
     keys = waiting_keys(fleet)
-    while some := list(islice(keys, 200)):
+    for some in in_chunks(keys, 200):
         while fleet.run("fleets/apply_reschedules", keys=some, copier=copier):
             pass

@@ -8,7 +8,7 @@ import heapq
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from operator import eq, itemgetter
 from typing import Any
 
@@ -60,8 +60,10 @@ class TokenSorter(contextlib.ExitStack):
 
     def blocks(self) -> Iterator[Block]:
         """Each distinct token of a slot once, in key order."""
-        spooled = [self._spool.blocks(*span) for span in self._spans if self._spool]
-        return _merge([*spooled, _in_key_order(self._run)])
+        run = self._run
+        if not self._spool:
+            return chain.from_iterable(_cut(slot, _in_order(run[slot])) for slot in sorted(run))
+        return _merge([*(self._spool.blocks(*span) for span in self._spans), _in_key_order(run)])
 
 
 class SortedIds(contextlib.ExitStack):

@@ -61,9 +61,9 @@ class SyncPlan(contextlib.ExitStack):
         for slot, wanted, stored in _side_by_side(_stored(fleet), listed.pairs.blocks()):
             if wanted != stored or waiting:
                 # An account that is about to leave its slot does not match a pair that names it.
-                matching = {*wanted}.intersection(stored) - waiting
-                self.misplaced.put([token for token in wanted if token not in matching], slot)
-                unmatched.put([token for token in stored if token not in matching], slot)
+                paired, present = {*wanted}, {*stored}
+                self.misplaced.put(sorted((paired - present) | (paired & waiting)), slot)
+                unmatched.put(sorted((present - paired) | (present & waiting)), slot)
         misplaced = self.enter_context(SortedIds.of_tokens(fleet, self.misplaced.blocks()))
         check_listed_once(fleet, self.misplaced.blocks(), misplaced)
         members = self.enter_context(SortedIds.of_tokens(fleet, unmatched.blocks()))
@@ -154,7 +154,8 @@ def _differences(members: Iterator[Stretch], wanted: Iterator[Block]) -> Iterato
         if not (listed and stored):
             yield slot, listed, stored
         elif listed != stored:
-            yield slot, sorted({*listed} - {*stored}), sorted({*stored} - {*listed})
+            named, present = {*listed}, {*stored}
+            yield slot, sorted(named - present), sorted(present - named)
 
 
 def _side_by_side(members: Iterator[Stretch], wanted: Iterator[Block]) -> Iterator[Comparison]:
@@ -168,7 +169,8 @@ def _side_by_side(members: Iterator[Stretch], wanted: Iterator[Block]) -> Iterat
             yield slot, listed, _pop_up_to(stored, listed[-1])
             if not block[1]:
                 block = next(wanted, None)
-        yield slot, [], stored
+        if stored:
+            yield slot, [], stored
     while block:
         yield *block, []
         block = next(wanted, None)

@@ -28,12 +28,12 @@ from acctsched.fleets.refresh.claims import (
     Claim,
     Outcome,
     Report,
-    read_stops,
     renew_batch,
     report_batch,
     save_checkpoint,
 )
 from acctsched.fleets.refresh.observer import Observer
+from acctsched.fleets.refresh.stops import StopSignals
 from acctsched.fleets.refresh.summary import RefreshSummary
 from acctsched.fleets.refresh.turns import Turns
 from acctsched.fleets.refresh.wakeups import send_wakeups_in_background
@@ -47,13 +47,12 @@ from acctsched.runtime.lease import Lease
 from acctsched.runtime.log import log
 from acctsched.runtime.timeouts import GRACE_SECONDS
 from acctsched.runtime.tracing.spans import Tracer
-from acctsched.storage.connection import FleetChanged
 
 _CORRUPT_ID = "Its stored id is corrupt."
 _MOST_CURSOR_BYTES = 64_000
 # This many failures of accounts that were not failing end a batch, to tell the breaker at once.
 _FAILURES_FOR_BREAKER = 50
-# A fleet stores no more than this either. See lua/report_batch.lua.
+# A batch formats no more tracebacks than lua/report_batch.lua keeps for a fleet.
 _MOST_TRACEBACKS = 100
 _TRACEBACK_LENGTH = 4000
 
@@ -68,9 +67,10 @@ class _Failure(NamedTuple):
 
 
 class Batch:
-    """A caller takes from `calls` and calls `end` for each, while the heartbeat calls `watch`.
+    """One claim's calls, from the first start to the last report.
 
-    An account is known by its position in the claim, `at`. One that ends with no entry in
+    A caller takes from `calls` and calls `end` for each, while the heartbeat calls `watch`. An
+    account is known by its position in the claim, `at`. One that ends with no entry in
     `_problems` has succeeded, so a healthy account costs almost nothing. The first report covers
     the whole claim, and later ones only the calls that were still running.
     """
@@ -88,11 +88,11 @@ class Batch:
         permits: QuotaPermits | None = None,
         tracer: Tracer | None = None,
     ) -> None:
-        self._runtime, self._fleet, self._claim, self._summary = runtime, fleet, claim, summary
+        self._runtime, self.fleet, self._claim, self._summary = runtime, fleet, claim, summary
         self._definition = definition = code.definition
         self._handler_module = module_of(code.handler)
         self._blocks_task, self._executor = blocks_task, executor
-        self.fleet_name, self.wrappers = fleet.name, runtime.hooks.wrappers
+        self.wrappers = runtime.hooks.wrappers
         self.observer = Observer(runtime.throttle, summary, tracer)
         self.timeout = definition.timeout_ms / 1000
         self.is_async, self.is_bulk = definition.is_async, bool(definition.bulk)
@@ -106,13 +106,16 @@ class Batch:
         #: When the call of each account in flight began.
         self.running: dict[int, float] = {}
         self._started = 0
+        self._seconds_to_start = math.inf
+        # The members of each bulk list in flight are here, by the position of the first.
         self._lists: dict[int, list[Call]] = {}
         self._starting = threading.Lock()
 
+        # An account that has not succeeded has its failure here, or its finished outcome.
         self._problems: dict[int, _Failure | Outcome] = {}
         self._tracebacks: dict[int, tuple[str, str]] = {}
         self.timed_out: set[int] = set()
-        # These are the timeouts that count as failures.
+        # A timeout is no failure if its call has made a new checkpoint. These are the others.
         self._timeouts: set[int] = set()
         self.slow_failures: set[int] = set()
         # These calls have timed out on a thread, where nothing can interrupt them.
@@ -124,12 +127,7 @@ class Batch:
         # Each account of a bulk list comes with the same request, which is logged once.
         self._last_hold: RetryAfter | None = None
 
-        self._is_called_off = False
-        self._withdrawn: set[int] = set()
-        self._changes_seen = 0
-        #: These accounts have read a `should_stop` of True.
-        self.told_to_stop: set[int] = set()
-
+        self.stops = StopSignals(fleet, claim, self._lease, self.timed_out)
         self._turns = Turns(fleet, definition, claim)
         self._next_in = self._turns.asked_for
 
@@ -140,7 +138,7 @@ class Batch:
         self.stored_cursors = claim.cursors
         self._new_cursors: dict[int, str] = {}
         self._cursor_bytes = sum(map(len, claim.cursors.values()))
-        # Each call that has made a checkpoint has the cursor here that it began with.
+        # For each call that has made a checkpoint, this has the cursor that the call began with.
         self._checkpointed: dict[int, str] = {}
         #: The latest save of each account that has made a checkpoint on the event loop.
         self.checkpoints: dict[int, Future[None]] = {}
@@ -163,6 +161,7 @@ class Batch:
 
     @property
     def calls_in_flight(self) -> int:
+        """How many calls are running. A bulk list is one call."""
         return len(self._lists if self.is_bulk else self.running)
 
     @property
@@ -179,10 +178,11 @@ class Batch:
     # Starting calls
 
     def stop_starting(self) -> None:
+        """Start no more calls. The next report hands the remaining accounts back."""
         self.last_start = -1.0
 
     def reserve_first(self, keeps_waiting: Callable[[], bool]) -> None:
-        """Make no call. Keep the first account leased while waiting, then make it due first."""
+        """Keep only the first account leased while `keeps_waiting`, then make it due first."""
         with self._starting:
             self.running[0], self._started = time.monotonic(), 1
         self._report()
@@ -195,7 +195,7 @@ class Batch:
 
     def _accounts(self) -> Iterator[Call]:
         claim, running, starting, clock = self._claim, self.running, self._starting, time.monotonic
-        records, created = claim.records, self._fleet.number("created")
+        records, created = claim.records, self.fleet.number("created")
         moments = {
             instant: to_datetime(safe_since(instant, claim.claimed_at, created))
             for instant in set(claim.last_successes)
@@ -219,6 +219,7 @@ class Batch:
                 yield at, account
             else:
                 del running[at]
+        self._seconds_to_start = clock() - self._began
         self.stop_starting()
 
     def _prepare_unusual(self, at: int, account: Account, is_fatal: bool) -> bool:
@@ -228,7 +229,7 @@ class Batch:
             account.cursor = self._load_cursor(at)
         if is_fatal:
             self.note_problem(at, DIED, fatal=True)
-        elif self._claim.has_corrupt_ids and type(account.id) is not self._fleet.id_type:
+        elif self._claim.has_corrupt_ids and type(account.id) is not self.fleet.id_type:
             self.note_problem(at, _CORRUPT_ID)
         elif record:
             account.failures = record.failures
@@ -243,13 +244,14 @@ class Batch:
     def _in_lists(self, bulk: int) -> Iterator[Call]:
         accounts, claim = self._accounts(), self._claim
         while members := list(islice(accounts, self._next_list_size(bulk))):
-            # A list that a failing account may have spoilt is no first failure for the breaker.
+            # If an account was failing already, the list's failure says nothing of the provider.
             share = (not any(claim.was_failing(at) for at, _ in members)) / len(members)
             self._shares |= {at: share for at, _ in members}
             self._lists[members[0][0]] = members
             yield members[0][0], [account for _, account in members]
 
     def _next_list_size(self, bulk: int) -> int:
+        """Return how many accounts the next list may have, as failing ones need shorter lists."""
         records, retries, most = self._claim.records, self._definition.retries, bulk
         for size in range(1, bulk + 1) if records else ():
             if record := records.get(self._started + size - 1):
@@ -261,7 +263,9 @@ class Batch:
     # Noting how calls end
 
     def end(self, at: int, payload: Any, error: BaseException | None) -> None:
-        members, error = self._lists.pop(at, None) or [(at, payload)], error and ungrouped(error)
+        """Note that a call has returned, or has raised `error`."""
+        members = self._lists.pop(at, None) or [(at, payload)]
+        error = error and ungrouped(error)
         # A Park for a whole list counts as a failure, so that shorter lists find whose it is.
         is_shared_park = isinstance(error, Park) and len(members) > 1
         for position, account in members:
@@ -274,6 +278,20 @@ class Batch:
                 self.note_cursor(position, account)
             del self.running[position]
 
+    def put_off_if_stopped(self, at: int, payload: Any) -> None:
+        """If a call has returned after it was told to stop, make all its accounts due again."""
+        members = self._lists.get(at) or [(at, payload)]
+        if not any(position in self.stops.told for position, _ in members):
+            return
+        for position, account in members:
+            has_failed = position in self._problems and position not in self.timed_out
+            if not (has_failed or position in self._uninterruptible or self._lease.is_over):
+                # A report stores only the cursors of successes, so this one is saved now.
+                self.note_cursor(position, account)
+                if self._new_cursors.pop(position, None):
+                    self.checkpoint(account, account.cursor)
+            self._go_on_later(position)
+
     def time_out(self, at: int, *, goes_on: bool = False) -> None:
         """Fail a call. One that `goes_on` cannot be interrupted, so it is stuck at once."""
         positions = self._positions_in(at)
@@ -283,6 +301,7 @@ class Batch:
             self._note_timeout(position, group=len(positions))
 
     def has_timed_out(self, payload: Any) -> bool:
+        """Whether the call for this account or list has timed out."""
         if not self.timed_out:
             return False
         accounts = payload if isinstance(payload, list) else [payload]
@@ -290,15 +309,20 @@ class Batch:
 
     @property
     def timeout_reason(self) -> str:
+        """The error that is stored for a call that has timed out."""
         return f"Timed out after {format_ms(self._definition.timeout_ms)}."
 
     def fail(self, account: Account, cause: BaseException | str) -> None:
+        """Answer `account.fail`."""
         self.note_problem(self._positions[account.id], cause)
 
     def note_problem(
         self, at: int, cause: BaseException | str, *, fatal: bool = False, group: int = 1
     ) -> None:
-        """The first cause stands, so a handler that swallows its timeout has still failed."""
+        """Note a failure, Park or RetryAfter, which `group` accounts of a bulk list share.
+
+        The first cause stands, so a handler that swallows its timeout has still failed.
+        """
         if at in self._problems:
             return
         claim, share = self._claim, self._shares.get(at, 1)
@@ -309,22 +333,26 @@ class Batch:
             self._problems[at] = Outcome(claim.key(at), "parked", claim.record(at), reason)
             self.observer.note_park(claim.ids[at], reason)
         else:
-            error = cause if isinstance(cause, BaseException) else None
-            reason = describe_error(error) if error else safe_text(str(cause))
-            number, where, status = origin_of(error, reason, self._handler_module)
-            self._problems[at] = _Failure(reason, fatal, number)
-            is_timeout = at in self._timeouts
-            self.observer.note_failure(
-                claim.ids[at], reason, error, number, is_shared=group > 1, is_timeout=is_timeout
-            )
-            tracebacks = self._tracebacks
-            if error and len(tracebacks) < _MOST_TRACEBACKS and number not in tracebacks:
-                text = safe_traceback(error)[-_TRACEBACK_LENGTH:]
-                tracebacks[number] = text, json.dumps([where, status])
+            self._note_failure(at, cause, fatal, group)
             self._first_failures += not claim.was_failing(at) and share
-        mostly_fails = _FAILURES_FOR_BREAKER <= self._first_failures > at * share / 2
+        calls_so_far = at * share
+        mostly_fails = _FAILURES_FOR_BREAKER <= self._first_failures > calls_so_far / 2
         if mostly_fails or len(self._problems) >= batch_sizes.MAX_FAILURES:
             self.stop_starting()
+
+    def _note_failure(self, at: int, cause: BaseException | str, fatal: bool, group: int) -> None:
+        error = cause if isinstance(cause, BaseException) else None
+        reason = describe_error(error) if error else safe_text(str(cause))
+        number, where, status = origin_of(error, reason, self._handler_module)
+        self._problems[at] = _Failure(reason, fatal, number)
+        account_id, is_timeout = self._claim.ids[at], at in self._timeouts
+        self.observer.note_failure(
+            account_id, reason, error, number, is_shared=group > 1, is_timeout=is_timeout
+        )
+        tracebacks = self._tracebacks
+        if error and len(tracebacks) < _MOST_TRACEBACKS and number not in tracebacks:
+            text = safe_traceback(error)[-_TRACEBACK_LENGTH:]
+            tracebacks[number] = text, json.dumps([where, status])
 
     def _note_timeout(self, at: int, *, fatal: bool = False, group: int = 1) -> None:
         reason = self.timeout_reason
@@ -341,13 +369,18 @@ class Batch:
             self.note_problem(at, reason, group=group)
         if fatal:
             self._problems[at] = _Failure(reason, fatal, origin_of(None, reason).cause)
-        # This comes last, as a call that sees it may end at once.
+        # A call that finds itself in `timed_out` may end at once, so its problem is noted first.
         self.timed_out.add(at)
 
+    def _go_on_later(self, at: int) -> None:
+        """Make an account due again at once, with neither a success nor a failure."""
+        again = Outcome(self._claim.key(at), "skipped", self._claim.record(at), self._now())
+        self._problems.setdefault(at, again)
+
     def _now(self, moment: float | None = None) -> int:
-        """Count from before the claim was asked for, so that no delay from then is short."""
+        """Return Redis's time, now or at a monotonic `moment`. It is never too early."""
         seconds = (moment or time.monotonic()) - self._claim.asked_at + 0.002
-        return self._fleet.store.clock.later(self._claim.claimed_at, seconds)
+        return self.fleet.store.clock.later(self._claim.claimed_at, seconds)
 
     def _positions_in(self, at: int) -> list[int]:
         return [position for position, _ in self._lists.get(at) or [(at, None)]]
@@ -356,71 +389,28 @@ class Batch:
     def _positions(self) -> dict[Any, int]:
         return {account_id: at for at, account_id in enumerate(self._claim.ids)}
 
-    # Stopping calls early
+    # Answering a handler's questions
 
     def should_stop(self, account: Account) -> bool:
+        """Answer `account.should_stop`."""
         at = self._positions[account.id]
-        if self._fleet.store.clock.stands_still and at in self.running:
-            self._read_stops([at])
-        stops_all = self._is_called_off or self._is_lease_over
-        if stops_all or at in self.timed_out or at in self._withdrawn:
-            self.told_to_stop.add(at)
-        return at in self.told_to_stop
-
-    def call_off(self) -> None:
-        """Start no more calls, and have those in flight read that they should stop."""
-        self._is_called_off = True
-        self.stop_starting()
-
-    def note_changes(self, changes: int) -> None:
-        """Look for removed and parked accounts if the fleet has new `changes` of those kinds."""
-        # Until all of its calls have started, it would miss the accounts of later ones.
-        if changes != self._changes_seen and not self.unstarted:
-            self._read_stops(list(self.running))
-
-    def put_off_if_stopped(self, at: int, payload: Any) -> None:
-        """A call that returns after it was told to stop has not finished, for any account."""
-        members = self._lists.get(at) or [(at, payload)]
-        if not any(position in self.told_to_stop for position, _ in members):
-            return
-        for position, account in members:
-            has_failed = position in self._problems and position not in self.timed_out
-            if not (has_failed or position in self._uninterruptible or self._is_lease_over):
-                self.note_cursor(position, account)
-                if self._new_cursors.pop(position, None):
-                    self.checkpoint(account, account.cursor)
-            self._go_on_later(position)
-
-    def _go_on_later(self, at: int) -> None:
-        """Make an account due again at once, with neither a success nor a failure."""
-        again = Outcome(self._claim.key(at), "skipped", self._claim.record(at), self._now())
-        self._problems.setdefault(at, again)
-
-    @property
-    def _is_lease_over(self) -> bool:
-        return self._lease.lost or time.monotonic() > self._lease.deadline
-
-    def _read_stops(self, positions: list[int]) -> None:
-        by_key = {self._claim.key(at): at for at in positions}
-        try:
-            stops = read_stops(self._fleet, self._claim.holder, list(by_key))
-        except FleetChanged:
-            self.call_off()
-            return
-        self._withdrawn.update(by_key[key] for key in stops.withdrawn)
-        self._changes_seen = stops.changes
-        if stops.is_paused:
-            self.call_off()
-
-    # Turns
+        if self.fleet.store.clock.stands_still and at in self.running:
+            # In a simulation no time passes in which the heartbeat could find a stop.
+            self.stops.look_up([at])
+            if self.stops.is_called_off:
+                self.stop_starting()
+        return self.stops.should_stop(at)
 
     def turn_of(self, account: Account) -> datetime | None:
+        """Answer `account.scheduled_for`."""
         return to_datetime(self._turns.scheduled_for(self._positions[account.id]))
 
     def interval_of(self, account: Account) -> timedelta:
+        """Answer `account.interval`."""
         return _as_timedelta(self._turns.interval(self._positions[account.id]))
 
     def plan_next(self, account: Account, duration: Duration) -> None:
+        """Note an `account.next_in`, which is stored if the call succeeds."""
         at = self._positions[account.id]
         try:
             self._next_in[at] = next_in_ms(duration), self.running.get(at, self._began)
@@ -435,15 +425,15 @@ class Batch:
     # Limits
 
     def note_start(self, at: int) -> None:
-        """A pool calls this just before the handler, if the call has a permit."""
+        """Tell the quota of a call that starts too late for its permit. Pools call this."""
         if self._permits and (permit := self.permit_of.get(at)) and self._permits.is_late(permit):
-            # Redis is to date it anew, so it can no longer be given back.
+            # Redis logs the permit again at its true time, so it can no longer be refunded.
             self._permits.note_late(self.permit_of.pop(at))
 
     def taker_of(self, at: int) -> Taker:
         """Return what `take` needs to know of the call that begins at this position."""
         if at not in self._takers:
-            claim, fleet = self._claim, self._fleet
+            claim, fleet = self._claim, self.fleet
             has_other_work = claim.leaves_work or self._started < len(claim.ids)
             spare_places = self._definition.calls_at_once // 2 if has_other_work else None
             standing = Standing("new", fleet.key_start, spare_places)
@@ -451,19 +441,20 @@ class Batch:
         return self._takers[at]
 
     def stop_starting_if_held(self, request: RetryAfter) -> None:
+        """Start no more calls if this RetryAfter holds the fleet or one of its buckets."""
         if self._is_held_by(request):
             self.stop_starting()
 
     def _is_held_by(self, request: RetryAfter) -> bool:
         scope = request.scope
-        return scope == "quota" if isinstance(scope, str) else scope.bucket in self._fleet.buckets
+        return scope == "quota" if isinstance(scope, str) else scope.bucket in self.fleet.buckets
 
     def _store_hold(self, request: RetryAfter) -> bool:
         store_hold(self._runtime, request)
         return True  # A lease takes an empty reply for its loss.
 
     def _put_off(self, at: int, request: RetryAfter, group: int) -> Outcome:
-        """`group` is how many accounts the request is for, as a bulk list shares its takes."""
+        """Store any hold that a RetryAfter asks for, and return the account's outcome."""
         claim, now = self._claim, self._now()
         key, record, delay = claim.key(at), claim.record(at), request.wait_ms(now)
         due = now + delay
@@ -488,13 +479,14 @@ class Batch:
             self._held_until = due
             self.observer.note_hold(claim.ids[at], request, delay)
             # The account must be due just as the hold ends, or the next in line would pass it.
-            hold = functools.partial(hold_calls, self._fleet.store, self._fleet.name, delay=delay)
+            hold = functools.partial(hold_calls, self.fleet.store, self.fleet.name, delay=delay)
             due = self._lease.use(hold, extends=False) or due
         return Outcome(key, "put_off", record._replace(not_before=due), due)
 
     # Cursors
 
     def note_cursor(self, at: int, account: Account) -> None:
+        """Keep the account's cursor for the report, if it has changed."""
         try:
             text = to_json(account.cursor, "A cursor", _MOST_CURSOR_BYTES)
         except InvalidInput as error:
@@ -510,6 +502,7 @@ class Batch:
                 self.stop_starting()
 
     def checkpoint(self, account: Account, cursor: Any) -> Future[None] | None:
+        """Save a cursor now. On the event loop, return a future instead of waiting for Redis."""
         at, text = self._positions[account.id], to_json(cursor, "A cursor", _MOST_CURSOR_BYTES)
         if at in self._uninterruptible:
             raise AcctschedError("This call has timed out, so its checkpoint was not saved.")
@@ -521,7 +514,7 @@ class Batch:
         return None
 
     async def finish_checkpoints(self, at: int) -> None:
-        """A handler need not await its checkpoints, but its call ends only after them."""
+        """Wait for a call's checkpoints, which its handler need not have awaited."""
         for position in self._positions_in(at):
             await Checkpoint(self.checkpoints.pop(position, None))
 
@@ -546,7 +539,7 @@ class Batch:
             return None
 
     def _store_cursor(self, at: int, text: str) -> bool | None:
-        save = functools.partial(save_checkpoint, self._fleet, self._claim, at, text)
+        save = functools.partial(save_checkpoint, self.fleet, self._claim, at, text)
         return self._lease.use(save, extends=False)
 
     # Keeping the lease, and reporting
@@ -566,7 +559,7 @@ class Batch:
             else:
                 is_done = not (running or self.unstarted)
                 has_news = bool(stuck) or is_done or now > self._began + REPORT_SECONDS
-            renew = functools.partial(renew_batch, self._fleet, self._claim.holder)
+            renew = functools.partial(renew_batch, self.fleet, self._claim.holder)
             if has_news:
                 self._report(stuck)
             elif self.unstarted:
@@ -604,12 +597,13 @@ class Batch:
             seconds = time.monotonic() - self._began
             report = self.next_report(self._started, running - stuck, stuck, seconds)
             was_lost = self._lease.lost
-            wakeups = self._lease.use(lambda: report_batch(self._fleet, self._claim.holder, report))
+            wakeups = self._lease.use(lambda: report_batch(self.fleet, self._claim.holder, report))
             if wakeups:
                 send_wakeups_in_background(self._runtime, wakeups)
-            elif not was_lost:
+            # Before the deadline, an empty reply means that an earlier try stored the report.
+            elif not was_lost and time.monotonic() > self._lease.deadline:
                 message = "A lease of fleet %r was lost; its work runs again."
-                log(logging.WARNING, message, self.fleet_name, fleet=self.fleet_name)
+                log(logging.WARNING, message, self.fleet.name, fleet=self.fleet.name)
             self.is_settled = not report.running
 
     def next_report(
@@ -631,7 +625,7 @@ class Batch:
             done = named = self.unreported - running
             ended, planned = len(named), [at for at in named if at in self._next_in]
         troubled = named & problems.keys()
-        now = self._fleet.store.clock.later(claim.claimed_at, seconds)
+        now = self.fleet.store.clock.later(claim.claimed_at, seconds)
         outcomes = [self._outcome(at, now) for at in named]
         succeeded = ended - len(troubled)
         verdicts = Counter(outcome.verdict for outcome in outcomes)
@@ -685,7 +679,7 @@ class Batch:
             return problem
         key = claim.key(at)
         if problem is None:
-            return Outcome(key, "ok", claim.record_of_success)
+            return Outcome(key, "ok", claim.record_of_success, self._turns.served(at) or "")
         record = claim.record(at).after_failure(problem.reason, now, fatal=problem.fatal)
         next_try, cause = self._turns.after_failure(at, record.failures, now), problem.cause
         if at in self.slow_failures or next_try.kind == "backoff":
@@ -699,6 +693,10 @@ class Batch:
         # A batch that was cut down after a death says nothing about the handler's pace.
         if not self._claim.deaths:
             cursors = max(len(self.stored_cursors), len(self._new_cursors))
+            # A batch that had only a share of a pool's places has used that share of its time.
+            # Otherwise calls of over half a second would shrink every batch, down to one account.
+            places = self._definition.calls_at_once * (self._definition.bulk or 1)
+            seconds = min(seconds, max(seconds * started / places, self._seconds_to_start))
             fitting = batch_sizes.next_batch_size(self._claim.batch_size, started, seconds)
             most = batch_sizes.batch_limit(cursors, self._cursor_bytes)
             self._next_batch_size = min(
@@ -709,7 +707,7 @@ class Batch:
 def _waitlisted(
     key: str, record: Record, bucket: str, cost: float, group: int, had_turn: bool
 ) -> Outcome:
-    """The detail is a `need` of fleets/lua/lib/waitlist.lua."""
+    """Return the outcome of an account that waits for a bucket. See `need` in waitlist.lua."""
     return Outcome(
         key,
         "waitlisted",

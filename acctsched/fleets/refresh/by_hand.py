@@ -71,12 +71,8 @@ class _ByHand:
     def __init__(
         self, runtime: Runtime, code: FleetCode, account_id: AccountId, caller: Caller, saves: bool
     ) -> None:
-        self._runtime, self._code, self._account_id, self._caller = (
-            runtime,
-            code,
-            account_id,
-            caller,
-        )
+        self._runtime, self._code, self._caller = runtime, code, caller
+        self._account_id = account_id
         self._new_batch = ByHandBatch if saves else UnsavedBatch
         self._name, self._holder = code.definition.name, secrets.token_hex(8)
         self._lookup = FleetLookup(self._name, lambda: runtime, code.definition)
@@ -124,6 +120,7 @@ class _ByHand:
         if "waits_for" in found:
             return fleet, Wait(**found)
         record, schedule = Record.load(found["record"]), found.get("schedule")
+        schedule_number = slot_of_key(found["key"]) // SLOTS_PER_SCHEDULE
         return fleet, Claim(
             holder=self._holder,
             asked_at=asked_at,
@@ -132,10 +129,8 @@ class _ByHand:
             deaths=0,
             batch_size=found["batch_size"],
             is_copy=False,
-            lane=REQUESTED,
-            schedules={slot_of_key(found["key"]) // SLOTS_PER_SCHEDULE: schedule}
-            if schedule
-            else {},
+            due_set=REQUESTED,
+            schedules={schedule_number: schedule} if schedule else {},
             ids=[self._account_id],
             entries=[found["key"]],
             last_successes=[record.last_success],

@@ -17,6 +17,8 @@ from acctsched.limits.retry_after import RetryAfter
 
 @dataclass(frozen=True)
 class CallResult:
+    """How the call ended."""
+
     outcome: Literal["ok", "failed", "put_off", "parked"]
     #: Why it is not "ok", with secrets masked.
     reason: str | None
@@ -29,6 +31,8 @@ class CallResult:
 
 
 class ByHandBatch(Batch):
+    """A batch of one account that keeps what its call raised, to show it to the user."""
+
     def __init__(self, *args: Any, **named: Any) -> None:
         super().__init__(*args, **named)
         self._cause: BaseException | str | None = None
@@ -39,12 +43,14 @@ class ByHandBatch(Batch):
 
     @property
     def has_started(self) -> bool:
+        """Whether the call has started, which a quota may have prevented."""
         return bool(self._started)
 
     def keep_lease(self) -> None:
+        """Renew the lease. The heartbeat calls this in place of `watch`, which would report."""
         with self._reporting:
             if not self.is_settled:
-                renew = functools.partial(renew_batch, self._fleet, self._claim.holder)
+                renew = functools.partial(renew_batch, self.fleet, self._claim.holder)
                 self._lease.renew_if_due(renew)
 
     def cancel(self) -> None:
@@ -53,6 +59,7 @@ class ByHandBatch(Batch):
             self._task.get_loop().call_soon_threadsafe(self._task.cancel)
 
     def finish(self) -> CallResult:
+        """Store the outcome, and return it."""
         seconds, problem = sum(self.call_times), self._problems.get(0)
         cursor = self.stored_cursors.get(0, "null")
         cursor = json.loads(cursor if problem else self._new_cursors.get(0, cursor))
@@ -70,6 +77,7 @@ class ByHandBatch(Batch):
     def note_problem(
         self, at: int, cause: BaseException | str, *, fatal: bool = False, group: int = 1
     ) -> None:
+        """Also keep the first cause, and the first exception."""
         if at not in self._problems:
             self._cause = cause
         # A timeout is noted first, and what it raises then shows where the call was.
@@ -79,7 +87,7 @@ class ByHandBatch(Batch):
 
     @contextlib.contextmanager
     def _following_task(self, *_: object) -> Iterator[None]:
-        """A pool shows nobody the task of a call, nor what a timeout has raised in it."""
+        """Keep the call's asyncio task for `cancel`, and what a timeout has raised in it."""
         self._task = asyncio.current_task()
         try:
             yield

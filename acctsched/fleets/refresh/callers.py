@@ -47,8 +47,9 @@ class InlineCaller:
         host.prepare_context()
 
     def start(self, batch: Batch, calls: Iterator[Call]) -> None:
+        """Make all the calls, one after another, and return when they have ended."""
         invoke, handler = invocation_for(self._handler, batch)
-        running, told_to_stop = batch.running, batch.told_to_stop
+        running, told_to_stop = batch.running, batch.stops.told
         is_bulk, cursors = batch.is_bulk, batch.stored_cursors
 
         def time_left() -> float:
@@ -84,26 +85,32 @@ class InlineCaller:
         self.has_interrupted |= interrupter.has_raised
 
     def wait_for_room(self, count: int, until: float) -> bool:
+        """Return True, as no call outlasts `start`."""
         return True
 
     def pause(self, seconds: float) -> None:
+        """Sleep, while waiting for a permit."""
         time.sleep(seconds)
 
     def watch(self) -> bool:
-        """Find nothing. `Batch.watch` finds an inline call that ignores its signal."""
+        """Return False. `Batch.watch` finds an inline call that ignores its signal."""
         return False
 
 
 class Runner(Protocol):
     """A thread or asyncio task of a CallPool, which makes one call after another."""
 
-    def interrupt(self) -> None: ...
+    def interrupt(self) -> None:
+        """Try to end the call in progress."""
 
-    def has_ended(self) -> bool: ...
+    def has_ended(self) -> bool:
+        """Whether the runner is gone, and with it all work of its call."""
 
 
 @dataclass(eq=False, slots=True)
 class ActiveCall:
+    """A call that a pool has taken from its batch. Its times are by the monotonic clock."""
+
     batch: Batch
     invoke: Invoke
     handler: Handler
@@ -160,6 +167,7 @@ class CallPool(ABC):
 
     @property
     def free(self) -> int:
+        """How many more calls could start now."""
         return 0 if self.is_full else self.size - self._active
 
     def start(self, batch: Batch, calls: Iterator[Call]) -> None:
@@ -174,10 +182,12 @@ class CallPool(ABC):
             self._start_runners(first_calls)
 
     def wait_for_room(self, count: int, until: float) -> bool:
+        """Return whether `count` places were free by the monotonic time `until`."""
         with self._changed:
             return self._changed.wait_for(lambda: self.free >= count, until - time.monotonic())
 
     def pause(self, seconds: float) -> None:
+        """Sleep while waiting for a permit, but wake when a place comes free."""
         with self._changed:
             self._changed.wait(seconds)
 
@@ -277,6 +287,7 @@ class ThreadPool(CallPool):
         self._can_interrupt = bool(_gevent())
 
     def close(self) -> None:
+        """End the idle threads."""
         for _ in range(self._threads):
             self._inbox.put(None)
 
@@ -298,8 +309,7 @@ class ThreadPool(CallPool):
     def _work(self) -> None:
         runner = _ThreadRunner()
         self._host.prepare_context()
-        # A greenlet's interrupt may come after the handler has returned. Its runner ends either
-        # way.
+        # A greenlet's interrupt may come just after the handler has returned.
         with contextlib.suppress(CallTimeout):
             while (call := self._inbox.get()) and self._work_from(call, runner):
                 self._host.tidy(after_failure=False)
@@ -326,7 +336,7 @@ class ThreadPool(CallPool):
             call.batch.note_start(call.at)
         try:
             call.invoke(call.handler, copy_context(), call.payload)
-            if call.batch.told_to_stop:
+            if call.batch.stops.told:
                 call.batch.put_off_if_stopped(call.at, call.payload)
         except BaseException as error:
             return error
@@ -375,16 +385,18 @@ class CoroutinePool(CallPool):
                     await self._prepare(call)
                 try:
                     await call.invoke(call.handler, copy_context(), call.payload)
-                    if call.batch.told_to_stop:
+                    if call.batch.stops.told:
                         call.batch.put_off_if_stopped(call.at, call.payload)
                 finally:
                     if call.batch.checkpoints:
                         await call.batch.finish_checkpoints(call.at)
             except BaseException as error:
                 failure = ungrouped(error)
-            if not (
-                await self._finish_raised(call, failure) if failure else self._finish(call, None)
-            ):
+            if failure:
+                goes_on = await self._finish_raised(call, failure)
+            else:
+                goes_on = self._finish(call, None)
+            if not goes_on:
                 return
             call = self._take_or_leave()
         if not self._active:
@@ -411,7 +423,9 @@ class CoroutinePool(CallPool):
         call.batch.note_start(call.at)
 
     async def _tidy(self, *, after_failure: bool) -> None:
-        """Wait only briefly, as tidying may queue behind another call's hung query."""
+        """Let the host tidy its connections. Wait only briefly, as a hung query may block that."""
+        if not self._host.needs_tidying():
+            return
         task = self._tidying.get(after_failure)
         if task is None or task.done():
             task = asyncio.create_task(self._host.tidy_async(after_failure=after_failure))

@@ -5,7 +5,6 @@ import json
 import re
 import secrets
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal, NamedTuple
@@ -18,6 +17,7 @@ from acctsched.fleets.refresh.wakeups import Wakeups
 from acctsched.fleets.stored import StoredFleet
 from acctsched.limits.quota import name_and_key
 from acctsched.runtime.lease import process_name
+from acctsched.storage.brief_outages import retry_briefly
 from acctsched.storage.connection import by_name
 from acctsched.storage.schema import NAMESPACE_KEYS
 
@@ -25,6 +25,7 @@ from acctsched.storage.schema import NAMESPACE_KEYS
 INDIVIDUAL, COPY = -1, -2
 REQUESTED, FIRST_RUN = NAMESPACE_KEYS["requested"], NAMESPACE_KEYS["first_runs"]
 WAITLIST = NAMESPACE_KEYS["waitlist"]
+# This matches one or more "last success,interval" entries of fleets/lua/lib/next_in.lua.
 _SOUND_ENTRIES = re.compile(r"(?:(?:0|[1-9][0-9]*+),[1-9][0-9]*+(?:\x01|$))++")
 
 
@@ -36,7 +37,8 @@ class Outcome(NamedTuple):
     #: until its next try, as it fails slowly or is backing off.
     verdict: Literal["ok", "skipped", "failed", "failed_apart", "put_off", "waitlisted", "parked"]
     record: Record
-    #: When to try again, why the account is parked, or what it needs of a bucket.
+    #: When to try again, why the account is parked, or what it needs of a bucket. For "ok", it is
+    #: the step of any turn that the call stood for outside a sweep.
     detail: int | str = ""
     #: A failure's cause. For "waitlisted", it is 1 if the call has had its turn.
     cause: int = 0
@@ -56,7 +58,7 @@ class Claim:
     batch_size: int
     is_copy: bool
     #: The stored name of the due set that it is from, if any.
-    lane: str | None = None
+    due_set: str | None = None
     #: Whether more of the fleet's work was due.
     leaves_work: bool = False
     #: For accounts from the waitlist: their ids among each bucket's waiters.
@@ -76,7 +78,7 @@ class Claim:
     cursors: dict[int, str] = field(default_factory=dict)
     # These individual accounts have joined since their slot's last turn.
     unswept: set[int] = field(default_factory=set)
-    # These have the turn of their old schedule that they are owed, and the step of the change.
+    # For rescheduled accounts: the turn that their old schedule owes them, and the change's step.
     owed_turns: dict[int, tuple[int | None, int]] = field(default_factory=dict)
     skipped: list[Outcome] = field(default_factory=list)
     # This is the key after which a range begins. It is None for individual accounts.
@@ -95,20 +97,23 @@ class Claim:
 
     @functools.cached_property
     def passes(self) -> Literal["none", "quotas", "all"]:
-        """The waitlists that its calls need not join. Somebody is waiting for a requested call."""
-        if self.lane != WAITLIST:
-            return "all" if self.lane == REQUESTED else "none"
+        """Which waitlists its calls need not join, for `Taker.passes`. Requests join none."""
+        if self.due_set != WAITLIST:
+            return "all" if self.due_set == REQUESTED else "none"
         is_for_quotas = self.waiters and all(name_and_key(each)[1] is None for each in self.waiters)
         return "quotas" if is_for_quotas else "all"
 
     def key(self, at: int) -> str:
+        """Return the key of the account at this position."""
         return self._prefix + self.entries[at][:-1] if self._prefix else self.entries[at]
 
     def record(self, at: int) -> Record:
+        """Return the account's record: its own, or the one that its last success implies."""
         interval = self.intervals[at] if self.intervals else 0
         return self.records.get(at) or Record(self.last_successes[at], interval=interval)
 
     def was_failing(self, at: int) -> bool:
+        """Whether the account's last call before this claim failed."""
         return at in self.records and self.records[at].failures > 0
 
 
@@ -116,6 +121,7 @@ class Claim:
 class Report:
     """What report_batch.lua stores, and what it hands back to be claimed again."""
 
+    #: A batch's reports are numbered from 1, so that a repeat of one changes nothing.
     number: int
     outcomes: list[Outcome] = field(default_factory=list)
     cursors: dict[str, str] = field(default_factory=dict)
@@ -129,6 +135,7 @@ class Report:
     first_failures: int = 0
     repeat_failures: int = 0
     canary: str | None = None
+    #: This is 1 if a healthy account's call has timed out and blocked its process meanwhile.
     stalls: int = 0
     calls: int = 0
     busy_us: int = 0
@@ -150,23 +157,38 @@ def claim_batch(
     *,
     ticket: int,
     room: int,
-    like: Claim | None = None,
+    may_copy: bool = True,
 ) -> tuple[Claim | None, Wakeups]:
-    """Lease the oldest due work; after `like`, only if that is more of the same slot.
+    """Lease the oldest due work.
 
     `room` is how many calls could start now. With none, it only passes the wake-up on.
     """
-    holder, asked_at, bulk = secrets.token_hex(8), time.monotonic(), definition.bulk or 1
-    reply = fleet.run(
-        "fleets/claim_batch",
-        holder=holder,
-        ticket=ticket,
-        worker=process_name(),
-        room=min(room * bulk, MAX_AT_ONCE),
-        group=definition.group,
-        bulk=bulk,
-        only=like and (INDIVIDUAL if like.slot is None else like.slot),
-    )
+    bulk, holders = definition.bulk or 1, list[str]()
+
+    def claim_as_new_holder(_: bool) -> tuple[Claim | None, Wakeups]:
+        # An earlier try may have leased work though its reply was lost. This one hands that back.
+        abandoned, holder = holders.copy(), secrets.token_hex(8)
+        holders.append(holder)
+        asked_at = time.monotonic()
+        reply = fleet.run(
+            "fleets/claim_batch",
+            holder=holder,
+            abandoned=abandoned or None,
+            ticket=ticket,
+            worker=process_name(),
+            room=min(room * bulk, MAX_AT_ONCE),
+            group=definition.group,
+            bulk=bulk,
+            may_copy=may_copy,
+        )
+        return _load_claim(fleet, holder, asked_at, reply)
+
+    return retry_briefly(fleet.store, claim_as_new_holder)
+
+
+def _load_claim(
+    fleet: StoredFleet, holder: str, asked_at: float, reply: list[Any]
+) -> tuple[Claim | None, Wakeups]:
     found = by_name(reply)
     wakeups = Wakeups.load(fleet.name, found["wakeups"])
     if "claim" not in found:
@@ -180,7 +202,7 @@ def claim_batch(
         deaths=head["deaths"],
         batch_size=head["batch_size"],
         is_copy=head["slot"] == COPY,
-        lane=head.get("lane"),
+        due_set=head.get("due_set"),
         leaves_work=wakeups.has_work,
         schedules=dict(by_name(head.get("schedules", ()))),  # type: ignore[arg-type]
     )
@@ -216,19 +238,8 @@ def renew_batch(fleet: StoredFleet, holder: str) -> Literal["go", "stop"] | None
     return reply
 
 
-class Stops(NamedTuple):
-    is_paused: bool
-    #: This rises whenever accounts are removed or parked.
-    changes: int
-    #: The keys that were asked about and have been removed or parked.
-    withdrawn: Sequence[str] = ()
-
-
-def read_stops(fleet: StoredFleet, holder: str | None = None, keys: Sequence[str] = ()) -> Stops:
-    return Stops(**by_name(fleet.run("fleets/read_stops", holder=holder, keys=list(keys))))
-
-
 def save_checkpoint(fleet: StoredFleet, claim: Claim, at: int, cursor: str) -> bool:
+    """Store an account's cursor. Return False if the lease is lost."""
     return bool(
         fleet.run("fleets/checkpoint", holder=claim.holder, key=claim.key(at), cursor=cursor)
     )
@@ -272,7 +283,7 @@ def _fill_with_individuals(
     for key, stored, park_reason, is_unswept, owed in columns:
         record = Record.load(stored or "")
         # A sweep or a request may have made a newcomer's first run since it was listed.
-        is_served = claim.lane == FIRST_RUN and record != Record()
+        is_served = claim.due_set == FIRST_RUN and record != Record()
         if (
             stored
             and park_reason is None

@@ -26,11 +26,14 @@ class EventLoop:
         self._thread.start()
 
     def wait_for(self, awaitable: Awaitable[Any], seconds: float) -> None:
+        """From another thread, run `awaitable` on the loop and wait up to `seconds` for it."""
         asyncio.run_coroutine_threadsafe(asyncio.wait_for(awaitable, seconds), self.loop).result(
             seconds + 1
         )
 
     def cancel(self, task: "asyncio.Task[Any]") -> None:
+        """Cancel a task from another thread, and time the loop's answer for `is_blocked`."""
+
         def answer() -> None:
             self._asked_at = None
             task.cancel()
@@ -45,6 +48,7 @@ class EventLoop:
         return asked_at is not None and time.monotonic() > asked_at + GRACE_SECONDS
 
     def close(self) -> None:
+        """Stop the loop, and wait up to a second for its thread."""
         self._closing = True
         self.loop.call_soon_threadsafe(self.loop.stop)
         self._thread.join(1)
@@ -68,9 +72,11 @@ class TaskRunner:
         self.threads: set[int] = set()
 
     def interrupt(self) -> None:
+        """Cancel the task."""
         self._loop.cancel(self.task)
 
     def has_ended(self) -> bool:
+        """Whether the task and all its work on threads have ended."""
         return self.task.done() and not self.threads
 
 

@@ -30,7 +30,7 @@ def invocation_for(handler: Handler, batch: Batch) -> tuple[Invoke, Handler]:
 
 
 def call_plain(handler: Handler, context: Context, payload: Any) -> None:
-    """A timeout's signal raises only inside this frame."""
+    """Call a plain handler. A timeout's signal raises only inside this function's frame."""
     if (result := context.run(handler, payload)) is not None:
         _check_result(result)
 
@@ -65,7 +65,7 @@ def _check_result(result: Any) -> None:
 
 
 def _raise_if_outcome(result: Any) -> None:
-    """A handler that returns RetryAfter or Park has not refreshed its account either."""
+    """Raise a RetryAfter or Park that the handler has returned, as that is no success."""
     if _is_outcome(result):
         raise result
     if isinstance(result, list | tuple) and any(map(_is_outcome, result)):
@@ -77,7 +77,10 @@ def _is_outcome(value: Any) -> bool:
 
 
 class _Traced:
-    """A `@contextmanager` would assign to the call's exception, which a frozen one refuses."""
+    """Puts a span around a call.
+
+    It is a class because `@contextmanager` assigns to an exception, which a frozen one refuses.
+    """
 
     def __init__(self, batch: Batch, context: Context, payload: Any) -> None:
         self._batch, self._context, self._payload = batch, context, payload
@@ -101,7 +104,7 @@ async def _trace_async(batch: Batch, handler: Handler, context: Context, payload
 
 
 def _around_plain(wrapper: Wrapper, inner: Handler, batch: Batch) -> Handler:
-    fleet, timed_out = batch.fleet_name, batch.timed_out
+    fleet, timed_out = batch.fleet.name, batch.timed_out
 
     def call(payload: Any) -> None:
         manager, failure = wrapper(fleet, payload), None
@@ -128,8 +131,10 @@ def _around_plain(wrapper: Wrapper, inner: Handler, batch: Batch) -> Handler:
 
 
 def _around_async(wrapper: Wrapper, inner: Handler, batch: Batch) -> Handler:
+    fleet = batch.fleet.name
+
     async def call(payload: Any) -> None:
-        manager, failure = wrapper(batch.fleet_name, payload), None
+        manager, failure = wrapper(fleet, payload), None
         check_manager(wrapper, manager)
         with manager:
             try:
@@ -145,7 +150,7 @@ def _around_async(wrapper: Wrapper, inner: Handler, batch: Batch) -> Handler:
 
 
 def _with_timeout(batch: Batch, payload: Any, error: BaseException | None) -> BaseException | None:
-    """However a call ends once it has timed out, each wrapper is to see a TimeoutError."""
+    """Return what a wrapper is to see: a TimeoutError if the call has timed out, else `error`."""
     if not batch.has_timed_out(payload) or isinstance(error, KeyboardInterrupt):
         return error
     if type(error) is TimeoutError and error.args == (batch.timeout_reason,):

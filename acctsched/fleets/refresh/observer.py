@@ -32,6 +32,8 @@ class _TracedCall:
 
 
 class Observer:
+    """Opens a span for each call of one batch, and logs its failures, parks and holds."""
+
     def __init__(self, throttle: Throttle, summary: RefreshSummary, tracer: Tracer | None) -> None:
         self._throttle, self._summary, self._fleet = throttle, summary, summary.fleet
         self.tracer = tracer if tracer and tracer.is_on else None
@@ -53,6 +55,7 @@ class Observer:
     def end_call(
         self, context: Context, call: _TracedCall, raised: BaseException | None, has_timed_out: bool
     ) -> None:
+        """End a call's span, as failed unless the call succeeded, parked or was put off."""
         if raised is None:
             for account_id in call.ids:
                 self._calls.pop(account_id, None)
@@ -74,12 +77,12 @@ class Observer:
         is_shared: bool,
         is_timeout: bool,
     ) -> None:
-        """A failure `is_shared` if it is that of a whole bulk list."""
+        """Log a failure and send it to Sentry. It `is_shared` if a whole bulk list has failed."""
         subject = f"Account {account_id!r} of fleet {self._fleet!r}"
         fields = {"fleet": self._fleet, "account_id": account_id}
         if self._summary.name_as_failed(account_id):
             write = functools.partial(log_failure, subject, reason, error, **fields)
-            # The heartbeat or a signal handler may be the one that found a failure with no error.
+            # With no exception this may be the heartbeat or a signal handler, which must not wait.
             write() if error else log_outbox.put(write)
         if call := self._calls.get(account_id):
             call.failure = call.failure or (reason, error)
@@ -87,6 +90,7 @@ class Observer:
             return
         scopes, details = self.tracer.sentry.scopes, {}
         if call and (sentry := call.span.sentry):
+            # Sentry gets each failure once, though the handler sent it or a whole list shares it.
             if any(each is error for each in sentry.captured):
                 return
             if error or is_shared:
@@ -95,8 +99,8 @@ class Observer:
                 call.sent.append(error or reason)
             details = {"account_ids": call.ids[:_MOST_LISTED_IDS]} if is_shared else {}
             scopes = sentry.scopes
-            # A bulk call goes on to set tags for other accounts. But forking takes a lock, which
-            # the call may be holding as it times out.
+            # The scopes are copied, as a bulk call goes on to set tags for other accounts. A call
+            # that times out may hold the lock that copying needs, so its scopes are used as is.
             if not is_timeout:
                 with contained(self._throttle):
                     scopes = scopes.fork()
@@ -111,11 +115,13 @@ class Observer:
         )
 
     def note_park(self, account_id: AccountId, reason: str) -> None:
+        """Count and log a park by the handler."""
         self._summary.parked += 1
         message = "Account %r of fleet %r was parked by its handler: %s"
         self._warn("park", account_id, message, reason)
 
     def note_hold(self, account_id: AccountId, request: RetryAfter, delay: int) -> None:
+        """Log that a RetryAfter has put calls on hold for `delay` milliseconds."""
         held = "the fleet's calls"
         if not isinstance(request.scope, str):
             # The key is left out, as it may be a credential.

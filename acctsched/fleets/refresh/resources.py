@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import inspect
+import logging
 import queue
 import threading
 import time
@@ -17,8 +18,8 @@ from acctsched.fleets.definition import FleetCode
 from acctsched.fleets.refresh.batch import Batch
 from acctsched.fleets.refresh.callers import CallPool, CoroutinePool, InlineCaller, ThreadPool
 from acctsched.fleets.refresh.event_loop import EventLoop
-from acctsched.fleets.refresh.summary import log_failure
 from acctsched.runtime.host import Runtime
+from acctsched.runtime.log import log_now
 from acctsched.runtime.outbox import log_outbox
 from acctsched.runtime.timeouts import can_take_signals
 
@@ -30,6 +31,8 @@ Caller = CallPool | InlineCaller
 
 
 class BackgroundWork(Protocol):
+    """Work beside the process's tasks, such as a listener's thread."""
+
     def is_live(self) -> bool:
         """Whether it is busy with something that may still end in time."""
 
@@ -38,6 +41,8 @@ Work = TypeVar("Work", bound=BackgroundWork)
 
 
 class ProcessResources:
+    """What outlasts a single task in one process. `close` ends it all."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._lock = threading.RLock()
@@ -52,6 +57,7 @@ class ProcessResources:
 
     @classmethod
     def of(cls, runtime: Runtime) -> "ProcessResources":
+        """Return the process's resources, which the first use creates."""
         with _creating:
             runtime.resources = runtime.resources or cls(runtime)
         return runtime.resources
@@ -91,10 +97,9 @@ class ProcessResources:
                 try:
                     self._run_hook(hook)
                 except Exception as error:
-                    log_failure("A startup hook", describe_error(error), error)
-                    raise AcctschedError(
-                        f"A startup hook failed: {describe_error(error)}"
-                    ) from None
+                    message = f"A startup hook failed: {describe_error(error)}"
+                    log_now(logging.ERROR, "%s", message, error=error)
+                    raise AcctschedError(message) from None
                 self._hooks_run += 1
             self._has_started = True
 
@@ -106,11 +111,13 @@ class ProcessResources:
         return cast(Work, self._background[name])
 
     def start_on_loop(self, coroutine: Coroutine[Any, Any, Any]) -> Future[Any]:
+        """Start a coroutine on the process's event loop, from another thread."""
         with self._lock:
             return asyncio.run_coroutine_threadsafe(coroutine, self._event_loop().loop)
 
     @property
     def loop_is_blocked(self) -> bool:
+        """Whether some code keeps the event loop from running."""
         return self._loop is not None and self._loop.is_blocked
 
     def has_live_calls(self, besides: Batch | None = None) -> bool:
@@ -119,11 +126,13 @@ class ProcessResources:
         return is_listening or self.has_live_refreshes(besides)
 
     def has_live_refreshes(self, besides: Batch | None = None) -> bool:
+        """Like `has_live_calls`, but only for handlers. No call on a blocked loop can end."""
         is_blocked = self.loop_is_blocked
         batches = self.batches - {besides}
         return any(each.has_live_calls and not (is_blocked and each.is_async) for each in batches)
 
     def report_finished(self) -> None:
+        """Report each batch whose calls have all ended, without waiting for the heartbeat."""
         for batch in self.batches.copy():
             batch.report_if_done()
 
@@ -135,6 +144,7 @@ class ProcessResources:
         log_outbox.flush(0.2)
 
     def close(self) -> None:
+        """Wait for the calls in flight, run the shutdown hooks, and end the pools and the loop."""
         self.drain()
         while self.has_live_calls():
             time.sleep(0.01)
@@ -142,7 +152,9 @@ class ProcessResources:
             try:
                 self._run_hook(hook)
             except Exception as error:
-                log_failure("A shutdown hook", describe_error(error), error)
+                log_now(
+                    logging.ERROR, "A shutdown hook failed: %s", describe_error(error), error=error
+                )
         for pool in self._pools:
             pool.close()
         if self._loop:

@@ -1,20 +1,16 @@
-"""The refresh task: claims and runs batches of one slot until they or its time slice end.
-
-The slots of accounts' own schedules count as one, as they can be many and small.
-"""
+"""The refresh task: claims and runs a fleet's oldest work, until that or its time slice ends."""
 
 import contextlib
-import math
 import time
-from dataclasses import replace
 
 from acctsched.errors import AcctschedError
 from acctsched.fleets.definition import FleetCode
 from acctsched.fleets.members.relayout import copy_to_wanted_layout, keep_copy_lease
 from acctsched.fleets.refresh.batch import Batch
 from acctsched.fleets.refresh.batch_sizes import BATCH_SECONDS
-from acctsched.fleets.refresh.claims import WAITLIST, Claim, claim_batch, read_stops
+from acctsched.fleets.refresh.claims import WAITLIST, Claim, claim_batch
 from acctsched.fleets.refresh.resources import Caller, ProcessResources
+from acctsched.fleets.refresh.stops import read_stops
 from acctsched.fleets.refresh.summary import RefreshSummary
 from acctsched.fleets.refresh.wakeups import send_wakeups, send_wakeups_in_background, wake_fleets
 from acctsched.fleets.stored import StoredFleet, find_fleet
@@ -25,6 +21,7 @@ from acctsched.runtime.retirement import retire_process
 from acctsched.runtime.timeouts import defer_exit_signals
 from acctsched.runtime.tracing.spans import Tracer
 from acctsched.runtime.watchdog import watchdog
+from acctsched.storage.brief_outages import retry_briefly
 from acctsched.storage.connection import FleetChanged
 
 # This wait fits in the margin that a refresh task has beyond the timeout of one call.
@@ -39,7 +36,7 @@ def run_refresh(
     """Run the oldest due work, whatever `slot` says. Return None if the handler is not here."""
     summary = RefreshSummary(name, slot)
     runtime.throttle.log_left_out()
-    fleet = find_fleet(runtime.store, name)
+    fleet = retry_briefly(runtime.store, lambda _: find_fleet(runtime.store, name))
     if fleet is None:
         return summary
     code = runtime.fleets.get(name)
@@ -59,6 +56,8 @@ def run_refresh(
 
 
 class _Refresh:
+    """One refresh task. The heartbeat keeps it for as long as any of its calls goes on."""
+
     def __init__(
         self,
         runtime: Runtime,
@@ -71,14 +70,13 @@ class _Refresh:
         self._runtime, self._code, self._fleet, self._summary = runtime, code, fleet, summary
         self._caller, self._patience = caller, patience
         self._resources = ProcessResources.of(runtime)
-        self._ends = runtime.store.clock.monotonic() + runtime.time_slice
+        self._began = runtime.store.clock.monotonic()
         self._replaceable = runtime.host.replaces_process()
         self._batches: set[Batch] = set()
-        self._task_is_running = True
+        self._task_is_running, self._is_winding_up = True, False
         self._tracer = Tracer(runtime.throttle)
         self._stops_checked_at = time.monotonic()
-        # Whether it has claimed accounts from the waitlist.
-        self._has_released = False
+        self._has_claimed = self._has_claimed_waitlist = self._leaves_work = False
         self._permits = (
             QuotaPermits(
                 runtime, fleet.name, lambda: caller.size + caller.timed_out, self._in_flight
@@ -96,13 +94,13 @@ class _Refresh:
                 watchdog.guard_calls(lambda: bool(batches), lambda: not host.is_running_app_task())
                 guards.enter_context(watchdog.guarding(self._runtime.store.lease, host.crash_log()))
             on_each_heartbeat(self._watch)
-            claim = self._claim(ticket, None)
+            claim = self._claim(ticket)
             if claim and claim.is_copy:
                 self._copy_fleet(claim)
                 return
             self._summary.slot = claim.slot if claim else self._summary.slot
-            while claim and self._work_through(claim) and self._has_time():
-                claim = self._claim(ticket, claim)
+            while claim and self._work_through(claim) and self._has_time_after(claim):
+                claim = self._claim(ticket)
             self._let_last_calls_end()
 
     def _copy_fleet(self, claim: Claim) -> None:
@@ -111,9 +109,9 @@ class _Refresh:
         wake_fleets(self._runtime, [self._fleet.name])
         self._summary.copied = self._fleet.number("accounts")
 
-    def _claim(self, ticket: int, previous: Claim | None) -> Claim | None:
+    def _claim(self, ticket: int) -> Claim | None:
         """Claim work. An account that may kill this process first waits for its other calls."""
-        claim = self._claim_oldest(ticket, previous)
+        claim = self._claim_oldest(ticket)
         will_call = claim and claim.deaths < self._code.definition.fatal_deaths
         if not (claim and will_call and claim.starts_with_crasher and self._has_other_calls()):
             return claim
@@ -125,14 +123,14 @@ class _Refresh:
             )
         )
         # A second claim notices any pause, park or removal that came during the wait.
-        return None if host.is_stopping() else self._claim_oldest(ticket, replace(claim, slot=None))
+        return None if host.is_stopping() else self._claim_oldest(ticket)
 
     def _has_other_calls(self, own: Batch | None = None) -> bool:
-        """Only in a prefork process is it worth waiting, as no new call starts there meanwhile."""
+        """Whether to wait for other calls. Only a prefork process starts no new one meanwhile."""
         self._resources.report_finished()
         return self._replaceable and self._resources.has_live_calls(besides=own)
 
-    def _claim_oldest(self, ticket: int, previous: Claim | None) -> Claim | None:
+    def _claim_oldest(self, ticket: int) -> Claim | None:
         caller = self._caller
         is_alone = any(
             batch.is_solo and not batch.is_settled for batch in self._resources.batches.copy()
@@ -145,8 +143,10 @@ class _Refresh:
             self._code.definition,
             ticket=ticket,
             room=0 if must_wait else room,
-            like=previous,
+            # A copy can take long, so it waits for a message that has the time limit for it.
+            may_copy=not self._has_claimed,
         )
+        self._has_claimed, self._leaves_work = True, wakeups.has_work
         # If this process can start nothing, the wake-ups that it sends could come back to it
         # without end.
         if claim or not (caller.is_full or must_wait):
@@ -173,7 +173,7 @@ class _Refresh:
         """Start the claim's calls. Return False if the task gave up waiting for room or quota."""
         caller, permits, batch = self._caller, self._permits, self._new_batch(claim)
         calls = PermittedCalls(permits, batch) if permits else batch.calls
-        self._has_released |= claim.lane == WAITLIST
+        self._has_claimed_waitlist |= claim.due_set == WAITLIST
         went_on = True
         while batch.unstarted and went_on:
             # A solo batch waits until no other call is running.
@@ -198,10 +198,11 @@ class _Refresh:
 
     def _wait_for_room(self, batch: Batch, count: int) -> bool:
         """Keep waiting for as long as the runners are taking calls from the batch themselves."""
-        left = None
-        while left != (left := batch.unstarted) and left:
+        left_before = None
+        while (left := batch.unstarted) and left != left_before:
             if self._caller.wait_for_room(count, self._patience_ends()):
                 return True
+            left_before = left
         return not left
 
     def _let_last_calls_end(self) -> None:
@@ -210,8 +211,12 @@ class _Refresh:
             (began for batch in self._batches.copy() for began in batch.running.copy().values()),
             default=None,
         )
-        # Under a quota a gap between calls is lost for good, so the next task takes over at once.
-        is_pressed = self._has_released or (self._permits and not self._has_time())
+        # Work that is due needs the process more. Under a quota, so does work that soon will be.
+        is_pressed = (
+            self._leaves_work
+            or self._has_claimed_waitlist
+            or (self._permits and not self._has_time())
+        )
         if latest is not None and not is_pressed:
             self._caller.wait_for_room(self._caller.size, latest + self._patience)
         self._resources.report_finished()
@@ -235,33 +240,41 @@ class _Refresh:
     def _in_flight(self) -> int:
         return sum(batch.calls_in_flight for batch in self._batches.copy())
 
-    def _has_time(self) -> bool:
-        return (
-            self._runtime.store.clock.monotonic() < self._ends
-            and not self._runtime.host.is_stopping()
-        )
+    def _has_time_after(self, claim: Claim) -> bool:
+        # After a death each batch is one account, and a trip through the queue for every few of
+        # them would hold up the fleet's later slots.
+        return self._has_time(BATCH_SECONDS if claim.deaths else 0)
+
+    def _has_time(self, least_seconds: float = 0) -> bool:
+        runtime = self._runtime
+        ends = self._began + max(runtime.time_slice, least_seconds)
+        is_stopping = self._is_winding_up or runtime.host.is_stopping()
+        return runtime.store.clock.monotonic() < ends and not is_stopping
 
     def _wind_up(self) -> None:
-        self._ends = -math.inf
+        self._is_winding_up = True
         for batch in self._batches.copy():
             batch.stop_starting()
 
     def _check_for_stops(self, batches: list[Batch]) -> None:
-        """One request serves all batches, unless accounts have been removed or parked."""
+        """Tell batches of a shutdown, pause, removal or park. Mostly one request serves all."""
         calls_off = self._runtime.host.is_shutting_down()
         if not calls_off and time.monotonic() > self._stops_checked_at + _STOP_CHECK_SECONDS:
             try:
                 stops = read_stops(self._fleet)
                 calls_off = stops.is_paused
                 for batch in batches:
-                    batch.note_changes(stops.changes)
+                    # A look-up before all of a batch's calls have started would miss later ones.
+                    if not batch.unstarted:
+                        batch.stops.note_changes(stops.changes, list(batch.running))
             except FleetChanged:
                 calls_off = True
             except AcctschedError:
                 pass  # The renewal of a lease waits out an outage, and logs any other fault.
             self._stops_checked_at = time.monotonic()
         for batch in batches if calls_off else ():
-            batch.call_off()
+            batch.stop_starting()
+            batch.stops.call_off()
 
     def _watch(self) -> bool:
         """Run on each heartbeat: time calls out, renew leases, and let finished batches go."""

@@ -13,17 +13,19 @@ from acctsched.fleets.stored import StoredFleet
 
 
 class NextTry(NamedTuple):
+    """When a failed account is called again, and why then."""
+
     at: int
     kind: Literal["retry", "turn", "backoff"]
 
 
 class Turns:
-    """An account is known by its position in the claim, `at`. Results are in milliseconds."""
+    """Works out the times of one claim's accounts, in milliseconds. `at` is a position in it."""
 
     def __init__(self, fleet: StoredFleet, definition: FleetDefinition, claim: Claim) -> None:
         self._fleet, self._definition, self._claim = fleet, definition, claim
         self._tick = fleet.store.tick
-        #: Each call that has called `next_in` has its interval here, and when the call began.
+        #: For each account that has called `next_in`: the interval, and when its call began.
         self.asked_for: dict[int, tuple[int, float]] = {}
 
     def next_in_lists(
@@ -44,11 +46,12 @@ class Turns:
             return claim.turn * tick
         is_extra_sweep = claim.slot is not None and claim.sweep_began is None
         is_newcomer = at in claim.unswept and at not in claim.owed_turns
-        if is_extra_sweep or claim.lane in (REQUESTED, FIRST_RUN) or is_newcomer:
+        if is_extra_sweep or claim.due_set in (REQUESTED, FIRST_RUN) or is_newcomer:
             return None
         schedule, place = self._schedule_and_place(at)
         began = claim.claimed_at if claim.sweep_began is None else claim.sweep_began
         turn, record = schedule.turn_until(place, began // tick), claim.record(at)
+        # A rescheduled account is owed its old schedule's turn, until the new one has had a turn.
         if (owed := claim.owed_turns.get(at)) and not (turn and turn.step > owed[1]):
             return owed[0]
         if turn is None or claim.slot is not None or record.last_success is None:
@@ -56,10 +59,20 @@ class Turns:
         asked_for = math.ceil((record.last_success + record.interval) / tick)
         if record.interval and turn.step < asked_for <= began // tick:
             return asked_for * tick
-        # Another try of a call that was only asked for stands for no turn either.
+        # If it has succeeded since the turn, this retries a `refresh_now`, which has no turn.
         return turn.instant if record.last_success < turn.step * tick else None
 
+    def served(self, at: int) -> int | None:
+        """Return the step of its slot's latest turn, if a call outside a sweep stands for that."""
+        claim = self._claim
+        if claim.slot is not None or claim.turn is not None:
+            return None
+        schedule, place = self._schedule_and_place(at)
+        turn = schedule.turn_until(place, claim.claimed_at // self._tick)
+        return turn.step if turn and turn.instant == self.scheduled_for(at) else None
+
     def interval(self, at: int) -> int:
+        """Return what the account asked for with `next_in`, or else the gap between its turns."""
         claim = self._claim
         if asked_for := claim.intervals[at] if claim.intervals else claim.record(at).interval:
             return asked_for
@@ -72,6 +85,7 @@ class Turns:
         )
 
     def after_failure(self, at: int, failures: int, now: int) -> NextTry:
+        """Return the next try of an account that has now had so many `failures` in a row."""
         (schedule, place), step = self._schedule_and_place(at), now // self._tick
         following, retries = schedule.turn_after(place, step), self._definition.retries
         regular = following.step if following else step + math.ceil(schedule.period)

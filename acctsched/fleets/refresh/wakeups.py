@@ -15,11 +15,9 @@ from acctsched.runtime.log import log_now
 from acctsched.storage.connection import by_name
 
 _BREAKER_LINES = {
-    "opened": (
-        logging.WARNING,
-        "The breaker of fleet %r has opened, as nearly all calls fail. Only probes are made now.",
-    ),
-    "closed": (logging.WARNING, "The breaker of fleet %r has closed. Calls are back to normal."),
+    "opened": "The breaker of fleet %r has opened, as nearly all calls fail."
+    " Only probes are made now.",
+    "closed": "The breaker of fleet %r has closed. Calls are back to normal.",
 }
 
 
@@ -40,6 +38,7 @@ class Wakeups(NamedTuple):
 
     @classmethod
     def load(cls, fleet: str, reply: list[Any]) -> "Wakeups":
+        """Read the reply of `plan_wakeups` in lua/lib/wakeups.lua."""
         found = by_name(reply)
         return cls(
             fleet=fleet,
@@ -53,9 +52,11 @@ class Wakeups(NamedTuple):
         )
 
 
-def wake_fleets(runtime: Runtime, names: list[str]) -> dict[str, list[int]]:
+def wake_fleets(
+    runtime: Runtime, names: list[str], *, is_repeat: bool = False
+) -> dict[str, list[int]]:
     """Do these fleets' part of a tick. Return the slots that each sent a wake-up for."""
-    planned, upkeep = _run_ticks(runtime, names)
+    planned, upkeep = _run_ticks(runtime, names, is_repeat=is_repeat)
     send_wakeups(runtime, *(each for each in planned if each.fleet not in upkeep))
     for name, needs in upkeep.items():
         try:
@@ -73,9 +74,14 @@ def wake_fleets(runtime: Runtime, names: list[str]) -> dict[str, list[int]]:
     return woken
 
 
-def _run_ticks(runtime: Runtime, names: list[str]) -> tuple[list[Wakeups], dict[str, list[str]]]:
+def _run_ticks(
+    runtime: Runtime, names: list[str], *, is_repeat: bool = False
+) -> tuple[list[Wakeups], dict[str, list[str]]]:
     """Return the wake-ups that they have planned, and the upkeep that each fleet needs."""
-    calls = [{"fleet": name, "declared": name in runtime.fleets} for name in names]
+    calls = [
+        {"fleet": name, "declared": name in runtime.fleets, "is_repeat": is_repeat}
+        for name in names
+    ]
     planned, upkeep = [], {}
     for name, reply in zip(names, runtime.store.run_each("fleets/tick", calls), strict=True):
         if isinstance(reply, AcctschedError):
@@ -94,6 +100,7 @@ def _log_passed_over(name: str, error: AcctschedError) -> None:
 
 
 def send_wakeups(runtime: Runtime, *fleets: Wakeups) -> None:
+    """Send these fleets' wake-ups and alarms, and log any change of their breakers."""
     for wakeups in fleets:
         _log_breaker(runtime, wakeups)
         runtime.send_alarm(wakeups.alarm)
@@ -102,13 +109,12 @@ def send_wakeups(runtime: Runtime, *fleets: Wakeups) -> None:
 
 
 def send_wakeups_in_background(runtime: Runtime, wakeups: Wakeups) -> None:
-    """Use this while holding a lease, as a direct send could block until the lease expires."""
+    """Send on another thread. While a lease is held, a direct send could outlast it."""
     if wakeups.slots or wakeups.alarm or wakeups.breaker_news:
         runtime.host.send_in_background(functools.partial(send_wakeups, runtime, wakeups))
 
 
 def _log_breaker(runtime: Runtime, wakeups: Wakeups) -> None:
     if news := wakeups.breaker_news:
-        level, message = _BREAKER_LINES[news]
-        name = wakeups.fleet
-        runtime.throttle.log(("breaker", name, news), level, message, name, fleet=name)
+        name, message = wakeups.fleet, _BREAKER_LINES[news]
+        runtime.throttle.log(("breaker", name, news), logging.WARNING, message, name, fleet=name)

@@ -21,6 +21,7 @@ _DECORATED_CODE = [decorate(lambda: None).__code__ for decorate in _DECORATORS]
 
 
 def check_wrapper(wrapper: Wrapper) -> None:
+    """Refuse, as it is declared, a wrapper that plainly cannot give a context manager."""
     if not callable(wrapper):
         raise InvalidInput("around_call takes a function that returns a context manager.")
     function = _function_of(wrapper)
@@ -32,6 +33,7 @@ def check_wrapper(wrapper: Wrapper) -> None:
 
 
 def check_manager(wrapper: Wrapper, manager: object) -> None:
+    """Refuse what a wrapper has returned, unless it is a context manager."""
     if not hasattr(manager, "__exit__"):
         raise InvalidInput(
             f"The wrapper {_name_of(wrapper)} returned an object of type"
@@ -78,6 +80,7 @@ def _fault_in_parameters(wrapper: Wrapper, is_decorated: bool) -> str | None:
 
 
 def _returns_only_none(function: Any) -> bool:
+    """Whether every `return` in the function's bytecode, written or implied, gives None."""
     if not (code := getattr(function, "__code__", None)):
         return False
     returns_none = [

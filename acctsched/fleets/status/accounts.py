@@ -58,6 +58,7 @@ class AccountStatus:
 
     @classmethod
     def of(cls, fleet: StoredFleet, account: StoredAccount) -> "AccountStatus":
+        """Make one from a stored account, with secrets masked."""
         record, is_parked = account.record, account.parked is not None
         unparked: AccountState = "new" if record.last_success is None else "ok"
         since = safe_since(record.last_success, account.read_at, fleet.number("created"))
@@ -78,7 +79,7 @@ class AccountStatus:
             failures=record.failures,
             failed_at=to_datetime(record.failed_at),
             failing_since=to_datetime(first_failure),
-            stale=is_stale(account),
+            stale=account.is_stale,
             next_in=timedelta(milliseconds=record.interval) or None,
             next_due=None if is_parked else to_datetime(max(account.next_due, record.not_before)),
             parked=mask_stored(account.parked),
@@ -106,6 +107,7 @@ class Waitlisted:
 
     @classmethod
     def of(cls, account: StoredAccount) -> "Waitlisted | None":
+        """Return the account's place, or None if it is not on the waitlist."""
         if account.waits_for_bucket is None:
             return None
         quota, key = name_and_key(account.waits_for_bucket)
@@ -140,12 +142,6 @@ class Cause:
     where: str | None = None
     #: Its HTTP status code.
     status: int | None = None
-
-
-def is_stale(account: StoredAccount) -> bool:
-    """Freshness also counts an account whose first call `take` has put off, so lists must too."""
-    is_put_off = account.waits_for_bucket is not None and account.record.last_success is None
-    return account.is_stale or is_put_off
 
 
 def _cursor(text: str | None) -> Any:

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from acctsched.core.chunks import in_chunks
 from acctsched.core.listing import Listing, Position, Query, Stretch
-from acctsched.fleets.causes import cause_of
+from acctsched.fleets.causes import is_of_cause
 from acctsched.fleets.members import pages
 from acctsched.fleets.records import Record
-from acctsched.fleets.status.accounts import AccountStatus, is_stale
+from acctsched.fleets.status.accounts import AccountStatus
 from acctsched.fleets.status.search import ids_meant_by
 from acctsched.fleets.stored import StoredFleet
 from acctsched.fleets.stored_accounts import StoredAccount, read_accounts
@@ -18,15 +19,18 @@ ListedState = Literal["failing", "parked", "stale"]
 
 
 class AccountList:
-    """Cheap reads sieve many keys at a time. Only those that pass are read whole and judged."""
+    """The accounts in one state. Cheap reads sieve many keys, and only the rest are read whole."""
 
     def __init__(
         self, fleet: StoredFleet, state: ListedState, cause: int | None, query: Query
     ) -> None:
         self._fleet, self._state, self._cause, self._query = fleet, state, cause, query
         self._store = fleet.store
+        # Failing accounts are scored by their cause.
+        self._cause_scores = ("-inf", "+inf") if cause is None else (str(cause), str(cause))
 
     def page(self, text: str) -> Listing[AccountStatus]:
+        """Return the query's page. An account whose id is exactly `text` comes first."""
         fleet, total = self._fleet, None
         with self._store.translate_errors():
             if self._state == "stale":
@@ -49,13 +53,10 @@ class AccountList:
 
     def _belongs(self, account: StoredAccount) -> bool:
         if self._state == "parked":
-            return account.parked is not None and self._is_of_cause(cause_of(account.parked))
+            return account.parked is not None and is_of_cause(account.parked, self._cause)
         is_failing = account.cause is not None and account.parked is None
-        is_in_state = is_stale(account) if self._state == "stale" else is_failing
-        return is_in_state and self._is_of_cause(account.cause)
-
-    def _is_of_cause(self, cause: int | None) -> bool:
-        return self._cause is None or self._cause == cause
+        is_in_state = account.is_stale if self._state == "stale" else is_failing
+        return is_in_state and self._cause in (None, account.cause)
 
     def _matches(self, account: AccountStatus) -> bool:
         texts = str(account.id), account.error or ""
@@ -65,24 +66,24 @@ class AccountList:
         client, key = self._store.client, self._fleet.redis_key(self._state)
         if self._state == "parked":
             return client.hlen(key)
-        low, high = ("-inf", "+inf") if self._cause is None else (str(self._cause),) * 2
+        low, high = self._cause_scores
         parked = client.zcount(self._fleet.redis_key("parked_failing"), low, high)
         return client.zcount(key, low, high) - parked
 
     def _failing_or_parked(self, count: int) -> Iterator[Stretch]:
-        """These are in order of key, which a new failure or another cause does not change."""
+        """Walk in order of key, which a new failure or another cause does not change."""
         client, key = self._store.client, self._fleet.redis_key(self._state)
         if self._state == "failing" and self._cause is not None:
-            return self._walk("failing", 1, (str(self._cause), str(self._cause)))
+            return self._walk("failing", 1, self._cause_scores)
         if (count if self._state == "parked" else client.zcard(key)) > walks.FEW:
             return self._walk("irregular", 1)
         keys: Any = client.hkeys(key) if self._state == "parked" else client.zrange(key, 0, -1)
         return walks.walk_names(keys, 1, self._query.start, self._sieve)
 
     def _stale(self) -> Iterator[Stretch]:
-        """Those with a record come last, so that one that gets a record meanwhile is not missed."""
+        """Walk regular accounts first, so that one that gets a record meanwhile is not missed."""
         if self._cause is not None:
-            yield from self._walk("failing", 1, (str(self._cause), str(self._cause)))
+            yield from self._walk("failing", 1, self._cause_scores)
             return
         yield from self._stale_regular()
         bounds = by_name(self._fleet.run("fleets/read_stale_scores"))
@@ -105,8 +106,7 @@ class AccountList:
             if needle := self._query.needle:
                 ids = zip(keys, self._fleet.ids_of(keys), strict=True)
                 keys = [key for key, each in ids if needle in str(each).casefold()]
-            for at in range(0, len(keys), walks.AT_ONCE):
-                some = keys[at : at + walks.AT_ONCE]
+            for some in in_chunks(keys, walks.AT_ONCE):
                 candidates = [(key, Position(1, "0", key)) for key in self._regular_among(some)]
                 yield Stretch(candidates, Position(1, "0", some[-1]))
             if after is not None:
@@ -134,11 +134,7 @@ class AccountList:
             reasons = zip(wanted, fleet.read_fields("parked", wanted), strict=True)
             errors = {key: reason for key, reason in reasons if reason is not None}
         if self._state == "parked":
-            wanted = [
-                key
-                for key, reason in errors.items()
-                if self._cause is None or self._cause == cause_of(reason)
-            ]
+            wanted = [key for key, reason in errors.items() if is_of_cause(reason, self._cause)]
         if needle:
             unparked = [key for key in wanted if key not in errors]
             records = zip(unparked, fleet.read_fields("records", unparked), strict=True)

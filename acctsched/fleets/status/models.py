@@ -1,36 +1,25 @@
 """What users read about a fleet as a whole, and how it follows from what is stored."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 from acctsched.core.durations import format_ms, to_datetime
 from acctsched.core.secrets import mask_stored
 from acctsched.fleets.ids import AccountId
 from acctsched.fleets.members.removals import is_much
+from acctsched.fleets.status.freshness import Ages, Freshness, fresh_share
 from acctsched.fleets.stored import StoredFleet
 from acctsched.limits.quota import name_and_key
 from acctsched.storage.connection import SILENT_STEPS
 
 WaitsFor = Literal["pause", "copy", "retry_after", "breaker", "quota", "worker", "backlog"]
 
-# So many accounts in a row have begun to fail. Where calls time out, each takes long to tell.
+# A fleet that lags is in an outage once this many accounts have begun to fail since its last
+# success. The number is small because each failure may take a whole timeout.
 _FAILURES_OF_AN_OUTAGE = 2
-
-
-class Ages(NamedTuple):
-    """What lua/lib/ages.lua returns."""
-
-    new: int
-    stale: int
-    judged: int
-    # Last successes, and the weight of the accounts that have each.
-    times: Sequence[int] = ()
-    weights: Sequence[int] = ()
 
 
 class Counts(NamedTuple):
@@ -53,77 +42,18 @@ class Counts(NamedTuple):
     is_paused: bool = False
     needs_copy: bool = False
     schedules: int = 0
+    schedule_sample: Sequence[tuple[int, int, str]] = ()
     next_in: int = 0
     turns_per_step: str = "0"
     ages: Ages | None = None
 
 
-class Reading(NamedTuple):
-    """A fleet's counters at one tick."""
+class ScheduleSize(NamedTuple):
+    """The accounts on one schedule, the slots that they are spread over, and its period."""
 
-    at: int
-    refreshed: int
-    failed: int
-    lag: int
-    failing: int
-    stale: int
-    judged: int
-
-
-@dataclass(frozen=True)
-class Freshness:
-    """How up to date a fleet's accounts are."""
-
-    accounts: int = 0
-    #: The accounts that wait for their first call. They, and parked ones, are neither fresh nor
-    #: stale.
-    new: int = 0
-    #: The accounts whose own turn, plus a step, has passed with no success.
-    stale: int = 0
-    #: The share of the others that are not stale.
-    fresh: float | None = None
-    #: The age of the data, of accounts that have any.
-    p50: timedelta | None = None
-    p99: timedelta | None = None
-    worst: timedelta | None = None
-
-    @classmethod
-    def of(cls, fleet: StoredFleet, read: Ages, now: int) -> "Freshness":
-        each_age = (max(0, now - at) for at in read.times)
-        ages = _quantiles(zip(each_age, read.weights, strict=True), 0.5, 0.99, 1)
-        p50, p99, worst = (None if age is None else timedelta(milliseconds=age) for age in ages)
-        fresh = _share(read.stale, read.judged)
-        return cls(fleet.number("accounts"), read.new, read.stale, fresh, p50, p99, worst)
-
-    @property
-    def percent(self) -> float | None:
-        """`fresh` to a tenth of a percent, rounded down so that 100 means all."""
-        return None if self.fresh is None else math.floor(round(self.fresh * 1000, 6)) / 10
-
-
-@dataclass(frozen=True)
-class Sample:
-    """One point of a fleet's history."""
-
-    at: datetime
-    #: The two rates are since the sample before.
-    refreshed_per_second: float
-    failed_per_second: float
-    lag: timedelta
-    failing: int
-    fresh: float | None
-
-    @classmethod
-    def between(cls, earlier: Reading, later: Reading) -> "Sample":
-        elapsed = later.at - earlier.at
-        return cls(
-            at=to_datetime(later.at),
-            refreshed_per_second=max(0, later.refreshed - earlier.refreshed) * 1000 / elapsed,
-            failed_per_second=max(0, later.failed - earlier.failed) * 1000 / elapsed,
-            lag=timedelta(milliseconds=later.lag),
-            failing=later.failing,
-            fresh=_share(later.stale, later.judged),
-        )
+    accounts: int
+    slots: int
+    period: timedelta
 
 
 @dataclass(frozen=True)
@@ -141,13 +71,10 @@ class RunningBatch:
 
     @classmethod
     def of(cls, fleet: StoredFleet, lease: dict[str, Any]) -> "RunningBatch":
+        """Make one from a batch that lua/read_running.lua gives."""
         since, ids = to_datetime(lease["since"]), fleet.ids_of(lease["keys"])
         stuck_since = to_datetime(lease.get("stuck_since"))
         return cls(lease["worker"], since, lease.get("slot"), ids, bool(stuck_since), stuck_since)
-
-
-def _share(stale: int, judged: int) -> float | None:
-    return 1 - stale / judged if judged else None
 
 
 @dataclass(frozen=True)
@@ -185,6 +112,21 @@ class SlotStatus:
     #: While a sweep is open, when that fell due.
     sweep_due: datetime | None
 
+    @classmethod
+    def all_of(cls, fleet: StoredFleet) -> list["SlotStatus"]:
+        """Read the slots of the fleet's own schedule that hold any account."""
+        sizes, tick = fleet.home_slot_sizes(), fleet.store.tick
+        return [
+            cls(
+                slot,
+                sizes[slot],
+                to_datetime(state.shared),
+                to_datetime(state.turn * tick),
+                to_datetime(state.open_turn * tick) if state.is_open else None,
+            )
+            for slot, state in zip(sizes, fleet.slot_states(sizes), strict=True)
+        ]
+
 
 @dataclass(frozen=True)
 class ScheduleStatus:
@@ -198,6 +140,7 @@ class ScheduleStatus:
 
     @classmethod
     def all_of(cls, fleet: StoredFleet) -> list["ScheduleStatus"]:
+        """Read the fleet's own schedule, and then its accounts', the commonest first."""
         sizes = {int(number): int(size) for number, size in fleet.scan("schedule_sizes")}
         texts = fleet.schedule_texts(list(sizes))
         found = [(text, size) for text, size in zip(texts, sizes.values(), strict=True) if text]
@@ -223,6 +166,7 @@ class PassStatus:
 
     @classmethod
     def of(cls, fleet: StoredFleet) -> "PassStatus | None":
+        """Return the fleet's latest pass, or None if it has had none."""
         if (began := fleet.instant("pass_began")) is None:
             return None
         ended, done = to_datetime(fleet.instant("pass_ended")), fleet.number("pass_done")
@@ -305,6 +249,8 @@ class FleetStatus:
     #: Whether its provider seems to be down, as its breaker is not closed, or it lags while every
     #: call fails. It is not printed.
     is_in_outage: bool = field(repr=False)
+    #: For a bulk fleet, up to a hundred of its accounts' own schedules. It is not printed.
+    schedule_sample: list[ScheduleSize] = field(repr=False, compare=False)
 
     @property
     def has_many_parked(self) -> bool:
@@ -312,14 +258,15 @@ class FleetStatus:
         return self.is_large_part(self.parked)
 
     def is_large_part(self, count: int) -> bool:
-        """Whether so many accounts are over half of it, or over a fifth and over ten."""
+        """Whether `count` accounts are over half of the fleet, or over a fifth and over ten."""
         return count > self.accounts / 2 or is_much(count, self.accounts)
 
     @classmethod
     def of(cls, fleet: StoredFleet, counts: Counts, default_queue: str) -> "FleetStatus":
+        """Work it out from the fleet's hash and counts."""
         tick, allowance, schedule = fleet.store.tick, _allowance(fleet), fleet.schedule
         paused = mask_stored(fleet.fields["paused"]) if counts.is_paused else None
-        quotas = _quota_names(fleet.buckets)
+        quotas = list(dict.fromkeys(name_and_key(bucket)[0] for bucket in fleet.buckets))
         return cls(
             name=fleet.name,
             schedule=schedule.in_words(),
@@ -364,23 +311,27 @@ class FleetStatus:
             queue=fleet.fields.get("queue") or default_queue,
             has_handler=_has_handler(fleet, counts.now),
             problem=_problem(fleet, counts),
-            fresh_at_last_tick=_share(fleet.number("read_stale"), fleet.number("read_judged")),
+            fresh_at_last_tick=fresh_share(fleet.number("read_stale"), fleet.number("read_judged")),
             freshness=Freshness.of(fleet, counts.ages, counts.now) if counts.ages else None,
             is_in_outage=bool(allowance) or counts.newly_failing >= _FAILURES_OF_AN_OUTAGE,
+            schedule_sample=[
+                ScheduleSize(accounts, slots, timedelta(milliseconds=float(period) * tick))
+                for accounts, slots, period in counts.schedule_sample
+            ],
         )
 
     @classmethod
     def of_unsaved(cls, fleet: StoredFleet, now: int, default_queue: str) -> "FleetStatus":
+        """Return the status of a fleet that code declares and Redis does not have yet."""
         counts = Counts(now, ages=Ages(0, 0, 0))
         return cls.of(fleet, counts, default_queue)
 
 
-def _quota_names(buckets: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(name_and_key(bucket)[0] for bucket in buckets))
-
-
 def _allowance(fleet: StoredFleet) -> int:
-    """During a check, the breaker is reported as it was before, since the provider may be up."""
+    """Return the calls that the breaker allows in a round: 0 if it is closed, and 1 if open.
+
+    During a check it is reported as it was before, since the provider may be up.
+    """
     is_checking = fleet.number("unconfirmed") and "allowance_after_check" in fleet.fields
     allowance = fleet.number("allowance")
     return fleet.number("allowance_after_check") if is_checking and allowance == 1 else allowance
@@ -435,12 +386,3 @@ def _problem(fleet: StoredFleet, counts: Counts) -> str | None:
     if error := mask_stored(fields.get("source_error")):
         return f"Its source failed. {error}"
     return None
-
-
-def _quantiles(weighted: Iterable[tuple[int, float]], *shares: float) -> list[int | None]:
-    """For each share, the smallest value that at least so much of the weight is at or below."""
-    ordered = sorted(pair for pair in weighted if pair[1] > 0)
-    totals = list(accumulate(weight for _, weight in ordered))
-    if not ordered:
-        return [None] * len(shares)
-    return [ordered[bisect_left(totals, share * totals[-1])][0] for share in shares]

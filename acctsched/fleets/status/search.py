@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+from itertools import chain
 from typing import Any
 
 from acctsched.errors import InvalidInput
@@ -20,7 +21,7 @@ _INTEGER = re.compile(rf"[+-]?[0-9]{{1,{MAX_ID_BYTES}}}")
 
 
 def ids_meant_by(text: str, id_type: IdType) -> list[AccountId]:
-    """Return the valid ids that it may stand for, the likeliest first."""
+    """Return the valid ids that a typed text may stand for, the likeliest first."""
     given: list[AccountId] = [text, text.strip()]
     if id_type is int:
         given = [int(text.strip())] if _INTEGER.fullmatch(text.strip()) else []
@@ -32,15 +33,15 @@ def ids_meant_by(text: str, id_type: IdType) -> list[AccountId]:
 
 
 def find_account(store: Connection, text: str) -> dict[str, AccountStatus]:
-    """It goes by what is stored, so code that disagrees with that hides nothing."""
+    """Return the account in each fleet that stores this id, whatever the code declares."""
     ids = {kind.__name__: list(map(_as_argument, ids_meant_by(text, kind))) for kind in (int, str)}
     shares = [{"ids": ids, "share": share, "shares": _SHARES} for share in range(_SHARES)]
     while True:
         # A copy may be swapped in between the two requests.
         with contextlib.suppress(FleetChanged):
-            homes = sorted(row for rows in _run_each(store, "read_homes", shares) for row in rows)
+            homes = sorted(chain.from_iterable(store.run_all("fleets/read_homes", shares)))
             calls = [{"fleet": name, "namespace": at, "keys": keys} for name, at, keys in homes]
-            replies = zip(homes, _run_each(store, "read_members", calls), strict=True)
+            replies = zip(homes, store.run_all("fleets/read_members", calls), strict=True)
             return {name: _status(store, name, reply) for (name, _, _), reply in replies if reply}
 
 
@@ -48,14 +49,6 @@ def _as_argument(account_id: AccountId) -> dict[str, Any]:
     (token,), (crc,) = to_tokens([account_id], type(account_id)), hash_all([account_id], "hash")
     digits = {"digits": str(account_id)} if isinstance(account_id, int) else {}
     return {"token": token, "crc": crc, **digits}
-
-
-def _run_each(store: Connection, script: str, calls: list[dict[str, Any]]) -> list[Any]:
-    replies = store.run_each(f"fleets/{script}", calls)
-    for reply in replies:
-        if isinstance(reply, Exception):
-            raise reply
-    return replies
 
 
 def _status(store: Connection, name: str, reply: list[Any]) -> AccountStatus:

@@ -13,15 +13,10 @@ from acctsched.core.secrets import mask_secrets, mask_stored
 from acctsched.fleets.causes import cause_id, cause_of, origin_of
 from acctsched.fleets.records import Record
 from acctsched.fleets.schedules import SLOTS_PER_SCHEDULE
-from acctsched.fleets.status.accounts import AccountStatus, Cause, Forecast, Waitlisted, is_stale
+from acctsched.fleets.status.accounts import AccountStatus, Cause, Forecast, Waitlisted
 from acctsched.fleets.status.counts import ask_each, read_counts
-from acctsched.fleets.status.models import (
-    Balance,
-    Freshness,
-    Reading,
-    RunningBatch,
-    Sample,
-)
+from acctsched.fleets.status.freshness import Freshness, Reading, Sample
+from acctsched.fleets.status.models import Balance, RunningBatch
 from acctsched.fleets.stored import StoredFleet
 from acctsched.fleets.stored_accounts import StoredAccount, parked_accounts
 from acctsched.limits.quota import bucket_of
@@ -101,7 +96,7 @@ class Survey:
 
 
 def read_cause(store: Connection, name: str, cause: int) -> Cause | None:
-    """The parked accounts are all read only if their sample lacks it."""
+    """Return one cause of a fleet. All parked accounts are read only if their sample lacks it."""
     named = {"samples": IDS_OF_A_CAUSE, "most_parked": MOST_PARKED, "cause": cause}
     for fleet, reply in ask_each(store, "read_causes", [name], named):
         for exact in (False, True):
@@ -167,9 +162,9 @@ def _where_and_status(failure: dict[str, Any], error: str) -> tuple[str | None, 
 
 
 def _stalest(reply: dict[str, Any]) -> list[StoredAccount]:
-    """The script's candidates may be fresh or parked, and may come twice."""
+    """Return the stale accounts, oldest first, of candidates that may be fresh or come twice."""
     accounts = (StoredAccount.load(row, reply["now"]) for row in reply["accounts"])
-    stale = {each.key: each for each in accounts if is_stale(each)}
+    stale = {each.key: each for each in accounts if each.is_stale}
     return sorted(
         stale.values(),
         key=lambda each: -1 if each.record.last_success is None else each.record.last_success,

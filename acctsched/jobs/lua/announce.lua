@@ -1,4 +1,4 @@
--- Notes what a live worker has, and forgets what none has had for a day.
+-- Notes the jobs, tasks and listeners that a live worker has, and forgets those that none has had for a day.
 -- args: jobs (names that its code declares), tasks ({name: the queue that its code names, or ''}), listeners
 --   ({name: lane})
 -- Returns those jobs that Redis has lost.
@@ -28,7 +28,7 @@ for _, listener in ipairs(events.listeners()) do
   local name = listener.name
   local declared_until = is_abandoned(name) and tonumber(stored.declared:get(name))
   if declared_until and declared_until < now - HOUR and not listeners.is_owed_events(name, declared_until) then
-    delete_job(read_job(name) or {name = name, member = ''})
+    delete_job(name)
     listeners.remove(name)
     stored.declared:set(name, nil)
   end

@@ -1,9 +1,9 @@
+-- Deletes a job, its history and its waiting runs.
 -- args: name
 -- Returns 1, or nil if there is no such job.
 -- include: jobs/runs
 
-local job = read_job(args.name)
-if not job then return false end
-drop_waiting_runs(job.name)
-delete_job(job)
+if not read_job(args.name) then return false end
+drop_waiting_runs(args.name)
+delete_job(args.name)
 return commit(1)

@@ -20,7 +20,8 @@ local function may_claim_own(run)
   return not withhold(run)
 end
 
--- An event that may have killed a process goes alone, so that a further death has one suspect.
+-- Cuts a batch of events before the first that may have killed a process, unless that is the first of all and so
+-- goes alone. A further death then has one suspect.
 local function without_suspects(taken)
   for i, run in ipairs(taken) do
     if run.deaths > 0 then
@@ -43,7 +44,7 @@ end
 local rows, retries_of_policy = {}, {}
 for i, run in ipairs(claimed) do
   local job = read_job(run.name)
-  -- A run that dies alone is recorded with this id and start.
+  -- If the process of a message's own run dies, the history shows this task id and start.
   run.tries, run.task_id, run.started = (run.tries or 0) + 1, args.task_id, args.task_id and now
   set_state(run, 'running', new_deadline, args.holder)
   if read_state(run.name).error then stored.halted:set(run.name, nil) end

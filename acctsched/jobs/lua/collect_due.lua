@@ -36,7 +36,7 @@ end
 redis.call('ZREMRANGEBYSCORE', jobs.held_up, '-inf', now)
 
 local old = up_to_now(stored.ended)
-for _, name in ipairs(old) do delete_job(read_job(name) or {name = name, member = ''}) end
+for _, name in ipairs(old) do delete_job(name) end
 
 local found = {}
 local function add(job, score)
@@ -81,6 +81,7 @@ for i = 1, loaded do
     add(job, score)
   else
     stored.due:set(member, nil)
+    -- A corrupt job has no member, and is returned so that the caller flags it.
     if job and not job.sequence then add(job, score) end
   end
 end

@@ -6,6 +6,7 @@
 --   again, though nothing was sent)}.
 -- include: jobs/sending
 
+-- While more jobs are due, a lane sends nothing until it has this many runs, which are worth a batch's message.
 local LEAST_PILE = 100
 
 local function apply(job, due, turns, skipped, next_turn, lane, overlaps, lifetime, reason)
@@ -53,6 +54,8 @@ for _, plan in ipairs(args.plans) do
   end
 end
 
+-- One alarm is booked, for the earliest that needs one of: a run that was put off, the first job due, and the first
+-- job due within the next step.
 local alarm, alarms_at = false, {tonumber(redis.call('ZRANGE', jobs.put_off, 0, 0, 'WITHSCORES')[2] or '') or nil}
 for _, from in ipairs({'-inf', '(' .. (step + 1)}) do
   local first = stored.due:query('ZRANGEBYSCORE', from, '(' .. (step + 2), 'WITHSCORES', 'LIMIT', 0, 1)
@@ -64,7 +67,6 @@ table.sort(alarms_at)
 for _, due in ipairs(alarms_at) do alarm = alarm or alarm_for(due) end
 local sends, is_waiting = {}, {}
 if args.may_send then
-  -- A lane that is still filling waits for enough runs to be worth a batch's message.
   for _, lane in ipairs(args.is_piling_up and changed_lanes or {}) do
     is_waiting[lane] = lane ~= UNTRACKED and ready_set(lane):query('ZCARD') < LEAST_PILE
   end

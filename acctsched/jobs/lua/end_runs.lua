@@ -4,6 +4,9 @@
 -- Returns the runs to publish.
 -- include: jobs/sending
 
+-- A run is sent again at once this often, in the hope of a worker that has its task. Then it waits for a tick.
+local MOST_QUICK_RESENDS = 8
+
 local is_elsewhere = args.task and has_live_worker(args.task)
 local reason = args.task and unknown_task_error(args.task) or args.error
 
@@ -11,17 +14,13 @@ local function end_run(run)
   local halted_since = stored.halted:get(run.name)
   record_outcome(run, {state = reason and 'error' or 'sent', error = reason})
   -- The job is halted, because each of its later turns would end the same way.
-  if args.task and is_current(run) and stored.due:get(read_job(run.name).member) then
-    halt(run.name, reason, halted_since)
-  end
+  if args.task and has_next_turn(run) then halt(run.name, reason, halted_since) end
   close_run(run)
 end
 
 local function send_again(run)
   run.sends = run.sends + 1
-  -- The first few times it is sent again at once, in the hope of the right worker. After that it waits for
-  -- a tick.
-  if run.sends <= 8 then make_ready(run) else set_state(run, 'sent', now) end
+  if run.sends <= MOST_QUICK_RESENDS then make_ready(run) else set_state(run, 'sent', now) end
 end
 
 for _, each in ipairs(args.runs) do

@@ -15,6 +15,7 @@
 -- include: runtime/alarms
 
 local NO_DETAILS = {}
+-- This is the earliest time at which a run that was put off comes back.
 local first_back
 
 local function finish(run, kind, started, ended, task_id, details)

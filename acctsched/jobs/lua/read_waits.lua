@@ -1,4 +1,4 @@
--- Returns {since (by lane, since when it has had a run due and has started none), busy (the lanes that have a
+-- Returns {since (for each lane, since when it has had a run due and has started none), busy (the lanes that have a
 --   run in progress)}.
 -- include: jobs/lanes
 

@@ -18,11 +18,11 @@ local function reopen_run(job, given)
   if given.retry_at then set_state(run, 'backing_off', given.retry_at) end
 end
 
-local function restore(job, old)
+local function restore(job)
   local name = job.name
-  if old then
+  if read_job(name) then
     drop_waiting_runs(name)
-    delete_job(old)
+    delete_job(name)
   end
   write_job(job, redis.call('HINCRBY', meta, META.job_counter, 1))
   if next(job.state) then write_state(name, job.state) end
@@ -51,6 +51,6 @@ for _, given in ipairs(args.jobs) do
   local old = read_job(given.name)
   local has_state = old and not is_untouched(old, given)
   if has_state then live = live + 1 end
-  if not args.dry_run and (args.replace or not has_state) then restore(given, old) end
+  if not args.dry_run and (args.replace or not has_state) then restore(given) end
 end
 return commit(live)

@@ -7,7 +7,6 @@
 local MOST_LISTED, SAMPLES = 10, 20
 -- Keys are ranked on this many of the longest waitlists, and those that are listed are counted on this many.
 local RANKED_ON, COUNTED_ON = 3, 30
-local LIMITS = {'calls', 'window', 'cap', 'cap_window', 'in_flight'}
 
 local name = string.match(args.bucket, '^[^\t]*')
 local quota, of_takes = limiter.open_quota(name), limiter.limits_of_takes(name)
@@ -17,7 +16,7 @@ local function fleets_limits_count()
   if not (of_takes and quota.fields.calls) then return not of_takes end
   if args.of_fleet ~= nil then return args.of_fleet end
   local differs = false
-  for _, field in ipairs(LIMITS) do differs = differs or quota.number(field) ~= tonumber(of_takes[field] or 0) end
+  for _, field in ipairs(limiter.LIMIT_FIELDS) do differs = differs or quota.number(field) ~= tonumber(of_takes[field] or 0) end
   if not differs then return true end
   for _, fleet in ipairs(redis.call('SMEMBERS', root.fleets)) do
     for bucket in string.gmatch(redis.call('HGET', root.fleet .. fleet, FLEET_FIELDS.quota) or '', '[^\n]+') do
@@ -109,7 +108,7 @@ end
 local waitlisted, for_keys, waitlists = read_waitlists()
 local found = read(args.bucket, waitlisted + count_waiters(args.bucket))
 found.of_fleet, found.fields = of_fleet, {taken = quota.fields.taken}
-for _, field in ipairs(LIMITS) do
+for _, field in ipairs(limiter.LIMIT_FIELDS) do
   found.fields[field], found.fields['set_' .. field] = quota.fields[field], quota.fields['set_' .. field]
 end
 if name == args.bucket then

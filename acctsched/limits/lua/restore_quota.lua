@@ -13,10 +13,7 @@ if args.taken and not quota.fields.taken then
   redis.call('ZADD', root.taken_quotas, now, args.quota)
 end
 local is_overridden = quota.fields.set_calls or quota.fields.set_cap or quota.fields.set_in_flight
-if next(args.overrides or {}) and (args.replace or not is_overridden) then
-  quota.delete('set_calls', 'set_window', 'set_cap', 'set_cap_window', 'set_in_flight')
-  for field, value in pairs(args.overrides) do quota.set('set_' .. field, value) end
-end
+if next(args.overrides or {}) and (args.replace or not is_overridden) then limiter.override(quota, args.overrides, true) end
 local has_cap = quota.number('cap') > 0 or quota.fields.set_cap
 for key, limits in pairs(args.keys or {}) do
   redis.call(args.replace and 'HSET' or 'HSETNX', root.key_overrides .. args.quota, key, cjson.encode(limits))

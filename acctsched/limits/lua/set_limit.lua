@@ -17,8 +17,7 @@ if not args.key then
   local is_changed = args.reset
   for field, value in pairs(args.limits) do is_changed = is_changed or quota.number('set_' .. field) ~= value end
   if is_changed then limiter.note_change(args.quota) end
-  if args.reset then quota.delete('set_calls', 'set_window', 'set_cap', 'set_cap_window', 'set_in_flight') end
-  for field, value in pairs(args.limits) do quota.set('set_' .. field, value) end
+  limiter.override(quota, args.limits, args.reset)
   return 1
 end
 

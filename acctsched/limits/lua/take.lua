@@ -1,12 +1,13 @@
 -- Serves all that one process has to ask of the limiter.
 -- args: holder, slack (how late the process may start a call), quotas ({name: the limits in its code}),
 --   new (the names that it has not used before), held ({bucket: its places}), place_times ({bucket: how long
---   those that it has just freed were held}), holds ([bucket, delay]), unused and late ([buckets, cost, at, latest]),
---   gone ([bucket, waiter]), callers, takes ([buckets, cost, wait, waiter, caller's index, since, waits_in, lent])
+--   those that it has just freed were held}), holds ([bucket, delay]), unused ([buckets, cost, at, latest]),
+--   postponed and started ([buckets, cost, latest, its new latest]), gone ([bucket, waiter]), callers,
+--   takes ([buckets, cost, wait, waiter, caller's index, since, waits_in, lent])
 -- A caller is a Standing of takers.py, with `is_only_place`. `waits_in` is the bucket among whose waiters
--- the take is, and `lent` lists buckets in which it needs no place. Both may be false.
--- Returns JSON: {now, answers}, with a row for each take. Its times count from `now`.
---   [GRANTED, at, good_for, the buckets in which it has taken a place]
+-- the take is, and `lent` lists buckets in which it needs no place. The last three may be false or left out.
+-- Returns JSON: {now, postponed (whether each was), answers}, with a row for each take. Its times count from `now`.
+--   [GRANTED, at, good_for, the buckets in which it has taken a place, whether to report when its call starts]
 --   [WAIT, when to ask again, bucket]
 --   [PUT_OFF, delay, bucket, limit]
 --   [NEVER, the most that fits, bucket, limit]
@@ -57,9 +58,18 @@ end
 for _, unused in ipairs(args.unused) do
   for _, id in ipairs(unused[1]) do limiter.give_back(open(id), unused[2], unused[3], unused[4]) end
 end
-for _, late in ipairs(args.late) do
-  for _, id in ipairs(late[1]) do limiter.note_late(open(id), late[2], late[4]) end
+
+local function redate(ids, cost, latest, new_latest)
+  for _, id in ipairs(ids) do limiter.redate(open(id), cost, latest, new_latest) end
 end
+
+local postponed = {}
+for i, take in ipairs(args.postponed) do
+  postponed[i] = true
+  for _, id in ipairs(take[1]) do postponed[i] = postponed[i] and limiter.may_postpone(open(id), take[3]) end
+  if postponed[i] then redate(unpack(take)) end
+end
+for _, take in ipairs(args.started) do redate(unpack(take)) end
 for _, gone in ipairs(args.gone) do waiters.leave(open(gone[1]), gone[2]) end
 
 local function reservation_of(caller, cost) return string.format('run:%s|%.14g', caller.run_id, cost) end
@@ -121,20 +131,32 @@ local function would_waste(buckets, binding, cost, at)
   return false
 end
 
--- A slow process saves reporting each late start by asking for more time, but near a limit that would waste some of it.
-local function has_room_for_slack(bucket)
+local function is_near_limit(bucket)
   for _, log in ipairs(limiter.logs(bucket)) do
-    if log.total > log.limit.most / 4 then return false end
+    if log.total > log.limit.most / 4 then return true end
   end
-  return limiter.number(bucket, 'crowded_until') <= now
+  return limiter.number(bucket, 'crowded_until') > now
+end
+
+-- A slow process saves postponing each grant by asking for more time. Near a limit that time would be lost to other
+-- takes, so the process then reports its real start. In a long log that costs too much. Returns how long the
+-- grant lasts, and whether to report.
+local function validity_in(bucket)
+  local usual = bucket.limits.good_for
+  if args.slack <= usual then return usual, false end
+  if not is_near_limit(bucket) then return args.slack, false end
+  for _, log in ipairs(limiter.logs(bucket)) do
+    if not usage_log.is_short(log) then return usual, false end
+  end
+  return args.slack, true
 end
 
 -- `at` is when it could start behind all who are ahead of it, and so need not be worked out again if none is.
 local function grant(buckets, cost, lent, at)
-  local good_for, placed, is_passing = math.huge, false, false
+  local good_for, placed, is_passing, reports_start = math.huge, false, false, false
   for _, bucket in ipairs(buckets) do
-    local slack = args.slack > bucket.limits.good_for and has_room_for_slack(bucket) and args.slack
-    good_for, is_passing = math.min(good_for, slack or bucket.limits.good_for), is_passing or bucket.is_passed
+    local validity, is_wanted = validity_in(bucket)
+    good_for, reports_start, is_passing = math.min(good_for, validity), reports_start or is_wanted, is_passing or bucket.is_passed
   end
   if is_passing then
     at = 0
@@ -149,7 +171,7 @@ local function grant(buckets, cost, lent, at)
     end
     if bucket.state.next_told and at <= now and not bucket.is_passed then limiter.set(bucket, 'next_told', 0) end
   end
-  return {GRANTED, at - now, good_for, placed}
+  return {GRANTED, at - now, good_for, placed, reports_start}
 end
 
 -- Returns the bucket that has a take wait longest by time, until when and by which limit; and then any bucket
@@ -218,4 +240,4 @@ for i, take in ipairs(args.takes) do
 end
 for bucket in pairs(with_places) do limiter.lease_places(bucket, args.holder) end
 limiter.save_all()
-return cjson.encode({now = now, answers = answers})
+return cjson.encode({now = now, postponed = postponed, answers = answers})

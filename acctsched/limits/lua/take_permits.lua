@@ -11,7 +11,7 @@ local count, first, good_for, spacing = args.wanted, 0, math.huge, quotas.spacin
 
 for _, bucket in ipairs(quotas) do
   for _, unused in ipairs(args.unused) do limiter.give_back(bucket, unused[3], unused[1], unused[2]) end
-  for _, late in ipairs(args.late) do limiter.note_late(bucket, late[3], late[2]) end
+  for _, late in ipairs(args.late) do limiter.redate(bucket, late[3], late[2], math.max(late[2], now)) end
   local limits = bucket.limits
   first, good_for = math.max(first, (limiter.earliest(bucket, 1, 0))), math.min(good_for, limits.good_for)
   if limits.in_flight > 0 then

@@ -25,7 +25,7 @@ class OtelParent:
 
 
 class OtelSpan:
-    """It stays current in the context that makes it, so that context must be thrown away."""
+    """A span that stays current in the context that makes it, so throw that context away."""
 
     def __init__(self, parent: OtelParent, name: str, attributes: Mapping[str, Any]) -> None:
         self._trace = sys.modules["opentelemetry.trace"]
@@ -34,6 +34,7 @@ class OtelSpan:
         sys.modules["opentelemetry.context"].attach(context)
 
     def end(self, reason: str | None, error: BaseException | None) -> None:
+        """End the span, as failed if there is a `reason`."""
         span = self._span
         if reason is not None and span.is_recording():
             span.set_status(self._trace.Status(self._trace.StatusCode.ERROR, reason))

@@ -20,20 +20,22 @@ def find_sdk() -> Any:
 
 
 class Scopes(NamedTuple):
-    """Between them these hold the tags, breadcrumbs and span of whatever runs under them."""
+    """Sentry's two scopes, which hold the tags, breadcrumbs and span of what runs under them."""
 
     isolation: Any
     current: Any
 
     @classmethod
     def in_use(cls, sdk: Any) -> "Scopes":
+        """Return the scopes of the current context."""
         return cls(sdk.Scope.get_isolation_scope(), sdk.Scope.get_current_scope())
 
     def fork(self) -> "Scopes":
+        """Return copies, which later changes to these scopes do not reach."""
         return Scopes(self.isolation.fork(), self.current.fork())
 
     def use(self, sdk: Any) -> None:
-        """They stay in use in this context, so it must be one that is thrown away."""
+        """Make them the current context's scopes for good, so throw that context away."""
         sdk.Scope.set_isolation_scope(self.isolation)
         sdk.Scope.set_current_scope(self.current)
 
@@ -54,10 +56,12 @@ class SentryParent:
         self._is_open, self._closing = True, threading.Lock()
 
     def close(self) -> None:
+        """Note that the parent is about to be sent, so that later spans go by themselves."""
         with self._closing:
             self._is_open = False
 
     def start_child(self, name: str, attributes: Mapping[str, Any]) -> Any:
+        """Start a span under the parent, or return None if that is not sampled."""
         parent = self._span
         if not (parent and parent.sampled):
             return None
@@ -79,6 +83,7 @@ class SentryParent:
         return span
 
     def end_child(self, span: Any, reason: str | None) -> None:
+        """End a span of `start_child`, as failed if there is a `reason`."""
         if not self._in_transaction:
             if reason is not None:
                 span.status = "error"
@@ -107,7 +112,7 @@ class SentryParent:
 
 
 class SentrySpan:
-    """It gives the context that makes it new scopes, and a span if the parent is sampled."""
+    """Gives the context that makes it new scopes, and a span if the parent is sampled."""
 
     def __init__(self, parent: SentryParent, name: str, attributes: Mapping[str, Any]) -> None:
         self._parent, self.scopes = parent, parent.scopes.fork()
@@ -121,6 +126,7 @@ class SentrySpan:
             self.scopes.current.span = self._span
 
     def end(self, reason: str | None, error: BaseException | None) -> None:
+        """End the span, as failed if there is a `reason`."""
         if self._span:
             self._parent.end_child(self._span, reason)
 
@@ -158,7 +164,7 @@ def capture(
 
 
 def _mask_frames(event: Any, _: Any) -> Any:
-    """The SDK reads source lines and local variables from the frames by itself."""
+    """Mask the source lines and local variables that the SDK has read from the frames."""
     event["logger"] = "acctsched"
     for exception in event.get("exception", {}).get("values", ()):
         for frame in (exception.get("stacktrace") or {}).get("frames", ()):

@@ -38,16 +38,17 @@ class Tracer:
 
     @property
     def is_on(self) -> bool:
+        """Whether the app has set up either SDK."""
         return bool(self.sentry or self.otel)
 
     def close(self) -> None:
-        """The task is about to end, though some of its spans may go on."""
+        """Note that the task is about to end, though some of its spans may go on."""
         if self.sentry:
             self.sentry.close()
 
 
 class Span:
-    """Begin and end it in a context of its own, in which it is the current span."""
+    """A span in each SDK. Begin and end it in a context of its own, where it is current."""
 
     def __init__(self, tracer: Tracer, name: str, attributes: Mapping[str, Any]) -> None:
         self._throttle = tracer.throttle
@@ -61,7 +62,7 @@ class Span:
                 self._otel = OtelSpan(tracer.otel, name, attributes)
 
     def end(self, reason: str | None = None, error: BaseException | None = None) -> None:
-        """`reason` is the masked text of a failure. An exporter may block here."""
+        """End it, as failed if there is a masked `reason`. An exporter may block here."""
         for span in (self._otel, self.sentry):
             if span:
                 with contained(self._throttle):

@@ -9,7 +9,7 @@ from shop.tasks import SCHEDULES, customers
 @csrf_exempt
 @require_POST
 def customer_changed(request: HttpRequest, customer_id: int) -> JsonResponse:
-    # A real webhook first checks the sender's signature of request.body: see docs/django.md.
+    # A real webhook first checks the sender's signature of request.body: see docs/howto/django.md.
     customer = Customer.objects.filter(pk=customer_id, active=True).first()
     if customer is None:
         return JsonResponse({"detail": "No such customer."}, status=404)

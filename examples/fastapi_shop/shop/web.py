@@ -98,7 +98,7 @@ def reconnect(customer_id: ActiveId) -> None:
 
 @app.post("/webhooks/customers/{customer_id}", status_code=202)
 async def customer_changed(customer_id: ActiveId) -> dict[str, int]:
-    # A real webhook first checks the sender's signature of the body: see docs/fastapi.md.
+    # A real webhook first checks the sender's signature of the body: see docs/howto/fastapi.md.
     await request_sync(customer_id)
     return {"refreshing": customer_id}
 

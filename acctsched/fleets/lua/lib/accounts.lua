@@ -24,21 +24,16 @@ local function stale_after(key, record, has_next_in)
   return last_success ~= NEVER_SUCCEEDED and schedules.stale_after(slot_of(key), last_success)
 end
 
--- Reads one Redis key for many accounts. Most of these Redis keys do not exist, in a fleet with no trouble.
-local function column(read, redis_key, names)
-  return redis.call('EXISTS', redis_key) == 1 and read(redis_key, names) or {}
-end
-
 -- Returns a row for each key that is a member, with the fields of StoredAccount in order.
 local function read_accounts(home_keys)
   local keys, tokens = {}, {}
   for i, key in ipairs(home_keys) do keys[i], tokens[i] = locate(key), token_of(key) end
-  local parked, reschedules = column(get_many, ns.parked, keys), column(get_many, ns.reschedules, keys)
-  local own_cursors, next_ins = column(get_many, cursors, tokens), column(get_many, ns.next_in, tokens)
-  local causes, failing_since = column(get_scores, ns.failing, keys), column(get_scores, ns.failing_since, keys)
-  local open_requests = column(get_scores, ns.open_requests, keys)
-  local reruns, requests = column(get_scores, ns.rerun, keys), column(get_scores, ns.requested, keys)
-  local retries, slow = column(get_scores, ns.retry, keys), column(get_scores, ns.slow, keys)
+  local parked, reschedules = read_if_any(get_many, ns.parked, keys), read_if_any(get_many, ns.reschedules, keys)
+  local own_cursors, next_ins = read_if_any(get_many, cursors, tokens), read_if_any(get_many, ns.next_in, tokens)
+  local causes, failing_since = read_if_any(get_scores, ns.failing, keys), read_if_any(get_scores, ns.failing_since, keys)
+  local open_requests = read_if_any(get_scores, ns.open_requests, keys)
+  local reruns, requests = read_if_any(get_scores, ns.rerun, keys), read_if_any(get_scores, ns.requested, keys)
+  local retries, slow = read_if_any(get_scores, ns.retry, keys), read_if_any(get_scores, ns.slow, keys)
   local entries = waitlist.read(keys)
 
   local function next_due(i, wanted_slot)

@@ -4,7 +4,7 @@
 -- schema: NAMESPACE_KEYS
 -- exports: fleet_key, fleet_hash, fleet, number, set_field, slot_count, namespace, ns, cursors, touched
 -- exports: is_paused, is_leased, holds_role, lease_to, refuse_during_copy, random_below
--- exports: oldest_unfinished_turn, lag, drop_namespace, drop_copy, read_slot, write_slot
+-- exports: read_if_any, accounts_in, oldest_unfinished_turn, lag, drop_namespace, drop_copy, read_slot, write_slot
 
 local fleet_key = root.fleet .. args.fleet
 local fleet_hash = open_hash(fleet_key, FLEET_FIELDS)
@@ -15,6 +15,13 @@ local namespace = prefix .. fleet.space .. ':'
 -- `ns` names the Redis keys that hold this fleet's accounts, such as ns.records.
 local ns = names_of(NAMESPACE_KEYS, namespace)
 local cursors, touched = root.cursors .. args.fleet, root.touched .. args.fleet
+
+-- Calls `read`, such as get_many, unless the Redis key is missing, as most are in a fleet with no trouble.
+local function read_if_any(read, redis_key, names)
+  return names[1] and redis.call('EXISTS', redis_key) == 1 and read(redis_key, names) or {}
+end
+
+local function accounts_in(slot) return tonumber(redis.call('HGET', ns.sizes, slot) or 0) end
 
 local function is_paused()
   return fleet.paused and (not fleet.paused_until or number('paused_until') > now)

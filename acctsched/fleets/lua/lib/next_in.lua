@@ -13,10 +13,11 @@ local function tokens_of(keys)
   return tokens
 end
 
-local function count(keys, entries, is_counted, change)
-  local by_slot = {}
+-- Updates ns.next_in_counts for accounts that are about to get an entry (`change` is 1) or lose it (-1).
+local function count(keys, tokens, change)
+  local by_slot, entries, is_loss = {}, get_many(ns.next_in, tokens), change < 0
   for i = 1, #keys do
-    if is_counted == (entries[i] ~= false) then
+    if is_loss == (entries[i] ~= false) then
       local slot = slot_of(keys[i])
       by_slot[slot] = (by_slot[slot] or 0) + change
     end
@@ -46,13 +47,13 @@ function next_in.read_record(key)
   return entry and next_in.as_record(entry)
 end
 
--- `entries` and `turns` are in the order of `keys`.
+-- Takes these accounts out of the sweeps until their `turns`. All three lists are in the same order.
 function next_in.plan(keys, entries, turns)
   if not keys[1] then return end
   use_latest_format()
   schedules.note_planning()
   local tokens, fields, scores = tokens_of(keys), {}, {}
-  count(keys, get_many(ns.next_in, tokens), false, 1)
+  count(keys, tokens, 1)
   for i = 1, #keys do
     fields[2 * i - 1], fields[2 * i], scores[2 * i - 1], scores[2 * i] = tokens[i], entries[i], turns[i], keys[i]
   end
@@ -64,7 +65,7 @@ end
 function next_in.cancel(keys)
   if not keys[1] or redis.call('EXISTS', ns.next_in) == 0 then return end
   local tokens = tokens_of(keys)
-  count(keys, get_many(ns.next_in, tokens), true, -1)
+  count(keys, tokens, -1)
   call_in_chunks('HDEL', ns.next_in, tokens)
   call_in_chunks('ZREM', ns.next_in_turns, keys)
 end

@@ -61,8 +61,8 @@ local FIRST_RUN, NEXT_IN = NAMESPACE_KEYS.first_runs, NAMESPACE_KEYS.next_in_tur
 -- A script looks at no more than this many accounts of a due set to find those that no lease covers.
 local MOST_SCANNED = 500
 
--- On the fleet's own period this is the last success. Other schedules shift it, so that all go stale at the
--- same score.
+-- Returns an account's score in ns.by_age. On the fleet's own period that is its last success. Other schedules shift
+-- it, so that all accounts go stale at the same score.
 local function age_score(key, last_success)
   if not schedules.are_used() or last_success + 0 == NEVER_SUCCEEDED then return last_success end
   return schedules.stale_after(slot_of(key), last_success) - (slot_count + 1) * args.tick
@@ -78,7 +78,7 @@ local function index_age(key)
   redis.call('ZREM', ns.by_age, key)
 end
 
--- Returns when an account that is leaving out turns is next due, or nil if it is not.
+-- Returns when an account that is backing off is next due, or nil if it leaves out no turn.
 local function backoff_ends(key)
   local due = tonumber(redis.call('ZSCORE', ns.slow, key) or '')
   return due and due > next_turn(slot_of(key)) * args.tick and due or nil
@@ -132,10 +132,11 @@ local function unindex_if_regular(key)
 end
 
 -- These name all that is stored by an account's key, but for its lease, any `next_in` and the waitlist.
-local HASHES = {'records', 'parked', 'unfinished', 'waiting_since', 'owed_turns', 'reschedules'}
+local HASHES = {'records', 'parked', 'unfinished', 'waiting_since', 'owed_turns', 'served_turns', 'reschedules'}
 local SORTED_SETS = {'irregular', 'by_age', 'failing', 'failing_since', 'retry', 'requested', 'open_requests',
   'rerun', 'slow', 'first_runs', 'put_off', 'line', 'owed_to_refresh_all', 'owed_to_cron', 'passed_over', 'parked_failing'}
 
+-- Moves what an account has stored to its key on another schedule.
 local function rename_account(key, new_key)
   local is_irregular = redis.call('ZSCORE', ns.irregular, key)
   for _, name in ipairs(is_irregular and HASHES or {}) do
@@ -156,7 +157,7 @@ local function rename_account(key, new_key)
   if entry then waitlist.add({new_key}, {entry}) end
 end
 
--- With `is_reset` the accounts stay members, and keep their parks and schedules.
+-- Drops all that is stored by these accounts' keys. With `is_reset` they stay members, and keep their parks and schedules.
 local function forget_accounts(keys, is_reset)
   for _, name in ipairs(HASHES) do
     local is_kept = is_reset and (name == 'parked' or name == 'reschedules')

@@ -60,12 +60,13 @@ function schedules.stale_after(slot, last_success)
   return ((schedules.turn_after(slot, math.floor(last_success / args.tick)) or step) + 1) * args.tick
 end
 
--- If the clock is put back, the field `planned_in` shows a tick that turns must be planned again.
+-- Notes the step in which turns were planned. A tick that finds it in the future knows that the clock was put back.
 function schedules.note_planning()
   if step > number('planned_in') then set_field('planned_in', step) end
 end
 
--- Returns whether a cron fleet is in a turn that is spread over `steps`. One that always is does not count.
+-- Returns whether a cron fleet is within `steps` of a turn's start, or is behind. If that is over half of the time, it
+-- returns false, as a copy that waited for the turn's end might never begin.
 function schedules.is_in_spread(steps)
   local schedule = schedules.of(0)
   if not schedule.turns or 2 * steps > schedule.period then return false end

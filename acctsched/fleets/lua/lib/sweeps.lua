@@ -2,7 +2,13 @@
 -- pending or leased to a batch. A range counts the processes that have died while they had it.
 -- include: fleets/pages
 -- exports: range_member, parse_range, add_pending_range, first_range_of, is_within, open_sweep
--- exports: close_sweep_if_done, drop_slot_if_empty
+-- exports: close_sweep_if_done, drop_slot_if_empty, filled_slot_from
+
+-- Returns the first slot from this one on that holds any account, or nil.
+local function filled_slot_from(slot)
+  local member = redis.call('ZRANGEBYLEX', ns.page_index, '[' .. slot_prefix(slot), '+', 'LIMIT', 0, 1)[1]
+  return member and slot_of(member)
+end
 
 local function range_member(range) return range.high .. '\1' .. range.low .. '\1' .. range.deaths end
 
@@ -23,6 +29,7 @@ end
 
 local function first_range_of(set, slot) return first_range(set, after(slot_prefix(slot)), slot) end
 
+-- Returns whether any range in ns.pending_ranges or ns.leased_ranges, given as `set`, covers this key.
 local function is_within(set, key)
   local range = first_range(set, '[' .. key, slot_of(key))
   return range and sorts_before(range.low, key)
@@ -58,7 +65,7 @@ local function close_sweep_if_done(slot)
   redis.call('ZREM', ns.sweeps, slot)
   redis.call('HDEL', ns.first_sweep_counts, slot)
   if redis.call('SREM', ns.extra_sweeps, slot) == 1 then
-    set_field('pass_done', number('pass_done') + (redis.call('HGET', ns.sizes, slot) or 0))
+    set_field('pass_done', number('pass_done') + accounts_in(slot))
   end
   drop_slot_if_empty(slot)
 end

@@ -22,11 +22,9 @@ function waitlist.entry(need, since)
 end
 
 -- Returns the entries of these accounts, each false if it is not on the waitlist.
-function waitlist.read(keys)
-  return keys[1] and redis.call('EXISTS', ns.waitlisted) == 1 and get_many(ns.waitlisted, keys) or {}
-end
+function waitlist.read(keys) return read_if_any(get_many, ns.waitlisted, keys) end
 
--- Takes these accounts off it, and returns their entries.
+-- Takes these accounts off the waitlist, and returns their entries.
 function waitlist.remove(keys)
   local entries, members = waitlist.read(keys), {}
   for i, entry in ipairs(entries) do

@@ -21,10 +21,7 @@ for i, home_key in ipairs(args.keys) do
 end
 if members[1] and not args.dry_run then schedules.register(args.schedules) end
 
-local changed = {}
-for i, key in ipairs(members) do
-  if reschedule(key, slots[i], args.dry_run) then append(changed, tokens[i]) end
-end
+local changed = reschedule(members, slots, args.dry_run)
 if not args.dry_run then
   if not args.sync and is_leased('syncer') then call_in_chunks('SADD', touched, tokens) end
   log_move(args.fleet, args.fleet, changed)

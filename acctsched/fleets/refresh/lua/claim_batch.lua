@@ -1,21 +1,23 @@
 -- Leases the oldest work that may start.
 -- args: fleet, namespace, holder, ticket (of the wake-up that asks), worker, room (accounts that the process
 --   can start at once; with 0 it only passes the wake-up on), group (accounts that it runs together, when
---   full), bulk, only (a slot, or INDIVIDUAL: take nothing if the oldest work is elsewhere)
+--   full), bulk, may_copy, abandoned (the holders of the caller's earlier tries)
 -- Returns {wakeups, claim, and one of irregular, irregular with range, or next_in}. Only `wakeups` is always there.
---   claim = {now, slot (or INDIVIDUAL, or COPY), deaths, batch_size, has_cursors, lane, schedules (numbers and texts),
+--   claim = {now, slot (or INDIVIDUAL, or COPY), deaths, batch_size, has_cursors, due_set, schedules (numbers and texts),
 --     waiters (for accounts from the waitlist)}
 --   irregular = {keys, records, parked, and elsewhere, or unswept and owed_turns}: parallel lists for the claim's irregular accounts
 --   range = {sweep, shared, low, high, entries, pages, left_out (tokens), began or, for an extra sweep, asked_at}
 --   next_in = {keys, entries, turn}, with each list as one text
 -- include: fleets/wakeups
+-- include: fleets/served_turns
 
 -- These limits keep this script and report_batch within a few milliseconds.
 local MAX_IRREGULAR, MAX_INDIVIDUAL, MAX_NEXT_IN, MAX_LOOKED_UP, MAX_PAGES = 400, 200, 800, 2000, 64
 
 local paced_share = math.huge
 
--- After one death the work goes out in groups, and after two singly, so that a further death has one suspect.
+-- Returns how many accounts to claim. After one death the work goes out in groups, and after two singly, so that a
+-- further death has one suspect.
 local function size_after(deaths)
   if deaths > 0 then return deaths == 1 and args.group or 1 end
   if breaker.is_open() then return 1 end
@@ -23,6 +25,7 @@ local function size_after(deaths)
   return math.min(lists, breaker.allowance_left() or lists) * args.bulk
 end
 
+-- Each claim_ function returns the batch to store, about how many accounts it has, and its part of the reply.
 local function claim_keys(keys, due_set, scores)
   local records, unswept = {}, {}
   for i, key in ipairs(keys) do
@@ -74,15 +77,15 @@ local function claim_next_in(turn)
     {next_in = by_name({keys = table.concat(keys, '\1'), entries = table.concat(entries, '\1'), turn = turn})}
 end
 
--- A sweep skips the accounts that are leased by themselves, and those that are called from ns.slow or the
--- waitlist. An extra sweep makes sure that they are called again too.
+-- Returns, for each key, whether a sweep must skip it: it is leased by itself, is called from ns.slow or the
+-- waitlist, or has had this turn. For an extra sweep, this also makes sure that those accounts are called again.
 local function called_elsewhere(keys, is_extra)
   local found, waitlisted = get_many(ns.leased_accounts, keys), waitlist.read(keys)
-  local slow = keys[1] and redis.call('EXISTS', ns.slow) == 1 and redis.call('ZMSCORE', ns.slow, unpack(keys)) or {}
+  local slow, served = read_if_any(get_scores, ns.slow, keys), is_extra and {} or served_turns.of_sweep(keys)
   for i, key in ipairs(keys) do
     if is_extra and found[i] and join_state_of(key, 0) then redis.call('ZADD', ns.requested, 'NX', now, key) end
     if is_extra and slow[i] then redis.call('ZADD', ns.slow, 'LT', now, key) end
-    found[i] = found[i] or slow[i] or waitlisted[i] and 1 or false
+    found[i] = found[i] or slow[i] or (waitlisted[i] or served[i]) and 1 or false
   end
   return found
 end
@@ -116,7 +119,7 @@ local function span_of_batch(slot, deaths, skipped, is_extra)
   local size = size_after(deaths)
   if skipped == 0 then return size end
   if is_extra then return math.min(size, MAX_IRREGULAR) end
-  local total = tonumber(redis.call('HGET', ns.sizes, slot) or 0)
+  local total = accounts_in(slot)
   if skipped >= total then return 0 end
   local may_widen = deaths == 0 and not breaker.allowance_left()
   return math.min(may_widen and math.ceil(size * total / (total - skipped)) or size, MAX_LOOKED_UP)
@@ -196,7 +199,7 @@ local function claim(work)
     set_field('catch_ups', catch_ups_spent() + 1)
     set_field('catch_up_step', step)
   end
-  -- A copy of the fleet makes a pass begin again.
+  -- The pass's counts start again with its first slot, as a copy of the fleet sends a pass back there.
   if item.is_extra and number('pass_from') == 0 then passes.begin('all', number('pass_began')) end
   if item.is_extra then set_field('pass_from', item.slot + 1) end
   if item.turn then passes.note_turn(item.slot) end
@@ -204,22 +207,18 @@ local function claim(work)
   return claim_range(item.slot)
 end
 
--- Accounts' own schedules can have thousands of small slots, and a message for each would cost more than its calls.
-local function is_wanted(slot)
-  return not args.only or args.only == slot or (schedules.number_of(args.only) > 0 and schedules.number_of(slot) > 0)
-end
-
 -- A full Redis refuses a script only at its first write, so this one comes before any change that matters.
 set_field('announced', now)
-note_arrival(fleet_hash, args.ticket)
-recover_expired_batches()
+-- The wake-ups in a reply that was lost have never been sent.
+note_arrival(fleet_hash, args.abandoned and number('sent') or args.ticket)
+recover_batches(args.abandoned)
 
 -- This caps `line_yields_to`, in case a hold was ended early or the clock was put back.
 local latest_yield = math.max(now + 1, hold_ends())
 if number('line_yields_to') > latest_yield then set_field('line_yields_to', latest_yield) end
 
 local work = args.room > 0 and line.fill() and startable_work(1) or {}
-if not (work[1] and is_wanted(work[1].slot)) then return by_name({wakeups = plan_wakeups()}) end
+if not work[1] or (work[1].slot == COPY and not args.may_copy) then return by_name({wakeups = plan_wakeups()}) end
 
 if work[1].slot == COPY then
   lease_to('copier', args.holder)
@@ -234,14 +233,15 @@ if is_paced then
   batch.paced = count
 end
 batch.probe, batch.is_in_line = breaker.is_open() or nil, work[1].is_in_line
+-- `turn` is when the work fell due. An account that is put off gets its place in the line from it.
 batch.turn = (batch.range or batch.score) and math.floor(math.min(work[1].since, now)) or now
 batch.worker, batch.began = args.worker, now
 set_field('progress', now)
 breaker.take_allowance(batch, math.ceil(count / args.bulk))
 write_batch(args.holder, batch)
 set_field('last_lane', batch.lane or '')
-if is_stalled() then set_field('stalled_until', now + number('timeout') + 3000) end
+if stall.is_on() then set_field('stalled_until', stall.longest_until()) end
 reply.wakeups = plan_wakeups()
 reply.claim = by_name({now = now, slot = batch.slot or INDIVIDUAL, deaths = batch.deaths, batch_size = batch_size(),
-  has_cursors = redis.call('EXISTS', cursors), lane = batch.lane, schedules = schedule_texts(batch), waiters = batch.waiters})
+  has_cursors = redis.call('EXISTS', cursors), due_set = batch.lane, schedules = schedule_texts(batch), waiters = batch.waiters})
 return by_name(reply)

@@ -8,7 +8,7 @@
 -- include: fleets/directory
 
 refuse_during_copy()
-recover_expired_batches()
+recover_batches()
 local key = locate(args.key)
 local record = read_record(key)
 if not record then return false end

@@ -1,6 +1,6 @@
 -- Finds out whether running calls should stop.
 -- args: fleet, namespace, and to ask about some of a batch's accounts, its holder and their keys
--- Returns the fields of Stops in claims.py.
+-- Returns the fields of Stops in stops.py.
 -- include: fleets/batches
 
 local batch = args.holder and read_batch(args.holder)

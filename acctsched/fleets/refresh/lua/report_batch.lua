@@ -5,6 +5,7 @@
 --   cursors. An account of a range that has no record and no outcome succeeded.
 -- Returns the wake-ups, or nil if the lease is lost.
 -- include: fleets/wakeups
+-- include: fleets/served_turns
 -- include: fleets/reschedules
 -- include: fleets/failures
 
@@ -36,7 +37,7 @@ if args.stalls > 0 or number('stalls') > 0 then
   set_field('stalls', args.succeeded > 0 and 0 or number('stalls') + args.stalls)
   -- Another batch may have been claimed just before the fleet counted as stalled.
   local is_busy = args.running[1] or redis.call('ZCARD', ns.leases) > 1
-  set_field('stalled_until', is_busy and now + number('timeout') + 3000 or 0)
+  set_field('stalled_until', is_busy and stall.longest_until() or 0)
 end
 
 -- The line yields to other work after a try in which none of its accounts got through.
@@ -63,7 +64,7 @@ local began_earlier = {}
 -- This has the verdict of each outcome that is stored, by key.
 local verdicts = {}
 
--- An account that has been requested again since its claim is still to get that call.
+-- Closes the `refresh_now` requests of these accounts, but not of one that was requested again since its claim.
 local function end_requests(keys)
   if not keys[1] or redis.call('EXISTS', ns.open_requests) == 0 then return end
   local ended = {}
@@ -73,16 +74,15 @@ local function end_requests(keys)
   call_in_chunks('ZREM', ns.open_requests, ended)
 end
 
+-- Sorts the outcomes into lists, so that each Redis key then takes one command for all of them.
 local function store_outcomes()
-  -- An account that succeeds in its slot's latest sweep needs no record, as the slot's times are right for
-  -- it.
   local slot = batch.slot and read_slot(batch.slot)
   local is_latest_sweep = slot and slot.sweep == batch.sweep
   local any_unfinished = redis.call('EXISTS', ns.unfinished) == 1
   local served, slow, not_slow, first_due = {}, {}, {}, math.huge
   local records, irregular, failing, retry, healed, no_retry, dropped = {}, {}, {}, {}, {}, {}, {}
   local waitlisted, entries, answered, parks, parked = {}, {}, {}, {}, {}
-  local stored, by_age, any_parked = {}, {}, redis.call('EXISTS', ns.parked) == 1
+  local stored, stood_for, by_age, any_parked = {}, {}, {}, redis.call('EXISTS', ns.parked) == 1
   for i = 2, OUTCOME_FIELDS * args.outcomes, OUTCOME_FIELDS do
     local key, verdict, record, detail, cause, last_success = unpack(ARGV, i, i + OUTCOME_FIELDS - 1)
     -- An account that a sweep skipped had no record then. If it has one now, a move brought it, and it is newer.
@@ -94,6 +94,7 @@ local function store_outcomes()
       -- A refresh that took several calls dates from the first of them.
       local began = verdict == 'ok' and any_unfinished and tonumber(redis.call('HGET', ns.unfinished, key) or '')
       if began and began < batch.began then record, last_success, began_earlier[key] = '[' .. began .. ']', began, began end
+      -- An account that succeeds in its slot's latest sweep needs no record, as the slot's times are right for it.
       if verdict == 'ok' and is_latest_sweep and not is_parked and not (began and began < slot.began) then
         append(dropped, key)
       else
@@ -102,6 +103,7 @@ local function store_outcomes()
         if not is_parked then append(by_age, age_score(key, last_success), key) end
       end
       if verdict == 'ok' then append(healed, key) end
+      if verdict == 'ok' and detail ~= '' and last_success + 0 >= detail * args.tick then stood_for[key] = tonumber(detail) end
       if verdict ~= 'skipped' and verdict ~= 'waitlisted' then append(answered, key) end
       if verdict == 'failed' or verdict == 'failed_apart' then append(failing, {key = key, cause = cause, record = record}) end
       if verdict == 'put_off' then
@@ -127,7 +129,7 @@ local function store_outcomes()
       if is_parked then append(parked, key) end
       local is_slow = verdict == 'failed_apart'
       if is_slow then append(slow, detail, key) else append(not_slow, key) end
-      local has_retry = not (is_slow or verdict == 'parked' or verdict == 'waitlisted' or detail == '')
+      local has_retry = detail ~= '' and (verdict == 'failed' or verdict == 'put_off' or verdict == 'skipped')
       if has_retry then append(retry, detail, key) else append(no_retry, key) end
     end
   end
@@ -135,6 +137,8 @@ local function store_outcomes()
   failures.clear(healed)
   fleet_events.publish('account_parked', parks)
   end_requests(answered)
+  if batch.slot then served_turns.forget(stored) end
+  for key, turn in pairs(stood_for) do served_turns.note(key, turn) end
   next_in.cancel(stored)
   waitlist.remove(stored)
   waitlist.add(waitlisted, entries)
@@ -159,7 +163,7 @@ end
 -- These accounts have succeeded. Any that had a record has an outcome too, which is stored by now.
 local function store_next_in(given)
   local keys, entries, turns = {}, {}, {}
-  local parked = redis.call('EXISTS', ns.parked) == 1 and get_many(ns.parked, given.keys) or {}
+  local parked = read_if_any(get_many, ns.parked, given.keys)
   local claimed_at = string.format('%.0f,', batch.began)
   for i, key in ipairs(given.keys) do
     if still_owns(batch, key) then
@@ -175,9 +179,11 @@ local function store_next_in(given)
     call_in_chunks('HDEL', ns.records, keys)
     for _, set in ipairs({ns.irregular, ns.by_age}) do call_in_chunks('ZREM', set, keys) end
   end
+  served_turns.forget(keys)
   next_in.plan(keys, entries, turns)
 end
 
+-- Keeps a traceback for up to MOST causes. Those that no account has any more make room.
 local function store_tracebacks()
   local MOST, is_pruned = 100, false
   local function has_room()
@@ -207,6 +213,39 @@ local function store_cursors()
   call_in_chunks('HSET', cursors, fields)
 end
 
+-- Returns, by key, the holder that each running or stuck account is to have once the batch is released.
+local function lease_running_calls()
+  local holders = {}
+  for _, keys in ipairs({args.running, args.stuck}) do
+    for _, key in ipairs(keys) do
+      holders[key] = still_owns(batch, key) and args.holder or REMOVED
+      -- The account is leased before its range is released, while its slot still implies its true record.
+      if batch.range and holders[key] ~= REMOVED then lease_account(key, args.holder) end
+    end
+  end
+  return holders
+end
+
+local function hand_back_to_waitlist()
+  local is_unstarted, keys, entries = {}, {}, {}
+  for _, key in ipairs(args.unstarted) do is_unstarted[key] = true end
+  for i, key in ipairs(batch.keys) do
+    if is_unstarted[key] and not was_removed[key] then keys[#keys + 1], entries[#keys + 1] = key, batch.scores[i] end
+  end
+  waitlist.add(keys, entries)
+end
+
+local function hand_back_to_due_set()
+  local scores, unstarted = {}, {}
+  for i, key in ipairs(batch.keys) do scores[key] = batch.score or batch.scores[i] end
+  for _, key in ipairs(args.unstarted) do
+    -- A park ends an account's `next_in`, even under a lease.
+    if batch.lane ~= NEXT_IN or next_in.has(key) then append(unstarted, key) end
+  end
+  local requeued = requeue(unstarted, batch.lane, function(key) return scores[key] end)
+  if batch.lane == RETRY then line.note_retries(requeued) end
+end
+
 update_line_priority()
 if batch.is_in_line then sweep_delay.judge(args.succeeded > 0, args.put_off > 0) end
 if batch.lane == SLOW and not args.running[1] and batch.keys[1] then charge_slow_share() end
@@ -221,36 +260,13 @@ store_outcomes()
 if args.next_in.keys[1] then store_next_in(args.next_in) end
 store_cursors()
 store_tracebacks()
-local holders = {}
-for _, keys in ipairs({args.running, args.stuck}) do
-  for _, key in ipairs(keys) do
-    holders[key] = still_owns(batch, key) and args.holder or REMOVED
-    -- The account is leased before its range is released, while its slot still implies its true record.
-    if batch.range and holders[key] ~= REMOVED then lease_account(key, args.holder) end
-  end
-end
+local holders = lease_running_calls()
 release_batch(args.holder, batch)
-
 if batch.range then
   if args.resume_after then add_pending_range(args.resume_after, batch.range.high, batch.deaths) end
   close_sweep_if_done(batch.slot)
-elseif args.unstarted[1] and batch.lane == WAITLIST then
-  local is_unstarted, keys, entries = {}, {}, {}
-  for _, key in ipairs(args.unstarted) do is_unstarted[key] = true end
-  for i, key in ipairs(batch.keys) do
-    if is_unstarted[key] and not was_removed[key] then keys[#keys + 1], entries[#keys + 1] = key, batch.scores[i] end
-  end
-  waitlist.add(keys, entries)
 elseif args.unstarted[1] then
-  local scores = {}
-  for i, key in ipairs(batch.keys) do scores[key] = batch.score or batch.scores[i] end
-  local unstarted = {}
-  for _, key in ipairs(args.unstarted) do
-    -- A park ends an account's `next_in`, even under a lease.
-    if batch.lane ~= NEXT_IN or next_in.has(key) then append(unstarted, key) end
-  end
-  local requeued = requeue(unstarted, batch.lane, function(key) return scores[key] end)
-  if batch.lane == RETRY then line.note_retries(requeued) end
+  if batch.lane == WAITLIST then hand_back_to_waitlist() else hand_back_to_due_set() end
 end
 
 if batch.waiters and not args.running[1] then releases.end_waiters(batch.waiters) end

@@ -1,11 +1,12 @@
 -- A fleet's part of a tick: takes back work from dead workers, takes a reading and plans wake-ups.
--- args: fleet, declared (by the caller's own code)
+-- args: fleet, declared (by the caller's own code), is_repeat (whether the reply to its last try may have been lost)
 -- Returns {wakeups (unless no live worker has the handler), upkeep (what fleets/upkeep.py is to do first)}.
 -- include: fleets/wakeups
 -- include: fleets/failures
 -- include: fleets/ages
 -- include: fleets/readings
 
+-- Stores how many more turns a step has because of `next_in`, from a sample. It is below zero if there are fewer.
 local function estimate_next_in_rate()
   local sample, extra = next_in.sample(100), 0
   for _, each in ipairs(sample) do
@@ -35,6 +36,7 @@ local function take_reading()
   if not last or math.floor(last / DAY_SPACING) ~= math.floor(now / DAY_SPACING) then keep(root.day, DAY_POINTS) end
 end
 
+-- Forgets the old keys of removed accounts once no call can be using them.
 local function forget_departed()
   if redis.call('EXISTS', ns.leases) == 0 then return redis.call('UNLINK', ns.departed) end
   for _, token in ipairs(redis.call('HRANDFIELD', ns.departed, 500) or {}) do
@@ -59,9 +61,10 @@ local function needed_upkeep()
 end
 
 local upkeep = needed_upkeep()
-recover_expired_batches()
+recover_batches()
 -- If no tick has run for so long, the workers have been down, and may have taken its wake-ups with them.
-if now - number('read_at') > SILENT_STEPS * args.tick then note_arrival(fleet_hash, number('sent')) end
+local has_been_idle = now - number('read_at') > SILENT_STEPS * args.tick
+if has_been_idle or args.is_repeat then note_arrival(fleet_hash, number('sent')) end
 if not is_leased('copier') then drop_copy() end
 if schedules.are_used() then forget_departed() end
 take_reading()

@@ -9,7 +9,7 @@ local LISTED, SAMPLED = 200, 100
 
 local failing, causes = ns.failing, {}
 
--- Returns the rank that follows its accounts.
+-- Lists a cause, unless all its accounts are parked. Returns the rank in ns.failing that follows those accounts.
 local function add_cause(cause)
   local count, past = redis.call('ZCOUNT', failing, cause, cause), redis.call('ZCOUNT', failing, '-inf', cause)
   local parked = redis.call('ZCOUNT', ns.parked_failing, cause, cause)

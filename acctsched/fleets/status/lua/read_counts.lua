@@ -23,7 +23,7 @@ local function overdue_slots()
   return overdue
 end
 
--- The waitlist is in order of quota, so one read for each quota passes over all its keys.
+-- Returns the quotas that accounts wait for. The waitlist is in order of quota, so one read skips all keys of each.
 local function waitlist_quotas()
   local names, from = {}, '-'
   while true do
@@ -34,10 +34,23 @@ local function waitlist_quotas()
   end
 end
 
--- A look stays planned until it finds nothing to release. A change of limits makes all due, with a score of zero.
+-- Returns how long, beyond a step, a look at the waitlist has been due. One stays due until it finds nothing to
+-- release. A score of zero stands for `waitlist_reset_at`, when a change of limits made every look due.
 local function waitlist_lag()
   local first = tonumber(redis.call('ZRANGE', ns.waitlist_checks, 0, 0, 'WITHSCORES')[2] or now)
   return math.max(0, now - (first > 0 and first or number('waitlist_reset_at')) - args.tick)
+end
+
+-- Returns {accounts, slots, period in steps} for each of the accounts' own schedules, or for a sample if they are many.
+local function schedule_sample()
+  local numbers, rows = redis.call('HRANDFIELD', ns.schedule_sizes, 100), {}
+  for i, size in ipairs(get_many(ns.schedule_sizes, numbers)) do
+    local schedule = schedules.of(numbers[i] * SLOTS_PER_SCHEDULE)
+    -- A schedule's text begins with the milliseconds of its period, or of its cron's spread.
+    local slots = (string.match(schedule.text or '', '^%d+') or 0) / args.tick
+    rows[i] = {tonumber(size), math.max(1, slots), tostring(schedule.period)}
+  end
+  return rows
 end
 
 local waitlisted = redis.call('HLEN', ns.waitlisted)
@@ -52,6 +65,7 @@ if counts.lag > 0 then
   counts.newly_failing = redis.call('ZCOUNT', ns.failing_since, '(' .. (fleet.succeeded_at or 0), '+inf')
 end
 if schedules.are_used() then counts.schedules = redis.call('HLEN', ns.schedule_sizes) end
+if (counts.schedules or 0) > 0 and number('bulk') > 1 then counts.schedule_sample = schedule_sample() end
 if waitlisted > 0 then
   counts.waitlisted, counts.waitlist_quotas, counts.waitlist_lag = waitlisted, waitlist_quotas(), waitlist_lag()
 end

@@ -6,7 +6,8 @@
 
 local MOST_PAGES, MOST_STEPS, FEW_SLOTS = 10, 200, 1000
 
--- A slot that has been swept can be stale only once its next turn has come, so the others are passed over.
+-- Returns, in order, the slots whose turn has come, as no other swept slot can be stale. Returns nil if all slots are
+-- to be looked at.
 local function overdue_slots()
   local has_inherited_times = fleet.inherited and redis.call('HLEN', ns.slots) < redis.call('HLEN', ns.sizes)
   local count = redis.call('ZCOUNT', ns.turns, '-inf', step) + redis.call('ZCARD', ns.sweeps)
@@ -20,17 +21,14 @@ end
 
 local overdue, passed = overdue_slots(), 0
 local function first_slot_from(slot)
-  if not overdue then
-    local member = redis.call('ZRANGEBYLEX', ns.page_index, '[' .. slot_prefix(slot), '+', 'LIMIT', 0, 1)[1]
-    return member and slot_of(member)
-  end
+  if not overdue then return filled_slot_from(slot) end
   while overdue[passed + 1] and overdue[passed + 1] < slot do passed = passed + 1 end
   return overdue[passed + 1]
 end
 
 local function has_regular_accounts(slot)
   local irregular = redis.call('ZLEXCOUNT', ns.irregular, '[' .. slot_prefix(slot), '(' .. slot_prefix(slot + 1))
-  return tonumber(redis.call('HGET', ns.sizes, slot) or 0) > irregular + next_in.count_in(slot)
+  return accounts_in(slot) > irregular + next_in.count_in(slot)
 end
 
 -- Returns the key after which the slot's next stale accounts may be, from `key` on, or nil if it has no more.

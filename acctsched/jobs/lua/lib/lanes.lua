@@ -12,10 +12,12 @@ local MOST_AT_ONCE = 250
 local LEAST_IN_TRANSIT, MOST_IN_TRANSIT = 3, 1000
 -- Runs go in batches once so many are ready.
 local LEAST_BACKLOG = 10
--- These are milliseconds: the work that one claim takes, the mean run that is too slow for batches, the
--- shortest time for which a batch goes on, and what a run's own message costs a worker.
-local CLAIM_TIME, SLOW_RUN, LEAST_SLICE, MESSAGE_TIME = 40, 100, 50, 2
--- The mean time of a run is taken over about so many.
+-- These four are in milliseconds.
+local CLAIM_TIME = 40  -- One claim takes this much work.
+local SLOW_RUN = 100  -- A lane whose mean run takes this long is not batched.
+local LEAST_SLICE = 50  -- A batch goes on claiming for at least this long.
+local MESSAGE_TIME = 2  -- A run's own message costs a worker this much.
+-- The mean time of a run is taken over about this many runs.
 local RUNS_IN_MEAN = 20
 
 local lanes = {}
@@ -57,6 +59,7 @@ local function active_lanes(lane) return jobs.active .. string.match(lane.name, 
 
 local function note_idle(lane) redis.call('ZREM', active_lanes(lane), lane.name) end
 
+-- Notes that a worker has received the message with this ticket, and how long the lane waited for that.
 local function note_start(lane, ticket)
   -- A task with a rate limit takes hardly any of its queue's time.
   if lane.number('spacing') == 0 then
@@ -116,7 +119,8 @@ end
 -- Returns the milliseconds after which a batch claims no more.
 local function batch_slice(lane) return math.max(LEAST_SLICE, allowance(lane) / 4) end
 
--- Returns how many more batches may be sent. A `has_taker` lane needs none for a remainder of its backlog.
+-- Returns how many more batches may be sent. With `has_taker`, a running batch will claim again, so a backlog that
+-- is less than one claim needs no message.
 local function room_for_batches(lane, backlog, has_taker)
   -- A task's first run is slower than the rest, so it says little about the need for more batches.
   if has_taker and lane.number('timed_runs') < 2 then return 0 end
@@ -125,7 +129,8 @@ local function room_for_batches(lane, backlog, has_taker)
   return math.min(math.max(1, math.floor(by_time)), claims) - in_transit(lane)
 end
 
--- A task's `spacing` is the milliseconds between its starts that Celery's rate limit enforces.
+-- Returns how many more runs may be sent in messages of their own. A task's `spacing` is the milliseconds between
+-- its starts that Celery's rate limit enforces.
 local function room_for_runs(lane, backlog)
   if lane.name == UNTRACKED then return MOST_AT_ONCE end
   local holders, waiting, spacing = count_holders(lane), in_transit(lane), lane.number('spacing')

@@ -6,7 +6,7 @@
 -- exports: listeners
 
 local listeners = {}
--- A listener's task is this and its name. See events/listener.py.
+-- This is LISTENER_PREFIX of jobs/definition.py.
 local TASK_PREFIX = 'acctsched.listener:'
 
 -- Returns the name of the listener that a lane is for, or nil.
@@ -23,7 +23,7 @@ function listeners.set_lane(name, lane)
   if listeners.has(name) then redis.call('HSET', root.listener .. name, events.FIELDS.lane, lane) end
 end
 
--- These two have a listener's open runs by the time of their event, and those of them that have failed.
+-- These sorted sets have a listener's open runs, by the time of their event, and those of them that have failed.
 function listeners.open(name) return sorted_set_buffer(root.open_events .. name) end
 function listeners.retrying(name) return sorted_set_buffer(root.retrying_events .. name) end
 
@@ -45,8 +45,8 @@ local function has_lost_its_queue(name)
   return workers[1] ~= nil
 end
 
--- Call this for a listener that no worker has declared since `declared_until`. If the workers of its queue are up,
--- it has left the code, and later events are not owed to it.
+-- Returns whether events are still owed to a listener that no worker has declared since `declared_until`. If the
+-- workers of its queue are up, it has left the code, so later events are not.
 function listeners.is_owed_events(name, declared_until)
   local oldest = listeners.oldest_of(name)
   return oldest ~= nil and (oldest <= declared_until or has_lost_its_queue(name))
@@ -57,7 +57,7 @@ function listeners.remove(name)
   redis.call('UNLINK', root.listener .. name, root.events .. name, root.open_events .. name, root.retrying_events .. name)
 end
 
--- Call this for each job that is stored anew.
+-- Subscribes a job that has just been stored to the events that its timing names, or else to none.
 function listeners.note_timing(name, timing)
   local on = string.find(timing, '"on"', 1, true) and cjson.decode(timing).on
   if not on then return listeners.remove(name) end

@@ -23,7 +23,8 @@ local function add_to_history(name, entry)
   if redis.call('LPUSH', history, cjson.encode(entry)) > HISTORY_LENGTH then redis.call('RPOP', history) end
 end
 
--- A replacement's outcome is its job's only while no later run has ended, and the job is not planned afresh.
+-- Notes whether the job is to take the outcome of a task sent by `self.replace`. It stops waiting for that once a
+-- later run has ended, or the job is planned afresh.
 local function note_replacement(name, is_awaited)
   local state = read_state(name)
   if (state.awaits_replacement or false) == is_awaited then return end
@@ -31,6 +32,7 @@ local function note_replacement(name, is_awaited)
   write_state(name, state)
 end
 
+-- Records the event job_failed or job_recovered, if the outcome is either.
 local function note_job_outcome(run, entry, is_final)
   local state = read_state(run.name)
   if entry.error and is_final then
@@ -91,7 +93,7 @@ end
 local function note_death(run)
   if run.state == 'stuck' then return retry_or_close(run, run.retry_at) end
   run.deaths = run.deaths + 1
-  -- Any run of a batch may have killed its process. Alone, that one takes no others with it.
+  -- Any run of the batch may have killed the process, so each is tried again in a message of its own.
   take_out_of_batches(run)
   if run.deaths < MOST_DEATHS and is_current(run) then return set_state(run, 'sent', now) end
   fail(run, 'Its worker process died or froze in each of ' .. MOST_DEATHS .. ' tries.')
@@ -102,8 +104,7 @@ local function has_expired(run) return run.expires and run.expires <= now and (r
 
 -- A turn that expires unstarted is skipped if another is to come. Otherwise the job has failed to run.
 local function expire(run)
-  local has_next_turn = is_current(run) and stored.due:get(read_job(run.name).member)
-  if run.manual or (run.tries or 0) > 0 or not has_next_turn then
+  if run.manual or (run.tries or 0) > 0 or not has_next_turn(run) then
     return fail(run, 'Its message expired before a worker took it.')
   end
   local state = read_state(run.name)

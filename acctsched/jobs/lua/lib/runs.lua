@@ -6,12 +6,14 @@
 --   backing_off: it has failed or been put off, and is to be tried again
 --   running: a `holder` has claimed it
 --   stuck: it has timed out, which is recorded, and its holder has not ended
--- The middle three are in jobs.resend, scored by when to make them ready, and the last two in jobs.leases.
+-- Sent, stranded and backing_off runs are in jobs.resend, scored by when to make them ready. Running and stuck
+-- ones are in jobs.leases.
 -- A run is stored as JSON. Its lane is in the field `queue`, as format 1 has it.
 -- include: jobs/table
 -- include: storage/leases
 -- exports: runs, open_lists, ready_set, changed_lanes, note_lane_empty, set_state, make_ready, open_runs
 -- exports: unblock_runs, open_run, open_event, close_run, drop_waiting_runs, is_current, may_run_again, turn_of
+-- exports: has_next_turn
 
 local SET_OF_STATE = {sent = 'resend', stranded = 'resend', backing_off = 'resend', running = 'leases',
   stuck = 'leases'}
@@ -122,9 +124,10 @@ local function pruned_run_ids(name)
   return run_ids
 end
 
--- `given` has its lane as `queue` and its `due` instant, and may have `turn` (if that is not `due`),
--- `overlaps`, `manual` and `expires`.
 local runs_made = 0
+
+-- `given` has the run's lane as `queue` and its `due` instant, and may have `turn` (if that is not `due`),
+-- `overlaps`, `manual` and `expires`.
 local function open_run(job, given)
   runs_made = runs_made + 1
   local run = {id = string.format('%s%s%04x', job.sequence, args.nonce, runs_made), name = job.name,
@@ -160,7 +163,8 @@ local function close_run(run)
   if others[1] then unblock_runs(run.name) else start_expiry(run.name) end
 end
 
--- A run in progress stays open, so that a job of the same name cannot overlap it.
+-- Closes and returns a job's waiting runs. A run in progress stays open, so that a job of the same name
+-- cannot overlap it.
 local function drop_waiting_runs(name)
   local dropped = {}
   for _, run in ipairs(open_runs(name)) do
@@ -172,7 +176,7 @@ local function drop_waiting_runs(name)
   return dropped
 end
 
--- An event stays owed to its listener through any change of that, but a cancel.
+-- Returns whether the run's job has been neither replaced nor cancelled. An event outlasts a change of its listener.
 local function is_current(run)
   local job = read_job(run.name)
   if run.event then return job and listeners.open(run.name):get(run.id) end
@@ -180,6 +184,8 @@ local function is_current(run)
 end
 
 local function may_run_again(run) return is_current(run) and not run.is_last_try end
+
+local function has_next_turn(run) return is_current(run) and stored.due:get(read_job(run.name).member) end
 
 -- Returns the turn that a run stands for, or nil if it was only asked for.
 local function turn_of(run) return run.turn or not run.manual and run.due or nil end

@@ -18,7 +18,7 @@ local function withhold(run)
   return true
 end
 
--- A script passes over only so many runs that may not start. This tells its caller to come again.
+-- `take_ready` looks at a bounded number of runs. If none of those could start, the script must be run again.
 local is_cut_short = false
 local function was_cut_short() return is_cut_short end
 
@@ -48,6 +48,7 @@ local function take_ready(lane, most)
   return taken
 end
 
+-- Returns the lane's oldest run that may start, and leaves it ready.
 local function first_ready(lane)
   local first = take_ready(lane, 1)[1]
   if first then set_state(first, 'ready', first.due) end
@@ -67,8 +68,10 @@ local function send_runs(sends, lane, count)
   local taken, ahead = take_ready(lane, count), in_transit(lane)
   local ticket = note_sent(lane, #taken)
   for i, run in ipairs(taken) do
-    -- One outage can lose both a message and its first resend, so the wait doubles only after that.
-    local wait = args.lease * 2 ^ math.max(0, math.min(run.sends - 1, 4)) + (ahead + i) * lane.number('spacing')
+    -- Resends grow rarer so that copies do not pile up in a queue that is not moving. One outage can lose both a
+    -- message and its first resend, so the wait doubles only after that.
+    local doublings = ahead > 0 and math.max(0, math.min(run.sends - 1, 4)) or 0
+    local wait = args.lease * 2 ^ doublings + (ahead + i) * lane.number('spacing')
     set_state(run, 'sent', now + math.floor(wait))
     local job = read_job(run.name)
     append(sends, {run.due, run.id, ticket + i - 1, lane.name, 0, run.retries, job.policy, job.arguments})
@@ -122,6 +125,7 @@ local function open_events_of(name)
   if lane then open_events(open_lane(lane)) end
 end
 
+-- Returns the messages to publish for `lane`, if given, and for each lane in which this script has made a run ready.
 local function sends_of_changed_lanes(lane, has_taker)
   local sends = lane and add_sends({}, lane, false, has_taker) or {}
   for _, name in ipairs(events.notified) do open_events_of(name) end
@@ -131,6 +135,7 @@ local function sends_of_changed_lanes(lane, has_taker)
   return sends
 end
 
+-- With `may_send_extra`, a lane that has no room may send one message more, in case those in transit were lost.
 local function sends_of_all_lanes(may_send_extra, is_left_out)
   local sends = {}
   for _, listener in ipairs(events.listeners()) do open_events_of(listener.name) end

@@ -70,7 +70,8 @@ local function write_job(job, counter, kept_sequence)
   stored.table:set(job.name, job)
 end
 
--- Only a job that has run or been paused has a state: {paused, runs, skipped, error, traceback, has_failed}.
+-- Only a job that has run or been paused has a state: {paused, runs, skipped, error, traceback, has_failed,
+-- awaits_replacement}.
 local function read_state(name) return stored.states:get(name) or {} end
 
 local function write_state(name, state)
@@ -124,18 +125,20 @@ local function halt(name, error, since)
   stored.halted:set(name, since)
 end
 
--- Starts the time for which a job is kept once it has no turn to come.
+-- Sets when to drop a job that has no turn to come. A job that code declares is kept.
 local function start_expiry(name)
   if not stored.ended:get(name) or stored.declared:get(name) then return end
   local keep = read_state(name).error and 7 * DAY or string.sub(name, 1, 6) == '~call-' and 10 * MINUTE or DAY
   stored.ended:set(name, now + keep)
 end
 
-local function delete_job(job)
+-- This also clears what is left of a job that the table lacks.
+local function delete_job(name)
+  local job = read_job(name) or {member = '', timing = ''}
   stored.due:set(job.member, nil)
   for _, key in ipairs({'table', 'states', 'ended', 'failing', 'halted', 'planned', 'held_up'}) do
-    stored[key]:set(job.name, nil)
+    stored[key]:set(name, nil)
   end
-  redis.call('DEL', jobs.history .. job.name)
-  if string.find(job.timing or '', '"on"', 1, true) then listeners.remove(job.name) end
+  redis.call('DEL', jobs.history .. name)
+  if string.find(job.timing, '"on"', 1, true) then listeners.remove(name) end
 end

@@ -8,7 +8,6 @@
 -- schema: QUOTA_FIELDS
 -- exports: limiter
 
-local LIMIT_FIELDS = {'calls', 'window', 'cap', 'cap_window', 'in_flight'}
 -- A call does not reach its provider just when it is granted, so each window is longer by a margin. This share of
 -- the margin is for a late start, and the rest is for the network.
 local LATE_SHARE = 0.6
@@ -19,7 +18,7 @@ local BOOKED_AHEAD = 1100
 local LONGEST_CATCH_UP = 100
 local MOST_CHANGES = 1000
 
-local limiter = {}
+local limiter = {LIMIT_FIELDS = {'calls', 'window', 'cap', 'cap_window', 'in_flight'}}
 local quotas, buckets = {}, {}
 
 function limiter.open_quota(name)
@@ -27,10 +26,17 @@ function limiter.open_quota(name)
   return quotas[name]
 end
 
+-- Stores an operator's limits for a whole quota. With `replace`, those that are not given are cleared.
+function limiter.override(quota, limits, replace)
+  for _, field in ipairs(limiter.LIMIT_FIELDS) do
+    if limits[field] then quota.set('set_' .. field, limits[field]) elseif replace then quota.delete('set_' .. field) end
+  end
+end
+
 -- Returns the limits in force. A key's override outranks the quota's, and that outranks the code's.
 local function limits_in_force(quota, declared, of_key)
   local limits = {windows = {}, spacing = 0, good_for = FOR_EVER}
-  for _, field in ipairs(LIMIT_FIELDS) do
+  for _, field in ipairs(limiter.LIMIT_FIELDS) do
     limits[field] = tonumber(of_key and of_key[field] or quota.fields['set_' .. field] or declared[field] or 0)
   end
   local function add_window(name, most, length, longest_margin)
@@ -190,7 +196,10 @@ function limiter.spend(bucket, cost, at, latest)
     set(bucket, 'next', at + cost * spacing)
     if cost > 1 or bucket.state.last_cost then set(bucket, 'last_cost', cost) end
   end
-  for _, log in ipairs(limiter.logs(bucket)) do usage_log.add(log, latest + (1 - LATE_SHARE) * log.limit.margin, cost) end
+  for _, log in ipairs(limiter.logs(bucket)) do
+    local store = usage_log.is_short(log) and usage_log.insert or usage_log.add
+    store(log, latest + (1 - LATE_SHARE) * log.limit.margin, cost)
+  end
 end
 
 -- Undoes a `spend` whose call was not made. Its time under a rate comes back only if no take has followed it.
@@ -201,13 +210,21 @@ function limiter.give_back(bucket, cost, at, latest)
   for _, log in ipairs(limiter.logs(bucket)) do usage_log.remove(log, latest + (1 - LATE_SHARE) * log.limit.margin, cost) end
 end
 
--- The call of a `spend` has started after its `latest`, so it must stay in the window for longer.
-function limiter.note_late(bucket, cost, latest)
+-- Returns false once the room that a `spend` will leave behind may have been given to another.
+function limiter.may_postpone(bucket, latest)
+  for _, log in ipairs(limiter.logs(bucket)) do
+    if math.max(now, log.last_at or 0) >= latest + log.limit.length then return false end
+  end
+  return true
+end
+
+-- Changes the instant by which the call of a `spend` will have started.
+function limiter.redate(bucket, cost, latest, new_latest)
   bucket.changes, bucket.has_new_usage = bucket.changes or {}, true
   for _, log in ipairs(limiter.logs(bucket)) do
     local for_network = (1 - LATE_SHARE) * log.limit.margin
     usage_log.remove(log, latest + for_network, cost)
-    usage_log.add(log, math.max(now, latest) + for_network, cost)
+    usage_log.insert(log, new_latest + for_network, cost)
   end
 end
 

@@ -4,7 +4,7 @@
 -- include: storage/store
 -- exports: usage_log
 
-local ENTRIES_PER_WINDOW, ROUNDING_ERROR = 200, 1e-6
+local ENTRIES_PER_WINDOW, SHORT_BYTES, ROUNDING_ERROR = 200, 1000, 1e-6
 local ENTRY = '([^,;]+),([^;]+);'
 local FIRST_ENTRY = '^' .. ENTRY .. '()'
 
@@ -61,7 +61,35 @@ function usage_log.add(log, at, cost)
   log.total, log.last_at, log.last_cost = log.total + cost, at, (log.last_cost or 0) + cost
 end
 
--- Undoes an `add`. It must never take from an entry that is later than the one which was added to.
+-- Returns whether it is quick to change an entry that is not the newest.
+function usage_log.is_short(log) return #log.earlier < SHORT_BYTES end
+
+-- Like `add`, but a take that is earlier than the newest entry keeps its own date. That takes longer.
+function usage_log.insert(log, at, cost)
+  at = math.floor(at)
+  local span = log.limit.length / ENTRIES_PER_WINDOW
+  local cell = math.floor(at / span)
+  if cell >= math.floor((log.last_at or 0) / span) then return usage_log.add(log, at, cost) end
+  log.total = log.total + cost
+  local head, tail = log.earlier, ''
+  for first, dated, taken, following in string.gmatch(log.earlier, '()' .. ENTRY .. '()') do
+    local its_cell = math.floor(dated / span)
+    if its_cell >= cell then
+      head, tail = string.sub(log.earlier, 1, first - 1), string.sub(log.earlier, its_cell == cell and following or first)
+      if its_cell == cell then at, cost = math.max(at, dated), cost + taken end
+      break
+    end
+  end
+  log.earlier = head .. string.format('%d,' .. format_of(cost) .. ';', at, cost) .. tail
+end
+
+-- Makes the entry before the newest the newest.
+local function drop_newest(log)
+  local head, at, cost = string.match(';' .. log.earlier, '^(.*;)' .. ENTRY .. '$')
+  log.earlier, log.last_at, log.last_cost = string.sub(head or '', 2), tonumber(at or ''), tonumber(cost or '')
+end
+
+-- Undoes an `add` or an `insert`. It must never take from an entry that is later than the one which was added to.
 function usage_log.remove(log, at, cost)
   at = math.floor(at)
   if not log.last_at or at + log.limit.length <= now or at > log.last_at then return end
@@ -69,11 +97,12 @@ function usage_log.remove(log, at, cost)
     if tonumber(dated) >= at then
       cost = math.min(cost, tonumber(taken))
       log.total = log.total - cost
-      log.earlier = string.sub(log.earlier, 1, first - 1) .. string.format('%s,%.14g;', dated, taken - cost)
-        .. string.sub(log.earlier, following)
+      local rest = taken - cost > ROUNDING_ERROR and string.format('%s,%.14g;', dated, taken - cost) or ''
+      log.earlier = string.sub(log.earlier, 1, first - 1) .. rest .. string.sub(log.earlier, following)
       return
     end
   end
   cost = math.min(cost, log.last_cost)
   log.total, log.last_cost = log.total - cost, log.last_cost - cost
+  if log.last_cost <= ROUNDING_ERROR then drop_newest(log) end
 end

@@ -42,8 +42,8 @@ local function read_redis_clock()
     shortest_expiry = 1}
 end
 
--- A clock gives `now`, how much later the true time may be, how long a process may sleep on it, and how long a
--- Redis key must live by Redis's own clock, which expires it.
+-- A simulation gives its own clock. Besides `now`, a clock has `rounding` (how much later the true time may be),
+-- `longest_wait` (how long a process may sleep for it) and `shortest_expiry` (the least time to live for a Redis key).
 local clock = args.clock or read_redis_clock()
 local now = clock.now
 local step = math.floor(now / args.tick)
@@ -113,6 +113,7 @@ local function decode_table(text)
   return readable and type(value) == 'table' and value or nil
 end
 
+-- Adds one or two values to a list. A `first` of nil adds nothing.
 local function append(list, first, second)
   list[#list + 1] = first
   if second then list[#list + 1] = second end

@@ -23,7 +23,7 @@ local function after(key) return '(' .. key .. '\2' end
 local function up_to(key) return '[' .. key .. '\2' end
 
 local function parse_index_entry(member)
-  local last_key, page_id, size, sweep = string.match(member, '^(.-)\1(%d+)\1(%d+)\1(%d+)$')
+  local last_key, page_id, size, sweep = string.match(member, '^([^\1]*)\1(%d+)\1(%d+)\1(%d+)$')
   return {last_key = last_key, page_id = page_id, size = tonumber(size), sweep = tonumber(sweep)}
 end
 

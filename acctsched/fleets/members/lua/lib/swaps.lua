@@ -2,22 +2,28 @@
 -- slots (how each changes), old_entries (of the page index), old_pages (their ids), new (last key, size and
 -- sweep of each new page), and schedules (of the slots that grow). `unchanged` may list more index entries that
 -- must still be there. Where a fleet has schedules, each slot also lists the `tokens` that come or go.
+-- In a swap that `is_reschedule` no account is leased, so no calls have to be kept apart.
 -- include: fleets/snapshots
 -- include: fleets/directory
+-- include: fleets/sweep_numbers
 -- exports: is_current, members_elsewhere, apply_swap
+
+local function slots_of(edits)
+  local slots = {}
+  for i, edit in ipairs(edits) do slots[i] = string.format('%d', edit.slot) end
+  return slots
+end
 
 -- Returns whether everything that the caller read is still the same.
 local function is_current(swap)
   schedules.check(swap.schedules)
-  for _, edit in ipairs(swap.slots) do
-    if read_slot(edit.slot).sweep ~= edit.sweep then return false end
-    if edit.is_empty and index_entries_from('[' .. slot_prefix(edit.slot), edit.slot, 1)[1] then return false end
+  local sweeps = sweep_numbers(slots_of(swap.slots))
+  for i, edit in ipairs(swap.slots) do
+    if sweeps[i] ~= edit.sweep then return false end
+    if edit.is_empty and last_index_entry_of(edit.slot) then return false end
   end
-  local entries = swap.unchanged or swap.old_entries
-  if entries[1] then
-    for _, score in ipairs(redis.call('ZMSCORE', ns.page_index, unpack(entries))) do
-      if not score then return false end
-    end
+  for _, score in ipairs(get_scores(ns.page_index, swap.unchanged or swap.old_entries)) do
+    if not score then return false end
   end
   return true
 end
@@ -65,26 +71,62 @@ local function keep_calls_apart(edit, had_schedules)
   for _, token in ipairs(edit.tokens) do note(key_start .. token) end
 end
 
-local function apply_to_slot(edit)
-  local slot = edit.slot
-  schedules.count(slot, edit.growth)
-  if schedules.number_of(slot) > 0 and edit.growth ~= 0 then
-    local change = edit.growth > 0 and directory.add or directory.remove
-    change(edit.tokens, slot)
+-- Adds each edit's `field` to its slot's count in `hash`, which keeps no count of 0. Returns the counts that changed.
+local function add_to_counts(hash, edits, slots, field)
+  local before, counts, written, deleted = nil, {}, {}, {}
+  for i, edit in ipairs(edits) do
+    if edit[field] ~= 0 then
+      before = before or get_many(hash, slots)
+      counts[i] = (before[i] or 0) + edit[field]
+      if counts[i] > 0 then append(written, slots[i], string.format('%d', counts[i])) else append(deleted, slots[i]) end
+    end
   end
-  if redis.call('HINCRBY', ns.sizes, slot, edit.growth) <= 0 then
-    redis.call('HDEL', ns.sizes, slot)
-    for _, set in ipairs({ns.turns, ns.coming_turns}) do redis.call('ZREM', set, slot) end
-    drop_slot_if_empty(slot)
-  elseif not redis.call('ZSCORE', ns.turns, slot) then
-    schedules.plan_turn(slot, next_turn(slot))
+  call_in_chunks('HSET', hash, written)
+  call_in_chunks('HDEL', hash, deleted)
+  return counts
+end
+
+-- A slot has a turn for as long as it has accounts.
+local function update_slots(edits)
+  local slots = slots_of(edits)
+  local sizes, turns = add_to_counts(ns.sizes, edits, slots, 'growth'), get_scores(ns.turns, slots)
+  add_to_counts(ns.new_counts, edits, slots, 'new')
+  add_to_counts(ns.first_sweep_counts, edits, slots, 'first_sweep')
+  local emptied = {}
+  for i, edit in ipairs(edits) do
+    if sizes[i] and sizes[i] <= 0 then
+      append(emptied, slots[i])
+      drop_slot_if_empty(edit.slot)
+    elseif not turns[i] then
+      schedules.plan_turn(edit.slot, next_turn(edit.slot))
+    end
   end
-  for counts, change in pairs({[ns.new_counts] = edit.new, [ns.first_sweep_counts] = edit.first_sweep}) do
-    if change ~= 0 and redis.call('HINCRBY', counts, slot, change) <= 0 then redis.call('HDEL', counts, slot) end
+  for _, set in ipairs({ns.turns, ns.coming_turns}) do call_in_chunks('ZREM', set, emptied) end
+end
+
+local function update_schedules(edits)
+  local growth_from = {}
+  for _, edit in ipairs(edits) do
+    local first_slot = edit.slot - edit.slot % SLOTS_PER_SCHEDULE
+    growth_from[first_slot] = (growth_from[first_slot] or 0) + edit.growth
   end
-  if fleet.first_run == 'now' and edit.span[1] and (edit.new > 0 or edit.growth == 0) then
-    redis.call('ZADD', ns.newcomers, 0, slot_prefix(slot) .. edit.span[1] .. '\1' .. slot_prefix(slot) .. edit.span[2])
+  for first_slot, growth in pairs(growth_from) do schedules.count(first_slot, growth) end
+  for _, edit in ipairs(edits) do
+    if edit.slot >= SLOTS_PER_SCHEDULE and edit.growth ~= 0 then
+      local change = edit.growth > 0 and directory.add or directory.remove
+      change(edit.tokens, edit.slot)
+    end
   end
+end
+
+local function list_newcomers(edits)
+  local spans = {}
+  for _, edit in ipairs(edits) do
+    if edit.span[1] and (edit.new > 0 or edit.growth == 0) then
+      append(spans, '0', slot_prefix(edit.slot) .. edit.span[1] .. '\1' .. slot_prefix(edit.slot) .. edit.span[2])
+    end
+  end
+  call_in_chunks('ZADD', ns.newcomers, spans)
 end
 
 local function forget_removed(removed, is_reset)
@@ -117,11 +159,11 @@ local function apply_swap(swap, texts, texts_after, removed)
 
   local had_schedules = schedules.are_used()
   schedules.register(swap.schedules)
+  update_schedules(swap.slots)
+  update_slots(swap.slots)
+  if fleet.first_run == 'now' then list_newcomers(swap.slots) end
   local growth = 0
-  for _, edit in ipairs(swap.slots) do
-    apply_to_slot(edit)
-    growth = growth + edit.growth
-  end
+  for _, edit in ipairs(swap.slots) do growth = growth + edit.growth end
   set_field('accounts', number('accounts') + growth)
 
   if removed ~= '' then forget_removed(removed, swap.is_reset) end

@@ -3,12 +3,17 @@
 -- include: fleets/layout
 -- include: limits/breaker
 -- include: limits/head_start
--- exports: COPY, is_stalled, startable_work
+-- exports: COPY, stall, startable_work
 
 local COPY = -2
 
 -- A fleet is stalled after two timeouts in a row that each blocked a process. It then gets only one process.
-local function is_stalled() return number('stalls') >= 2 end
+local stall = {}
+
+function stall.is_on() return number('stalls') >= 2 end
+
+-- Returns when a call that starts now must have ended or be stuck. No second process starts one before then.
+function stall.longest_until() return now + number('timeout') + 3000 end
 
 local function next_retry()
   local first = redis.call('ZRANGEBYSCORE', ns.retry, '(' .. now, now + args.tick, 'WITHSCORES', 'LIMIT', 0, 1)
@@ -16,6 +21,7 @@ local function next_retry()
   return first[2] and math.ceil(first[2] / 100) * 100
 end
 
+-- Returns like `startable_work`. A fleet that is ahead of its share of a quota may start only requests.
 local function within_quota(work)
   local blocked_until = quotas.blocked_until()
   if blocked_until > now then return {}, blocked_until end
@@ -40,7 +46,7 @@ local function startable_work(limit)
   if work[1] then
     local blocked_until = math.max(hold_ends(),
       (breaker.allowance_left() or 1) <= 0 and number('round_ends') or 0,
-      is_stalled() and math.min(number('stalled_until'), now + number('timeout') + 3000) or 0)
+      stall.is_on() and math.min(number('stalled_until'), stall.longest_until()) or 0)
     if blocked_until > now then work, again = {}, blocked_until end
   end
   if not quotas[1] then return work, again end

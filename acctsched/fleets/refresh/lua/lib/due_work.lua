@@ -1,7 +1,12 @@
--- Lists the work that is due in a fleet, oldest first. An item of work is a slot's sweep or a due set, as
--- {slot, due_set, accounts, since (its place in the order)}. A sweep that is not yet open has its `turn` and
--- may be `is_catch_up`, or else is `is_extra`. The due sets are scored by time, except for reruns, which are
--- scored by deaths, and `next_in`, which is scored by step.
+-- Lists the work that is due in a fleet. An item of work is a slot's sweep or a due set, as {slot, due_set, accounts,
+-- since}. A sweep that is not yet open has its `turn` and may be `is_catch_up`, or else is `is_extra`. The due sets are
+-- scored by time, except for reruns, which are scored by deaths, and `next_in`, which is scored by step.
+--
+-- Items are sorted by `since`, which gives this order:
+--   below zero: reruns, requests, and then releases from the waitlist
+--   an instant: when ordinary work fell due. Of the same instant, sweeps go before `next_in`, and that before due sets.
+--   just below FIRST_RUN_PLACE: releases and slow failures that have had their share of time
+--   FIRST_RUN_PLACE and PASS_PLACE: first runs, and then the extra sweeps of a `refresh_all`
 -- include: fleets/batches
 -- include: fleets/line
 -- include: fleets/extra_work
@@ -11,6 +16,7 @@
 -- exports: INDIVIDUAL, WAITLIST, batch_size, unleased_keys, catch_ups_spent, due_work
 
 local INDIVIDUAL, WAITLIST = -1, NAMESPACE_KEYS.waitlist
+local FIRST_RUN_PLACE, PASS_PLACE = extra_work.FIRST_RUN_PLACE, extra_work.PASS_PLACE
 local SLOTS_IN_VIEW, MOST_OVERDUE_READ, MOST_CATCH_UPS = 8, 2500, 500
 
 local function batch_size() return math.max(1, number('batch_size')) end
@@ -74,8 +80,6 @@ local function add_slow_failures(work)
   append(work, item)
 end
 
-local function accounts_in(slot) return tonumber(redis.call('HGET', ns.sizes, slot) or 0) end
-
 local function add_open_sweeps(work)
   local listed = {}
   for _, member in ipairs(redis.call('ZRANGE', ns.pending_ranges, 0, 99)) do
@@ -90,9 +94,12 @@ local function add_open_sweeps(work)
   end
 end
 
+-- After an outage, each of a fleet's schedules may open `catch_up` overdue slots in a step. A fleet with only its own
+-- period counts them in the field `catch_ups`. Any other fleet lists the step's slots in ns.catch_ups beforehand.
 local function catch_ups_spent() return number('catch_up_step') == step and number('catch_ups') or 0 end
 
--- Claims and wake-ups must see the same slots, or a wake-up that finds nothing would send another without end.
+-- Returns the first few slots of a sorted set. Their number does not depend on the caller's limit, as claims and wake-ups
+-- must see the same slots, or a wake-up that finds nothing would send another without end.
 local function first_slots(set, from, to)
   local slots = redis.call('ZRANGEBYSCORE', set, from, to, 'LIMIT', 0, SLOTS_IN_VIEW + redis.call('ZCARD', ns.sweeps))
   for i = 1, #slots do slots[i] = tonumber(slots[i]) end
@@ -112,8 +119,7 @@ local function slots_of_this_step()
   return slots
 end
 
--- Where a fleet has several schedules, each catches up by itself. So once a step, this lists the oldest overdue
--- slots of each in ns.catch_ups.
+-- Lists the oldest overdue slots of each schedule in ns.catch_ups. This runs once a step.
 local function choose_catch_ups()
   set_field('catch_up_step', step)
   redis.call('UNLINK', ns.catch_ups)
@@ -186,12 +192,12 @@ end
 
 local function add_extra_work(work)
   if fleet.first_run == 'now' then
-    fill_first_runs()
+    extra_work.fill_first_runs()
     local item = due_in(FIRST_RUN)
     if item then item.since = FIRST_RUN_PLACE end
     append(work, item)
   end
-  local slot = next_of_pass()
+  local slot = extra_work.next_of_pass()
   if slot and can_open(slot) then
     append(work, {slot = slot, is_extra = true, since = PASS_PLACE + 1, accounts = accounts_in(slot)})
   end
@@ -215,6 +221,7 @@ local function drop_paced(work)
   end
 end
 
+-- Returns the items in order. `limit` bounds the sweeps to open of this step, and those to catch up.
 local function due_work(limit)
   local work = {}
   add_urgent(work)

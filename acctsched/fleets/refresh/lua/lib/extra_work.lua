@@ -5,10 +5,10 @@
 --
 -- A pass opens an extra sweep of each slot in order, from `pass_from` on. That leaves the slot's turn as it is.
 -- include: fleets/records
--- exports: FIRST_RUN_PLACE, PASS_PLACE, fill_first_runs, next_of_pass
+-- exports: extra_work
 
--- In the order of due work, these come after every instant.
-local FIRST_RUN_PLACE, PASS_PLACE = 1e15, 2e15
+-- In the order of due work, these two places come after every instant.
+local extra_work = {FIRST_RUN_PLACE = 1e15, PASS_PLACE = 2e15}
 local ENOUGH_FIRST_RUNS, MOST_PAGES = 200, 16
 
 -- Adds a page's newcomers from `first` to `last` to `keys`.
@@ -19,7 +19,8 @@ local function find_newcomers(keys, page, first, last)
   for token in string.gmatch(part, '\1([^\1-\4]*)\4') do append(keys, key_start .. token) end
 end
 
-local function fill_first_runs()
+-- Tops ns.first_runs up from the spans in ns.newcomers. A span that goes on past one page is put back, shortened.
+function extra_work.fill_first_runs()
   local keys = {}
   for _ = 1, MOST_PAGES do
     local span = redis.call('ZRANGE', ns.newcomers, 0, 0)[1]
@@ -43,10 +44,10 @@ local function fill_first_runs()
 end
 
 -- Returns the slot that the pass sweeps next. It ends the pass once none is left or still being swept.
-local function next_of_pass()
+function extra_work.next_of_pass()
   if not fleet.pass_from then return nil end
-  local member = redis.call('ZRANGEBYLEX', ns.page_index, '[' .. slot_prefix(number('pass_from')), '+', 'LIMIT', 0, 1)[1]
-  if member then return slot_of(member) end
+  local slot = filled_slot_from(number('pass_from'))
+  if slot then return slot end
   if redis.call('EXISTS', ns.extra_sweeps) == 0 then
     fleet_hash.delete('pass_from')
     set_field('pass_ended', now)

@@ -1,7 +1,7 @@
 -- A run of failures lasts from an account's first failure until its next success. Meanwhile the account is in
 -- ns.failing, by its latest cause, and in ns.failing_since, by when the run began.
--- One that is parked just as its run has lasted a listener's `after` goes into ns.passed_over, by the shortest such
--- `after`. Its next failure makes up for the event.
+-- An account that is parked when its run comes to last a listener's `after` gets no `account_failing` then. It goes
+-- into ns.passed_over, scored by the shortest such `after`, and gets the event with its next failure.
 -- include: fleets/records
 -- include: fleets/fleet_events
 -- exports: failures
@@ -9,6 +9,9 @@
 local failures = {}
 local MOST_AT_ONCE = 500
 
+local function last_tick() return tonumber(redis.call('HGET', meta, META.last_tick) or now) end
+
+-- A listener has heard of every run of this fleet that began up to its mark, so accounts store nothing for it.
 local function mark_of(listener)
   local mark, declared_at = unpack(redis.call('HMGET', root.listener .. listener.name,
     events.FIELDS.mark .. args.fleet, events.FIELDS.declared_at))
@@ -22,6 +25,7 @@ local function take_passed_over(keys)
   return lengths
 end
 
+-- Records the `account_failing` events that an account missed while it was parked.
 local function make_up_for(failure, since, shortest)
   for _, listener in ipairs(fleet_events.listeners_of('account_failing')) do
     if (listener.after or 0) >= shortest and since <= mark_of(listener) then
@@ -56,12 +60,12 @@ function failures.add(failed)
   fleet_events.record(listeners, begun)
 end
 
--- Only a tick finds that a run has lasted, so this goes by the last tick too. The two events then come in pairs.
+-- Records `account_recovered` only for runs that had lasted `after` by the last tick, since only those have had their
+-- `account_failing`.
 local function record_recoveries(listeners, ended)
-  local last_tick = tonumber(redis.call('HGET', meta, META.last_tick) or now)
-  local after_length, lasted = listeners[1].after, {}
+  local ticked_at, after_length, lasted = last_tick(), listeners[1].after, {}
   for _, run in ipairs(ended) do
-    local was_told = not after_length or (run.since <= last_tick - after_length and after_length < run.passed_over)
+    local was_told = not after_length or (run.since <= ticked_at - after_length and after_length < run.passed_over)
     if was_told then append(lasted, {key = run.key, since = run.since}) end
   end
   fleet_events.record(listeners, lasted)
@@ -93,13 +97,15 @@ function failures.clear(keys)
   call_in_chunks('ZREM', ns.failing_since, keys)
 end
 
--- A listener has heard of every run that began up to its mark for the fleet, so accounts store nothing for it.
--- Returns whether more runs are left.
-local function record_lasting_for(listener, last_tick)
+-- Moves one listener's mark on, with an event for each run that it passes. Returns whether more runs are left.
+local function record_lasting_for(listener)
   local hash, field = root.listener .. listener.name, events.FIELDS.mark .. args.fleet
-  local from, to = mark_of(listener), last_tick - listener.after
-  -- A mark that is ahead of the clock was set on a wrong one.
-  if from >= to then return from > now and redis.call('HSET', hash, field, to) and false end
+  local from, to = mark_of(listener), last_tick() - listener.after
+  if from >= to then
+    -- A mark that is ahead of the clock was set on a wrong one.
+    if from > now then redis.call('HSET', hash, field, to) end
+    return false
+  end
   local last = redis.call('ZRANGEBYSCORE', ns.failing_since, from + 1, to, 'WITHSCORES', 'LIMIT', MOST_AT_ONCE, 1)[2]
   local found, lasting = redis.call('ZRANGEBYSCORE', ns.failing_since, from + 1, last or to, 'WITHSCORES'), {}
   for i = 1, #found, 2 do
@@ -120,8 +126,7 @@ end
 function failures.record_lasting()
   local has_more = false
   for _, listener in ipairs(fleet_events.listeners_of('account_failing')) do
-    local last_tick = listener.after and tonumber(redis.call('HGET', meta, META.last_tick) or now)
-    if last_tick and record_lasting_for(listener, last_tick) then has_more = true end
+    if listener.after and record_lasting_for(listener) then has_more = true end
   end
   return has_more
 end

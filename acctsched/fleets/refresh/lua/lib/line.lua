@@ -7,7 +7,8 @@
 local line = {}
 local MOST_JOINING = 1000
 
--- `retries` alternates times and keys, as they were added to ns.retry.
+-- Call this after adding to ns.retry, with the same list of times and keys. Those that are put off leave the line
+-- until they are due.
 function line.note_retries(retries)
   if not retries[1] or redis.call('EXISTS', ns.waiting_since) == 0 then return end
   local keys, put_off = {}, {}

@@ -18,8 +18,9 @@ local SOON = 1000
 
 local open
 local function open_passes()
-  open = open or read_hash(ns.passes)
-  for kind, pass in pairs(open) do open[kind] = type(pass) == 'table' and pass or decode_table(pass) end
+  if open then return open end
+  open = {}
+  for kind, text in pairs(read_hash(ns.passes)) do open[kind] = decode_table(text) end
   return open
 end
 
@@ -44,8 +45,7 @@ end
 -- Returns whether every slot has had its sweep for this turn of the cron, and notes how far that has got.
 local function has_swept_all(pass)
   for _ = 1, MOST_CHECKED do
-    local member = redis.call('ZRANGEBYLEX', ns.page_index, '[' .. slot_prefix(pass.next_slot), '+', 'LIMIT', 0, 1)[1]
-    local slot = member and slot_of(member)
+    local slot = filled_slot_from(pass.next_slot)
     if not slot or schedules.number_of(slot) > 0 then return true end
     for _, set in ipairs({ns.turns, ns.sweeps}) do
       if tonumber(redis.call('ZSCORE', set, slot) or math.huge) <= pass.id + slot then return false end
@@ -56,8 +56,9 @@ local function has_swept_all(pass)
   return false
 end
 
+-- Returns whether the fleet was made during this turn of its cron, too late for its first slot to take part.
 local function has_joined_midway(match)
-  local first_slot = slot_of(redis.call('ZRANGE', ns.page_index, 0, 0)[1] or slot_prefix(0))
+  local first_slot = filled_slot_from(0) or 0
   return tonumber(redis.call('ZSCORE', ns.turns, first_slot) or 0) > match + first_slot
 end
 
@@ -83,6 +84,7 @@ function passes.of_sweep(slot, is_extra)
   return pass and read_slot(slot).began >= earliest and {kind = kind, id = pass.id} or nil
 end
 
+-- Returns whether a call of this account is running or is about to be due, so that a pass should wait for it.
 local function is_to_be_called(key)
   if redis.call('HEXISTS', ns.parked, key) == 1 or redis.call('SISMEMBER', ns.stuck, key) == 1 then return false end
   if not is_unleased(key) or waitlist.read({key})[1] then return true end
@@ -92,6 +94,7 @@ local function is_to_be_called(key)
   return false
 end
 
+-- Adds a success or a failure to the pass. An account with neither stays owed to it, unless it is parked.
 local function count(kind, pass, key, verdict)
   local owed = ns[OWED[kind]]
   if verdict == 'ok' then
@@ -142,7 +145,8 @@ function passes.note_report(batch, report, verdicts)
   end
 end
 
--- An awaited account may have been parked, or have left its due set without a call.
+-- Returns whether the pass must still wait. An awaited account that was parked, or has left its due set without a
+-- call, is awaited no longer.
 local function awaits_any(owed)
   local keys = redis.call('ZRANGEBYSCORE', owed, AWAITED, AWAITED, 'LIMIT', 0, MOST_CHECKED)
   for _, key in ipairs(keys) do

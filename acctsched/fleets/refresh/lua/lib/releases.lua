@@ -15,6 +15,7 @@ local MOST_CHECKED, PAGE = 50, 5
 
 local releases = {}
 
+-- Returns the bucket with this id if the fleet names it in `quota=`.
 local function own_bucket(id)
   for _, bucket in ipairs(quotas) do
     if bucket.id == id then return bucket end
@@ -26,6 +27,7 @@ local function open(id) return own_bucket(id) or limiter.open(id, limiter.limits
 -- Returns how many accounts may wait in their places for up to LEAD.
 local function spare_places(has_other_work) return has_other_work and math.floor(number('concurrency') / 2) or math.huge end
 
+-- Returns how long before its time the bucket's next account may be released.
 local function lead_for(bucket, spare)
   return (spare == math.huge or waiters.ahead_of(bucket, nil, now, 1) < spare) and LEAD or SHORT_LEAD
 end
@@ -47,7 +49,7 @@ local function blocked_until(bucket, cost, since, lead)
   return now + PLACE_POLL, now + PLACE_POLL
 end
 
--- `served_at` is when the first account could be served, if it is to have a reservation.
+-- Plans the next look at a bucket for `at`. With `served_at`, the first account gets a reservation for that time.
 local function check_at(bucket, at, cost, served_at)
   redis.call('ZADD', ns.waitlist_checks, at, bucket.id)
   if served_at and not own_bucket(bucket.id) then reservations.join(bucket, reservation_for(cost), now, served_at) end
@@ -88,6 +90,7 @@ local function due_buckets() return redis.call('ZRANGEBYSCORE', ns.waitlist_chec
 -- Returns whether any account can be released.
 function releases.are_due(has_other_work)
   if redis.call('EXISTS', ns.waitlist_checks) == 0 then return false end
+  -- A bucket whose limits have changed is looked at now. All are, if it is not known which, or the clock was put back.
   local last_change, seen = limiter.last_change(), number('seen_change')
   local is_clock_back = number('waitlist_seen_at') > now + MAX_STEPS_BACK * args.tick
   if last_change ~= seen or is_clock_back then
@@ -119,7 +122,7 @@ local function release_from(bucket, taken, size, spare)
   local keys, entries = first_unleased(bucket.id, size - #taken.keys)
   local cost = entries[1] and select(2, waitlist.parse(entries[1])) or 1
   local first_reservation = reservation_for(cost)
-  -- Among waiters, all that go now have the reservation's place, so the waitlist gets up to LEAD in each turn.
+  -- All accounts that are released now join the waiters where the reservation stood, so one turn serves up to LEAD.
   local since = reservations.since(bucket, first_reservation) or now
   local next_at, released, again, served_at = 1, 0, nil, nil
   while keys[next_at] and not again do
@@ -151,6 +154,7 @@ function releases.take(size, has_other_work)
     if #taken.keys >= size then break end
     local bucket = open(id)
     local released = release_from(bucket, taken, size, spare)
+    -- Accounts that will wait for their bucket use up the places that the process can spare.
     if released > 0 and blocked_until(bucket, 0, now, SHORT_LEAD) then spare = spare - released end
   end
   waitlist.remove(taken.keys)

@@ -30,8 +30,6 @@ local function irregular_newcomers(slot, irregular, unswept, is_sweeping)
   return count == #keys and math.min(irregular, unswept) or count
 end
 
-local function read_if_any(read, redis_key, slots) return redis.call('EXISTS', redis_key) == 1 and read(redis_key, slots) or {} end
-
 -- Looks at the regular accounts in `slots`. Returns how many are new, rows of {last success, accounts, is stale} for
 -- the others, and how many there are in all.
 local function ages_in(slots)
