@@ -1,6 +1,7 @@
 """python -m chaos: see docs/faults.md."""
 
 import argparse
+import compileall
 import multiprocessing
 import os
 import sys
@@ -16,6 +17,7 @@ from chaos.rig.run import run
 from chaos.rig.site import CONTENDERS
 from chaos.sabotage import SABOTAGE, named
 from tests.support import ledger
+from tests.support.deployment import CHECKOUT
 
 
 def main():
@@ -48,6 +50,9 @@ def main():
 
 
 def run_all(runs, root, faults, seed):
+    # An installed package has its bytecode. Without it, each start of a worker would compile.
+    for package in ("acctsched", "chaos", "tests/support"):
+        compileall.compile_dir(CHECKOUT / package, quiet=1)
     spawn, started = multiprocessing.get_context("spawn"), {}
     with ProcessPoolExecutor(os.cpu_count(), spawn, max_tasks_per_child=1) as pool:
         for name, (contender, broken) in runs.items():

@@ -9,6 +9,8 @@ PERIOD = 15
 # The default timeout of a call.
 TIMEOUT = 60
 CATCH_UP = 2
+# What Sentinel calls the Redis that is both store and broker.
+MASTER_NAME = "main"
 # The period of the fleet "changing" in even and odd releases.
 CHANGING_PERIODS = (6, 10)
 

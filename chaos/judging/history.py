@@ -13,7 +13,7 @@ from chaos import plan
 KILLS = {"kill child", "kill worker", "outage", "own death", "worker exited"}
 # The process lives on, but may not reach the store. A fault of the broker alone is no such cut.
 CUTS = {
-    *("freeze worker", "cut off worker", "kill redis"),
+    *("freeze worker", "cut off worker", "kill redis", "fail over"),
     *("drop connections", "lose replies", "fill memory"),
 }
 # Notes of these events are about the main environment, unless they name another owner.

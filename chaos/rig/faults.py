@@ -20,7 +20,7 @@ KINDS = (
     *("kill_child", "kill_worker", "kill_beat", "kill_redis"),
     *("freeze_worker", "cut_off_worker", "drop_connections", "lose_replies"),
     *("purge_messages", "repeat_messages", "flush_scripts", "fill_memory"),
-    *("deploy", "freeze_broker", "cut_off_broker"),
+    *("deploy", "freeze_broker", "cut_off_broker", "fail_over"),
 )
 
 
@@ -60,9 +60,14 @@ class Faults:
         return self._site.kill(chance.choice(self._site.beats))
 
     def kill_redis(self, chance):
-        self._site.redis.stop()
+        self._site.redis.master.stop()
         time.sleep(chance.uniform(0, 1))
-        self._site.redis.start()
+        self._site.redis.master.start()
+
+    def fail_over(self, chance):
+        self._site.redis.master.stop()
+        time.sleep(chance.uniform(0, 1))
+        self._site.redis.promote_replica()
 
     def freeze_worker(self, chance):
         pids = _signal(self._site.pids_of(chance.choice(self._site.workers)), signal.SIGSTOP)
@@ -103,12 +108,12 @@ class Faults:
         self._meddle(copies=3)
 
     def flush_scripts(self, _):
-        self._site.redis.client.script_flush()
+        self._site.redis.master.client.script_flush()
 
     def fill_memory(self, chance):
-        self._site.redis.client.config_set("maxmemory", 1)
+        self._site.redis.master.client.config_set("maxmemory", 1)
         time.sleep(chance.uniform(0.3, 1.5))
-        self._site.redis.client.config_set("maxmemory", 0)
+        self._site.redis.master.client.config_set("maxmemory", 0)
 
     def deploy(self, _):
         """Each release gives the fleet "changing" another period."""
@@ -129,6 +134,8 @@ class Faults:
 
     def _make(self, fault, chance):
         own_chance = random.Random(chance.random())
+        if fault == self.fail_over:
+            self._site.redis.wait_until_replicating()
 
         def make():
             began = time.time()
@@ -149,7 +156,7 @@ class Faults:
 
     def _meddle(self, copies):
         """For over a step, take messages as a worker would, and put so many copies back."""
-        ends, client, seen = time.time() + 1.2, self._site.redis.client, set()
+        ends, client, seen = time.time() + 1.2, self._site.redis.master.client, set()
         while time.time() < ends:
             if (taken := client.brpop(QUEUE, 0.1)) and copies:
                 client.lpush(QUEUE, *[taken[1]] * (1 if taken in seen else copies))

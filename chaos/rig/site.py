@@ -1,4 +1,4 @@
-"""A durable Redis, with beats and workers that are started again whenever they exit."""
+"""Redis, with beats and workers that are started again whenever they exit."""
 
 import contextlib
 import os
@@ -12,16 +12,15 @@ import psutil
 
 from chaos import ledger, plan
 from chaos.rig.exits import Exits
+from chaos.rig.replicated_redis import ReplicatedRedis
 from tests.support.collectors import Collector
 from tests.support.deployment import CHECKOUT, Deployment
 from tests.support.processes import family
 from tests.support.relay import Link
-from tests.support.servers import RedisServer
 from tests.support.waiting import wait_for
 
 WORKERS, PROCESSES = 3, 4
 STAGING_PROCESSES = 2
-DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
 # Each one's module and beats. Two plain beats would send everything twice.
 CONTENDERS = {
     "acctsched": ("shop", 2),
@@ -39,7 +38,11 @@ class Links(NamedTuple):
     store: Link
 
     def variables(self):
-        return {"CELERY_BROKER_URL": self.broker.url, "ACCTSCHED_REDIS_URL": self.store.url}
+        broker, store = (f"sentinel://127.0.0.1:{link.port}/0" for link in self)
+        return {
+            "CELERY_BROKER_URL": broker,
+            "ACCTSCHED_REDIS_URL": f"{store}?master_name={plan.MASTER_NAME}",
+        }
 
 
 @dataclass(eq=False)
@@ -62,7 +65,7 @@ class Site(contextlib.ExitStack):
         super().__init__()
         module, beats = CONTENDERS[contender]
         self.app, self.release, self.ledger = f"chaos.workloads.{module}", 0, folder / "calls.jsonl"
-        self.redis = self.enter_context(RedisServer(folder, *DURABLE))
+        self.redis = self.enter_context(ReplicatedRedis(folder))
         self.collectors = {
             name: self.enter_context(Collector()) for name in ("Sentry", "OpenTelemetry")
         }
@@ -136,7 +139,7 @@ class Site(contextlib.ExitStack):
             old.terminate()
 
     def _new_links(self):
-        links = Links(Link(self.redis.port), Link(self.redis.port))
+        links = Links(self.redis.new_link(), self.redis.new_link())
         self.links += links
         self.broker_links.append(links.broker)
         for link in links:

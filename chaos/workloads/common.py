@@ -11,8 +11,9 @@ from chaos import ledger, plan, sabotage
 def new_app(name, environment=plan.MAIN):
     """The user's own app, on which nothing has been tuned."""
     app = Celery(name)
+    app.conf.broker_transport_options = {"master_name": plan.MASTER_NAME}
     if environment == plan.STAGING and not sabotage.merges_environments():
-        app.conf.broker_transport_options = {"global_keyprefix": plan.STAGING_KEY_PREFIX}
+        app.conf.broker_transport_options["global_keyprefix"] = plan.STAGING_KEY_PREFIX
     return app
 
 
@@ -29,7 +30,11 @@ def new_alternative(name):
     """With Celery's early acknowledgement, or with its settings against losing a task."""
     app = Celery(name)
     app.conf.update(
-        broker_transport_options={"socket_timeout": 10, "socket_connect_timeout": 10},
+        broker_transport_options={
+            "master_name": plan.MASTER_NAME,
+            "socket_timeout": 10,
+            "socket_connect_timeout": 10,
+        },
         broker_connection_max_retries=None,
         beat_scheduler="celery.beat:Scheduler",
         task_ignore_result=True,

@@ -11,6 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.sampling import ParentBasedTraceIdRatio
 from sentry_sdk.integrations.celery import CeleryIntegration
+from sentry_sdk.integrations.modules import ModulesIntegration
 from sentry_sdk.integrations.redis import RedisIntegration
 
 # Every task is wrapped and gets its headers. Exporting them all would need more than two cores.
@@ -24,6 +25,8 @@ def instrument():
         # Finding integrations would import every framework that the tests install, at each start.
         auto_enabling_integrations=False,
         integrations=[CeleryIntegration(), RedisIntegration()],
+        # Each new pool process would list every installed package, and one starts each second.
+        disabled_integrations=[ModulesIntegration()],
     )
     provider = TracerProvider(ParentBasedTraceIdRatio(SAMPLED))
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(os.environ["CHAOS_OTLP_URL"])))
