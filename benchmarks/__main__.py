@@ -4,6 +4,7 @@ import os
 import platform
 
 USUAL = [
+    "realistic",
     "refreshes",
     "membership",
     "schedules",
