@@ -11,7 +11,7 @@ groups:
           severity: critical
         annotations:
           summary: The dashboard cannot be scraped, so no other alert can fire.
-          runbook: docs/operations.md#acctscheddashboarddown
+          runbook: docs/howto/operations.md#acctscheddashboarddown
 
       - alert: AcctschedRedisDown
         expr: acctsched_up == 0
@@ -20,7 +20,7 @@ groups:
           severity: critical
         annotations:
           summary: acctsched cannot read its store in Redis.
-          runbook: docs/operations.md#acctschedredisdown
+          runbook: docs/howto/operations.md#acctschedredisdown
 
       - alert: AcctschedNoTick
         expr: acctsched_last_tick_age_seconds > 2 * acctsched_tick_seconds
@@ -29,7 +29,7 @@ groups:
           severity: critical
         annotations:
           summary: None of beat's ticks has run for two steps, so due work is not being started.
-          runbook: docs/operations.md#acctschednotick
+          runbook: docs/howto/operations.md#acctschednotick
 
       - alert: AcctschedFleetStale
         expr: acctsched_fleet_fresh_ratio < 0.95 and acctsched_fleet_paused == 0
@@ -38,7 +38,7 @@ groups:
           severity: warning
         annotations:
           summary: "Only {{ $value | humanizePercentage }} of {{ $labels.fleet }} is fresh."
-          runbook: docs/operations.md#acctschedfleetstale
+          runbook: docs/howto/operations.md#acctschedfleetstale
 
       - alert: AcctschedFleetParked
         expr: acctsched_fleet_parked_accounts > 10 and acctsched_fleet_parked_accounts > acctsched_fleet_accounts / 5
@@ -47,7 +47,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $value }} accounts of {{ $labels.fleet }} are parked, and so not refreshed."
-          runbook: docs/operations.md#acctschedfleetparked
+          runbook: docs/howto/operations.md#acctschedfleetparked
 
       # The bound is half the fleet's period, and at most an hour.
       - alert: AcctschedFleetLagging
@@ -57,7 +57,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.fleet }} is {{ $value | humanizeDuration }} behind its schedule."
-          runbook: docs/operations.md#acctschedfleetlagging
+          runbook: docs/howto/operations.md#acctschedfleetlagging
 
       # A cron's need is that of its busiest hours, so a queue that has workers counts only while a fleet is behind.
       - alert: AcctschedTooFewWorkers
@@ -70,7 +70,7 @@ groups:
           severity: warning
         annotations:
           summary: "Queue {{ $labels.queue }} needs {{ $value }} worker processes, and has fewer."
-          runbook: docs/operations.md#acctschedtoofewworkers
+          runbook: docs/howto/operations.md#acctschedtoofewworkers
 
       # Keys are left out, as one tenant at its cap is usual. acctsched_quota_key_used_ratio has them.
       - alert: AcctschedCapNearlyUsed
@@ -80,7 +80,7 @@ groups:
           severity: warning
         annotations:
           summary: "Quota {{ $labels.quota }} has used {{ $value | humanizePercentage }} of its cap."
-          runbook: docs/operations.md#acctschedcapnearlyused
+          runbook: docs/howto/operations.md#acctschedcapnearlyused
 
       - alert: AcctschedBreakerOpen
         expr: acctsched_fleet_breaker_open == 1 and acctsched_fleet_paused == 0
@@ -89,7 +89,7 @@ groups:
           severity: warning
         annotations:
           summary: "Most calls of {{ $labels.fleet }} fail, so only probes are being made."
-          runbook: docs/operations.md#acctschedbreakeropen
+          runbook: docs/howto/operations.md#acctschedbreakeropen
 
       - alert: AcctschedJobsFailing
         expr: acctsched_jobs_failing > 0
@@ -98,7 +98,7 @@ groups:
           severity: warning
         annotations:
           summary: "Failing jobs: {{ $value }}."
-          runbook: docs/operations.md#acctschedjobsfailing
+          runbook: docs/howto/operations.md#acctschedjobsfailing
 
       - alert: AcctschedJobsWaiting
         expr: acctsched_queue_jobs_wait_seconds > ignoring (queue) group_left 2 * acctsched_tick_seconds
@@ -107,7 +107,7 @@ groups:
           severity: warning
         annotations:
           summary: "Jobs have waited {{ $value | humanizeDuration }} on queue {{ $labels.queue }}, and none is running."
-          runbook: docs/operations.md#acctschedjobswaiting
+          runbook: docs/howto/operations.md#acctschedjobswaiting
 
       # increase() of the counter would miss the drops that came before its first scrape.
       - alert: AcctschedEventsDropped
@@ -116,4 +116,4 @@ groups:
           severity: warning
         annotations:
           summary: "Listener {{ $labels.listener }} has dropped events in the last hour."
-          runbook: docs/operations.md#acctschedeventsdropped
+          runbook: docs/howto/operations.md#acctschedeventsdropped

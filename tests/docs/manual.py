@@ -5,7 +5,8 @@ from textwrap import dedent
 
 from tests.support.deployment import CHECKOUT
 
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (CHECKOUT / "docs").glob("*.md"))]
+_FILES = sorted((CHECKOUT / "docs").rglob("*.md"))
+PAGES = ["README.md", *(path.relative_to(CHECKOUT).as_posix() for path in _FILES)]
 FENCED = re.compile(r"^( *)```(.*)\n((?s:.*?))^\1```$", re.MULTILINE)
 
 

@@ -19,7 +19,12 @@ from acctsched.testing import simulate
 from tests.docs.manual import PAGES, code_blocks, fenced_blocks
 
 # Each of these pages has a test file of its own, which takes every block.
-RUN_ELSEWHERE = {"docs/events.md", "docs/http-recipe.md", "docs/testing.md"}
+RUN_ELSEWHERE = {
+    "docs/howto/events.md",
+    "docs/howto/http-recipe.md",
+    "docs/howto/testing.md",
+    "docs/tutorial.md",
+}
 LANGUAGES = {"python", "sh", "yaml", "text", "mermaid", ""}
 STATED_RESULT = re.compile(r"^(\w.*\))  # (\d+|\[.*?\])", re.MULTILINE)
 IDS = [1, 2]
@@ -56,19 +61,24 @@ def fastapi_names(scheduler):
 
 # By page, what its reader brings. Each function takes the bundled scheduler.
 STUBS = {
-    "docs/django.md": django_names,
-    "docs/fastapi.md": fastapi_names,
-    "docs/fleets.md": lambda _: {"query": [SimpleNamespace(id=each) for each in IDS]},
-    "docs/limits.md": lambda _: {
-        "load": AsyncMock(return_value=SimpleNamespace(host="a", url="")),
+    "docs/howto/django.md": django_names,
+    "docs/howto/fastapi.md": fastapi_names,
+    "docs/howto/fleets.md": lambda _: {"import_page": lambda account_id, page: None},
+    "docs/howto/limits.md": lambda _: {
+        "tenant_of": AsyncMock(return_value="acme"),
         "client": AsyncMock(),
     },
-    "docs/providers.md": lambda _: {
+    "docs/howto/providers.md": lambda _: {
         "pull_changes": AsyncMock(return_value="a cursor"),
         "fetch_prices": dict.fromkeys,
+        "fetch_orders": MagicMock(),
+        "save_orders": lambda orders: "a cursor",
     },
-    "docs/schedules.md": lambda scheduler: {"Shop": django_model([(each, "1m") for each in IDS])},
-    "docs/sync.md": lambda scheduler: {
+    "docs/howto/schedules.md": lambda scheduler: {
+        "Shop": django_model([(each, "1m") for each in IDS]),
+        "import_page": lambda account_id, page: None,
+    },
+    "docs/howto/sync.md": lambda scheduler: {
         "inventory": scheduler.fleet("inventory", every="15m")(lambda account: None),
         "Shop": django_model(),
     },
@@ -135,7 +145,7 @@ def test_a_pages_code_runs_and_its_handlers_and_jobs_succeed(page, run_page, sim
 
 
 def test_the_webhook_refreshes_an_account_that_the_source_has_not_seen(run_page, simulations):
-    page = run_page("docs/sync.md")
+    page = run_page("docs/howto/sync.md")
     [sim] = simulations.values()
 
     page.on_webhook(7)
@@ -145,7 +155,7 @@ def test_the_webhook_refreshes_an_account_that_the_source_has_not_seen(run_page,
 
 
 def test_the_django_check_accepts_only_the_right_signature(run_page):
-    page = run_page("docs/django.md")
+    page = run_page("docs/howto/django.md")
 
     for signature in (SIGNATURE, "é", ""):
         request = SimpleNamespace(body=BODY, headers={"X-Signature": signature})
@@ -153,7 +163,7 @@ def test_the_django_check_accepts_only_the_right_signature(run_page):
 
 
 def test_the_fastapi_check_accepts_only_the_right_signature(run_page):
-    page = run_page("docs/fastapi.md")
+    page = run_page("docs/howto/fastapi.md")
     request = SimpleNamespace(body=AsyncMock(return_value=BODY))
 
     asyncio.run(page.signed(request, SIGNATURE))

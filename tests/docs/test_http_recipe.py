@@ -13,7 +13,7 @@ from acctsched.testing import simulate
 from tests.docs.manual import code_blocks
 from tests.docs.orders_api import OrdersApi, tenant_of
 
-PAGE = "docs/http-recipe.md"
+PAGE = "docs/howto/http-recipe.md"
 [CODE] = code_blocks(PAGE)
 
 

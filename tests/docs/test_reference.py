@@ -61,7 +61,7 @@ def test_every_command_in_a_shell_block_parses(parse_only):
 
 
 def test_every_command_is_on_the_command_line_page():
-    page = prose_of("docs/command-line.md")
+    page = prose_of("docs/reference/command-line.md")
 
     assert [name for name, _ in commands() if not re.search(f"`{name}[ `]", page)] == []
 
@@ -79,7 +79,7 @@ def test_every_option_is_in_the_manual():
 
 
 def test_the_configuration_page_has_exactly_the_settings_and_the_defaults():
-    rows = re.findall(r"^\| (`.*?) \|", prose_of("docs/configuration.md"), re.MULTILINE)
+    rows = re.findall(r"^\| (`.*?) \|", prose_of("docs/reference/configuration.md"), re.MULTILINE)
     fields = {field.name for field in dataclasses.fields(Settings) if field.name[0] != "_"}
     properties = {name for name, member in vars(Settings).items() if isinstance(member, property)}
 

@@ -1,4 +1,4 @@
-"""Calls the functions that docs/web.md defines."""
+"""Calls the functions that docs/howto/web.md defines."""
 
 import asyncio
 from unittest.mock import Mock
@@ -11,7 +11,7 @@ from tests.docs.manual import code_blocks
 def test_progress_follows_a_sync_to_its_end(scheduler, sim, monkeypatch):
     monkeypatch.setitem(vars(acctsched), "scheduler", scheduler)
     page = {"pull_changes": Mock(side_effect=[RetryAfter("2m"), None, ValueError("revoked")])}
-    exec("\n".join(code_blocks("docs/web.md")), page)
+    exec("\n".join(code_blocks("docs/howto/web.md")), page)
 
     def progress_after(duration):
         sim.advance(duration)
