@@ -18,11 +18,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 
 from acctsched.errors import AcctschedError, InvalidInput
+from acctsched.limits.grants import Grant, GrantRow, Slack
 from acctsched.limits.quota import AnyQuota, Quota, name_and_key
 from acctsched.limits.retry_after import LONGEST_DELAY, Refusal, RetryAfter
 from acctsched.limits.takers import Standing, Taker
@@ -35,26 +36,6 @@ _MOST_AT_ONCE, _MOST_WAITERS_AT_ONCE = 120, 40
 # A waiter that is due this soon goes along with a request that is made anyway.
 _SOON_SECONDS = 0.005
 _IDLE_SECONDS = 2.0
-_LONGEST_SLACK_SECONDS = 0.5
-_SLACK_HALF_LIFE_SECONDS = 10.0
-
-
-class Grant(NamedTuple):
-    """A take that has been granted. Its first two times are by the clock's `monotonic`."""
-
-    starts: float
-    expires: float
-    #: The buckets in which it has a place.
-    places: list[str]
-    #: What take.lua needs to undo it.
-    receipt: tuple[list[str], float, float, float]
-    #: Whether it lasts so long that Redis should hear when its block really starts.
-    reports_start: bool
-
-    def latest_for(self, moment: float) -> float:
-        """Return Redis's time for a monotonic `moment`. It is never too early."""
-        # Redis's clock is read in whole milliseconds, so it may have been one further on.
-        return self.receipt[3] + (moment - self.expires) * 1000 + 1
 
 
 class Reply:
@@ -99,7 +80,7 @@ class Request:
     lent: dict[str, bool] | None = None
     #: When its block began. The caller sets this.
     began: float | None = None
-    #: Whether Redis may have changed its grant's date, so that the receipt can no longer undo it.
+    #: Whether Redis may have changed its grant's date, so that it can no longer be undone.
     is_redated: bool = False
     is_over: bool = False
     is_counted: bool = False
@@ -113,7 +94,7 @@ class _Round:
     changed: set[str] = field(default_factory=set)
     place_times: dict[str, float] = field(default_factory=dict)
     holds: list[tuple[str, int]] = field(default_factory=list)
-    unused: list[Any] = field(default_factory=list)
+    unused: list[GrantRow] = field(default_factory=list)
     #: Each has an expired grant, the one that is to replace it, and the reply that then gets it.
     postponed: list[tuple[Request, Grant, Grant, Reply]] = field(default_factory=list)
     started: list[tuple[Request, Grant]] = field(default_factory=list)
@@ -151,7 +132,7 @@ class TakeRequests:
         self._renewed_at = 0.0
         self._quotas: dict[str, dict[str, int]] = {}
         self._unsent_quotas: set[str] = set()
-        self._slack, self._slack_at = 0.0, 0.0
+        self._slack = Slack()
 
     @classmethod
     def of(cls, runtime: Runtime) -> "TakeRequests":
@@ -195,12 +176,8 @@ class TakeRequests:
 
         Later grants are asked to last longer, too.
         """
-        now, (buckets, cost, at, latest) = self.clock.monotonic(), grant.receipt
-        took = now - grant.expires + (latest - at) / 1000
-        self._slack = min(max(self._current_slack(), 2 * took), _LONGEST_SLACK_SECONDS)
-        self._slack_at, expires = now, now + self._slack
-        receipt = buckets, cost, at, grant.latest_for(expires)
-        later = grant._replace(expires=expires, receipt=receipt, reports_start=True)
+        now = self.clock.monotonic()
+        later = grant.lasting_until(now + self._slack.widen(grant, now))
 
         def add() -> None:
             request.is_redated = True
@@ -212,10 +189,6 @@ class TakeRequests:
     def note_start(self, request: Request, grant: Grant) -> None:
         """Give back the part of a grant that comes after `request.began`, once that is set."""
         self._post(lambda: self._round.started.append((request, grant)))
-
-    def _current_slack(self) -> float:
-        age = max(0, self.clock.monotonic() - self._slack_at)
-        return float(self._slack * 0.5 ** (age / _SLACK_HALF_LIFE_SECONDS))
 
     def _post(self, work: Request | Callable[[], None]) -> None:
         self._inbox.put(work)
@@ -307,7 +280,7 @@ class TakeRequests:
             return
         if held_for is None and not request.is_redated:
             request.began = None
-            pending.unused.append(grant.receipt)
+            pending.unused.append(grant.undo_row())
         for bucket in grant.places:
             self._held[bucket] -= 1
             if not self._held[bucket]:
@@ -379,13 +352,13 @@ class TakeRequests:
                 row += request.since or False, request.waits_in or False, request.lent or False
             rows.append(row)
         others = [*sent.changed, *(each[0] for each in (*sent.holds, *sent.gone))]
-        postponed = [_redate_row(old, new.receipt[3]) for _, old, new, _ in sent.postponed]
+        postponed = [old.redate_row(new.latest) for _, old, new, _ in sent.postponed]
         started = list(_start_rows(sent.started))
         others += (bucket for each in (*sent.unused, *postponed, *started) for bucket in each[0])
         names.update(bucket.partition("\t")[0] for bucket in others)
         return {
             "holder": self._holder,
-            "slack": round(self._current_slack() * 1000),
+            "slack": round(self._slack.seconds(now) * 1000),
             "quotas": {name: self._quotas[name] for name in names},
             "new": {name: json.dumps(self._quotas[name]) for name in self._unsent_quotas},
             "held": counts,
@@ -437,23 +410,18 @@ class TakeRequests:
                 answered_at + starts_in / 1000,
                 asked_at + (starts_in + good_for) / 1000,
             )
-            receipt = request.buckets, request.cost, now + time_ms, now + starts_in + good_for
-            request.reply.value = Grant(starts, expires, places, receipt, reports_start)
+            at, latest = now + time_ms, now + starts_in + good_for
+            request.reply.value = Grant(
+                request.buckets, request.cost, starts, expires, at, latest, places, reports_start
+            )
         return settled
 
 
-def _redate_row(grant: Grant, new_latest: float) -> tuple[list[str], float, float, float]:
-    buckets, cost, _, latest = grant.receipt
-    return buckets, cost, latest, new_latest
-
-
-def _start_rows(
-    started: list[tuple[Request, Grant]],
-) -> Iterator[tuple[list[str], float, float, float]]:
+def _start_rows(started: list[tuple[Request, Grant]]) -> Iterator[GrantRow]:
     for request, grant in started:
         if request.began is not None and request.began < grant.expires:
             request.is_redated = True
-            yield _redate_row(grant, grant.latest_for(request.began))
+            yield grant.redate_row(grant.latest_for(request.began))
 
 
 def _borrow(request: Request, buckets: list[str]) -> None:

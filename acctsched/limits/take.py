@@ -9,8 +9,9 @@ from types import TracebackType
 
 from acctsched.core.durations import Duration, seconds_or_duration_ms
 from acctsched.errors import InvalidInput, StoreUnavailable
+from acctsched.limits.grants import Grant
 from acctsched.limits.quota import AnyQuota
-from acctsched.limits.requests import Grant, Reply, Request, TakeRequests
+from acctsched.limits.requests import Reply, Request, TakeRequests
 from acctsched.limits.retry_after import RetryAfter
 from acctsched.limits.takers import Taker
 from acctsched.runtime.host import Runtime
@@ -108,7 +109,7 @@ class Take:
         request.began = requests.clock.monotonic()
         if request.began > grant.expires:
             return False
-        self._taker.used.update(grant.receipt[0])
+        self._taker.used.update(grant.buckets)
         self._taker.places += grant.places
         return True
 

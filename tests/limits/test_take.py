@@ -438,7 +438,7 @@ def test_a_slow_process_gives_back_the_time_that_its_grant_did_not_need(
 ):
     api, requests = Quota("api", cap="2/s"), TakeRequests.of(scheduler._runtime())
     take(scheduler, api)
-    monkeypatch.setattr(requests, "_current_slack", lambda: 0.4)
+    monkeypatch.setattr(requests._slack, "seconds", lambda now: 0.4)
     if not is_heard:
         monkeypatch.setattr(requests, "note_start", lambda *_: None)
     take(scheduler, api)
@@ -452,7 +452,7 @@ def test_a_slow_process_gives_back_the_time_that_its_grant_did_not_need(
 def test_a_grant_that_expires_while_its_start_is_reported_is_not_used(scheduler, sim, monkeypatch):
     api, requests = Quota("api", cap="3/s"), TakeRequests.of(scheduler._runtime())
     take(scheduler, api)
-    monkeypatch.setattr(requests, "_current_slack", lambda: 0.1)
+    monkeypatch.setattr(requests._slack, "seconds", lambda now: 0.1)
     note_start, delays = requests.note_start, [0.3]
 
     def note_slowly(*arguments):
