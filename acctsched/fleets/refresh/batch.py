@@ -1,6 +1,5 @@
 """A batch in progress: it hands out its calls, notes how they end, and reports to Redis."""
 
-import asyncio
 import functools
 import json
 import logging
@@ -9,13 +8,12 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, wait
+from concurrent.futures import Executor, Future
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any, NamedTuple
 
 from acctsched.core.durations import Duration, format_ms, to_datetime
-from acctsched.core.json_text import to_json
 from acctsched.core.secrets import describe_error, safe_text, safe_traceback
 from acctsched.errors import AcctschedError, InvalidInput
 from acctsched.fleets.account import Account, Checkpoint, Park, next_in_ms
@@ -24,14 +22,8 @@ from acctsched.fleets.definition import FleetCode
 from acctsched.fleets.records import DIED, UNREADABLE, Record, safe_since
 from acctsched.fleets.refresh import batch_sizes
 from acctsched.fleets.refresh.batch_sizes import BATCH_SECONDS, REPORT_SECONDS, SLOW_SECONDS
-from acctsched.fleets.refresh.claims import (
-    Claim,
-    Outcome,
-    Report,
-    renew_batch,
-    report_batch,
-    save_checkpoint,
-)
+from acctsched.fleets.refresh.claims import Claim, Outcome, Report, renew_batch, report_batch
+from acctsched.fleets.refresh.cursors import Cursors
 from acctsched.fleets.refresh.observer import Observer
 from acctsched.fleets.refresh.stops import StopSignals
 from acctsched.fleets.refresh.summary import RefreshSummary
@@ -49,7 +41,7 @@ from acctsched.runtime.timeouts import GRACE_SECONDS
 from acctsched.runtime.tracing.spans import Tracer
 
 _CORRUPT_ID = "Its stored id is corrupt."
-_MOST_CURSOR_BYTES = 64_000
+_CORRUPT_CURSOR = "Its stored cursor was corrupt, and has been dropped."
 # This many failures of accounts that were not failing end a batch, to tell the breaker at once.
 _FAILURES_FOR_BREAKER = 50
 # A batch formats no more tracebacks than lua/report_batch.lua keeps for a fleet.
@@ -91,7 +83,7 @@ class Batch:
         self._runtime, self.fleet, self._claim, self._summary = runtime, fleet, claim, summary
         self._definition = definition = code.definition
         self._handler_module = module_of(code.handler)
-        self._blocks_task, self._executor = blocks_task, executor
+        self._blocks_task = blocks_task
         self.wrappers = runtime.hooks.wrappers
         self.observer = Observer(runtime.throttle, summary, tracer)
         self.timeout = definition.timeout_ms / 1000
@@ -128,20 +120,13 @@ class Batch:
         self._last_hold: RetryAfter | None = None
 
         self.stops = StopSignals(fleet, claim, self._lease, self.timed_out)
+        self.cursors = Cursors(fleet, claim, self._lease, executor)
         self._turns = Turns(fleet, definition, claim)
         self._next_in = self._turns.asked_for
 
         self._takers: dict[int, Taker] = {}
         self._permits = permits
         self.permit_of: dict[int, Permit] = {}
-
-        self.stored_cursors = claim.cursors
-        self._new_cursors: dict[int, str] = {}
-        self._cursor_bytes = sum(map(len, claim.cursors.values()))
-        # For each call that has made a checkpoint, this has the cursor that the call began with.
-        self._checkpointed: dict[int, str] = {}
-        #: The latest save of each account that has made a checkpoint on the event loop.
-        self.checkpoints: dict[int, Future[None]] = {}
 
         self._reporting = threading.RLock()
         self._next_batch_size = claim.batch_size
@@ -225,8 +210,12 @@ class Batch:
     def _prepare_unusual(self, at: int, account: Account, is_fatal: bool) -> bool:
         """Give an account its cursor and failures. Return whether it is to be called."""
         record = self._claim.records.get(at)
-        if at in self.stored_cursors:
-            account.cursor = self._load_cursor(at)
+        if at in self.cursors.stored:
+            try:
+                account.cursor = self.cursors.load(at)
+            except ValueError:
+                self.cursors.drop(at)
+                self.note_problem(at, _CORRUPT_CURSOR)
         if is_fatal:
             self.note_problem(at, DIED, fatal=True)
         elif self._claim.has_corrupt_ids and type(account.id) is not self.fleet.id_type:
@@ -274,7 +263,7 @@ class Batch:
                 self.note_problem(position, cause, group=len(members))
                 if time.monotonic() - self.running[position] > SLOW_SECONDS:
                     self.slow_failures.add(position)
-            elif account.cursor is not None or position in self.stored_cursors:
+            elif account.cursor is not None or position in self.cursors.stored:
                 self.note_cursor(position, account)
             del self.running[position]
 
@@ -288,7 +277,7 @@ class Batch:
             if not (has_failed or position in self._uninterruptible or self._lease.is_over):
                 # A report stores only the cursors of successes, so this one is saved now.
                 self.note_cursor(position, account)
-                if self._new_cursors.pop(position, None):
+                if self.cursors.changed.pop(position, None):
                     self.checkpoint(account, account.cursor)
             self._go_on_later(position)
 
@@ -356,11 +345,7 @@ class Batch:
 
     def _note_timeout(self, at: int, *, fatal: bool = False, group: int = 1) -> None:
         reason = self.timeout_reason
-        has_advanced = (
-            at in self._checkpointed
-            and self.stored_cursors.get(at, "null") != self._checkpointed[at]
-        )
-        if has_advanced and not fatal:
+        if self.cursors.has_advanced(at) and not fatal:
             # A long import has not failed. It goes on from its checkpoint at once.
             self._go_on_later(at)
         else:
@@ -488,59 +473,26 @@ class Batch:
     def note_cursor(self, at: int, account: Account) -> None:
         """Keep the account's cursor for the report, if it has changed."""
         try:
-            text = to_json(account.cursor, "A cursor", _MOST_CURSOR_BYTES)
+            self.cursors.note(at, account.cursor)
         except InvalidInput as error:
             self.note_problem(at, error)
-            return
-        if text != self.stored_cursors.get(at, "null"):
-            self._new_cursors[at] = text
-            self._cursor_bytes += len(text)
-            if (
-                len(self._new_cursors) >= batch_sizes.MAX_CURSORS
-                or self._cursor_bytes > 2 * batch_sizes.MAX_CURSOR_BYTES
-            ):
-                self.stop_starting()
+        if self.cursors.fill_a_report:
+            self.stop_starting()
 
     def checkpoint(self, account: Account, cursor: Any) -> Future[None] | None:
-        """Save a cursor now. On the event loop, return a future instead of waiting for Redis."""
-        at, text = self._positions[account.id], to_json(cursor, "A cursor", _MOST_CURSOR_BYTES)
+        """Answer `account.checkpoint`."""
+        at = self._positions[account.id]
         if at in self._uninterruptible:
             raise AcctschedError("This call has timed out, so its checkpoint was not saved.")
-        save = functools.partial(self._save_checkpoint, at, text, self.checkpoints.get(at))
-        if self._executor and _is_on_event_loop():
-            self.checkpoints[at] = saving = self._executor.submit(save)
-            return saving
-        save()
-        return None
+        saving = self.cursors.checkpoint(at, cursor)
+        if self.cursors.fill_a_report:
+            self.stop_starting()
+        return saving
 
     async def finish_checkpoints(self, at: int) -> None:
         """Wait for a call's checkpoints, which its handler need not have awaited."""
         for position in self._positions_in(at):
-            await Checkpoint(self.checkpoints.pop(position, None))
-
-    def _save_checkpoint(self, at: int, text: str, earlier: Future[None] | None) -> None:
-        if earlier:
-            wait([earlier])
-        # A checkpoint gives the account a record, which its report must then update.
-        self._checkpointed.setdefault(at, self.stored_cursors.get(at, "null"))
-        if len(self._checkpointed) >= batch_sizes.MAX_FAILURES:
-            self.stop_starting()
-        if not self._store_cursor(at, text):
-            raise AcctschedError("This call has lost its lease, so its checkpoint was not saved.")
-        self.stored_cursors[at] = text
-
-    def _load_cursor(self, at: int) -> Any:
-        try:
-            return json.loads(self.stored_cursors[at])
-        except ValueError:
-            self.stored_cursors[at] = "null"
-            self._store_cursor(at, "null")
-            self.note_problem(at, "Its stored cursor was corrupt, and has been dropped.")
-            return None
-
-    def _store_cursor(self, at: int, text: str) -> bool | None:
-        save = functools.partial(save_checkpoint, self.fleet, self._claim, at, text)
-        return self._lease.use(save, extends=False)
+            await Checkpoint(self.cursors.saves.pop(position, None))
 
     # Keeping the lease, and reporting
 
@@ -614,7 +566,7 @@ class Batch:
         if first:
             ended = started - len(running)
             # An account of a range that has no record and succeeds needs no outcome.
-            unusual = [*claim.records, *problems, *self._checkpointed]
+            unusual = [*claim.records, *problems, *self.cursors.checkpointed]
             if claim.turn is not None:
                 unusual += (at for at in range(started) if at not in self._next_in)
             named = {at for at in unusual if at < started} - running
@@ -637,7 +589,8 @@ class Batch:
         first_failures = round(sum(self._shares.get(at, 1) for at in newly_failed))
         unstarted = range(started, len(claim.ids) if first else started)
         resume_after = claim.key(started - 1) if started else claim.low
-        with_cursor = list(self._new_cursors) if first else named & self._new_cursors.keys()
+        new_cursors = self.cursors.changed
+        with_cursor = list(new_cursors) if first else named & new_cursors.keys()
         call_times = [self.call_times.pop() for _ in range(len(self.call_times))]
         # This account has killed a process before, so the next crash marks it as failed.
         has_just_killed = any(claim.record(at).error == DIED for at in running)
@@ -647,7 +600,7 @@ class Batch:
             number=self.reports,
             outcomes=outcomes + claim.skipped if first else outcomes,
             cursors={
-                claim.key(at): self._new_cursors[at]
+                claim.key(at): new_cursors[at]
                 for at in with_cursor
                 if at not in running and at not in troubled
             },
@@ -692,13 +645,12 @@ class Batch:
     def _resize(self, started: int, seconds: float) -> None:
         # A batch that was cut down after a death says nothing about the handler's pace.
         if not self._claim.deaths:
-            cursors = max(len(self.stored_cursors), len(self._new_cursors))
             # A batch that had only a share of a pool's places has used that share of its time.
             # Otherwise calls of over half a second would shrink every batch, down to one account.
             places = self._definition.calls_at_once * (self._definition.bulk or 1)
             seconds = min(seconds, max(seconds * started / places, self._seconds_to_start))
             fitting = batch_sizes.next_batch_size(self._claim.batch_size, started, seconds)
-            most = batch_sizes.batch_limit(cursors, self._cursor_bytes)
+            most = self.cursors.batch_limit
             self._next_batch_size = min(
                 fitting, most, batch_sizes.MAX_NEXT_IN if self._next_in else most
             )
@@ -720,11 +672,3 @@ def _waitlisted(
 @functools.lru_cache(maxsize=1024)
 def _as_timedelta(milliseconds: int) -> timedelta:
     return timedelta(milliseconds=milliseconds)
-
-
-def _is_on_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True

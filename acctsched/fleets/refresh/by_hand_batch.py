@@ -12,6 +12,7 @@ from acctsched.core.secrets import safe_text
 from acctsched.fleets.account import Park
 from acctsched.fleets.refresh.batch import Batch
 from acctsched.fleets.refresh.claims import Outcome, renew_batch
+from acctsched.fleets.refresh.cursors import Cursors
 from acctsched.limits.retry_after import RetryAfter
 
 
@@ -61,8 +62,8 @@ class ByHandBatch(Batch):
     def finish(self) -> CallResult:
         """Store the outcome, and return it."""
         seconds, problem = sum(self.call_times), self._problems.get(0)
-        cursor = self.stored_cursors.get(0, "null")
-        cursor = json.loads(cursor if problem else self._new_cursors.get(0, cursor))
+        changed = None if problem else self.cursors.changed.get(0)
+        cursor = json.loads(changed) if changed else self.cursors.load(0)
         ended = functools.partial(
             CallResult, error=None, seconds=seconds, cursor=cursor, is_saved=self._save()
         )
@@ -103,14 +104,20 @@ class ByHandBatch(Batch):
         return not self._lease.lost
 
 
+class _UnsavedCursors(Cursors):
+    def _store(self, at: int, text: str) -> bool:
+        return True
+
+
 class UnsavedBatch(ByHandBatch):
     """Stores no outcome, checkpoint or hold."""
 
+    def __init__(self, *args: Any, **named: Any) -> None:
+        super().__init__(*args, **named)
+        self.cursors = _UnsavedCursors(self.fleet, self._claim, self._lease, named["executor"])
+
     def _save(self) -> bool:
         return False
-
-    def _store_cursor(self, at: int, text: str) -> bool:
-        return True
 
     def _put_off(self, at: int, request: RetryAfter, group: int) -> Outcome:
         return Outcome(self._claim.key(at), "put_off", self._claim.record(at))

@@ -50,7 +50,7 @@ class InlineCaller:
         """Make all the calls, one after another, and return when they have ended."""
         invoke, handler = invocation_for(self._handler, batch)
         running, told_to_stop = batch.running, batch.stops.told
-        is_bulk, cursors = batch.is_bulk, batch.stored_cursors
+        is_bulk, cursors = batch.is_bulk, batch.cursors.stored
 
         def time_left() -> float:
             now = time.monotonic()
@@ -388,7 +388,7 @@ class CoroutinePool(CallPool):
                     if call.batch.stops.told:
                         call.batch.put_off_if_stopped(call.at, call.payload)
                 finally:
-                    if call.batch.checkpoints:
+                    if call.batch.cursors.saves:
                         await call.batch.finish_checkpoints(call.at)
             except BaseException as error:
                 failure = ungrouped(error)
