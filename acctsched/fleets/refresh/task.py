@@ -99,7 +99,7 @@ class _Refresh:
                 self._copy_fleet(claim)
                 return
             self._summary.slot = claim.slot if claim else self._summary.slot
-            while claim and self._work_through(claim) and self._has_time_after(claim):
+            while claim and self._work_through(claim) and self._has_time(claim):
                 claim = self._claim(ticket)
             self._let_last_calls_end()
 
@@ -240,13 +240,11 @@ class _Refresh:
     def _in_flight(self) -> int:
         return sum(batch.calls_in_flight for batch in self._batches.copy())
 
-    def _has_time_after(self, claim: Claim) -> bool:
+    def _has_time(self, last_claim: Claim | None = None) -> bool:
+        runtime = self._runtime
         # After a death each batch is one account, and a trip through the queue for every few of
         # them would hold up the fleet's later slots.
-        return self._has_time(BATCH_SECONDS if claim.deaths else 0)
-
-    def _has_time(self, least_seconds: float = 0) -> bool:
-        runtime = self._runtime
+        least_seconds = BATCH_SECONDS if last_claim and last_claim.deaths else 0
         ends = self._began + max(runtime.time_slice, least_seconds)
         is_stopping = self._is_winding_up or runtime.host.is_stopping()
         return runtime.store.clock.monotonic() < ends and not is_stopping

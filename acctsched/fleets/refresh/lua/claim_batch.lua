@@ -211,7 +211,11 @@ end
 set_field('announced', now)
 -- The wake-ups in a reply that was lost have never been sent.
 note_arrival(fleet_hash, args.abandoned and number('sent') or args.ticket)
-recover_batches(args.abandoned)
+-- The earlier tries never learnt of their claims, so they have made no call and count as no death.
+for _, holder in ipairs(args.abandoned or {}) do
+  if fleet.copier == holder then fleet_hash.delete('copier') else make_due_again(holder, 0) end
+end
+recover_batches()
 
 -- This caps `line_yields_to`, in case a hold was ended early or the clock was put back.
 local latest_yield = math.max(now + 1, hold_ends())

@@ -1,7 +1,7 @@
 -- A batch is the work under one lease: a `range` of a sweep, or `keys` from the due set named in `lane`. Its
 -- `stuck` keys have timed out and their failure is stored. They stay leased until their calls end.
 -- include: fleets/records
--- exports: read_batch, write_batch, release_batch, was_removed, still_owns, requeue, recover_batches
+-- exports: read_batch, write_batch, release_batch, was_removed, still_owns, requeue, make_due_again, recover_batches
 
 local function read_batch(holder)
   local stored = redis.call('HGET', ns.batches, holder)
@@ -57,11 +57,7 @@ local function make_due_again(holder, new_deaths)
   requeue(batch.keys or {}, RERUN, function() return deaths end)
 end
 
--- Makes the work of dead processes due again, with one more death counted against it. The `abandoned` holders
--- never learnt of their claims, so they have made no call and count as no death.
-local function recover_batches(abandoned)
-  for _, holder in ipairs(abandoned or {}) do
-    if fleet.copier == holder then fleet_hash.delete('copier') else make_due_again(holder, 0) end
-  end
+-- Makes the work of dead processes due again, with one more death counted against it.
+local function recover_batches()
   for _, holder in ipairs(take_expired(ns.leases, 20)) do make_due_again(holder, 1) end
 end
