@@ -3,11 +3,12 @@
 import asyncio
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from acctsched import Account, AcctschedError, Park, Quota, RetryAfter
-from acctsched.fleets.refresh import batch
+from acctsched.fleets.refresh import batch, cursors
 from acctsched.testing import simulate
 from tests.support.fleets import minute_of
 from tests.support.waiting import wait_for
@@ -86,8 +87,8 @@ def test_a_hung_account_holds_one_place_until_its_timeout(scheduler, sim, kind):
 
 
 def test_a_checkpoint_on_the_loop_holds_up_only_its_own_call(scheduler, sim, monkeypatch):
-    other_has_run, save = threading.Event(), batch.save_checkpoint
-    monkeypatch.setattr(batch, "save_checkpoint", lambda *a: other_has_run.wait(5) and save(*a))
+    other_has_run, save = threading.Event(), cursors.save_checkpoint
+    monkeypatch.setattr(cursors, "save_checkpoint", lambda *a: other_has_run.wait(5) and save(*a))
 
     @scheduler.fleet("shop", every="1m")
     async def shop(account):
@@ -268,3 +269,13 @@ def test_slow_calls_do_not_shrink_the_batches_of_a_pool_that_has_room(scheduler,
     sim.tick()
     assert shop.status().refreshed == 10
     assert shop._lookup.stored().number("batch_size") > 10
+
+
+def test_large_cursors_end_a_batch_only_if_one_has_changed():
+    large = "x" * 60_000
+    claim = SimpleNamespace(cursors=dict.fromkeys(range(50), f'"{large}"'))
+    kept = cursors.Cursors(None, claim, None, None)
+    kept.note(0, large)
+    assert not kept.fill_a_report
+    kept.note(1, "new")
+    assert kept.fill_a_report

@@ -37,7 +37,7 @@ class Cursors:
         """Whether more would make the report's script slow."""
         return (
             len(self.changed) >= batch_sizes.MAX_CURSORS
-            or self._bytes > 2 * batch_sizes.MAX_CURSOR_BYTES
+            or (bool(self.changed) and self._bytes > 2 * batch_sizes.MAX_CURSOR_BYTES)
             # A checkpoint gives its account a record, which costs a report as much as a failure.
             or len(self.checkpointed) >= batch_sizes.MAX_FAILURES
         )
