@@ -478,3 +478,16 @@ def test_a_grant_is_not_postponed_into_room_that_a_fleet_has_booked(redis_server
     requests.postpone(request, grant, answer := Reply(None))
     answer.wait()
     assert answer.value is None
+
+
+def test_a_grant_is_not_postponed_into_a_hold(scheduler, sim):
+    api = Quota("api", cap="10/s")
+    with (late := scheduler.take(api)):
+        request = late._request
+    with pytest.raises(RetryAfter), scheduler.take(api):
+        raise RetryAfter(60, scope=api)
+    TakeRequests.of(scheduler._runtime()).postpone(
+        request, request.reply.value, answer := Reply(None)
+    )
+    answer.wait()
+    assert answer.value is None

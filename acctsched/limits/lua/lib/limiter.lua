@@ -210,8 +210,9 @@ function limiter.give_back(bucket, cost, at, latest)
   for _, log in ipairs(limiter.logs(bucket)) do usage_log.remove(log, latest + (1 - LATE_SHARE) * log.limit.margin, cost) end
 end
 
--- Returns false once the room that a `spend` will leave behind may have been given to another.
+-- Returns false in a hold, and once the room that a `spend` will leave behind may have been given to another.
 function limiter.may_postpone(bucket, latest)
+  if limiter.hold_ends(bucket) > now then return false end
   for _, log in ipairs(limiter.logs(bucket)) do
     if math.max(now, log.last_at or 0) >= latest + log.limit.length then return false end
   end
