@@ -7,7 +7,9 @@ import pytest
 
 from acctsched.celery_integration.names import TICK_TASK
 from acctsched.errors import StoreUnavailable
+from acctsched.fleets.refresh.batch import Batch
 from acctsched.fleets.refresh.claims import claim_batch
+from acctsched.fleets.refresh.summary import RefreshSummary
 from acctsched.fleets.refresh.task import run_refresh
 from acctsched.fleets.stored import declare_fleet, find_fleet
 from acctsched.runtime.outbox import log_outbox
@@ -80,6 +82,21 @@ def test_a_claim_whose_reply_was_lost_is_handed_back_as_no_death(scheduler, call
     claim, wakeups = claim_in(scheduler)
     assert (claim.ids, claim.deaths) == ([1], 0)
     assert wakeups.slots, "those of the lost replies were never sent"
+
+
+def test_a_lost_claim_repeats_no_first_run_that_a_request_has_made(scheduler, fail):
+    fleet = scheduler.fleet("shop", every="30d", first_run="now")(print)
+    fleet.add([1, 2])
+    fleet.refresh_now(1)
+    runtime, (requested, _) = scheduler._runtime(), claim_in(scheduler)
+    stored, code = find_fleet(runtime.store, "shop"), runtime.fleets["shop"]
+    summary = RefreshSummary("shop", None)
+    batch = Batch(runtime, code, stored, requested, summary, blocks_task=True, executor=None)
+    for at, account in batch.calls:
+        batch.end(at, account, None)
+    batch.report_if_done()
+    fail("fleets/claim_batch", has_run=True)
+    assert (requested.ids, claim_in(scheduler)[0].ids) == ([1], [2])
 
 
 def test_a_copy_whose_claim_was_lost_is_claimed_again(scheduler, calls, fail):

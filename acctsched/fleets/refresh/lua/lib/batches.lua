@@ -54,7 +54,9 @@ local function make_due_again(holder, new_deaths)
   local deaths = batch.deaths + new_deaths
   release_batch(holder, batch)
   if batch.range then add_pending_range(batch.range.low, batch.range.high, deaths) end
-  requeue(batch.keys or {}, RERUN, function() return deaths end)
+  -- Only a claim of first runs leaves out the newcomers that have been called since they were listed.
+  local is_first_run = batch.lane == FIRST_RUN and deaths == 0
+  requeue(batch.keys or {}, is_first_run and FIRST_RUN or RERUN, function() return is_first_run and now or deaths end)
 end
 
 -- Makes the work of dead processes due again, with one more death counted against it.
