@@ -3,6 +3,7 @@
 import functools
 import time
 from collections import Counter
+from datetime import timedelta
 
 import pytest
 
@@ -152,3 +153,26 @@ def test_an_import_that_outlasts_its_timeout_goes_on_from_its_checkpoint(
     done, stuck = map(shop.fleet.describe, (1, 2))
     assert (done.state, done.cursor, minute_of(done.last_success)) == ("ok", 3, 1)
     assert stuck.error == "Timed out after 100ms."
+
+
+@pytest.mark.parametrize("concurrency", [None, 2])
+def test_an_import_goes_on_under_the_schedule_that_it_was_given_meanwhile(
+    recorded, sim, concurrency
+):
+    intervals = []
+
+    def act(account):
+        intervals.append(account.interval)
+        if not account.cursor:
+            shop.fleet.reschedule([1], "1h")
+            account.checkpoint(1)
+            time.sleep(0.6)
+
+    def has_gone_on():
+        sim.advance("1ms")
+        return len(intervals) == 2
+
+    shop = recorded([1], act=act, timeout="100ms", concurrency=concurrency)
+    sim.tick()
+    wait_for(has_gone_on, "the second call")
+    assert intervals == [timedelta(minutes=15), timedelta(hours=1)]

@@ -282,5 +282,6 @@ passes.note_report(batch, args, verdicts)
 if schedules.are_used() and not is_leased('copier') and redis.call('EXISTS', ns.reschedules) == 1 then
   -- The next tick makes any changes that this leaves.
   apply_reschedules(batch.keys or redis.call('HRANDFIELD', ns.reschedules, 100))
+  if batch.stuck then apply_reschedules(batch.stuck) end
 end
 return plan_wakeups()
