@@ -45,6 +45,13 @@ def test_figures_agree_with_the_handlers_record(client, sim, recorded):
     assert f"Last success {15 - shop.minutes_of(3)[-1]:g}m ago" in found
 
 
+def test_a_search_says_how_many_matching_quotas_it_leaves_out(client, scheduler):
+    for number in range(14):
+        with scheduler.take(Quota(f"api-{number}", cap="10/s")):
+            pass
+    assert "2 more quotas match" in text_of(client.get("/search?q=api"))
+
+
 def test_one_stale_account_in_a_million_is_not_all_fresh():
     assert [Freshness(fresh=share).percent for share in (0.999999, 1, 0.29)] == [99.9, 100, 29]
 

@@ -6,7 +6,7 @@ from typing import Any
 from acctsched.dashboard.visit import Visit
 from acctsched.errors import NotFound
 
-MOST_FOUND = 12
+MOST_FOUND, MOST_ACCOUNTS = 12, 50
 
 
 def search(visit: Visit) -> dict[str, Any]:
@@ -24,6 +24,7 @@ def search(visit: Visit) -> dict[str, Any]:
     return {
         "text": text,
         "most": MOST_FOUND,
+        "most_accounts": MOST_ACCOUNTS,
         "fleets": fleets,
         "accounts": [(name, each) for name, each in accounts.items() if name in diagnosis.fleets],
         "lacking": expected in diagnosis.fleets and expected not in accounts and expected,
