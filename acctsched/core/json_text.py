@@ -18,11 +18,12 @@ def to_json(value: Any, what: str, most_bytes: int) -> str:
             _check_keys(value)
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInput(
-            f"{what} must be JSON: {error}. Use numbers or text instead of objects."
+            f"{what} must be JSON: {error}. Use text, finite numbers, lists and dicts."
         ) from None
     if size > most_bytes:
         raise InvalidInput(
-            f"{what} must fit in {most_bytes // 1000} kB, not {size:,} bytes. Use a reference."
+            f"{what} must fit in {most_bytes // 1000} kB, not {size:,} bytes."
+            " Store large values elsewhere, and give their ids."
         )
     return text
 

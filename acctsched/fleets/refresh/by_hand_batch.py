@@ -72,7 +72,7 @@ class ByHandBatch(Batch):
         if isinstance(cause := self._cause, Park | RetryAfter):
             return ended("parked" if isinstance(cause, Park) else "put_off", safe_text(str(cause)))
         if isinstance(problem, Outcome):
-            return ended("put_off", f"{self.timeout_reason} It is to go on from its checkpoint.")
+            return ended("put_off", f"{self.timeout_reason} It had made a new checkpoint.")
         return ended("failed", problem.reason, error=self._error)
 
     def note_problem(
