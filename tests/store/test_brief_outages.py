@@ -164,18 +164,23 @@ def test_a_store_that_hangs_keeps_a_process_for_no_more_than_half_of_its_time(sc
     assert tries[1] - tries[0] >= 2.2
 
 
-def test_a_lease_that_ran_out_is_logged(redis_server, caplog):
+@pytest.mark.parametrize("found_by", ["report", "renewal"])
+def test_a_lease_that_ran_out_is_logged(redis_server, caplog, found_by):
     urls = {"broker_url": "memory://", "acctsched_redis_url": redis_server.url}
     scheduler = new_scheduler(acctsched_tick="1s", acctsched_lease="3s", **urls)
     store = scheduler._runtime().store
 
     @scheduler.fleet("shop", every="1h")
     def freeze(account):
-        account._owner._lease._extended_at -= 4
-        store.client.delete(find_fleet(store, "shop").redis_key("batches"))
+        batch = account._owner
+        with batch._reporting:  # The heartbeat must not renew the lease between these two lines.
+            batch._lease._extended_at -= 4
+            store.client.delete(*map(batch.fleet.redis_key, ("batches", "leases")))
+        if found_by == "renewal":
+            wait_for(lambda: batch._lease.lost, "the heartbeat")
 
     freeze.add([1])
     freeze.refresh_now(1)
     run_refresh(scheduler._runtime(), "shop", None, 0)
     log_outbox.flush(1)
-    assert "A lease of fleet 'shop' was lost" in caplog.text
+    assert caplog.text.count("A lease of fleet 'shop' was lost") == 1

@@ -91,6 +91,7 @@ class Batch:
         #: Whether nothing else may run beside it, so that a process death has one suspect.
         self.is_solo = claim.deaths == definition.fatal_deaths - 1 or claim.starts_with_crasher
         self._lease = Lease(runtime.store.lease, claim.asked_at)
+        self._has_logged_loss = False
 
         self._began = time.monotonic()
         self.last_start = min(self._began + BATCH_SECONDS, self._lease.deadline - BATCH_SECONDS)
@@ -548,12 +549,12 @@ class Batch:
             stuck = running & (self.stuck | (stuck or set()))
             seconds = time.monotonic() - self._began
             report = self.next_report(self._started, running - stuck, stuck, seconds)
-            was_lost = self._lease.lost
             wakeups = self._lease.use(lambda: report_batch(self.fleet, self._claim.holder, report))
             if wakeups:
                 send_wakeups_in_background(self._runtime, wakeups)
             # Before the deadline, an empty reply means that an earlier try stored the report.
-            elif not was_lost and time.monotonic() > self._lease.deadline:
+            elif not self._has_logged_loss and time.monotonic() > self._lease.deadline:
+                self._has_logged_loss = True
                 message = "A lease of fleet %r was lost; its work runs again."
                 log(logging.WARNING, message, self.fleet.name, fleet=self.fleet.name)
             self.is_settled = not report.running
