@@ -1,7 +1,10 @@
 import argparse
+import compileall
 import importlib
 import os
 import platform
+
+from tests.support.deployment import CHECKOUT
 
 USUAL = [
     "realistic",
@@ -26,6 +29,8 @@ chosen = parser.parse_args().suites or USUAL
 if unknown := set(chosen) - set(SUITES):
     parser.error(f"no such suite: {', '.join(unknown)}")
 
+# An installed package has its bytecode. Without it, each timed command would compile.
+compileall.compile_dir(CHECKOUT / "acctsched", quiet=1)
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
 for suite in chosen:
     print(f"\n## {suite}", flush=True)
