@@ -1,7 +1,8 @@
 """Every use of what Celery, kombu and billiard do not document, for Celery 5.3 to 5.7.
 
 tests/celery_app/test_internals.py has a test for each, which fails if upstream changes it.
-Those that follow the main loop are tested in tests/processes/test_probe.py.
+Those that follow the main loop are tested in tests/processes/test_probe.py, the order of
+prefetched tasks in tests/celery_app/test_outages.py, and the pool's exit in test_shutdown.py there.
 """
 
 import contextlib
@@ -9,6 +10,7 @@ import functools
 import logging
 import sys
 import traceback
+from collections import deque
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NoReturn
@@ -32,7 +34,8 @@ from kombu.transport.virtual import QoS
 Receiver = Callable[..., object]
 Around = Callable[[], contextlib.AbstractContextManager[object]]
 
-_LONGEST_RECONNECTION_WAIT = 30
+LONGEST_RECONNECTION_WAIT = 30
+_ALL_RESULTS = 2**31 - 1
 
 
 def is_registered(app: Celery, task_name: str) -> bool:
@@ -214,6 +217,20 @@ def receiver_of(consumer: Any, task_name: str) -> Receiver:
     return receiver
 
 
+def ahead_of_prefetched(consumer: Any, receiver: Receiver) -> Receiver:
+    """Put a task that `receiver` accepts before those that wait for a prefork process."""
+    semaphore = getattr(consumer.controller, "semaphore", None)
+    waiting: deque[Any] = getattr(semaphore, "_waiting", deque())
+
+    def receive_first(*args: Any) -> object:
+        before = len(waiting)
+        received = receiver(*args)
+        waiting.rotate(max(0, len(waiting) - before))
+        return received
+
+    return receive_first
+
+
 def wrap_acknowledgements(consumer: Any, wrap: Callable[[Any], Callable[..., None]]) -> None:
     """`wrap` gets each bound method that is to acknowledge or reject a message."""
     name = "call_soon_ack" if hasattr(consumer, "call_soon_ack") else "call_soon"
@@ -227,18 +244,19 @@ def wrap_acknowledgements(consumer: Any, wrap: Callable[[Any], Callable[..., Non
 
 
 def shorten_reconnection_waits(consumer: Any, longest: float) -> None:
-    """Cap Celery's waits of 2, 4, 6... 30 s for the broker, and allow it that many more tries."""
-    if longest >= _LONGEST_RECONNECTION_WAIT:
-        return
+    """Replace Celery's waits of 2, 4, 6... 30 s for the broker with even ones, and try more often.
+
+    The waits do not grow, because before kombu 5.7 they would grow past `interval_max`.
+    """
+    wait = min(2, longest)
+    waits = {"interval_start": wait, "interval_step": 0, "interval_max": wait}
     ensure_connected = consumer.ensure_connected
 
     def ensure_connected_sooner(connection: Any) -> Any:
         ensure = connection.ensure_connection
 
         def ensure_sooner(errback: Any, max_retries: int | None, **options: Any) -> Any:
-            tries = max_retries and round(max_retries * _LONGEST_RECONNECTION_WAIT / longest)
-            first = min(2, longest)
-            waits = {"interval_start": first, "interval_step": first, "interval_max": longest}
+            tries = max_retries and round(max_retries * LONGEST_RECONNECTION_WAIT / wait)
             return ensure(errback, tries, **waits | options)
 
         connection.ensure_connection = ensure_sooner
@@ -418,6 +436,23 @@ class PreforkPool:
             watch(process, hub)
 
         self._pool._track_child_process = watch_afresh
+
+    def release_processes_after_last_result(self) -> None:
+        """At a shutdown, let each process exit once the worker has read all that it is going to.
+
+        Celery forgets a task whose acceptance it has not read yet, and leaves it to the broker to
+        deliver again. It still runs, and its process would wait 30 s for its result to be read.
+        """
+        handler, counters = self._pool._result_handler, self._pool._on_ready_counters
+        read_last_results = handler.on_stop_not_started
+
+        def read_and_release() -> None:
+            read_last_results()
+            for results_read in list(counters.values()):
+                # The counter's lock is left alone, as a process may have died while holding it.
+                results_read.get_obj().value = _ALL_RESULTS
+
+        handler.on_stop_not_started = read_and_release
 
     def keep_extra_processes(self, count: Callable[[], int]) -> None:
         """Whenever the pool starts processes, it aims for `count()` above its size."""

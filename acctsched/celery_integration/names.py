@@ -11,6 +11,8 @@ REPLACED_TASK = "acctsched.replaced"
 # These carry the reference that claims a job's run, and the name of the run's own task.
 RUN_HEADER = "acctsched"
 TARGET_HEADER = "acctsched_task"
+# This marks a run that has lost a process. The worker removes it.
+RERUN_HEADER = "acctsched_rerun"
 # The worker adds this as it receives a run or a batch, for the pool process that executes it.
 RECEIPT_HEADER = "acctsched_receipt"
 # This marks a message that has a job's arguments but no run to claim, so that a worker still

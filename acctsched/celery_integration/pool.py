@@ -40,6 +40,7 @@ class ReplaceProcesses(bootsteps.StartStopStep):
             pool.on_task_done(lambda process: self._withhold_if_retiring(pool, process))
             pool.on_hard_time_limit(lambda process: self._end_task(pool, process))
             pool.keep_extra_processes(lambda: self._count_extras(pool))
+            pool.release_processes_after_last_result()
 
     def register_with_event_loop(self, _: Any, hub: Any) -> None:
         """Celery calls this again after each reconnection."""

@@ -8,6 +8,7 @@ from celery import bootsteps
 from redis.exceptions import ResponseError
 
 from acctsched.celery_integration.internals import (
+    LONGEST_RECONNECTION_WAIT,
     PreforkPool,
     free_prefetch_place,
     shorten_reconnection_waits,
@@ -15,6 +16,9 @@ from acctsched.celery_integration.internals import (
 )
 from acctsched.celery_integration.settings import read_tick
 from acctsched.errors import InvalidInput
+
+# Several tries let work resume within the step in which the broker has come back.
+_TRIES_IN_A_STEP = 4
 
 
 class SurviveBrokerLoss(bootsteps.StartStopStep):
@@ -25,7 +29,8 @@ class SurviveBrokerLoss(bootsteps.StartStopStep):
         self._has_started = False
         # With a short tick, Celery's waits would keep a worker away for many steps after an outage.
         with contextlib.suppress(InvalidInput):  # The worker reports a bad tick elsewhere.
-            shorten_reconnection_waits(parent, read_tick(parent.app) / 1000)
+            if (step := read_tick(parent.app) / 1000) < LONGEST_RECONNECTION_WAIT:
+                shorten_reconnection_waits(parent, step / _TRIES_IN_A_STEP)
         # Celery exits when Redis refuses a command. Now it connects again, as after any outage.
         parent.connection_errors += (ResponseError,)
         wrap_acknowledgements(parent, lambda answer: even_if_collected(_freeing_its_place(answer)))

@@ -1,12 +1,15 @@
 """Publishes acctsched's messages: wake-ups, alarms and the runs of jobs."""
 
 import contextlib
+import random
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
+import redis
 from celery import Celery
 from kombu.exceptions import OperationalError
 
@@ -15,6 +18,7 @@ from acctsched.celery_integration.masking import argument_reprs
 from acctsched.celery_integration.names import (
     BATCH_TASK,
     REFRESH_TASK,
+    RERUN_HEADER,
     RUN_HEADER,
     RUN_TASK,
     TARGET_HEADER,
@@ -28,7 +32,7 @@ from acctsched.errors import StoreUnavailable
 from acctsched.fleets.refresh.wakeups import Wakeups
 from acctsched.jobs.definition import Policy, TimeLimits, timeout_of
 from acctsched.jobs.lanes import Route
-from acctsched.jobs.messages import RunMessage, RunRef
+from acctsched.jobs.messages import RunMessage, Unsent
 from acctsched.jobs.table import announced_queue
 from acctsched.runtime.alarms import Alarm
 from acctsched.runtime.host import may_fail_to_send
@@ -39,6 +43,17 @@ from acctsched.storage.connection import Connection
 _MARGIN_SECONDS = 60
 # A message cannot switch a time limit off, so it gives a year.
 _NO_TIME_LIMIT = 365 * 86_400
+_OUTAGES = (OperationalError, StoreUnavailable, redis.ConnectionError, redis.TimeoutError)
+# Sending stops at so many slow faults, or each message would wait for its own. Quick ones add up.
+_MOST_SLOW_FAULTS, _SLOW_FAULT_SECONDS = 2, 0.5
+
+
+class _Fault(NamedTuple):
+    """The position of a message that may be sent later, its error, and how long that took."""
+
+    at: int
+    error: Exception
+    seconds: float
 
 
 def rename_job_message(sender: str, headers: dict[str, Any], body: Any, **_: Any) -> None:
@@ -61,6 +76,23 @@ def _publishing(app: Any) -> Iterator[Any]:
     """Lend a producer that pipelines what it publishes."""
     with app.producer_or_acquire() as producer, batched(producer):
         yield producer
+
+
+def _is_transient(error: BaseException, connection: Any, channel: Any) -> bool:
+    """Whether a message failed because a server was away, so that it may be sent later."""
+    outages = (*_OUTAGES, *connection.connection_errors)
+    # Celery raises a RuntimeError from the error of a result backend that is down.
+    if any(isinstance(each, outages) for each in (error, error.__cause__, error.__context__)):
+        return True
+    # After it reconnects, kombu fails in other ways on the channel that it closed.
+    with contextlib.suppress(Exception):
+        return connection.default_channel is not channel
+    return True
+
+
+def refresh_time_limit(wakeups: Wakeups, lease: int) -> float:
+    """Return the seconds that one of these wake-ups' tasks may need. `lease` is in milliseconds."""
+    return (wakeups.timeout + lease) / 1000 + _MARGIN_SECONDS
 
 
 def time_limit_options(task: Any, policy: Policy) -> dict[str, float]:
@@ -108,35 +140,48 @@ class Publisher:
         queue = self._settings.tick_queue
         self._send(TICK_TASK, queue, kwargs={"alarm": alarm.at}, headers=headers)
 
-    def send_runs(self, messages: list[RunMessage]) -> dict[RunRef, str]:
-        """Return why each run that Celery refuses was not sent. A fault of the broker is raised."""
-        refused = {}
+    def send_runs(self, messages: list[RunMessage]) -> Unsent:
+        """Go on after a fault, as it may be only one queue's or one task's."""
+        unsent: Unsent = {}
+        slow_faults, seconds_lost = 0, 0.0
+        while messages:
+            try:
+                if (fault := self._send_until_fault(messages, unsent)) is None:
+                    break
+            except Exception as error:  # The broker cannot be reached, or its pipeline has failed.
+                return {message.ref: error for message in messages} | unsent
+            failed, *messages = messages[fault.at :]
+            unsent[failed.ref] = fault.error
+            if (seconds_lost := seconds_lost + fault.seconds) > _SLOW_FAULT_SECONDS:
+                slow_faults, seconds_lost = slow_faults + 1, 0
+                gives_up = slow_faults == _MOST_SLOW_FAULTS
+                untried = (each for each in messages if gives_up or each.policy == failed.policy)
+                unsent |= {each.ref: fault.error for each in untried}
+                messages = [each for each in messages if each.ref not in unsent]
+                # In a fixed order, the same faults would end every try before the sound messages.
+                random.shuffle(messages)
+        return unsent
+
+    def _send_until_fault(self, messages: list[RunMessage], unsent: Unsent) -> _Fault | None:
+        """Send with one producer, and add to `unsent` the runs that Celery refuses."""
         # Declaring the queue takes a fifth of a publish, and once for each route is enough.
         routes_are_fixed = has_fixed_routes(self._app)
         declared: Policy | None = None
         with _publishing(self._app) as producer:
-            broker_errors = (
-                OperationalError,
-                StoreUnavailable,
-                *producer.connection.connection_errors,
-            )
             channel = producer.channel
-            for message in messages:
+            for at, message in enumerate(messages):
+                began = time.monotonic()
                 try:
                     send = self._send_batch if message.is_batch else self._send_run
                     send(message, producer, declare=message.policy is not declared)
                     declared = message.policy if routes_are_fixed else None
-                except broker_errors:
-                    raise
                 except Exception as error:
-                    # After it reconnects, kombu fails in other ways on the channel that it closed.
-                    if producer.connection.default_channel is not channel:
-                        raise
-                    refused[message.ref] = f"It could not be sent. {describe_error(error)}"
-        return refused
+                    if _is_transient(error, producer.connection, channel):
+                        return _Fault(at, error, time.monotonic() - began)
+                    unsent[message.ref] = f"It could not be sent. {describe_error(error)}"
+        return None
 
     def _send_refreshes(self, queue: str | None, fleets: list[Wakeups]) -> None:
-        margin = self._settings.lease.total_seconds() + _MARGIN_SECONDS
         # Only the first message needs to declare the queue.
         declare: list[Any] | None = None
         # Fleets take turns, or the last one's oldest work would wait behind all of the others'.
@@ -144,7 +189,7 @@ class Publisher:
         with _publishing(self._app) as producer:
             for at, wakeups in sorted(messages, key=itemgetter(0)):
                 # Each message has its own time limits, or the app's could cut a batch short.
-                limit = wakeups.timeout / 1000 + margin
+                limit = refresh_time_limit(wakeups, self._store.lease)
                 self._send(
                     REFRESH_TASK,
                     queue,
@@ -171,6 +216,7 @@ class Publisher:
             options["declare"] = []
         if policy.track:
             options["headers"] = {**options.get("headers", {}), RUN_HEADER: message.ref.dump()}
+            options["headers"] |= {RERUN_HEADER: True} if message.is_rerun else {}
             options["retries"] = message.retries
             options |= time_limit_options(task, policy)
         else:

@@ -9,16 +9,19 @@ from celery import Celery, signals
 from acctsched.celery_integration.batches import Batch
 from acctsched.celery_integration.internals import (
     Receiver,
+    ahead_of_prefetched,
     default_receiver,
     is_registered,
     receiver_of,
 )
 from acctsched.celery_integration.job_tasks import wrap_task
+from acctsched.celery_integration.late_reruns import rerun_in_tick
 from acctsched.celery_integration.masking import mask_celery_output
 from acctsched.celery_integration.names import (
     BATCH_TASK,
     REFRESH_TASK,
     REPLACED_TASK,
+    RERUN_HEADER,
     RUN_TASK,
     TARGET_HEADER,
     TICK_TASK,
@@ -30,6 +33,7 @@ from acctsched.control.tick import Tick, run_tick
 from acctsched.errors import InvalidInput
 from acctsched.events.delivery import deliver_in_background, listener_of
 from acctsched.fleets.refresh.task import run_refresh
+from acctsched.fleets.refresh.wakeups import Wakeups
 from acctsched.jobs.definition import LISTENER_PREFIX
 from acctsched.jobs.messages import RunRef
 from acctsched.runtime.host import Runtime
@@ -69,14 +73,26 @@ def add_tasks(app: Celery, runtime: Callable[[], Runtime]) -> None:
 
     @app.task(
         name=TICK_TASK,
+        bind=True,
         **own_task_options(acks_late=False, Strategy=staticmethod(_receive_ticks), **_TICK_LIMITS),
     )
-    def tick(alarm: int | None = None) -> dict[str, Any]:
+    def tick(task: Any, alarm: int | None = None) -> dict[str, Any]:
+        with_reruns: list[Wakeups] = []
+
         def run(is_repeat: bool) -> Tick:
-            return run_tick(runtime(), from_beat=alarm is None, alarm=alarm, is_repeat=is_repeat)
+            return run_tick(
+                runtime(),
+                from_beat=alarm is None,
+                alarm=alarm,
+                is_repeat=is_repeat,
+                on_late_reruns=with_reruns.extend,
+            )
 
         done = retry_briefly(runtime().store, run)
-        return {"step": done.step, "slots": done.slots, "jobs": len(done.jobs)}
+        result = {"step": done.step, "slots": done.slots, "jobs": len(done.jobs)}
+        if summary := rerun_in_tick(runtime(), task, with_reruns):
+            result["reruns"] = summary.result()
+        return result
 
     # It is acknowledged late, so that a busy process does not prefetch what a free one could run.
     @app.task(name=REFRESH_TASK, bind=True, **own_task_options(acks_late=True))
@@ -105,7 +121,7 @@ def _add_job_tasks(app: Celery, runtime: Callable[[], Runtime]) -> None:
                 wrap_task(worker_app, task, runtime, consumer.hostname)
             add_receipt(message, task, consumer)
             receiver = receive_own if name == RUN_TASK else receiver_of(consumer, name)
-            return receiver(message, body, *callbacks)
+            return _with_rerun_first(consumer, message, receiver)(message, body, *callbacks)
 
         return receive
 
@@ -132,6 +148,12 @@ def _add_job_tasks(app: Celery, runtime: Callable[[], Runtime]) -> None:
     @app.task(name=REPLACED_TASK, **own_task_options())
     def replaced(*given: Any, run: dict[str, str], failed: bool = False) -> None:
         end_replacement(runtime(), run, failed=failed, given=given)
+
+
+def _with_rerun_first(consumer: Any, message: Any, receiver: Receiver) -> Receiver:
+    """A rerun goes first, as it has waited once, and a second wait could cost its job a turn."""
+    is_rerun = message.headers.pop(RERUN_HEADER, False)
+    return ahead_of_prefetched(consumer, receiver) if is_rerun else receiver
 
 
 def _receive_batches(carrier: Any, app: Celery, consumer: Any) -> Receiver:

@@ -57,6 +57,8 @@ class Plan(NamedTuple):
     #: The milliseconds within which each run must start.
     lifetime: int | Literal[False] = False
     error: str = ""
+    #: A turn that is skipped as an overlap, and is to run if the open run is given up.
+    skipped_turn: int | Literal[False] = False
 
 
 def dispatch_jobs(runtime: Runtime) -> Iterator[list[str]]:
@@ -70,12 +72,14 @@ def dispatch_jobs(runtime: Runtime) -> Iterator[list[str]]:
         may_send = not is_piling_up or rounds % _ROUNDS_PER_SEND == 0
         sending = {"may_send": may_send, "may_send_extra": may_send_extra}
         reply = _apply(runtime, plans, is_piling_up=is_piling_up, **sending)
-        is_published = publish(runtime, reply["sends"])
+        has_progressed = publish(runtime, reply["sends"])
         yield [name for name in json.loads(reply["started"]) if not name.startswith(CALL_PREFIX)]
-        has_more = due["more"] or plans or reply["sends"] or reply["more"]
+        has_more = due["more"] or plans or reply["more"] or (reply["sends"] and has_progressed)
         # Another tick has taken these jobs and goes on, so two would only do its work twice.
         is_overtaken = is_piling_up and len(plans) >= _MANY_PLANS and not reply["applied"]
-        if not is_published or not has_more or is_overtaken:
+        # A broker that is down may take long to fail, and would fail the alarm too.
+        has_waited_in_vain = not has_progressed and time.monotonic() > ends
+        if not has_more or is_overtaken or has_waited_in_vain:
             break
         if is_last:
             runtime.send_alarm(book_alarm(store, at=due["now"]))
@@ -155,7 +159,12 @@ class _Planner:
             self._sending[job.policy] = lane_of(policy, route), policy.overlap == "allow", lifetime
         next_turn: int | Literal["end"] = "end" if next_due is None else next_due
         sending = self._sending[job.policy]
-        return Plan(job.name, job.version, job.score, turns, skipped, next_turn, *sending)
+        plan = Plan(job.name, job.version, job.score, turns, skipped, next_turn, *sending)
+        # A turn that may expire, or that would count towards `max_runs`, stays skipped.
+        may_wait = policy.missed != "skip" and not (plan.lifetime or timing.max_runs)
+        if skipped and job.open_runs and may_wait and not (job.paused or plan.overlaps):
+            return plan._replace(skipped_turn=timing.turns_between(due, now, 1)[1][0])
+        return plan
 
 
 def _most_runs(job: DueJob, policy: Policy) -> int:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from acctsched.core.secrets import describe_error
 from acctsched.errors import AcctschedError
 from acctsched.jobs.definition import CORRUPT, Policy, TimeLimits, load_arguments, load_policy
-from acctsched.jobs.messages import RunRef, publish_in_background
+from acctsched.jobs.messages import RunRef, hand_back, publish_in_background
 from acctsched.jobs.run import Claim, JobRun, Outcome, RunTimer
 from acctsched.runtime.alarms import Alarm
 from acctsched.runtime.heartbeat import on_each_heartbeat, this_thread
@@ -51,7 +51,7 @@ def claim_own_run(
 
     Return None for a duplicate, or for a job that has been cancelled, replaced or paused.
     """
-    holder = _Holder(runtime, ref.lane, limits_of, reports_each=True)
+    holder = _Holder(runtime, ref, limits_of, reports_each=True)
     own = {"run_id": ref.run_id, "task_id": task_id, "retries": retries}
     holder.claim(ticket=ref.ticket, **traits._asdict(), **own)
     job_run = holder.next_run(task_id)
@@ -71,7 +71,7 @@ def run_batch(
     timer: RunTimer | None = None,
 ) -> int:
     """Work through a lane's oldest runs for a slice of time, and return how many were made."""
-    holder = _Holder(runtime, ref.lane, limits_of, after_report=after_report, timer=timer)
+    holder = _Holder(runtime, ref, limits_of, after_report=after_report, timer=timer)
     began, count = time.monotonic(), 0
     # The runs' task ids differ only in their last digits, as making a UUID for each is slow.
     task_id = str(uuid.uuid4())[:-6]
@@ -121,14 +121,14 @@ class _Holder:
     def __init__(
         self,
         runtime: Runtime,
-        lane: str,
+        ref: RunRef,
         limits_of: LimitsOf,
         *,
         reports_each: bool = False,
         after_report: Callable[[], None] = lambda: None,
         timer: RunTimer | None = None,
     ) -> None:
-        self._runtime, self._lane, self._limits_of = runtime, lane, limits_of
+        self._runtime, self._ref, self._limits_of = runtime, ref, limits_of
         self._reports_each, self._after_report = reports_each, after_report
         self.timer = timer or RunTimer(runtime)
         self._name = secrets.token_hex(6)
@@ -155,6 +155,8 @@ class _Holder:
             reply = by_name(self._run_script("jobs/claim_runs", **named))
         except AcctschedError as error:
             logger.warning("Could not claim a job's runs; they will be sent again. %s", error)
+            message = self._ref, named.get("retries", 0)
+            hand_back(self._runtime.store, [message], holder=self._name)
             return 0
         claimed_here_at = time.monotonic()
         publish_in_background(self._runtime, reply["sends"])
@@ -272,4 +274,4 @@ class _Holder:
         return self._runtime.store.clock.later(self._claimed_at, seconds)
 
     def _run_script(self, script: str, **named: Any) -> Any:
-        return self._runtime.store.run(script, lane=self._lane, holder=self._name, **named)
+        return self._runtime.store.run(script, lane=self._ref.lane, holder=self._name, **named)

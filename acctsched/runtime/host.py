@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from acctsched.fleets.refresh.wrappers import Wrapper
     from acctsched.jobs.definition import Job, Policy, TimeLimits
     from acctsched.jobs.lanes import Route
-    from acctsched.jobs.messages import RunMessage, RunRef
+    from acctsched.jobs.messages import RunMessage, Unsent
     from acctsched.limits.requests import TakeRequests
 
 
@@ -56,8 +56,8 @@ class Host(Protocol):
     def send_alarm(self, alarm: Alarm) -> None:
         """Send a tick that is to run at the alarm's time."""
 
-    def send_runs(self, messages: list[RunMessage]) -> dict[RunRef, str]:
-        """Return why each refused run was refused. Raise if the broker fails."""
+    def send_runs(self, messages: list[RunMessage]) -> Unsent:
+        """Send the runs' messages, and return those that may not have gone."""
 
     def send_in_background(self, send: Callable[[], object]) -> None:
         """Call `send` so that a frozen broker cannot cost the caller its lease."""

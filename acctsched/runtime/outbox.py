@@ -1,4 +1,4 @@
-"""Publishes and logs on behalf of threads that must not wait for the broker or a log handler."""
+"""Acts on behalf of threads that must not wait for the broker, a log handler or Redis."""
 
 import contextlib
 import contextvars
@@ -46,7 +46,7 @@ class Outbox:
 
     def flush(self, seconds: float) -> None:
         """Wait up to `seconds` for the actions that are queued."""
-        if self._busy_since or not self._actions.empty():
+        if self._unstarted.locked():
             self.put(lambda: None, wait=seconds)
 
     def _reset(self) -> None:
@@ -68,6 +68,7 @@ class Outbox:
             done.set()
 
 
-# There are two outboxes, so that a frozen broker and a blocked log cannot hold each other up.
+# Each has its own, so that a frozen broker, a blocked log and a lost Redis hold up nothing else.
 message_outbox = Outbox("acctsched-messages")
 log_outbox = Outbox("acctsched-log")
+hand_back_outbox = Outbox("acctsched-hand-backs")

@@ -108,6 +108,7 @@ JOB_KEYS = _names(
 META_FIELDS = _names(
     "format tick owner",  # what every script checks first
     "last_tick undispatched_since",  # when a tick last began, and one that has not finished
+    "resumed_at",  # when a tick last came after more than three steps with none
     "last_beat has_had_workers",  # the last tick that was no alarm; whether any has reported
     "event_counter",  # the last event's number
     "moved",  # how many accounts have been moved between fleets

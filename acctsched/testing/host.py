@@ -24,7 +24,7 @@ from acctsched.fleets.refresh.wakeups import Wakeups
 from acctsched.jobs.definition import LISTENER_PREFIX, Policy, TimeLimits
 from acctsched.jobs.holder import TaskTraits, run_batch
 from acctsched.jobs.lanes import Route
-from acctsched.jobs.messages import RunMessage, RunRef
+from acctsched.jobs.messages import RunMessage, RunRef, Unsent
 from acctsched.jobs.run import JobRun
 from acctsched.runtime.alarms import Alarm
 from acctsched.runtime.host import Host, Runtime
@@ -68,7 +68,7 @@ class InlineHost(Host):
 
         self._send_later(alarm.wait, ring)
 
-    def send_runs(self, messages: list[RunMessage]) -> dict[RunRef, str]:
+    def send_runs(self, messages: list[RunMessage]) -> Unsent:
         for message in messages:
             delivery = self._deliver_batch if message.is_batch else self._deliver
             self.messages.append(partial(delivery, message))

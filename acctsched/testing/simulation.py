@@ -21,7 +21,7 @@ from acctsched.fleets.refresh.wakeups import wake_fleets
 from acctsched.storage.clients import connect
 from acctsched.storage.clock import Clock
 from acctsched.storage.connection import Connection
-from acctsched.storage.schema import root_key
+from acctsched.storage.schema import META_FIELDS, root_key
 from acctsched.testing.host import InlineHost
 from acctsched.testing.idle import find_idle
 
@@ -151,6 +151,9 @@ class Simulation:
                 self._take_readings(name, instants)
         if idle.steps:
             self._now = idle.steps[-1] * tick
+            # Without this, the next tick would take the idle steps for an outage.
+            meta = root_key(self._store.key_prefix, "meta")
+            self._store.client.hset(meta, META_FIELDS["last_tick"], str(self._now))
 
     def _take_readings(self, name: str, instants: list[int]) -> None:
         self._now, *later = instants

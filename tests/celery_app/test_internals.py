@@ -268,6 +268,18 @@ def test_a_freed_message_no_longer_counts_against_the_prefetch(app):
         assert message.channel.qos.can_consume()
 
 
+def test_a_lost_broker_is_tried_at_even_waits_for_as_long_as_celery_would(monkeypatch):
+    waits = []
+    monkeypatch.setattr("kombu.utils.functional.sleep", waits.append)
+    connection = kombu.Connection("memory://")
+    connection._connection_factory = Mock(side_effect=connection.connection_errors[0])
+    consumer = SimpleNamespace(ensure_connected=lambda each: each.ensure_connection(None, 2))
+    internals.shorten_reconnection_waits(consumer, 0.5)
+    with pytest.raises(kombu.exceptions.OperationalError):
+        consumer.ensure_connected(connection)
+    assert (set(waits), sum(waits)) == ({0.5}, 2 * internals.LONGEST_RECONNECTION_WAIT)
+
+
 def test_a_worker_says_how_it_starts_its_processes(app):
     worker = app.WorkController.__new__(app.WorkController)
     worker.setup_defaults()

@@ -1,4 +1,4 @@
-"""A failure is flagged and passed."""
+"""A failure is flagged, and other work goes on."""
 
 import logging
 import sys

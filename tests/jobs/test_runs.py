@@ -9,6 +9,7 @@ from celery.exceptions import Ignore
 
 from acctsched import current_run
 from acctsched.control.tick import run_tick
+from acctsched.runtime.outbox import hand_back_outbox
 from tests.support.fleets import minute_of
 from tests.support.jobs import raise_error
 
@@ -108,8 +109,9 @@ def test_resends_do_not_grow_rarer_while_the_tasks_other_messages_arrive(schedul
 def test_a_broker_that_fails_loses_nothing(scheduler, sim, work, monkeypatch):
     scheduler.schedule("job", work.task, at_step=1)
     with monkeypatch.context() as broken:
-        broken.setattr(sim._host, "send_runs", lambda _: raise_error())
+        broken.setattr(sim._host, "send_runs", lambda sent: {m.ref: OSError() for m in sent})
         sim.tick()
+        hand_back_outbox.flush(10)
     sim.advance("3m")
     assert work.minutes() == [2]
 

@@ -111,13 +111,13 @@ def test_a_process_whose_result_is_half_read_when_the_broker_drops_gets_more_tas
     wait_for(deployment.notes, "the next task", 15)
 
 
-def test_a_worker_tries_its_broker_about_once_a_step_and_gives_up_no_sooner(
+def test_a_worker_tries_its_broker_several_times_a_step_and_gives_up_no_sooner(
     deployment, redis_server
 ):
     worker = OwnApp(deployment, "app.conf.broker_connection_max_retries = 1").worker(processes=1)
     redis_server.stop()
-    wait_for(lambda: deployment.output(worker).count("Trying again in") >= 4, "four tries")
-    assert "Trying again in 4" not in deployment.output(worker)
+    wait_for(lambda: deployment.output(worker).count("Trying again") >= 8, "eight tries")
+    assert "Trying again in" not in deployment.output(worker)
     redis_server.start()
     wait_for(lambda: deployment.output(worker).count("Connected to redis") == 2, "it to reconnect")
 

@@ -33,8 +33,8 @@ class Holder:
         """
         ids, batch = self.claim.ids, self._batch
         started = min(most_started, len(ids))
-        calls = sorted(batch.unreported) if batch.reports else range(started)
-        stuck = {at for at in sorted(batch.stuck) if next(fates) in ("running", STUCK)}
+        calls = sorted(batch.reports.unreported) if batch.reports.count else range(started)
+        stuck = {at for at in sorted(batch.reports.stuck) if next(fates) in ("running", STUCK)}
         fate_of = dict(zip(calls, fates, strict=False))
         running = {at for at in calls if fate_of[at] == "running"}
         endings = {at: fate for at, fate in fate_of.items() if at not in running}
@@ -48,9 +48,9 @@ class Holder:
             else:
                 batch.note_problem(at, _RAISED.get(ending, ending))
             if ending == SLOW:
-                batch.slow_failures.add(at)
+                batch.endings.slow_failures.add(at)
         stuck |= {at for at in endings if endings[at] == STUCK}
-        self.last_report = batch.next_report(started, running, stuck, 0)
+        self.last_report = batch.reports.next_report(started, running, stuck, 0)
         return (
             {ids[at]: ending for at, ending in endings.items()},
             {ids[at] for at in running},

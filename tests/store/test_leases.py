@@ -1,16 +1,26 @@
 """Workers that die or freeze, played by claims that are never reported."""
 
 import asyncio
+import json
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
+from acctsched.celery_integration.late_reruns import rerun_in_tick
+from acctsched.control.definitions import announce_definitions
+from acctsched.control.tick import run_tick
+from acctsched.core.durations import to_datetime
+from acctsched.fleets.refresh import batch_sizes
 from acctsched.fleets.refresh.claims import Report, claim_batch, renew_batch, report_batch
 from acctsched.fleets.refresh.task import _Refresh, run_refresh
 from acctsched.fleets.stored import find_fleet
+from acctsched.jobs.run import Claim
 from acctsched.runtime.host import Runtime
+from acctsched.storage.connection import by_name
 from tests.support.fleets import failing, minute_of
+from tests.support.jobs import Work
 
 
 class Killed(KeyboardInterrupt):
@@ -85,7 +95,7 @@ def test_a_sweep_passes_an_account_that_is_leased_by_itself(recorded, sim, claim
     shop.fleet.refresh_now(17)
     assert claim().ids == [17]
     sim.advance("70s")
-    assert (shop.ids_at(2), shop.ids_at(3)) == ([2], [17])
+    assert (shop.minutes_of(2), shop.minutes_of(17)) == ([2], [pytest.approx(140 / 60)])
     assert shop.sinces_of(17) == [None]
 
 
@@ -240,11 +250,15 @@ def test_the_longer_time_slice_of_reruns_ends_with_them(
     assert claim().ids == [1]
     sim.skip("2m")
     monkeypatch.setattr(Runtime, "time_slice", 0.01)
+    monkeypatch.setattr("acctsched.fleets.refresh.task._CATCH_UP_SECONDS", 0)
     run_refresh(scheduler._runtime(), "shop", 1, 0)
     assert [call.id for call in shop.calls] == [1, 2]
 
 
-def test_a_run_whose_process_has_died_is_sent_ahead_of_the_fleets(scheduler, recorded, sim):
+@pytest.mark.parametrize("has_other_tick", [False, True], ids=["alone", "among piled-up ticks"])
+def test_a_run_whose_process_has_died_is_sent_ahead_of_the_fleets(
+    scheduler, recorded, sim, has_other_tick
+):
     order = []
 
     @scheduler.job("report", every="1d")
@@ -259,7 +273,16 @@ def test_a_run_whose_process_has_died_is_sent_ahead_of_the_fleets(scheduler, rec
     ref = order.pop().ref
     own = {"run_id": ref.run_id, "task_id": "id", "retries": 0, "ticket": ref.ticket}
     runtime.store.run("jobs/claim_runs", lane=ref.lane, holder="dead", spacing=0, **own)
-    sim.tick()
+    if has_other_tick:
+        runtime.store.run("control/begin_tick")
+        sim.skip("5m")
+        # After the outage, another tick has taken the run back, and has yet to send it.
+        runtime.store.run("control/begin_tick")
+        announce_definitions(runtime)
+        runtime.store.run("jobs/collect_due")
+        scheduler.tick()
+    else:
+        sim.tick()
     assert order == ["job", "fleet"]
 
 
@@ -276,3 +299,118 @@ def test_a_task_waits_for_its_last_calls_only_if_no_other_work_is_due(
     monkeypatch.setattr(_Refresh, "_has_time", lambda *_: False)
     summary = run_refresh(scheduler._runtime(), "shop", 1, 0)
     assert (summary.ok, summary.running) == ((0, 1) if has_more else (1, 0))
+
+
+def test_a_tick_after_an_outage_makes_the_reruns_of_one_fleet_and_nothing_else(
+    scheduler, recorded, sim
+):
+    def import_slowly(account):
+        account.checkpoint("page 1")
+        account._owner.time_out(0)  # With a new checkpoint, that is neither success nor failure.
+
+    options = {"every": "1m", "queue": "celery", "act": import_slowly}
+    fleets = [recorded([1, 2], name=name, **options) for name in "ab"]
+    runtime, with_reruns = scheduler._runtime(), []
+    run_tick(runtime)
+    for each in fleets:
+        each.fleet.refresh_now(1)
+        claim_batch(each.fleet._lookup.stored(), each.fleet._code.definition, ticket=0, room=1)
+    sim.skip("5m")
+    run_tick(runtime, on_late_reruns=with_reruns.extend)
+    request = SimpleNamespace(delivery_info={"exchange": "", "routing_key": "celery"})
+    task = SimpleNamespace(app=scheduler.app, request=request, soft_time_limit=600)
+
+    for expected in ("a", "b", None):
+        summary = rerun_in_tick(runtime, task, with_reruns)
+        assert (summary and summary.fleet) == expected
+    assert [len(each.calls) for each in fleets] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("options", "turns", "skipped"),
+    [
+        ({"every": "2m"}, [2, 4], 0),
+        ({"every": "10m"}, [10], 0),
+        ({"every": "1m"}, [1, 4], 2),
+        ({"every": "2m", "missed": "skip"}, [2], 1),
+        ({"every": "2m", "max_runs": 2}, [2], 1),
+        ({"every": "2m", "options": {"expires": 600}}, [2], 1),
+    ],
+    ids=["made", "none skipped", "a later turn is due", "skip", "max_runs", "expires"],
+)
+def test_a_turn_that_was_skipped_for_a_run_is_made_if_that_run_is_given_up(
+    scheduler, sim, options, turns, skipped
+):
+    messages, runtime = [], scheduler._runtime()
+
+    @scheduler.job("report", **options)
+    def report():
+        pass
+
+    def claim_and_die():
+        ref = messages.pop().ref
+        own = {"run_id": ref.run_id, "task_id": "id", "retries": 0, "ticket": ref.ticket}
+        reply = runtime.store.run("jobs/claim_runs", lane=ref.lane, holder="x", spacing=0, **own)
+        return Claim._make(json.loads(by_name(reply)["runs"])[0])
+
+    runtime.host.send_runs = lambda sent: messages.extend(sent) or {}
+    claims = []
+    scheduler.tick()
+    for _ in range(turns[0] + 3):
+        sim.tick()
+        claims += [claim_and_die()] if messages else []
+    first_tries = [minute_of(to_datetime(each.turn)) for each in claims if each.attempt == 1]
+    job = scheduler.describe("report")
+    assert (first_tries, job.runs, job.skipped) == (turns, len(turns), skipped)
+    assert "died or froze in each of 3 tries" in job.error
+
+
+@pytest.mark.parametrize(("late_by", "batches"), [("0s", 1), ("1m", 3)])
+def test_a_task_keeps_its_process_for_longer_while_its_fleet_is_behind(
+    scheduler, recorded, sim, store, monkeypatch, late_by, batches
+):
+    shop = recorded([1, 16, 31], act=lambda _: store.clock.wait(0.02, lambda _: False))
+    monkeypatch.setattr(Runtime, "time_slice", 0.01)
+    monkeypatch.setattr(batch_sizes, "next_batch_size", lambda *_: 1)
+    sim.skip("1m")
+    sim.skip(late_by)
+    run_refresh(scheduler._runtime(), "shop", 1, 0)
+    assert len(shop.calls) == batches
+
+
+def test_a_batch_whose_holder_has_gone_silent_runs_again_as_its_lease_ends(
+    scheduler, recorded, sim, claim
+):
+    shop = recorded([1])
+    sim.skip("1m")
+    assert claim().ids == [1]
+    sim.skip("20s")
+    scheduler.tick()
+    sim.advance("15s")
+    assert shop.minutes_of(1) == [1.5]
+
+
+def test_a_run_whose_holder_has_gone_silent_runs_again_as_its_lease_ends(scheduler, sim):
+    work, runtime, messages = Work(scheduler, sim), scheduler._runtime(), []
+    scheduler.schedule("report", work.task, at_step=0)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(runtime.host, "send_runs", lambda sent: messages.extend(sent) or {})
+        scheduler.tick()
+    ref = messages[0].ref
+    own = {"run_id": ref.run_id, "task_id": "id", "retries": 0, "ticket": ref.ticket}
+    runtime.store.run("jobs/claim_runs", lane=ref.lane, holder="dead", spacing=0, **own)
+    sim.skip("20s")
+    scheduler.tick()
+    sim.advance("15s")
+    assert work.minutes() == [0.5]
+
+
+def test_a_lease_that_is_being_renewed_needs_no_alarm(scheduler, recorded, sim, claim):
+    shop = recorded([1])
+    sim.skip("1m")
+    held = claim()
+    sim.skip("20s")
+    assert renew_batch(shop.fleet._lookup.stored(), held.holder)
+    sim.skip("6s")  # One renewal is missed, and the second is due.
+    scheduler.tick()
+    assert not sim._host.timers

@@ -6,12 +6,11 @@ import logging
 import math
 import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from datetime import datetime, timedelta
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from acctsched.core.durations import Duration, format_ms, to_datetime
 from acctsched.core.secrets import describe_error, safe_text, safe_traceback
@@ -22,9 +21,10 @@ from acctsched.fleets.definition import FleetCode
 from acctsched.fleets.records import DIED, UNREADABLE, Record, safe_since
 from acctsched.fleets.refresh import batch_sizes
 from acctsched.fleets.refresh.batch_sizes import BATCH_SECONDS, REPORT_SECONDS, SLOW_SECONDS
-from acctsched.fleets.refresh.claims import Claim, Outcome, Report, renew_batch, report_batch
+from acctsched.fleets.refresh.claims import Claim, Outcome, renew_batch, report_batch
 from acctsched.fleets.refresh.cursors import Cursors
 from acctsched.fleets.refresh.observer import Observer
+from acctsched.fleets.refresh.reports import Endings, Failure, Reports
 from acctsched.fleets.refresh.stops import StopSignals
 from acctsched.fleets.refresh.summary import RefreshSummary
 from acctsched.fleets.refresh.turns import Turns
@@ -52,20 +52,14 @@ _TRACEBACK_LENGTH = 4000
 Call = tuple[int, Any]
 
 
-class _Failure(NamedTuple):
-    reason: str
-    fatal: bool
-    cause: int
-
-
 class Batch:
     """One claim's calls, from the first start to the last report.
 
     A caller takes from `calls` and calls `end` for each, while the heartbeat calls `watch`. An
-    account is known by its position in the claim, `at`. One that ends with no entry in
-    `_problems` has succeeded, so a healthy account costs almost nothing. The first report covers
-    the whole claim, and later ones only the calls that were still running.
+    account is known by its position in the claim, `at`.
     """
+
+    _cursors_type = Cursors
 
     def __init__(
         self,
@@ -80,10 +74,9 @@ class Batch:
         permits: QuotaPermits | None = None,
         tracer: Tracer | None = None,
     ) -> None:
-        self._runtime, self.fleet, self._claim, self._summary = runtime, fleet, claim, summary
+        self._runtime, self.fleet, self._claim = runtime, fleet, claim
         self._definition = definition = code.definition
         self._handler_module = module_of(code.handler)
-        self._blocks_task = blocks_task
         self.wrappers = runtime.hooks.wrappers
         self.observer = Observer(runtime.throttle, summary, tracer)
         self.timeout = definition.timeout_ms / 1000
@@ -104,24 +97,18 @@ class Batch:
         self._lists: dict[int, list[Call]] = {}
         self._starting = threading.Lock()
 
-        # An account that has not succeeded has its failure here, or its finished outcome.
-        self._problems: dict[int, _Failure | Outcome] = {}
-        self._tracebacks: dict[int, tuple[str, str]] = {}
+        self.endings = Endings()
+        self._problems = self.endings.problems
         self.timed_out: set[int] = set()
-        # A timeout is no failure if its call has made a new checkpoint. These are the others.
-        self._timeouts: set[int] = set()
-        self.slow_failures: set[int] = set()
         # These calls have timed out on a thread, where nothing can interrupt them.
         self._uninterruptible: set[int] = set()
-        # The breaker counts a bulk list as one call, so each of its accounts is a share of one.
-        self._shares: dict[int, float] = {}
         self._first_failures = 0.0
         self._held_until = 0
         # Each account of a bulk list comes with the same request, which is logged once.
         self._last_hold: RetryAfter | None = None
 
         self.stops = StopSignals(fleet, claim, self._lease, self.timed_out)
-        self.cursors = Cursors(fleet, claim, self._lease, executor)
+        self.cursors = self._cursors_type(fleet, claim, self._lease, executor)
         self._turns = Turns(fleet, definition, claim)
         self._next_in = self._turns.asked_for
 
@@ -130,13 +117,16 @@ class Batch:
         self.permit_of: dict[int, Permit] = {}
 
         self._reporting = threading.RLock()
-        self._next_batch_size = claim.batch_size
-        #: The seconds that calls have taken since the last report, in any number of pieces.
-        self.call_times: list[float] = []
-        self.reports = 0
-        #: The calls that the last report left running, and those that it stored as stuck.
-        self.unreported: set[int] = set()
-        self.stuck: set[int] = set()
+        self.reports = Reports(
+            definition,
+            claim,
+            summary,
+            endings=self.endings,
+            cursors=self.cursors,
+            turns=self._turns,
+            clock=fleet.store.clock,
+            blocks_task=blocks_task,
+        )
         #: Whether every outcome is stored. A stuck call may still go on.
         self.is_settled = False
 
@@ -159,7 +149,7 @@ class Batch:
     @property
     def is_released(self) -> bool:
         """Whether its lease has ended."""
-        return self.is_settled and not self.stuck
+        return self.is_settled and not self.reports.stuck
 
     # Starting calls
 
@@ -236,7 +226,7 @@ class Batch:
         while members := list(islice(accounts, self._next_list_size(bulk))):
             # If an account was failing already, the list's failure says nothing of the provider.
             share = (not any(claim.was_failing(at) for at, _ in members)) / len(members)
-            self._shares |= {at: share for at, _ in members}
+            self.endings.shares |= {at: share for at, _ in members}
             self._lists[members[0][0]] = members
             yield members[0][0], [account for _, account in members]
 
@@ -263,7 +253,7 @@ class Batch:
                 cause = describe_error(error) if is_shared_park else error
                 self.note_problem(position, cause, group=len(members))
                 if time.monotonic() - self.running[position] > SLOW_SECONDS:
-                    self.slow_failures.add(position)
+                    self.endings.slow_failures.add(position)
             elif account.cursor is not None or position in self.cursors.stored:
                 self.note_cursor(position, account)
             del self.running[position]
@@ -315,7 +305,7 @@ class Batch:
         """
         if at in self._problems:
             return
-        claim, share = self._claim, self._shares.get(at, 1)
+        claim, share = self._claim, self.endings.shares.get(at, 1)
         if isinstance(cause, RetryAfter):
             self._problems[at] = self._put_off(at, cause, group)
         elif isinstance(cause, Park):
@@ -334,12 +324,12 @@ class Batch:
         error = cause if isinstance(cause, BaseException) else None
         reason = describe_error(error) if error else safe_text(str(cause))
         number, where, status = origin_of(error, reason, self._handler_module)
-        self._problems[at] = _Failure(reason, fatal, number)
-        account_id, is_timeout = self._claim.ids[at], at in self._timeouts
+        self._problems[at] = Failure(reason, fatal, number)
+        account_id, is_timeout = self._claim.ids[at], at in self.endings.timeouts
         self.observer.note_failure(
             account_id, reason, error, number, is_shared=group > 1, is_timeout=is_timeout
         )
-        tracebacks = self._tracebacks
+        tracebacks = self.endings.tracebacks
         if error and len(tracebacks) < _MOST_TRACEBACKS and number not in tracebacks:
             text = safe_traceback(error)[-_TRACEBACK_LENGTH:]
             tracebacks[number] = text, json.dumps([where, status])
@@ -350,23 +340,18 @@ class Batch:
             # A long import has not failed. It goes on from its checkpoint at once.
             self._go_on_later(at)
         else:
-            self._timeouts.add(at)
-            self.slow_failures.add(at)
+            self.endings.timeouts.add(at)
+            self.endings.slow_failures.add(at)
             self.note_problem(at, reason, group=group)
         if fatal:
-            self._problems[at] = _Failure(reason, fatal, origin_of(None, reason).cause)
+            self._problems[at] = Failure(reason, fatal, origin_of(None, reason).cause)
         # A call that finds itself in `timed_out` may end at once, so its problem is noted first.
         self.timed_out.add(at)
 
     def _go_on_later(self, at: int) -> None:
         """Make an account due again at once, with neither a success nor a failure."""
-        again = Outcome(self._claim.key(at), "skipped", self._claim.record(at), self._now())
+        again = Outcome(self._claim.key(at), "skipped", self._claim.record(at), self._turns.now())
         self._problems.setdefault(at, again)
-
-    def _now(self, moment: float | None = None) -> int:
-        """Return Redis's time, now or at a monotonic `moment`. It is never too early."""
-        seconds = (moment or time.monotonic()) - self._claim.asked_at + 0.002
-        return self.fleet.store.clock.later(self._claim.claimed_at, seconds)
 
     def _positions_in(self, at: int) -> list[int]:
         return [position for position, _ in self._lists.get(at) or [(at, None)]]
@@ -441,7 +426,7 @@ class Batch:
 
     def _put_off(self, at: int, request: RetryAfter, group: int) -> Outcome:
         """Store any hold that a RetryAfter asks for, and return the account's outcome."""
-        claim, now = self._claim, self._now()
+        claim, now = self._claim, self._turns.now()
         key, record, delay = claim.key(at), claim.record(at), request.wait_ms(now)
         due = now + delay
         self.stop_starting_if_held(request)
@@ -459,7 +444,7 @@ class Batch:
             self._lease.use(functools.partial(self._store_hold, request), extends=False)
             if not self._is_held_by(request):
                 return _waitlisted(key, record, request.scope.bucket, 1, group, True)
-            due = self._now() + delay
+            due = self._turns.now() + delay
         # A thousand calls in flight may all get the same refusal, and one hold serves them all.
         elif request.scope == "quota" and due > self._held_until + 20:
             self._held_until = due
@@ -504,11 +489,12 @@ class Batch:
             overdue = now - self.timeout - GRACE_SECONDS
             stuck = {at for at, began in running.items() if began < overdue}
             stuck |= running.keys() & self._uninterruptible.copy()
-            for at in stuck - self.stuck:
+            for at in stuck - self.reports.stuck:
                 # An async call may have blocked the event loop. Running it alone will tell.
                 self._note_timeout(at, fatal=self.is_async)
-            if self.reports:
-                has_news = (running.keys() - stuck, stuck) != (self.unreported, self.stuck)
+            if self.reports.count:
+                reported = self.reports.unreported, self.reports.stuck
+                has_news = (running.keys() - stuck, stuck) != reported
             else:
                 is_done = not (running or self.unstarted)
                 has_news = bool(stuck) or is_done or now > self._began + REPORT_SECONDS
@@ -546,9 +532,11 @@ class Batch:
             with self._starting:
                 self.stop_starting()
                 running = set(self.running)
-            stuck = running & (self.stuck | (stuck or set()))
+            stuck = running & (self.reports.stuck | (stuck or set()))
             seconds = time.monotonic() - self._began
-            report = self.next_report(self._started, running - stuck, stuck, seconds)
+            report = self.reports.next_report(
+                self._started, running - stuck, stuck, seconds, self._seconds_to_start
+            )
             wakeups = self._lease.use(lambda: report_batch(self.fleet, self._claim.holder, report))
             if wakeups:
                 send_wakeups_in_background(self._runtime, wakeups)
@@ -558,103 +546,6 @@ class Batch:
                 message = "A lease of fleet %r was lost; its work runs again."
                 log(logging.WARNING, message, self.fleet.name, fleet=self.fleet.name)
             self.is_settled = not report.running
-
-    def next_report(
-        self, started: int, running: set[int], stuck: set[int], seconds: float
-    ) -> Report:
-        """Sum up the calls that have ended since the last report, `seconds` into the batch."""
-        claim, problems, first = self._claim, self._problems, not self.reports
-        if first:
-            ended = started - len(running)
-            # An account of a range that has no record and succeeds needs no outcome.
-            unusual = [*claim.records, *problems, *self.cursors.checkpointed]
-            if claim.turn is not None:
-                unusual += (at for at in range(started) if at not in self._next_in)
-            named = {at for at in unusual if at < started} - running
-            done: Iterable[int] = (at for at in reversed(range(started)) if at not in running)
-            planned = [at for at in list(self._next_in) if at not in running]
-            self._resize(started, seconds)
-        else:
-            done = named = self.unreported - running
-            ended, planned = len(named), [at for at in named if at in self._next_in]
-        troubled = named & problems.keys()
-        now = self.fleet.store.clock.later(claim.claimed_at, seconds)
-        outcomes = [self._outcome(at, now) for at in named]
-        succeeded = ended - len(troubled)
-        verdicts = Counter(outcome.verdict for outcome in outcomes)
-        failed, bulk = verdicts["failed"] + verdicts["failed_apart"], self._definition.bulk or 1
-        self._summary.count(succeeded, failed, put_off=verdicts["put_off"] + verdicts["waitlisted"])
-
-        was_sound = [at for at in troubled if not claim.was_failing(at)]
-        newly_failed = (at for at in was_sound if isinstance(problems[at], _Failure))
-        first_failures = round(sum(self._shares.get(at, 1) for at in newly_failed))
-        unstarted = range(started, len(claim.ids) if first else started)
-        resume_after = claim.key(started - 1) if started else claim.low
-        new_cursors = self.cursors.changed
-        with_cursor = list(new_cursors) if first else named & new_cursors.keys()
-        call_times = [self.call_times.pop() for _ in range(len(self.call_times))]
-        # This account has killed a process before, so the next crash marks it as failed.
-        has_just_killed = any(claim.record(at).error == DIED for at in running)
-        self.reports += 1
-        self.unreported, self.stuck = running, stuck
-        return Report(
-            number=self.reports,
-            outcomes=outcomes + claim.skipped if first else outcomes,
-            cursors={
-                claim.key(at): new_cursors[at]
-                for at in with_cursor
-                if at not in running and at not in troubled
-            },
-            next_in=self._turns.next_in_lists(
-                [at for at in planned if at not in troubled], self._now
-            ),
-            succeeded=succeeded,
-            failed=failed,
-            put_off=verdicts["put_off"],
-            calls_ok=math.ceil(succeeded / bulk),
-            first_failures=first_failures,
-            repeat_failures=max(0, math.ceil(failed / bulk) - first_failures),
-            canary=next((claim.key(at) for at in done if at not in troubled), None),
-            stalls=int(self._blocks_task and any(at in self._timeouts for at in was_sound)),
-            calls=math.ceil(ended / bulk),
-            busy_us=round(sum(call_times) * 1e6),
-            tracebacks=dict(self._tracebacks) if failed else {},
-            batch_size=self._next_batch_size,
-            resume_after=resume_after if unstarted else None,
-            unstarted=[claim.key(at) for at in unstarted] if claim.slot is None else [],
-            running=[claim.key(at) for at in running],
-            stuck=[claim.key(at) for at in stuck],
-            deaths=self._definition.fatal_deaths - 1 if has_just_killed else 0,
-        )
-
-    def _outcome(self, at: int, now: int) -> Outcome:
-        claim, problem = self._claim, self._problems.get(at)
-        if isinstance(problem, Outcome):
-            return problem
-        key = claim.key(at)
-        if problem is None:
-            return Outcome(key, "ok", claim.record_of_success, self._turns.served(at) or "")
-        record = claim.record(at).after_failure(problem.reason, now, fatal=problem.fatal)
-        next_try, cause = self._turns.after_failure(at, record.failures, now), problem.cause
-        if at in self.slow_failures or next_try.kind == "backoff":
-            # Sweeps skip the account from now on, so its regular turns are planned here too.
-            return Outcome(key, "failed_apart", record, next_try.at, cause)
-        return Outcome(
-            key, "failed", record, next_try.at if next_try.kind == "retry" else "", cause
-        )
-
-    def _resize(self, started: int, seconds: float) -> None:
-        # A batch that was cut down after a death says nothing about the handler's pace.
-        if not self._claim.deaths:
-            # A batch that had only a share of a pool's places has used that share of its time.
-            # Otherwise calls of over half a second would shrink every batch, down to one account.
-            places = self._definition.calls_at_once * (self._definition.bulk or 1)
-            seconds = min(seconds, max(seconds * started / places, self._seconds_to_start))
-            fitting = batch_sizes.next_batch_size(self._claim.batch_size, started, seconds)
-            most = self.cursors.batch_limit
-            self._next_batch_size = min(
-                fitting, most, batch_sizes.MAX_NEXT_IN if self._next_in else most
-            )
 
 
 def _waitlisted(

@@ -61,7 +61,7 @@ class ByHandBatch(Batch):
 
     def finish(self) -> CallResult:
         """Store the outcome, and return it."""
-        seconds, problem = sum(self.call_times), self._problems.get(0)
+        seconds, problem = sum(self.endings.call_times), self._problems.get(0)
         changed = None if problem else self.cursors.changed.get(0)
         cursor = json.loads(changed) if changed else self.cursors.load(0)
         ended = functools.partial(
@@ -112,9 +112,7 @@ class _UnsavedCursors(Cursors):
 class UnsavedBatch(ByHandBatch):
     """Stores no outcome, checkpoint or hold."""
 
-    def __init__(self, *args: Any, **named: Any) -> None:
-        super().__init__(*args, **named)
-        self.cursors = _UnsavedCursors(self.fleet, self._claim, self._lease, named["executor"])
+    _cursors_type = _UnsavedCursors
 
     def _save(self) -> bool:
         return False

@@ -81,7 +81,7 @@ class InlineCaller:
                     batch.end(at, payload, None)
                 else:
                     del running[at]  # This is all that `end` would do, and much faster.
-        batch.call_times.append(time.monotonic() - began)
+        batch.endings.call_times.append(time.monotonic() - began)
         self.has_interrupted |= interrupter.has_raised
 
     def wait_for_room(self, count: int, until: float) -> bool:
@@ -197,7 +197,7 @@ class CallPool(ABC):
         for call in list(self._in_flight):
             if now > call.deadline and self._in_flight.pop(call, False):
                 call.batch.time_out(call.at, goes_on=not self._can_interrupt)
-                call.batch.call_times.append(call.batch.timeout)
+                call.batch.endings.call_times.append(call.batch.timeout)
                 self._timed_out.append(call)
                 self._drop_runner()
         for call in list(self._timed_out):
@@ -226,7 +226,7 @@ class CallPool(ABC):
         """End a call. Return False if it has timed out, as its runner has then been dropped."""
         if self._in_flight.pop(call, False):
             batch = call.batch
-            batch.call_times.append(time.monotonic() - call.deadline + batch.timeout)
+            batch.endings.call_times.append(time.monotonic() - call.deadline + batch.timeout)
             batch.end(call.at, call.payload, error)
             return True
         return False

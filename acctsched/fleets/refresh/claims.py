@@ -57,6 +57,8 @@ class Claim:
     deaths: int
     batch_size: int
     is_copy: bool
+    #: The milliseconds by which a sweep or a `next_in` turn was overdue.
+    late_by: int = 0
     #: The stored name of the due set that it is from, if any.
     due_set: str | None = None
     #: Whether more of the fleet's work was due.
@@ -158,6 +160,7 @@ def claim_batch(
     ticket: int,
     room: int,
     may_copy: bool = True,
+    only_reruns: bool = False,
 ) -> tuple[Claim | None, Wakeups]:
     """Lease the oldest due work.
 
@@ -180,6 +183,7 @@ def claim_batch(
             group=definition.group,
             bulk=bulk,
             may_copy=may_copy,
+            only_reruns=only_reruns,
         )
         return _load_claim(fleet, holder, asked_at, reply)
 
@@ -202,6 +206,7 @@ def _load_claim(
         deaths=head["deaths"],
         batch_size=head["batch_size"],
         is_copy=head["slot"] == COPY,
+        late_by=head["now"] - head.get("due_at", head["now"]),
         due_set=head.get("due_set"),
         leaves_work=wakeups.has_work,
         schedules=dict(by_name(head.get("schedules", ()))),  # type: ignore[arg-type]

@@ -22,6 +22,8 @@ class RefreshSummary:
     parked: int = 0
     running: int = 0
     copied: int = 0
+    #: Whether it has claimed any account. This is not in the result.
+    has_claimed: bool = False
 
     def count(self, ok: int, failed: int, *, put_off: int) -> None:
         """Add the accounts of one report."""
@@ -38,4 +40,5 @@ class RefreshSummary:
     def result(self) -> dict[str, Any]:
         """Return the task's result, as Celery stores and shows it."""
         optional = ("put_off", "parked", "running", "copied")
-        return {name: value for name, value in vars(self).items() if value or name not in optional}
+        shown = {name: value for name, value in vars(self).items() if name != "has_claimed"}
+        return {name: value for name, value in shown.items() if value or name not in optional}

@@ -28,12 +28,17 @@ from acctsched.storage.connection import FleetChanged
 _CRASHER_WAIT_SECONDS = 30
 # The heartbeat asks this often whether running calls should stop.
 _STOP_CHECK_SECONDS = 1.0
+# Overdue work may keep a task going for this share of its lateness, and for this long at most.
+_CATCH_UP_SHARE, _CATCH_UP_SECONDS = 0.25, 3.0
 
 
 def run_refresh(
-    runtime: Runtime, name: str, slot: int | None, ticket: int
+    runtime: Runtime, name: str, slot: int | None, ticket: int, *, only_reruns: bool = False
 ) -> RefreshSummary | None:
-    """Run the oldest due work, whatever `slot` says. Return None if the handler is not here."""
+    """Run the oldest due work, whatever `slot` says. Return None if the handler is not here.
+
+    With `only_reruns`, it takes only the accounts whose calls a death has cut short.
+    """
     summary = RefreshSummary(name, slot)
     runtime.throttle.log_left_out()
     fleet = retry_briefly(runtime.store, lambda _: find_fleet(runtime.store, name))
@@ -49,10 +54,19 @@ def run_refresh(
         ProcessResources.of(runtime).caller_for(code, patience) as caller,
     ):
         if caller and not runtime.host.is_stopping():
-            _Refresh(runtime, code, fleet, summary, caller, patience).run(ticket)
+            _Refresh(runtime, code, fleet, summary, caller, patience, only_reruns).run(ticket)
         else:
             send_wakeups(runtime, claim_batch(fleet, code.definition, ticket=ticket, room=0)[1])
     return summary
+
+
+def _least_slice(claim: Claim) -> float:
+    """Return the seconds that a task may go on after this claim, even if the tick is short."""
+    # After a death each batch is one account, and a trip through the queue for every few of them
+    # would hold up the fleet's later slots.
+    after_death = BATCH_SECONDS if claim.deaths else 0
+    # Fleets get wake-ups in turn, so one that needs more time than the others would stay behind.
+    return max(after_death, min(claim.late_by / 1000 * _CATCH_UP_SHARE, _CATCH_UP_SECONDS))
 
 
 class _Refresh:
@@ -66,9 +80,10 @@ class _Refresh:
         summary: RefreshSummary,
         caller: Caller,
         patience: float,
+        only_reruns: bool,
     ) -> None:
         self._runtime, self._code, self._fleet, self._summary = runtime, code, fleet, summary
-        self._caller, self._patience = caller, patience
+        self._caller, self._patience, self._only_reruns = caller, patience, only_reruns
         self._resources = ProcessResources.of(runtime)
         self._began = runtime.store.clock.monotonic()
         self._replaceable = runtime.host.replaces_process()
@@ -76,7 +91,7 @@ class _Refresh:
         self._task_is_running, self._is_winding_up = True, False
         self._tracer = Tracer(runtime.throttle)
         self._stops_checked_at = time.monotonic()
-        self._has_claimed = self._has_claimed_waitlist = self._leaves_work = False
+        self._has_asked = self._has_claimed_waitlist = self._leaves_work = False
         self._permits = (
             QuotaPermits(
                 runtime, fleet.name, lambda: caller.size + caller.timed_out, self._in_flight
@@ -144,9 +159,10 @@ class _Refresh:
             ticket=ticket,
             room=0 if must_wait else room,
             # A copy can take long, so it waits for a message that has the time limit for it.
-            may_copy=not self._has_claimed,
+            may_copy=not self._has_asked,
+            only_reruns=self._only_reruns,
         )
-        self._has_claimed, self._leaves_work = True, wakeups.has_work
+        self._has_asked, self._leaves_work = True, wakeups.has_work
         # If this process can start nothing, the wake-ups that it sends could come back to it
         # without end.
         if claim or not (caller.is_full or must_wait):
@@ -165,6 +181,7 @@ class _Refresh:
             permits=self._permits,
             tracer=self._tracer,
         )
+        self._summary.has_claimed = True
         self._batches.add(batch)
         self._resources.batches.add(batch)
         return batch
@@ -242,10 +259,7 @@ class _Refresh:
 
     def _has_time(self, last_claim: Claim | None = None) -> bool:
         runtime = self._runtime
-        # After a death each batch is one account, and a trip through the queue for every few of
-        # them would hold up the fleet's later slots.
-        least_seconds = BATCH_SECONDS if last_claim and last_claim.deaths else 0
-        ends = self._began + max(runtime.time_slice, least_seconds)
+        ends = self._began + max(runtime.time_slice, _least_slice(last_claim) if last_claim else 0)
         is_stopping = self._is_winding_up or runtime.host.is_stopping()
         return runtime.store.clock.monotonic() < ends and not is_stopping
 

@@ -1,7 +1,7 @@
 """What a batch's accounts have by their schedules: this turn, the next one, and the interval."""
 
 import math
-from collections.abc import Callable
+import time
 from typing import Literal, NamedTuple
 
 from acctsched.core.retries import retry_step
@@ -28,15 +28,18 @@ class Turns:
         #: For each account that has called `next_in`: the interval, and when its call began.
         self.asked_for: dict[int, tuple[int, float]] = {}
 
-    def next_in_lists(
-        self, positions: list[int], instant_of: Callable[[float], int]
-    ) -> dict[str, list[str]]:
+    def now(self, moment: float | None = None) -> int:
+        """Return Redis's time, now or at a monotonic `moment`. It is never too early."""
+        seconds = (moment or time.monotonic()) - self._claim.asked_at + 0.002
+        return self._fleet.store.clock.later(self._claim.claimed_at, seconds)
+
+    def next_in_lists(self, positions: list[int]) -> dict[str, list[str]]:
         """Return a report's `next_in`. It holds text, as scripts are slow to spell numbers out."""
         tick, asked = self._tick, [self.asked_for[at] for at in positions]
         return {
             "keys": list(map(self._claim.key, positions)),
             "intervals": [str(interval) for interval, _ in asked],
-            "turns": [str(-(-(instant_of(began) + interval) // tick)) for interval, began in asked],
+            "turns": [str(-(-(self.now(began) + interval) // tick)) for interval, began in asked],
         }
 
     def scheduled_for(self, at: int) -> int | None:

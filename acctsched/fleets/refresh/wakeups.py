@@ -33,6 +33,8 @@ class Wakeups(NamedTuple):
     alarm: Alarm | None
     #: Whether any work could start, even if its wake-ups are in transit already.
     has_work: bool
+    #: Whether some of that work is accounts whose calls a death has cut short.
+    has_reruns: bool = False
     #: "opened" or "closed", if the fleet's breaker has changed and that is yet to be logged.
     breaker_news: str | None = None
 
@@ -48,14 +50,13 @@ class Wakeups(NamedTuple):
             slots=[None if slot < 0 else slot for slot in found["slots"]],
             alarm=Alarm.load(found.get("alarm")),
             has_work="has_work" in found,
+            has_reruns="has_reruns" in found,
             breaker_news=found.get("breaker_news"),
         )
 
 
-def wake_fleets(
-    runtime: Runtime, names: list[str], *, is_repeat: bool = False
-) -> dict[str, list[int]]:
-    """Do these fleets' part of a tick. Return the slots that each sent a wake-up for."""
+def wake_fleets(runtime: Runtime, names: list[str], *, is_repeat: bool = False) -> list[Wakeups]:
+    """Do these fleets' part of a tick, and return what was sent. A fleet may be in it twice."""
     planned, upkeep = _run_ticks(runtime, names, is_repeat=is_repeat)
     send_wakeups(runtime, *(each for each in planned if each.fleet not in upkeep))
     for name, needs in upkeep.items():
@@ -67,6 +68,11 @@ def wake_fleets(
         # Upkeep may have made more work due.
         planned += _run_ticks(runtime, list(upkeep))[0]
         send_wakeups(runtime, *(each for each in planned if each.fleet in upkeep))
+    return planned
+
+
+def slots_by_fleet(planned: list[Wakeups]) -> dict[str, list[int]]:
+    """Return the slots that each fleet has been sent a wake-up for."""
     woken: dict[str, list[int]] = {}
     for wakeups in (each for each in planned if each.slots):
         slots = (*woken.get(wakeups.fleet, ()), *wakeups.slots)

@@ -5,14 +5,20 @@
 -- Returns {applied (how many plans), started (names of the jobs, as JSON), sends, alarm, more (whether to call
 --   again, though nothing was sent)}.
 -- include: jobs/sending
+-- include: storage/silent_leases
 
 -- While more jobs are due, a lane sends nothing until it has this many runs, which are worth a batch's message.
 local LEAST_PILE = 100
 
-local function apply(job, due, turns, skipped, next_turn, lane, overlaps, lifetime, reason)
+local function apply(job, due, turns, skipped, next_turn, lane, overlaps, lifetime, reason, skipped_turn)
   for _, turn in ipairs(turns) do
     open_run(job, {queue = lane, due = due, turn = turn ~= due and turn or nil, overlaps = overlaps or nil,
       expires = lifetime and now + lifetime or nil})
+  end
+  local open = skipped_turn and open_runs(job.name)
+  if open and open[1] then
+    open[#open].skipped_turn = skipped_turn
+    runs:set(open[#open].id, open[#open])
   end
   if #turns + skipped > 0 then
     local state = read_state(job.name)
@@ -54,9 +60,10 @@ for _, plan in ipairs(args.plans) do
   end
 end
 
--- One alarm is booked, for the earliest that needs one of: a run that was put off, the first job due, and the first
--- job due within the next step.
+-- One alarm is booked, for the earliest that needs one of: a run that was put off, a lease that is not being renewed,
+-- the first job due, and the first job due within the next step.
 local alarm, alarms_at = false, {tonumber(redis.call('ZRANGE', jobs.put_off, 0, 0, 'WITHSCORES')[2] or '') or nil}
+alarms_at[#alarms_at + 1] = end_of_silent_lease(jobs.leases)
 for _, from in ipairs({'-inf', '(' .. (step + 1)}) do
   local first = stored.due:query('ZRANGEBYSCORE', from, '(' .. (step + 2), 'WITHSCORES', 'LIMIT', 0, 1)
   -- A job that is due already needs no alarm, as the caller calls again after any plan.

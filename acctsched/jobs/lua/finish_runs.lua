@@ -24,8 +24,10 @@ local function finish(run, kind, started, ended, task_id, details)
   if not is_current(run) and kind ~= 'stuck' then return close_run(run) end
   local entry = {state = details.error and 'error' or 'done', error = details.error, started = started,
     ended = ended, task_id = task_id}
-  if kind == 'unstarted' or kind == 'rejected' then
-    if kind == 'rejected' then take_out_of_batches(run) else run.tries = run.tries - 1 end
+  if kind == 'unstarted' then
+    undo_claim(run)
+  elseif kind == 'rejected' then
+    take_out_of_batches(run)
     make_ready(run)
   elseif kind == 'again' then
     run.retries, run.sends = details.retries, 0

@@ -1,9 +1,9 @@
 -- Leases the oldest work that may start.
 -- args: fleet, namespace, holder, ticket (of the wake-up that asks), worker, room (accounts that the process
 --   can start at once; with 0 it only passes the wake-up on), group (accounts that it runs together, when
---   full), bulk, may_copy, abandoned (the holders of the caller's earlier tries)
+--   full), bulk, may_copy, only_reruns, abandoned (the holders of the caller's earlier tries)
 -- Returns {wakeups, claim, and one of irregular, irregular with range, or next_in}. Only `wakeups` is always there.
---   claim = {now, slot (or INDIVIDUAL, or COPY), deaths, batch_size, has_cursors, due_set, schedules (numbers and texts),
+--   claim = {now, due_at, slot (or INDIVIDUAL, or COPY), deaths, batch_size, has_cursors, due_set, schedules (numbers and texts),
 --     waiters (for accounts from the waitlist)}
 --   irregular = {keys, records, parked, and elsewhere, or unswept and owed_turns}: parallel lists for the claim's irregular accounts
 --   range = {sweep, shared, low, high, entries, pages, left_out (tokens), began or, for an extra sweep, asked_at}
@@ -222,7 +222,8 @@ local latest_yield = math.max(now + 1, hold_ends())
 if number('line_yields_to') > latest_yield then set_field('line_yields_to', latest_yield) end
 
 local work = args.room > 0 and line.fill() and startable_work(1) or {}
-if not work[1] or (work[1].slot == COPY and not args.may_copy) then return by_name({wakeups = plan_wakeups()}) end
+local may_claim = work[1] and (args.may_copy or work[1].slot ~= COPY) and (work[1].due_set == RERUN or not args.only_reruns)
+if not may_claim then return by_name({wakeups = plan_wakeups()}) end
 
 if work[1].slot == COPY then
   lease_to('copier', args.holder)
@@ -246,6 +247,7 @@ write_batch(args.holder, batch)
 set_field('last_lane', batch.lane or '')
 if stall.is_on() then set_field('stalled_until', stall.longest_until()) end
 reply.wakeups = plan_wakeups()
-reply.claim = by_name({now = now, slot = batch.slot or INDIVIDUAL, deaths = batch.deaths, batch_size = batch_size(),
-  has_cursors = redis.call('EXISTS', cursors), due_set = batch.lane, schedules = schedule_texts(batch), waiters = batch.waiters})
+reply.claim = by_name({now = now, due_at = batch.turn, slot = batch.slot or INDIVIDUAL, deaths = batch.deaths,
+  batch_size = batch_size(), has_cursors = redis.call('EXISTS', cursors), due_set = batch.lane,
+  schedules = schedule_texts(batch), waiters = batch.waiters})
 return by_name(reply)

@@ -5,6 +5,7 @@
 -- include: fleets/failures
 -- include: fleets/ages
 -- include: fleets/readings
+-- include: storage/silent_leases
 
 -- Stores how many more turns a step has because of `next_in`, from a sample. It is below zero if there are fewer.
 local function estimate_next_in_rate()
@@ -70,4 +71,4 @@ if schedules.are_used() then forget_departed() end
 take_reading()
 local silence = fleet.announced and now - number('announced') or math.huge
 local has_handler = args.declared or silence <= SILENT_STEPS * args.tick
-return by_name({upkeep = upkeep, wakeups = has_handler and plan_wakeups(true)})
+return by_name({upkeep = upkeep, wakeups = has_handler and plan_wakeups(true, end_of_silent_lease(ns.leases))})

@@ -1,7 +1,7 @@
 -- What follows from each way in which a run can end.
 -- include: jobs/runs
 -- exports: own_lane, task_of_lane, take_out_of_batches, add_to_history, note_replacement, note_job_outcome, record_outcome
--- exports: retry_or_close, note_interruption, note_death, has_expired, expire
+-- exports: retry_or_close, undo_claim, note_interruption, note_death, has_expired, expire
 
 local HISTORY_LENGTH, MOST_DEATHS = 20, 3
 -- A run is not to blame when its process is told to exit, unless that happens every time.
@@ -84,10 +84,26 @@ local function retry_or_close(run, at)
   set_state(run, 'backing_off', at)
 end
 
+-- The run has not started, so its claim counts as no try.
+local function undo_claim(run)
+  run.tries = run.tries - 1
+  make_ready(run)
+end
+
 local function note_interruption(run)
   run.interruptions = (run.interruptions or 0) + 1
   if run.interruptions < MOST_INTERRUPTIONS and is_current(run) then return set_state(run, 'sent', now) end
   fail(run, 'Its worker process was told to exit in each of ' .. MOST_INTERRUPTIONS .. ' tries.')
+end
+
+-- The run starts afresh, for the turn that was skipped because it was open.
+local function take_skipped_turn(run)
+  local state = read_state(run.name)
+  state.runs, state.skipped = (state.runs or 0) + 1, math.max(0, (state.skipped or 0) - 1)
+  write_state(run.name, state)
+  run.turn, run.skipped_turn, run.manual, run.expires = run.skipped_turn, nil, nil, nil
+  run.tries, run.sends, run.retries, run.failures, run.deaths, run.interruptions = 0, 0, 0, 0, 0, nil
+  set_state(run, 'sent', now)
 end
 
 local function note_death(run)
@@ -96,7 +112,10 @@ local function note_death(run)
   -- Any run of the batch may have killed the process, so each is tried again in a message of its own.
   take_out_of_batches(run)
   if run.deaths < MOST_DEATHS and is_current(run) then return set_state(run, 'sent', now) end
-  fail(run, 'Its worker process died or froze in each of ' .. MOST_DEATHS .. ' tries.')
+  record_outcome(run, {state = 'error', error = 'Its worker process died or froze in each of ' .. MOST_DEATHS .. ' tries.'})
+  local is_owed = run.skipped_turn and may_run_again(run)
+  -- A skipped turn merges with a later one that is due.
+  if is_owed and (to_instant(has_next_turn(run)) or math.huge) > now then take_skipped_turn(run) else close_run(run) end
 end
 
 -- Celery's `expires` is for a message that waits. Without this, sending it again would renew it.

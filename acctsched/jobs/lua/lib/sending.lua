@@ -60,7 +60,7 @@ local function send_batches(sends, lane, count)
   if not first then return end
   local ticket = note_sent(lane, count)
   for i = 0, count - 1 do
-    append(sends, {first.due, first.id, ticket + i, lane.name, 1, 0, read_job(first.name).policy, '[[],{}]'})
+    append(sends, {first.due, first.id, ticket + i, lane.name, 1, 0, 0, read_job(first.name).policy, '[[],{}]'})
   end
 end
 
@@ -74,7 +74,8 @@ local function send_runs(sends, lane, count)
     local wait = args.lease * 2 ^ doublings + (ahead + i) * lane.number('spacing')
     set_state(run, 'sent', now + math.floor(wait))
     local job = read_job(run.name)
-    append(sends, {run.due, run.id, ticket + i - 1, lane.name, 0, run.retries, job.policy, job.arguments})
+    append(sends, {run.due, run.id, ticket + i - 1, lane.name, 0, math.min(run.deaths, 1), run.retries,
+      job.policy, job.arguments})
   end
 end
 

@@ -6,8 +6,9 @@
 local function in_transit(hash) return hash.number('sent') - hash.number('arrived') end
 
 local function note_arrival(hash, ticket)
+  ticket = math.min(ticket, hash.number('sent'))
   if ticket > hash.number('arrived') then
-    hash.set('arrived', math.min(ticket, hash.number('sent')))
+    hash.set('arrived', ticket)
     if hash.number('probes') > 0 then hash.set('probes', 0) end
   end
 end
