@@ -18,6 +18,7 @@ def test_accounts_are_added_removed_and_listed_with_counts(shop):
     assert "3 accounts in 2 of 2 slots, 1 to 2 a slot" in added
     assert (removed["removed"], removed["not_present"]) == (1, 1)
     assert sorted(output_of(shop, "accounts list inventory").split()) == ["1", "3"]
+    assert "4 accounts in 2 of 2 slots, 2 a slot" in output_of(shop, "accounts add inventory 2 4")
 
 
 def test_a_dry_run_or_a_bad_last_line_changes_nothing(shop):

@@ -45,6 +45,7 @@ def test_status_leads_with_freshness_and_stale_names_the_accounts(cli, sim, reco
     sim.advance("6m")
 
     assert cli.output("status").startswith("shop: 75% fresh, 2 stale\n  Data age: p50")
+    assert "  Latest sample: 0.05/s refreshed, 0.02/s failed." in cli.output("status")
     assert cli.json("status")["fleets"][0]["freshness"]["fresh"] == 0.75
     assert [each["id"] for each in cli.json("stale shop")] == [5, 2]
     assert "no stock for 5" in cli.output("stale --limit 1")

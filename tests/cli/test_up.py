@@ -123,8 +123,16 @@ def test_ctrl_c_stops_everything_and_the_accounts_survive(unconfigured, redis_pr
     assert "another `acctsched up`" in refusal_of(unconfigured, f"up --port {free_port()}")
 
 
+@pytest.fixture
+def default_sighup():
+    """Under `nohup`, `up` would inherit an ignored SIGHUP, and rightly keep running."""
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, inherited)
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
-def test_no_child_outlives_it(unconfigured, redis_program, number):
+def test_no_child_outlives_it(unconfigured, redis_program, default_sighup, number):
     up = start_with_own_redis(unconfigured)
     children = descendants(up)
 

@@ -69,7 +69,7 @@ async def on_the_loop(account):
 @scheduler.fleet("iterating", every="1s")
 async def iterating(account):
     try:
-        async for customer in Customer.objects.aiterator(chunk_size=1):
+        async for customer in Customer.objects.order_by("pk").aiterator(chunk_size=1):
             # Holds its cursor until another fleet has begun a batch on the same connection.
             enough = len(async_calls) + 7
             while customer.pk == 1 and len(async_calls) < enough:

@@ -101,10 +101,9 @@ def _placement(fleet: FleetStatus, balance: Balance) -> str:
     rest = f", and {fleet.scheduled:,} on {others}" if fleet.scheduled else ""
     if fleet.cron and balance.slots == 1:
         return f"{accounts} due together at each turn of its cron{rest}"
-    return (
-        f"{accounts} in {balance.filled:,} of {counted(balance.slots, 'slot')},"
-        f" {balance.smallest:,} to {balance.largest:,} a slot{rest}"
-    )
+    slots = f"{balance.filled:,} of {counted(balance.slots, 'slot')}"
+    up_to = f" to {balance.largest:,}" if balance.largest > balance.smallest else ""
+    return f"{accounts} in {slots}, {balance.smallest:,}{up_to} a slot{rest}"
 
 
 def takes_id_file(

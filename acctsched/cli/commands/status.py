@@ -207,8 +207,8 @@ def _print_ages(freshness: Freshness, latest: Sample | None) -> None:
         say(f"  Data age: {', '.join(known)}.")
     if latest:
         say(
-            f"  A second: {latest.refreshed_per_second:,.2f} refreshed,"
-            f" {latest.failed_per_second:,.2f} failed."
+            f"  Latest sample: {latest.refreshed_per_second:,.2f}/s refreshed,"
+            f" {latest.failed_per_second:,.2f}/s failed."
         )
 
 
