@@ -46,7 +46,7 @@ SABOTAGE = {
     11: (
         "ticks, fleets, queues and workers always look as if they had just been active",
         {
-            "last_tick = tonumber(last_tick or '')": "last_tick = now",
+            "tonumber(last_beat or last_tick or '')": "now",
             "set_field('progress', now)": "set_field('progress', now + 60000)",
             "if name ~= UNTRACKED then append(since": "if false then append(since",
             "now, args.name)": "now + 60000, args.name)",
