@@ -1,6 +1,7 @@
 """The Host that runs on Celery."""
 
 import contextlib
+import os
 import threading
 from collections.abc import Callable
 
@@ -63,6 +64,9 @@ class CeleryHost(Publisher):
     def replaces_process(self) -> bool:
         on_main_thread = threading.current_thread() is threading.main_thread()
         return on_main_thread and self.is_worker() and internals.is_pool_process()
+
+    def may_extend_time_slice(self) -> bool:
+        return worker_files.may_extend_time_slice(os.getpid()).is_set()
 
     def has_too_many_retiring(self, *, for_listeners: bool = False) -> bool:
         if for_listeners:

@@ -8,6 +8,7 @@ from celery.concurrency import prefork
 
 from acctsched.celery_integration import worker_files
 from acctsched.celery_integration.internals import PreforkPool
+from acctsched.celery_integration.time_slices import ExtendedSlices
 from acctsched.runtime.outbox import logger
 
 _CHECK_SECONDS = 0.2
@@ -28,6 +29,7 @@ class ReplaceProcesses(bootsteps.StartStopStep):
         self._known: set[Any] = set()
         self._retiring: set[Any] = set()
         self._past_time_limit: set[Any] = set()
+        self._extended_slices = ExtendedSlices()
         # Celery collects all garbage before each fork, and hands out no task meanwhile. Leaving
         # out what the app has imported saves a tenth of a second for each process that it starts.
         if issubclass(parent.pool_cls, prefork.TaskPool):
@@ -57,6 +59,8 @@ class ReplaceProcesses(bootsteps.StartStopStep):
             self._past_time_limit.remove(process)
             pool.kill(process)
         self._limit_retiring(pool)
+        active = [each.pid for each in pool.processes if each not in self._retiring]
+        self._extended_slices.choose_among(active)
         if self._retiring:
             pool.start_missing_processes()
 

@@ -112,6 +112,11 @@ def past_time_limit(pid: int) -> Flag:
     return Flag(f"{pid}.limit")
 
 
+def may_extend_time_slice(pid: int) -> Flag:
+    """Overdue work may keep the process past its time slice."""
+    return Flag(f"{pid}.extends")
+
+
 def forget_process(pid: int) -> None:
     for flag in (retiring, calls_in_flight, only_listeners_in_flight, past_time_limit):
         flag(pid).clear()

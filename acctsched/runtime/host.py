@@ -116,6 +116,10 @@ class Host(Protocol):
         """Whether this process may be ended to stop a call, as another will take its place."""
         return False
 
+    def may_extend_time_slice(self) -> bool:
+        """Whether overdue work may keep this process past its time slice."""
+        return True
+
     def has_too_many_retiring(self, *, for_listeners: bool = False) -> bool:
         """Whether so many processes are waiting to exit that no call may outlive its task."""
         return False

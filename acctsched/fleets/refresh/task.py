@@ -16,7 +16,7 @@ from acctsched.fleets.refresh.wakeups import send_wakeups, send_wakeups_in_backg
 from acctsched.fleets.stored import StoredFleet, find_fleet
 from acctsched.limits.permits import PermittedCalls, QuotaPermits
 from acctsched.runtime.heartbeat import on_each_heartbeat
-from acctsched.runtime.host import Runtime
+from acctsched.runtime.host import Host, Runtime
 from acctsched.runtime.retirement import retire_process
 from acctsched.runtime.timeouts import defer_exit_signals
 from acctsched.runtime.tracing.spans import Tracer
@@ -60,13 +60,14 @@ def run_refresh(
     return summary
 
 
-def _least_slice(claim: Claim) -> float:
+def _least_slice(claim: Claim, host: Host) -> float:
     """Return the seconds that a task may go on after this claim, even if the tick is short."""
     # After a death each batch is one account, and a trip through the queue for every few of them
     # would hold up the fleet's later slots.
     after_death = BATCH_SECONDS if claim.deaths else 0
     # Fleets get wake-ups in turn, so one that needs more time than the others would stay behind.
-    return max(after_death, min(claim.late_by / 1000 * _CATCH_UP_SHARE, _CATCH_UP_SECONDS))
+    to_catch_up = min(claim.late_by / 1000 * _CATCH_UP_SHARE, _CATCH_UP_SECONDS)
+    return max(after_death, to_catch_up if host.may_extend_time_slice() else 0)
 
 
 class _Refresh:
@@ -259,7 +260,8 @@ class _Refresh:
 
     def _has_time(self, last_claim: Claim | None = None) -> bool:
         runtime = self._runtime
-        ends = self._began + max(runtime.time_slice, _least_slice(last_claim) if last_claim else 0)
+        least = _least_slice(last_claim, runtime.host) if last_claim else 0
+        ends = self._began + max(runtime.time_slice, least)
         is_stopping = self._is_winding_up or runtime.host.is_stopping()
         return runtime.store.clock.monotonic() < ends and not is_stopping
 
