@@ -92,3 +92,28 @@ def test_a_crons_pass_counts_an_account_whose_retry_stood_for_its_turn(scheduler
     sim.advance("5m")
     assert [call.id for call in shop.calls] == [1, 2, 1, 2]
     assert passes == [1, 2]
+
+
+@pytest.mark.parametrize("every", ["15m", Cron("1-59/15 * * * *", spread="1m")])
+def test_a_sweep_that_an_outage_held_up_calls_a_recovered_account_once(recorded, sim, every):
+    calls = []
+
+    def act(account):
+        calls.append((account.id, minute_of(account.scheduled_for), is_down))
+        if is_down:
+            raise ValueError
+
+    is_down = True
+    shop = recorded(range(1, 900, 15), every=every, act=act)
+    sim.advance("62m")
+    failed = {each for each, _, _ in calls}
+    is_down = False
+    sim.advance("13m")
+    assert not list(shop.fleet.stale())
+    sim.advance("2m")
+
+    for account in failed:
+        turns = [turn for each, turn, _ in calls if each == account]
+        assert turns == sorted(turns)
+        successes = [turn for each, turn, has_failed in calls if each == account and not has_failed]
+        assert successes == [61, 76]

@@ -219,7 +219,7 @@ class Model(BaseModel):
             if each.is_slow
             or not each.may_start(self.now)
             or self._is_held(each.id)
-            or each.served_alone_at >= latest_turn * TICK
+            or each.served_ahead_at >= latest_turn * TICK
         )
         lease.began = sweep.began
 

@@ -20,8 +20,8 @@ class Account:
     # When its latest successful refresh began, and how much earlier `last_success` may be.
     succeeded_at: int | None = None
     earliest_success: int = 0
-    # When its latest success by a retry or a rerun began. That may stand for a turn.
-    served_alone_at: int = -1
+    # When its latest success began that may stand for a turn whose sweep is still to come.
+    served_ahead_at: int = -1
     # When the first call began of a refresh that has been put off.
     first_call: int | None = None
     # Its last call was a slow failure, so sweeps may pass it by.
@@ -77,8 +77,8 @@ class Account:
             self.succeeded_at = lease.claimed_at if self.first_call is None else self.first_call
             self.earliest_success, self.first_call = min(lease.began, self.succeeded_at), None
             self.failures, self.error = 0, None
-            if lease.slot is None and not lease.is_request:
-                self.served_alone_at = self.succeeded_at
+            if self.id in lease.irregular or (lease.slot is None and not lease.is_request):
+                self.served_ahead_at = self.succeeded_at
         elif ending == "parked":
             self.is_parked = True
         elif ending in ("put off", "hold"):
@@ -120,6 +120,8 @@ class Lease:
     slot: int | None
     accounts: dict
     is_request: bool = False
+    # The ids in a sweep's claim that have a record. Their calls stand for the latest turn.
+    irregular: set = field(default_factory=set)
     # Their outcome is stored, but their calls go on.
     stuck: set = field(default_factory=set)
     # Those that it may hold without calling them: those parked or put off at its claim.

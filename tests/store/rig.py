@@ -260,6 +260,8 @@ class Rig:
         is_probe = self.model.limits.breaker in ("checking", "open")
         lease = self.model.claim(claim.slot, claim.ids, is_probe=is_probe)
         lease.is_request = claim.due_set == REQUESTED
+        if claim.slot is not None:
+            lease.irregular = {claim.ids[at] for at in claim.records}
         return lease
 
     def _after_report(self, slot):

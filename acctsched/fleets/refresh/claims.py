@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
     verdict: Literal["ok", "skipped", "failed", "failed_apart", "put_off", "waitlisted", "parked"]
     record: Record
     #: When to try again, why the account is parked, or what it needs of a bucket. For "ok", it is
-    #: the step of any turn that the call stood for outside a sweep.
+    #: the step of any turn that the call stood for outside that turn's sweep.
     detail: int | str = ""
     #: A failure's cause. For "waitlisted", it is 1 if the call has had its turn.
     cause: int = 0

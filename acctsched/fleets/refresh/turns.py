@@ -52,7 +52,10 @@ class Turns:
         if is_extra_sweep or claim.due_set in (REQUESTED, FIRST_RUN) or is_newcomer:
             return None
         schedule, place = self._schedule_and_place(at)
-        began = claim.claimed_at if claim.sweep_began is None else claim.sweep_began
+        # An account with a record may have been called for a later turn since its sweep began,
+        # so its call stands for the latest turn.
+        sweep_began = None if at in claim.records else claim.sweep_began
+        began = claim.claimed_at if sweep_began is None else sweep_began
         turn, record = schedule.turn_until(place, began // tick), claim.record(at)
         # A rescheduled account is owed its old schedule's turn, until the new one has had a turn.
         if (owed := claim.owed_turns.get(at)) and not (turn and turn.step > owed[1]):
@@ -66,13 +69,17 @@ class Turns:
         return turn.instant if record.last_success < turn.step * tick else None
 
     def served(self, at: int) -> int | None:
-        """Return the step of its slot's latest turn, if a call outside a sweep stands for that."""
-        claim = self._claim
-        if claim.slot is not None or claim.turn is not None:
+        """Return the step of the turn that a call stands for, unless it is in that turn's sweep."""
+        claim, step = self._claim, self._claim.claimed_at // self._tick
+        sweep_step = -1 if claim.sweep_began is None else claim.sweep_began // self._tick
+        # Most sweeps end in their first step, which needs no look at the schedule.
+        if claim.turn is not None or step == sweep_step:
             return None
         schedule, place = self._schedule_and_place(at)
-        turn = schedule.turn_until(place, claim.claimed_at // self._tick)
-        return turn.step if turn and turn.instant == self.scheduled_for(at) else None
+        turn = schedule.turn_until(place, step)
+        if turn is None or turn.step <= sweep_step:
+            return None
+        return turn.step if turn.instant == self.scheduled_for(at) else None
 
     def interval(self, at: int) -> int:
         """Return what the account asked for with `next_in`, or else the gap between its turns."""

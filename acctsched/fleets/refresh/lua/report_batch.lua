@@ -82,6 +82,7 @@ local function store_outcomes()
   local served, slow, not_slow, first_due = {}, {}, {}, math.huge
   local records, irregular, failing, retry, healed, no_retry, dropped = {}, {}, {}, {}, {}, {}, {}
   local waitlisted, entries, answered, parks, parked = {}, {}, {}, {}, {}
+  -- `stood_for` has, by key, the step of a turn that a success has served ahead of that turn's sweep.
   local stored, stood_for, by_age, any_parked = {}, {}, {}, redis.call('EXISTS', ns.parked) == 1
   for i = 2, OUTCOME_FIELDS * args.outcomes, OUTCOME_FIELDS do
     local key, verdict, record, detail, cause, last_success = unpack(ARGV, i, i + OUTCOME_FIELDS - 1)
@@ -94,8 +95,10 @@ local function store_outcomes()
       -- A refresh that took several calls dates from the first of them.
       local began = verdict == 'ok' and any_unfinished and tonumber(redis.call('HGET', ns.unfinished, key) or '')
       if began and began < batch.began then record, last_success, began_earlier[key] = '[' .. began .. ']', began, began end
-      -- An account that succeeds in its slot's latest sweep needs no record, as the slot's times are right for it.
-      if verdict == 'ok' and is_latest_sweep and not is_parked and not (began and began < slot.began) then
+      if verdict == 'ok' and detail ~= '' and last_success + 0 >= detail * args.tick then stood_for[key] = tonumber(detail) end
+      -- An account that succeeds for the turn of its slot's latest sweep needs no record, as the slot's times are right for it.
+      local has_slots_times = is_latest_sweep and not stood_for[key] and not (began and began < slot.began)
+      if verdict == 'ok' and has_slots_times and not is_parked then
         append(dropped, key)
       else
         append(records, key, record)
@@ -103,7 +106,6 @@ local function store_outcomes()
         if not is_parked then append(by_age, age_score(key, last_success), key) end
       end
       if verdict == 'ok' then append(healed, key) end
-      if verdict == 'ok' and detail ~= '' and last_success + 0 >= detail * args.tick then stood_for[key] = tonumber(detail) end
       if verdict ~= 'skipped' and verdict ~= 'waitlisted' then append(answered, key) end
       if verdict == 'failed' or verdict == 'failed_apart' then append(failing, {key = key, cause = cause, record = record}) end
       if verdict == 'put_off' then
