@@ -25,6 +25,9 @@ class Holder:
         code, summary = FleetCode(definition, None), RefreshSummary(fleet.name, claim.slot)
         self._batch = Batch(runtime, code, fleet, claim, summary, blocks_task=False, executor=None)
 
+    def has_claimed(self, key):
+        return key in map(self.claim.key, range(len(self.claim.ids)))
+
     def write_report(self, fates, most_started):
         """`fates` yields "running", "ok", "parked", "put off", "hold" or an error for each call.
 

@@ -56,7 +56,7 @@ class Member(Account):
     owed: dict = field(default_factory=dict)
     # The turn of its plan for which a sweep last called it.
     served: int | None = None
-    # The leases of its id from before it was added, whose calls it has been made to wait out.
+    # The leases of its id in other slots, whose calls it has been made to wait out.
     waits_out: tuple = ()
 
 
@@ -113,12 +113,16 @@ class ScheduleModel(BaseModel):
             self._admit(Member(old.id, is_parked=old.is_parked, wanted=old.wanted, plan=old.plan))
         return len(members)
 
-    def hold_back(self, account, until):
-        """An id that comes back on another schedule waits until its old call must have ended."""
+    def hold_back(self, account, until, covering):
+        """An id that comes back on another schedule waits until its old call must have ended.
+
+        `covering` has the leases that claimed the id in the slot that it has now come back to.
+        """
         assert self.leases, f"{account} waits for no call"
         assert until <= self.now + TIMEOUT + LEASE
-        account.waits_out = tuple(each for each in self.leases if account.id in each.accounts)
-        assert all(until >= each.claimed_at + TIMEOUT for each in account.waits_out)
+        old_leases = [each for each in self.leases if account.id in each.accounts]
+        assert all(until >= each.claimed_at + TIMEOUT for each in old_leases)
+        account.waits_out = tuple(each for each in old_leases if each not in covering)
         account.not_before = account.retry_at = until
         account.owed.pop("first run", None)
 

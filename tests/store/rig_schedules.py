@@ -124,7 +124,8 @@ class ScheduleRig(Rig):
         newcomers, self.model.newcomers = self.model.newcomers, []
         for account, actual in self._read(newcomers):
             if actual.record.not_before:
-                self.model.hold_back(account, actual.record.not_before)
+                covering = [each.lease for each in self.holders if each.has_claimed(actual.key)]
+                self.model.hold_back(account, actual.record.not_before, covering)
 
     def _see_changes(self, at_once=()):
         """Tell the model which changes have been made. Those of `at_once` wait only for a lease."""

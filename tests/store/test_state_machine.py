@@ -372,3 +372,26 @@ def test_the_scripts_agree_with_the_model_while_schedules_change(
     fleet = scheduler.fleet("shop", retries=RETRIES, catch_up=ALL, **options)(lambda account: None)
     other = scheduler.fleet("other", **options)(lambda account: None)
     search(lambda: ScheduleMachine(scheduler, fleet, other, shared_redis.url, ids), 8)
+
+
+def test_an_id_stays_while_its_call_is_stuck_after_two_removals(scheduler, shared_redis):
+    """The random search reaches this history only rarely."""
+    options = {"every": "7m", "ids": str, "breaker": False}
+    fleet = scheduler.fleet("shop", retries=RETRIES, catch_up=ALL, **options)(lambda account: None)
+    other = scheduler.fleet("other", **options)(lambda account: None)
+    machine = ScheduleMachine(scheduler, fleet, other, shared_redis.url, ["a"])
+    with machine.closing:
+        machine.begin(period=PLANS[1], plans=[None], steps=0)
+        rig = machine.rig
+        for _ in range(2):
+            while not ((claim := rig.claim(ALL)) and claim.ids):
+                if claim:
+                    rig.report(rig.holders[-1])
+                machine.next_step()
+            rig.report(rig.holders[-1], ["running"])
+            rig.remove(["a"])
+            rig.add_pairs([("a", PLANS[2])])
+        rig.report(rig.holders[-1], [STUCK])
+        rig.move_away(["a"])
+        assert list(fleet) == ["a"]
+        rig.drain()
