@@ -2,7 +2,7 @@
 
 import pytest
 
-from acctsched import AcctschedError, Cron
+from acctsched import AcctschedError, Cron, Park
 from acctsched.backup import export
 from acctsched.fleets.members import sync
 from acctsched.fleets.refresh.claims import Report, claim_batch, report_batch
@@ -157,6 +157,38 @@ def test_a_parked_newcomer_gets_its_first_run_once_it_is_unparked(recorded, sim)
     shop.fleet.unpark(14)
     sim.advance("2m")
     assert shop.minutes_of(14) == [3]
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "a new period", "a move"])
+def test_a_newcomer_that_a_sweep_passed_by_keeps_its_first_run(recorded, sim, meanwhile):
+    shop = recorded([1], first_run="now")
+    shop.fleet.park(1)
+    sim.advance("3m")
+    shop.fleet.unpark(1)
+    if meanwhile == "a new period":
+        shop = redeploy(sim, every="30m", first_run="now")
+    elif meanwhile == "a move":
+        old, shop = shop, recorded(name="other", first_run="now")
+        old.fleet.move([1], to=shop.fleet)
+    assert minute_of(shop.fleet.describe(1).next_due) == 3
+    turns = []
+    shop.act = lambda account: turns.append(account.scheduled_for)
+    sim.advance("1m")
+    assert turns == [None]
+    sim.advance("5m")
+    assert turns == [None]
+
+
+def test_a_newcomer_that_its_handler_parked_gets_a_first_run_once_it_is_unparked(recorded, sim):
+    def refuse(account):
+        raise Park("No token.")
+
+    shop = recorded([14], first_run="now", act=refuse)
+    sim.advance("2m")
+    shop.act = None
+    shop.fleet.unpark(14)
+    sim.advance("5m")
+    assert shop.minutes_of(14) == [0, 3]
 
 
 def test_a_retry_of_a_first_run_stands_for_no_turn(recorded, sim):

@@ -146,6 +146,12 @@ class ScheduleModel(BaseModel):
         account = self.accounts[account_id]
         account.is_parked, account.next_in, account.owed = True, None, {}
 
+    def owe_first_run(self, account):
+        has_history = account.succeeded_at is not None or account.error or account.not_before
+        if self.has_first_runs and not has_history:
+            account.extra_calls += 1
+            self._owe(account, "first run")
+
     def refresh_all(self):
         self.is_passing = True
         for account in self.accounts.values():
@@ -166,6 +172,7 @@ class ScheduleModel(BaseModel):
             self.accounts.setdefault(account.id, account)
             if account.next_in and account.next_in <= self.step:
                 self._owe(account, "next_in")
+            self.owe_first_run(account)
         return len(ids)
 
     def change_layout(self):
@@ -253,9 +260,7 @@ class ScheduleModel(BaseModel):
     def _admit(self, account):
         self.accounts[account.id] = account
         self.newcomers.append(account)
-        if self.has_first_runs:
-            account.extra_calls += 1
-            self._owe(account, "first run")
+        self.owe_first_run(account)
 
     def _owe(self, account, reason):
         if not account.is_parked:

@@ -60,6 +60,12 @@ class ScheduleRig(Rig):
             self.fleet.park(each)
             self.model.park(each)
 
+    def unpark_all(self):
+        parked = [each for each in self.model.accounts.values() if each.is_parked]
+        super().unpark_all()
+        for account in parked:
+            self.model.owe_first_run(account)
+
     def wait(self, ms):
         step = self.model.step
         super().wait(ms)

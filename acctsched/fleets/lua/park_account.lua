@@ -3,6 +3,7 @@
 -- Returns {members (how many of them are), alarm}.
 -- include: fleets/records
 -- include: fleets/directory
+-- include: fleets/first_runs
 -- include: fleets/fleet_events
 -- include: runtime/alarms
 
@@ -22,8 +23,7 @@ for _, given in ipairs(args.keys) do
     else
       redis.call('HDEL', ns.parked, key)
       unindex_if_regular(key)
-      local is_uncalled = fleet.first_run == 'now' and read_record(key) == '[null]'
-      if is_uncalled then redis.call('ZADD', ns.first_runs, now, key) end
+      if is_owed_first_run(read_record(key)) then redis.call('ZADD', ns.first_runs, now, key) end
     end
     index_age(key)
   end

@@ -1,21 +1,13 @@
 -- Single accounts, as operators read them.
 -- include: fleets/records
 -- include: fleets/directory
--- exports: turn_due, read_accounts
-
--- Returns when the account's own turn is, which may be that of an open sweep.
-local function turn_due(key)
-  local slot = slot_of(key)
-  if next_in.has(key) then return (redis.call('ZSCORE', ns.next_in_turns, key) or step) * args.tick end
-  local due = tonumber(redis.call('ZSCORE', ns.turns, slot) or next_turn(slot)) * args.tick
-  if is_within(ns.pending_ranges, key) and join_state_of(key, read_slot(slot).sweep) ~= NEW then
-    due = math.min(due, tonumber(redis.call('ZSCORE', ns.sweeps, slot) or step) * args.tick)
-  end
-  return due
-end
+-- include: fleets/first_runs
+-- include: fleets/turn_due
+-- exports: read_accounts
 
 local function awaits_first_run(key, record)
-  return fleet.first_run == 'now' and record == '[null]' and join_state_of(key, read_slot(slot_of(key)).sweep) == NEW
+  return is_owed_first_run(record)
+    and (redis.call('ZSCORE', ns.first_runs, key) or join_state_of(key, read_slot(slot_of(key)).sweep) == NEW)
 end
 
 local function stale_after(key, record, has_next_in)

@@ -1,7 +1,8 @@
 -- A change of schedule gives an account another slot, and so another key. A batch knows its accounts by key,
 -- so the change of a leased account waits in ns.reschedules until its lease has ended.
 -- include: fleets/page_edits
--- include: fleets/accounts
+-- include: fleets/directory
+-- include: fleets/turn_due
 -- include: fleets/move_log
 -- exports: reschedule, apply_reschedules
 

@@ -1,5 +1,6 @@
 -- A snapshot is all that is stored of one account, on its way to another fleet, layout or backup.
 -- include: fleets/records
+-- include: fleets/first_runs
 -- exports: read_snapshot, write_snapshots
 
 -- Returns the fields of AccountSnapshot in snapshots.py, each false if the account has none.
@@ -44,6 +45,7 @@ local function write_snapshots(snapshots)
     if snapshot.cause then redis.call('ZADD', ns.failing, snapshot.cause, key) end
     index_age(key)
     if snapshot.due then redis.call('ZADD', due_set_for(snapshot), snapshot.due, key) end
+    if snapshot.record and is_owed_first_run(snapshot.record) then redis.call('ZADD', ns.first_runs, now, key) end
     if snapshot.cursor then redis.call('HSET', cursors, token_of(key), snapshot.cursor) end
     if snapshot.began then redis.call('HSET', ns.unfinished, key, snapshot.began) end
     if snapshot.failing_since then redis.call('ZADD', ns.failing_since, snapshot.failing_since, key) end
