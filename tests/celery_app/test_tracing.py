@@ -260,8 +260,8 @@ def test_a_faulty_span_processor_fails_no_call(deployment):
         def on_end(self, span):
             raise OSError("full")
 
-    trace.set_tracer_provider(provider := TracerProvider())
-    provider.add_span_processor(Faulty())
+    # Newer SDKs catch the error of a processor that is added, but not of the active one.
+    trace.set_tracer_provider(TracerProvider(active_span_processor=Faulty()))
     """
     ended = simulate_in_new_process(deployment, textwrap.dedent(setup), CALLING)
     assert "Tracing failed: OSError: full" in ended.stderr
