@@ -107,6 +107,7 @@ def test_a_sweep_that_an_outage_held_up_calls_a_recovered_account_once(recorded,
     shop = recorded(range(1, 900, 15), every=every, act=act)
     sim.advance("62m")
     failed = {each for each, _, _ in calls}
+    assert failed
     is_down = False
     sim.advance("13m")
     assert not list(shop.fleet.stale())

@@ -20,7 +20,7 @@ class Account:
     # When its latest successful refresh began, and how much earlier `last_success` may be.
     succeeded_at: int | None = None
     earliest_success: int = 0
-    # When its latest success began that may stand for a turn whose sweep is still to come.
+    # The start of its latest success that may have served a turn ahead of that turn's sweep.
     served_ahead_at: int = -1
     # When the first call began of a refresh that has been put off.
     first_call: int | None = None
